@@ -1,0 +1,49 @@
+"""onnxruntime's exception classes, and the refusal that providers raise."""
+
+
+class Fail(Exception):
+    """A run, or the making of a session, failed."""
+
+
+class InvalidArgument(Exception):
+    """A feed, an output name, an index or an option is wrong."""
+
+
+class NoSuchFile(Exception):
+    """The model, or a file that it refers to, does not exist."""
+
+
+class InvalidProtobuf(Exception):
+    """The bytes are not an ONNX model."""
+
+
+class InvalidGraph(Exception):
+    """The model parses, but its graph is not valid."""
+
+
+class NotImplemented(Exception):
+    """The model is valid, but no chosen provider can run one of its nodes."""
+
+
+class RuntimeException(Exception):
+    """The machine ran out of something, such as memory."""
+
+
+class EPFail(Exception):
+    """A provider could not start, or its device failed."""
+
+
+class Unsupported(Exception):
+    """A provider's refusal. The message is the reason that `explain()` shows."""
+
+
+SESSION_ERRORS = (
+    Fail,
+    InvalidArgument,
+    NoSuchFile,
+    InvalidProtobuf,
+    InvalidGraph,
+    NotImplemented,
+    RuntimeException,
+    EPFail,
+)

@@ -1,0 +1,41 @@
+"""Making sure that outputs are the caller's own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+
+def detached(outputs: Iterable[Any], inputs: Iterable[Any]) -> list[Any]:
+    """`outputs`, copied where they share memory with an input, a constant or each other.
+
+    A program whose outputs are always new says so by an attribute, `fresh_outputs = True`.
+    """
+    taken = {id(_owner(array)) for array in _arrays(inputs)}
+
+    def own(value: Any) -> Any:
+        if isinstance(value, list):
+            return [own(item) for item in value]
+        if not isinstance(value, np.ndarray):
+            return value
+        owner, flags = _owner(value), value.flags
+        is_whole = isinstance(owner, np.ndarray) and owner.nbytes == value.nbytes
+        if is_whole and flags.writeable and flags.c_contiguous and id(owner) not in taken:
+            taken.add(id(owner))
+            return value
+        return value.copy()
+
+    return [own(output) for output in outputs]
+
+
+def _owner(array: Any) -> Any:
+    while isinstance(array, np.ndarray) and array.base is not None:
+        array = array.base
+    return array
+
+
+def _arrays(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        yield from _arrays(value) if isinstance(value, list) else [value]

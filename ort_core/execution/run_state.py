@@ -1,0 +1,37 @@
+"""What the run in progress on this thread was asked to do, beyond computing its outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from ort_core.errors import Fail
+
+
+@dataclass(frozen=True)
+class Event:
+    """One timed step. Times are in seconds, on the clock of `time.perf_counter`."""
+
+    name: str
+    op_type: str
+    start: float
+    duration: float
+
+
+@dataclass(frozen=True)
+class RunState:
+    """`config` has the run's config entries. `events` is a list only while profiling."""
+
+    config: Mapping[str, str] = field(default_factory=dict)
+    is_cancelled: Callable[[], bool] = lambda: False
+    events: list[Event] | None = None
+
+    def check_cancelled(self) -> None:
+        if self.is_cancelled():
+            raise Fail("the run was stopped, because its terminate flag is set")
+
+
+active_run: ContextVar[RunState | None] = ContextVar("active_run", default=None)
+current_run: Callable[[], RunState | None] = active_run.get
+"""None in a plain run, which has no run options and is not profiled."""

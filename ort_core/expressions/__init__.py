@@ -1,0 +1,1 @@
+"""Element-wise math, written once and evaluated by NumPy, numexpr or a provider."""

@@ -1,0 +1,1 @@
+"""The graph that every stage shares: immutable nodes and values with symbolic shapes."""

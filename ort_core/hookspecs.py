@@ -1,0 +1,70 @@
+"""The hooks that a provider implements. docs/hooks.md is the reference.
+
+Hooks are called while a session is made, never during a run. An implementation may leave out
+any argument that it does not need.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pluggy
+
+from ort_core.execution.sequence import Program
+from ort_core.graph.nodes import Graph
+from ort_core.plugins.records import Context, Device, Partition, Settings, Unit
+from ort_core.plugins.registry import OpRegistry
+
+hookspec = pluggy.HookspecMarker("ort")
+hookimpl = pluggy.HookimplMarker("ort")
+
+
+@hookspec(firstresult=True)
+def ort_devices() -> Sequence[Device]:
+    """The devices that the provider can use. Raise an exception that says why there are none."""
+    raise NotImplementedError
+
+
+@hookspec(firstresult=True)
+def ort_create_provider(options: Mapping[str, str], settings: Settings) -> Any:
+    """Start the provider for one session. The other hooks receive the result as `provider`."""
+
+
+@hookspec
+def ort_op_builders(provider: Any) -> OpRegistry:
+    """The ops that the provider can build. An extension's builder is tried first."""
+    raise NotImplementedError
+
+
+@hookspec
+def ort_group_nodes(provider: Any, graph: Graph) -> Iterable[Unit]:
+    """Units of several nodes, best first. If one is refused, its nodes are offered singly."""
+    raise NotImplementedError
+
+
+@hookspec(firstresult=True)
+def ort_check_unit(provider: Any, unit: Unit) -> str | None:
+    """A reason to refuse `unit` before its builder is asked, or None."""
+
+
+@hookspec(firstresult=True)
+def ort_partition(provider: Any, proposed: list[list[Unit]]) -> Sequence[Sequence[Unit]]:
+    """Keep, split or drop the core's groups. A dropped unit goes to the next provider."""
+    raise NotImplementedError
+
+
+@hookspec(firstresult=True)
+def ort_compile(provider: Any, partition: Partition) -> Program:
+    """A program for the partition. If this raises `Unsupported`, the next provider is asked."""
+    raise NotImplementedError
+
+
+@hookspec(firstresult=True)
+def ort_save_context(provider: Any, program: Program) -> Context | None:
+    """`program` as portable data for a context model, or None if the provider has no such form."""
+
+
+@hookspec(firstresult=True)
+def ort_load_context(provider: Any, context: Context) -> Program | None:
+    """The program that `ort_save_context` saved."""

@@ -1,0 +1,232 @@
+"""From protobuf graphs to `Graph`: names resolved, nodes sorted, bodies closed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from ort_core.errors import InvalidGraph
+from ort_core.graph.nodes import Graph, Node, Value
+from ort_core.graph.ordering import CycleError, group_in_order
+from ort_core.graph.types import ValueType
+from ort_core.loading.schemas import find_schema, newest_opsets
+from ort_core.loading.tensors import (
+    TensorReader,
+    inline_tensor,
+    plain_attribute,
+    sparse_tensor,
+    value_type,
+)
+
+MAX_NODES = 1_000_000  # with every call of a function counted in full
+MAX_NESTING = 32  # of bodies and function calls
+
+_CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
+
+
+def read_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    opsets = {_domain(entry.domain): entry.version for entry in imports}
+    for domain, newest in newest_opsets().items():
+        if opsets.get(domain, 0) > newest:
+            raise InvalidGraph(
+                f"it uses opset {opsets[domain]} of {domain or 'ai.onnx'}, and the newest that "
+                f"this version knows is {newest}: export it for an older opset, or upgrade"
+            )
+    return opsets
+
+
+@dataclass
+class _Scope:
+    opsets: Mapping[str, int]
+    prefix: str = ""
+    depth: int = 0
+    outer: _Scope | None = None
+    arguments: Mapping[str, Any] = field(default_factory=dict)  # of the enclosing function
+    values: dict[str, Value] = field(default_factory=dict)
+    captured: dict[Value, Value] = field(default_factory=dict)  # from outer to inner
+
+    def find(self, name: str) -> Value | None:
+        if name in self.values or self.outer is None:
+            return self.values.get(name)
+        value = self.outer.find(name)
+        if value is None or value.constant is not None:
+            return value
+        return self.captured.setdefault(value, Value(name))
+
+
+class Converter:
+    """Converts one model's graphs. `node_types` lists every node that it has met, by name."""
+
+    def __init__(
+        self, read: TensorReader = inline_tensor, functions: Iterable[onnx.FunctionProto] = ()
+    ) -> None:
+        self._read = read
+        self._functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
+        self._count = 0
+        self.node_types: dict[str, str] = {}
+
+    def main_graph(
+        self, proto: onnx.GraphProto, opsets: Mapping[str, int], overridable: bool
+    ) -> tuple[Graph, dict[str, Value]]:
+        """The graph, and the initializers that are only the defaults of its inputs."""
+        scope = _Scope(opsets, values=self._initializers(proto))
+        declared = [i for i in proto.input if overridable or i.name not in scope.values]
+        defaults = {i.name: scope.values[i.name] for i in declared if i.name in scope.values}
+        return self._graph(proto, declared, scope), defaults
+
+    def function(
+        self, proto: onnx.FunctionProto, arguments: Mapping[str, Any], opsets: Mapping[str, int]
+    ) -> Graph:
+        return self._function(proto, arguments, _Scope(opsets))
+
+    def _function(
+        self, proto: onnx.FunctionProto, arguments: Mapping[str, Any], scope: _Scope
+    ) -> Graph:
+        defaults = {a.name: plain_attribute(a, self._read) for a in proto.attribute_proto}
+        scope.arguments = {**defaults, **arguments}
+        scope.opsets = {**scope.opsets, **read_opsets(proto.opset_import)}
+        inputs = [Value(name) for name in proto.input]
+        return self._body(inputs, proto.node, proto.output, {}, scope)
+
+    def _initializers(self, proto: onnx.GraphProto) -> dict[str, Value]:
+        arrays = {tensor.name: self._read(tensor) for tensor in proto.initializer}
+        arrays |= {s.values.name: sparse_tensor(s, self._read) for s in proto.sparse_initializer}
+        return {name: Value.of(array, name=name) for name, array in arrays.items()}
+
+    def _graph(
+        self, proto: onnx.GraphProto, declared: Iterable[onnx.ValueInfoProto], scope: _Scope
+    ) -> Graph:
+        inputs = [Value(info.name, value_type(info.type)) for info in declared]
+        hints = {info.name: value_type(info.type) for info in (*proto.value_info, *proto.output)}
+        return self._body(inputs, proto.node, [info.name for info in proto.output], hints, scope)
+
+    def _body(
+        self,
+        inputs: Sequence[Value],
+        protos: Sequence[onnx.NodeProto],
+        output_names: Iterable[str],
+        hints: Mapping[str, ValueType],
+        scope: _Scope,
+    ) -> Graph:
+        self._count += len(protos) + 1
+        if self._count > MAX_NODES:
+            raise InvalidGraph(f"it has more than {MAX_NODES:,} nodes, which is the limit")
+        if scope.depth > MAX_NESTING:
+            raise InvalidGraph(
+                f"its bodies and functions nest more than {MAX_NESTING} deep, which is the limit, "
+                "or a function calls itself"
+            )
+        scope.values |= {value.name: value for value in inputs}
+        nodes = [node for proto in _sorted(protos) if (node := self._node(proto, hints, scope))]
+        outputs = [_required(scope, name, "the graph's output list") for name in output_names]
+        return Graph(tuple(inputs), tuple(outputs), tuple(nodes))
+
+    def _node(
+        self, proto: onnx.NodeProto, hints: Mapping[str, ValueType], scope: _Scope
+    ) -> Node | None:
+        domain, op_type = _domain(proto.domain), proto.op_type
+        name = self._unique_name(scope.prefix + proto.name if proto.name else "", op_type)
+        reader = f"node {name!r} ({op_type})"
+        inputs = tuple(_required(scope, n, reader) if n else None for n in _trimmed(proto.input))
+        attributes, captures = self._attributes(proto, scope)
+        if op_type == "Constant" and not domain:
+            _define(scope, _constant(proto, attributes, reader), reader)
+            return None
+        function = self._functions.get((domain, op_type, proto.overload))
+        if domain not in scope.opsets and function is None:
+            raise InvalidGraph(f"{reader} is in the domain {domain!r}, which is not imported")
+        version, body = scope.opsets.get(domain, 1), None
+        if function is not None:
+            inner = _Scope(scope.opsets, f"{name}/", scope.depth + 1)
+            body = self._function(function, attributes, inner)
+        elif schema := find_schema(domain, op_type, version):
+            version, attributes = schema.version, {**schema.defaults, **attributes}
+        outputs = tuple(Value(n, hints.get(n)) for n in _trimmed(proto.output))
+        for value in outputs:
+            _define(scope, value, reader)
+        return Node(op_type, inputs, outputs, attributes, name, domain, version, captures, body)
+
+    def _attributes(
+        self, proto: onnx.NodeProto, scope: _Scope
+    ) -> tuple[dict[str, Any], tuple[Value, ...]]:
+        attributes: dict[str, Any] = {}
+        bodies: dict[str, Graph] = {}
+        captured: dict[Value, Value] = {}
+        for attribute in proto.attribute:
+            if attribute.ref_attr_name:
+                if attribute.ref_attr_name in scope.arguments:
+                    attributes[attribute.name] = scope.arguments[attribute.ref_attr_name]
+            elif attribute.type == onnx.AttributeProto.GRAPH:
+                values = self._initializers(attribute.g)
+                inner = replace(
+                    scope, depth=scope.depth + 1, outer=scope, values=values, captured=captured
+                )
+                declared = [info for info in attribute.g.input if info.name not in values]
+                bodies[attribute.name] = self._graph(attribute.g, declared, inner)
+            else:
+                attributes[attribute.name] = plain_attribute(attribute, self._read)
+        for name, body in bodies.items():
+            attributes[name] = replace(body, inputs=(*body.inputs, *captured.values()))
+        return attributes, tuple(captured)
+
+    def _unique_name(self, wanted: str, op_type: str) -> str:
+        name = wanted
+        while not name or name in self.node_types:
+            name = f"{name or op_type}_{len(self.node_types)}"
+        self.node_types[name] = op_type
+        return name
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _trimmed(names: Sequence[str]) -> list[str]:
+    kept = list(names)
+    while kept and not kept[-1]:
+        kept.pop()
+    return kept
+
+
+def _required(scope: _Scope, name: str, reader: str) -> Value:
+    if (value := scope.find(name)) is None:
+        raise InvalidGraph(f"{reader} needs {name!r}, which no input, initializer or node provides")
+    return value
+
+
+def _define(scope: _Scope, value: Value, writer: str) -> None:
+    if value.name and scope.values.setdefault(value.name, value) is not value:
+        raise InvalidGraph(f"{writer} writes {value.name!r}, which is already defined")
+
+
+def _constant(proto: onnx.NodeProto, attributes: Mapping[str, Any], reader: str) -> Value:
+    if len(attributes) != 1 or len(proto.output) != 1:
+        raise InvalidGraph(f"{reader} must have one value and one output")
+    ((kind, data),) = attributes.items()
+    return Value.of(data, _CONSTANT_DTYPES.get(kind.removesuffix("s")), proto.output[0])
+
+
+def _names_read(proto: onnx.NodeProto) -> Iterator[str]:
+    yield from filter(None, proto.input)
+    for attribute in proto.attribute:
+        if attribute.type == onnx.AttributeProto.GRAPH:
+            body = attribute.g
+            local = {name for node in body.node for name in node.output}
+            local |= {i.name for i in body.input} | {i.name for i in body.initializer}
+            used = [name for node in body.node for name in _names_read(node)]
+            yield from {*used, *(info.name for info in body.output)} - local
+
+
+def _sorted(protos: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    try:
+        groups = group_in_order(list(protos), _names_read, lambda proto: proto.output)
+    except CycleError as cycle:
+        node = cycle.member
+        raise InvalidGraph(
+            f"its graph has a cycle, through the {node.op_type} that writes {list(node.output)}"
+        ) from None
+    return [proto for group in groups for proto in group]

@@ -1,0 +1,1 @@
+"""Which provider runs which nodes."""

@@ -1,0 +1,71 @@
+"""Offering nodes to one provider: as fused units, singly, and expanded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from ort_core.errors import Unsupported
+from ort_core.graph.nodes import Graph, Node
+from ort_core.plugins.records import BuildContext, Unit
+from ort_core.plugins.started import StartedProvider
+
+_MAX_EXPANSIONS = 40  # in depth
+
+
+@dataclass
+class Claims:
+    """`built` has the units that the provider accepts, and `expansions` the nodes that it accepts
+    only as the given simpler ones.
+    """
+
+    built: dict[Unit, Any] = field(default_factory=dict)
+    expansions: dict[Node, list[Node]] = field(default_factory=dict)
+    refusals: dict[Node, str] = field(default_factory=dict)
+
+
+def claim_nodes(
+    provider: StartedProvider,
+    context: BuildContext,
+    graph: Graph,
+    offered: Collection[Node],
+    expand: Callable[[Node], list[Node] | None] = lambda _: None,
+) -> Claims:
+    claims, free = Claims(), set(offered)
+    fusion_refusals: dict[Node, str] = {}
+    for unit in provider.fused_units(graph):
+        if free.issuperset(unit.members) and _is_closed(graph, unit):
+            try:
+                claims.built[unit] = provider.build(unit, context)
+                free.difference_update(unit.members)
+            except Unsupported as refusal:
+                fusion_refusals |= dict.fromkeys(unit.members, f"{refusal}; alone: ")
+
+    def build_whole_or_expanded(node: Node, depth: int) -> dict[Unit, Any]:
+        try:
+            return {(unit := Unit.of(node)): provider.build(unit, context)}
+        except Unsupported as refusal:
+            if depth > _MAX_EXPANSIONS or (parts := expand(node)) is None:
+                raise
+            try:
+                built = [build_whole_or_expanded(part, depth + 1) for part in parts]
+            except Unsupported as inner:
+                raise Unsupported(f"{refusal}; expanded: {inner}") from None
+            return {unit: result for part in built for unit, result in part.items()}
+
+    for node in (node for node in graph.nodes if node in free):
+        try:
+            built = build_whole_or_expanded(node, 0)
+        except Unsupported as refusal:
+            claims.refusals[node] = fusion_refusals.get(node, "") + str(refusal)
+            continue
+        claims.built |= built
+        if (parts := [unit.node for unit in built]) != [node]:
+            claims.expansions[node] = parts
+    return claims
+
+
+def _is_closed(graph: Graph, unit: Unit) -> bool:
+    """Whether the unit writes every value of its members that is seen from outside."""
+    return set(graph.part(unit.members).outputs) <= set(unit.node.outputs)

@@ -1,0 +1,80 @@
+"""The core's side of `BuildContext`."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ort_core.errors import Unsupported
+from ort_core.execution.sequence import Program, as_outputs
+from ort_core.graph.nodes import Graph, Node, Value
+from ort_core.graph.ordering import group_in_order
+from ort_core.partitioning.claims import claim_nodes
+from ort_core.passes.simplify import specialize
+from ort_core.plugins.records import Partition, Settings, Unit
+from ort_core.plugins.started import StartedProvider
+
+
+class SessionContext:
+    """`host` is the context of the cpu provider, whose kernels fold constants."""
+
+    def __init__(
+        self,
+        started: StartedProvider,
+        settings: Settings,
+        compile_graph: Callable[[Graph], Program],
+        host: SessionContext | None = None,
+    ) -> None:
+        self.started, self.provider, self.settings = started, started.state, settings
+        self._compile_graph = weakref.WeakMethod(compile_graph)  # programs outlive the planner
+        self._host = host
+        self._bodies: dict[Graph, Program] = {}
+
+    def build(self, unit: Unit) -> Any:
+        return self.started.build(unit, self)
+
+    def rebuild(self, graph: Graph) -> Partition:
+        claims = claim_nodes(self.started, self, graph, graph.nodes)
+        for node, reason in claims.refusals.items():
+            raise Unsupported(f"{node}: {reason}")
+        position = {node: index for index, node in enumerate(graph.nodes)}
+        units = sorted(claims.built, key=lambda unit: max(map(position.__getitem__, unit.members)))
+        ordered = tuple(unit for group in group_units(units) for unit in group)
+        return Partition(graph, ordered, tuple(claims.built[unit] for unit in ordered), self)
+
+    def fold(self, node: Node) -> Sequence[Any] | None:
+        if node.op_type == "DequantizeLinear":
+            return None
+        try:
+            kernel = (self._host or self).build(Unit.of(node))
+            with np.errstate(all="ignore"):
+                results = as_outputs(kernel(*(value and value.constant for value in node.operands)))
+        except Exception:
+            return None  # the node stays, and says what is wrong if it is ever run
+        results = results[: len(node.outputs)]
+        is_whole = len(results) == len(node.outputs)
+        return results if is_whole and all(isinstance(r, np.ndarray) for r in results) else None
+
+    def specialize(self, graph: Graph, inputs: Sequence[Value]) -> Graph:
+        return specialize(graph, inputs, self.fold)
+
+    def compile_body(self, body: Graph) -> Program:
+        if body not in self._bodies:
+            if (compile_graph := self._compile_graph()) is None:
+                raise Unsupported("a new body cannot be compiled once the session is made")
+            self._bodies[body] = compile_graph(body)
+        return self._bodies[body]
+
+
+def group_units(
+    units: Iterable[Unit], colour: Callable[[Unit], int] = lambda _: 0
+) -> list[list[Unit]]:
+    return group_in_order(list(units), unit_reads, lambda unit: unit.node.outputs, colour)
+
+
+def unit_reads(unit: Unit) -> list[Value]:
+    made = {value for node in unit.members for value in node.outputs}
+    return [value for node in unit.members for value in node.reads if value not in made]

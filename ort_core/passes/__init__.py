@@ -1,0 +1,1 @@
+"""Portable rewrites: what is right for every provider."""

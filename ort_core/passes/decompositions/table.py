@@ -1,0 +1,11 @@
+"""The table of decompositions."""
+
+from ort_core.graph.op_table import OpFunctions
+
+MICROSOFT = "com.microsoft"
+
+decompositions = OpFunctions()
+"""`decompose(builder, *inputs, **attributes)` adds nodes and returns the output, or a list.
+
+It may raise `Unsupported`. It also serves as the op's shape rule where there is none.
+"""

@@ -1,0 +1,65 @@
+"""Old forms of ops, rewritten as today's, so that no provider needs to know them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ort_core.graph.nodes import Node, Value
+from ort_core.shapes.math_rules import REDUCTIONS
+
+if TYPE_CHECKING:
+    from ort_core.passes.builder import GraphBuilder
+
+# The version at which attributes became inputs, and those attributes in the inputs' order.
+_MOVED_TO_INPUTS: dict[str, tuple[int, tuple[str, ...]]] = {
+    **dict.fromkeys(REDUCTIONS, (18, ("axes",))),
+    "ReduceSum": (13, ("axes",)),
+    "Squeeze": (13, ("axes",)),
+    "Unsqueeze": (13, ("axes",)),
+    "Split": (13, ("split",)),
+    "Slice": (10, ("starts", "ends", "axes")),
+    "Pad": (11, ("pads", "value")),
+    "Clip": (11, ("min", "max")),
+    "TopK": (10, ("k",)),
+    "Upsample": (9, ("scales",)),
+}
+
+
+def upgrade(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
+    """Add the current form of `node` and return its outputs, or None if it is current."""
+    if node.domain or node.function:
+        return None
+    version, names = _MOVED_TO_INPUTS.get(node.op_type, (0, ()))
+    if node.version < version:
+        moved = [_as_input(builder, node, name) for name in names]
+        kept = {name: value for name, value in node.attributes.items() if name not in names}
+        return builder.replace(node, node.op_type, [node.input(0), *moved], kept, version)
+    if node.op_type in ("Softmax", "LogSoftmax", "Hardmax") and node.version < 13:
+        return _flattening_softmax(builder, node)
+    if node.op_type == "Resize" and node.version < 11:
+        attributes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "simple"}
+        inputs = [node.input(0), None, node.input(1)]
+        return builder.replace(node, "Resize", inputs, {**node.attributes, **attributes}, 13)
+    return None
+
+
+def _as_input(builder: GraphBuilder, node: Node, name: str) -> Value | None:
+    value: Any = node.attributes.get(name)
+    if value is None:
+        return None
+    if isinstance(value, float):
+        return builder.constant(value, like=node.input(0))
+    return builder.constant(np.atleast_1d(value), np.float32 if name == "scales" else np.int64)
+
+
+def _flattening_softmax(builder: GraphBuilder, node: Node) -> Sequence[Value]:
+    """Before version 13 these ops worked on all the axes from `axis` on."""
+    x, axis = node.input(0), node.attributes["axis"]
+    if axis == -1 or (x.has_shape and axis == x.rank - 1):
+        return builder.replace(node, node.op_type, [x], {"axis": -1}, 13)
+    flat = builder.op("Flatten", x, axis=axis)
+    (rows,) = builder.replace(node, node.op_type, [flat], {"axis": -1}, 13)
+    return [builder.op("Reshape", rows, builder.op("Shape", x), allowzero=1)]

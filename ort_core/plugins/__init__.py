@@ -1,0 +1,1 @@
+"""Finding providers and calling their hooks."""

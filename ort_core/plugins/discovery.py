@@ -1,0 +1,143 @@
+"""Finding providers by entry point. A provider is imported only when it is asked for."""
+
+from __future__ import annotations
+
+import difflib
+import sys
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from importlib import metadata
+
+import pluggy
+
+from ort_core import hookspecs
+from ort_core.errors import EPFail, InvalidArgument
+from ort_core.plugins import defaults
+from ort_core.plugins.records import Device
+
+CPU = "CPUExecutionProvider"
+_SUFFIX = "ExecutionProvider"
+_KNOWN_PACKAGES = {
+    "QNNExecutionProvider": "ort-qnn-plugin",
+    "DmlExecutionProvider": "ort-dml-plugin",
+}
+
+_registered: dict[str, Sequence[object]] = {}
+
+
+class PluginWarning(UserWarning):
+    """A plugin is broken, and was passed over."""
+
+
+def register_provider(name: str, plugin: object, *extensions: object) -> None:
+    """Add a provider that is not an installed package: any module or object that has hooks."""
+    _registered[name] = (plugin, *extensions)
+
+
+def unregister_provider(name: str) -> None:
+    del _registered[name]
+
+
+def short_name(name: str) -> str:
+    return name.removesuffix(_SUFFIX).lower()
+
+
+def installed_providers() -> list[str]:
+    """The name of every provider, usable or not, with the CPU last. Nothing is imported."""
+    names = {*_registered, *_entry_points("ort.providers").names}
+    return sorted(names, key=lambda name: (name == CPU, name))
+
+
+def full_name(name: str) -> str:
+    """The installed provider that `name` means: "qnn" stands for "QNNExecutionProvider"."""
+    installed = installed_providers()
+    for candidate in installed:
+        if name in (candidate, short_name(candidate)):
+            return candidate
+    spellings = {short_name(known): known for known in (*_KNOWN_PACKAGES, *installed)}
+    close = difflib.get_close_matches(short_name(name), spellings, n=1, cutoff=0.65)
+    meant = spellings[close[0]] if close else None
+    if meant in installed:
+        remedy = f"Did you mean {meant}?"
+    elif meant:
+        remedy = f"For {meant}, install the package {_KNOWN_PACKAGES[meant]}."
+    else:
+        remedy = "Install the package that provides it."
+    raise InvalidArgument(
+        f"there is no provider {name!r}. {remedy} Installed: {', '.join(installed)}"
+    )
+
+
+def load_hooks(name: str) -> pluggy.HookRelay:
+    """Import a provider and its extensions into a plugin manager of their own."""
+    manager = pluggy.PluginManager("ort")
+    manager.add_hookspecs(hookspecs)
+    manager.register(defaults)
+    try:
+        for plugin in _registered.get(name) or [_entry_points("ort.providers")[name].load()]:
+            manager.register(plugin)
+        manager.check_pending()
+    except Exception as error:
+        raise EPFail(f"the plugin for {name} is broken: {_told(error)}. Reinstall it") from error
+    for entry in sorted(_entry_points(f"ort.extensions.{short_name(name)}"), key=lambda e: e.name):
+        try:
+            manager.register(entry.load(), entry.value)
+            manager.check_pending()
+        except Exception as error:
+            if manager.has_plugin(entry.value):
+                manager.unregister(name=entry.value)
+            message = f"the extension {entry.name!r} of {name} is broken: {_told(error)}"
+            warnings.warn(message, PluginWarning, stacklevel=2)
+    return manager.hook
+
+
+@dataclass(frozen=True)
+class ProviderStatus:
+    """`problem` says why the provider has no device. It `is_broken` if it cannot be imported."""
+
+    name: str
+    devices: tuple[Device, ...] = ()
+    problem: str = ""
+    is_broken: bool = False
+
+    @property
+    def is_available(self) -> bool:
+        return any(not device.emulated for device in self.devices)
+
+
+def provider_status(name: str) -> ProviderStatus:
+    try:
+        hooks = load_hooks(name)
+    except EPFail as error:
+        return ProviderStatus(name, problem=str(error), is_broken=True)
+    try:
+        devices = tuple(hooks.ort_devices())
+    except Exception as error:
+        return ProviderStatus(name, problem=str(error))
+    return ProviderStatus(name, devices, "" if devices else "it found no device")
+
+
+def get_available_providers() -> list[str]:
+    """The providers that have a real, usable device, with the CPU last."""
+    statuses = [provider_status(name) for name in installed_providers()]
+    for status in statuses:
+        if status.is_broken:
+            warnings.warn(status.problem, PluginWarning, stacklevel=2)
+    return [status.name for status in statuses if status.is_available]
+
+
+def _told(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def _entry_points(group: str) -> metadata.EntryPoints:
+    return _all_entry_points(tuple(sys.path)).select(group=group)
+
+
+@lru_cache(maxsize=1)
+def _all_entry_points(_search_path: tuple[str, ...]) -> metadata.EntryPoints:
+    found = (entry for package in metadata.distributions() for entry in package.entry_points)
+    ours = {(e.group, e.name): e for e in reversed(list(found)) if e.group.startswith("ort.")}
+    return metadata.EntryPoints(ours.values())

@@ -1,0 +1,91 @@
+"""What the hooks take and return."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from ort_core.execution.sequence import Program
+from ort_core.graph.nodes import Graph, Node, Value
+
+
+@dataclass(frozen=True)
+class Device:
+    """An `emulated` device works when its provider is named, but is never offered as available."""
+
+    name: str
+    kind: str = "cpu"  # or "gpu" or "npu"
+    emulated: bool = False
+    details: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The session's options that concern providers. `config` has its config entries."""
+
+    threads: int = 1
+    config: Mapping[str, str] = field(default_factory=dict)
+    log_severity: int = 2  # from 0, verbose, to 4, fatal
+    model_path: Path | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Unit:
+    """What a provider takes or refuses as a whole: one node, or several that it fuses.
+
+    `node` selects the builder and is what the builder sees. For a fusion it is a new node that
+    reads and writes the values at the edge of `members`.
+    """
+
+    node: Node
+    members: tuple[Node, ...]
+
+    @staticmethod
+    def of(node: Node) -> Unit:
+        return Unit(node, (node,))
+
+
+class BuildContext(Protocol):
+    """A provider's link to the session. Only `compile_body` calls hooks, once for each body."""
+
+    @property
+    def provider(self) -> Any:
+        """What `ort_create_provider` returned."""
+
+    @property
+    def settings(self) -> Settings: ...
+
+    def build(self, unit: Unit) -> Any:
+        """Run the provider's builder for `unit`."""
+
+    def rebuild(self, graph: Graph) -> Partition:
+        """Form and build the units of `graph`, such as a partition's graph for one fixed shape."""
+
+    def fold(self, node: Node) -> Sequence[Any] | None:
+        """The outputs of a node whose inputs are constants. A DequantizeLinear is left alone."""
+
+    def specialize(self, graph: Graph, inputs: Sequence[Value]) -> Graph:
+        """`graph`, inferred and folded anew for inputs that have fixed shapes or are constants."""
+
+    def compile_body(self, body: Graph) -> Program:
+        """A program for the body of an If, a Loop or a Scan, on the session's providers."""
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """Units that run together, in order. `built` has what each one's builder returned."""
+
+    graph: Graph
+    units: tuple[Unit, ...]
+    built: tuple[Any, ...]
+    context: BuildContext
+
+
+@dataclass(frozen=True)
+class Context:
+    """A compiled partition in a form that can be part of a model file."""
+
+    data: bytes
+    attributes: Mapping[str, int | str] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""The session API, under the names that onnxruntime uses."""

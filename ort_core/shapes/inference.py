@@ -1,0 +1,109 @@
+"""What a shape rule works with, and the table of rules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import zip_longest
+
+from ort_core.errors import Unsupported
+from ort_core.graph.dims import Dim, Shape, broadcast_dim, provably_at_least, symbol
+from ort_core.graph.nodes import Check, Node, Value
+from ort_core.graph.op_table import OpFunctions
+from ort_core.shapes.assumptions import Assumptions
+
+shape_rules = OpFunctions()
+"""`rule(infer, *inputs, **attributes)` returns an output's type, or a list with one for each.
+
+A bare shape stands for a tensor of the first input's dtype. A rule raises ValueError for operands
+that can never fit, and `Unsupported` to leave the node to onnx's inference.
+"""
+
+
+class Inference:
+    """Collects what one node needs of the sizes in a run."""
+
+    def __init__(self, node: Node, assumptions: Assumptions | None) -> None:
+        self.node = node
+        self.checks: list[Check] = []
+        self._assumptions = assumptions
+
+    def fresh(self) -> Dim:
+        """A size that only the run can tell."""
+        return symbol(f"?{self.node.op_type}")
+
+    def equal(self, a: Dim, b: Dim, what: str) -> Dim:
+        """Require two sizes to be equal, and return the better known one."""
+        if a == b:
+            return a
+        self._require(Check(a - b, True, what + " differ: {} and {}", (a, b)))
+        assumed = self._assume_equal(a, b)
+        return assumed if assumed is not None else b if isinstance(b, int) else a
+
+    def at_least(self, dim: Dim, floor: Dim, message: str, *shown: Dim) -> None:
+        if not provably_at_least(dim, floor):
+            self._require(Check(dim - floor, False, message, shown))
+
+    def likely_at_least(self, dim: Dim, floor: Dim) -> bool:
+        """Whether a rule may rely on `dim >= floor`, which usually holds."""
+        if provably_at_least(dim, floor):
+            return True
+        return self._assumptions is not None and self._assumptions.assume_natural(dim - floor)
+
+    def broadcast(self, *shapes: Shape) -> Shape:
+        result = shapes[0]
+        for shape in shapes[1:]:
+            if shape != result:
+                pairs = zip_longest(reversed(result), reversed(shape), fillvalue=1)
+                result = tuple(self._broadcast(a, b) for a, b in pairs)[::-1]
+        return result
+
+    def broadcast_to(self, shape: Shape, target: Shape, what: str) -> None:
+        """Require `shape` to broadcast to `target` without growing it."""
+        if len(shape) > len(target):
+            raise ValueError(f"{what} has rank {len(shape)}, and must broadcast to {list(target)}")
+        for size, goal in zip(reversed(shape), reversed(target), strict=False):
+            if size not in (1, goal):
+                message = what + " has size {}, which does not broadcast to {}"
+                self._require(Check((size - goal) * (size - 1), True, message, (size, goal)))
+                self._assume_equal(size, goal)
+
+    def _broadcast(self, a: Dim, b: Dim) -> Dim:
+        if a == b or a == 1 or b == 1:
+            return broadcast_dim(a, b)
+        message = "the sizes {} and {} do not broadcast"
+        self._require(Check((a - b) * (a - 1) * (b - 1), True, message, (a, b)))
+        assumed = self._assume_equal(a, b)
+        return broadcast_dim(a, b) if assumed is None else assumed
+
+    def _assume_equal(self, a: Dim, b: Dim) -> Dim | None:
+        return self._assumptions.assume_equal(a, b) if self._assumptions else None
+
+    def _require(self, check: Check) -> None:
+        if not isinstance(check.slack, int):
+            self.checks.append(check)
+        elif not check.holds(check.slack):
+            raise ValueError(check.message.format(*check.shown))
+
+
+def normal_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ValueError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def normal_axes(axes: Iterable[int], rank: int) -> list[int]:
+    result = [normal_axis(axis, rank) for axis in axes]
+    if len(set(result)) < len(result):
+        raise ValueError(f"the axes {result} repeat")
+    return result
+
+
+def fixed_integers(value: Value | None) -> list[int]:
+    """The elements of a constant, or none for an omitted input."""
+    if value is not None and value.dtype.kind not in "iu":
+        raise Unsupported(f"{value.name!r} holds {value.dtype}, not integers")
+    return [] if value is None else value.array.ravel().tolist()
+
+
+def with_dim(shape: Shape, axis: int, size: Dim) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])

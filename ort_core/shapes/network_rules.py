@@ -1,0 +1,88 @@
+"""Shape rules for convolutions, pools and normalisations."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ort_core.errors import Unsupported
+from ort_core.graph.dims import Shape
+from ort_core.graph.nodes import Value
+from ort_core.graph.types import TensorType
+from ort_core.graph.windows import transposed_windows, windows
+from ort_core.shapes.inference import Inference, normal_axis, shape_rules
+
+
+def _kernel(infer: Inference, x: Value, w: Value, group: int) -> tuple[int, ...]:
+    kernel = w.fixed_shape[2:]
+    if x.rank != w.rank or x.rank < 3:
+        raise ValueError(f"the input has rank {x.rank} and the weights rank {w.rank}")
+    if (infer.node.attributes.get("kernel_shape") or kernel) != kernel:
+        raise ValueError(f"kernel_shape is not that of the weights, {list(kernel)}")
+    if group < 1 or w.fixed_shape[0] % group:
+        raise ValueError(f"{w.shape[0]} filters do not divide into {group} groups")
+    return kernel
+
+
+def _check_per_channel(infer: Inference, channels: Shape, *parameters: Value | None) -> None:
+    for parameter in filter(None, parameters):
+        if parameter.rank != 1:
+            raise Unsupported("a parameter is not a vector")
+        infer.equal(parameter.shape[0], channels[0], "a parameter's length and the channel count")
+
+
+def conv_shape(infer: Inference, x: Value, w: Value) -> Shape:
+    group = infer.node.attributes.get("group", 1)
+    axes = windows(x.shape[2:], _kernel(infer, x, w, group), infer.node.attributes)
+    infer.equal(x.shape[1], w.shape[1] * group, "the channels of the input and the weights")
+    for axis in axes:
+        message = "the window of {} is larger than the padded input of {}"
+        padded = axis.size + axis.before + axis.after
+        infer.at_least(padded, axis.span, message, axis.span, padded)
+    return (x.shape[0], w.shape[0], *(axis.output for axis in axes))
+
+
+@shape_rules.register("Conv")
+def conv(infer: Inference, x: Value, w: Value, bias: Value | None = None) -> Shape:
+    shape = conv_shape(infer, x, w)
+    _check_per_channel(infer, shape[1:], bias)
+    return shape
+
+
+@shape_rules.register("ConvTranspose")
+def conv_transpose(
+    infer: Inference, x: Value, w: Value, bias: Value | None = None, *, group: int
+) -> Shape:
+    axes = transposed_windows(x.shape[2:], _kernel(infer, x, w, group), infer.node.attributes)
+    infer.equal(x.shape[1], w.shape[0], "the channels of the input and the weights")
+    _check_per_channel(infer, (w.shape[1] * group,), bias)
+    return (x.shape[0], w.shape[1] * group, *(axis.output for axis in axes))
+
+
+@shape_rules.register("MaxPool", "AveragePool", "LpPool")
+def pool(infer: Inference, x: Value, *, kernel_shape: tuple[int, ...]) -> list[TensorType]:
+    axes = windows(x.shape[2:], kernel_shape, infer.node.attributes)
+    shape = (*x.shape[:2], *(axis.output for axis in axes))
+    return [TensorType(x.dtype, shape), TensorType(np.dtype(np.int64), shape)]
+
+
+@shape_rules.register("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
+def global_pool(_: Inference, x: Value) -> Shape:
+    return (*x.shape[:2], *[1] * (x.rank - 2))
+
+
+@shape_rules.register("BatchNormalization", "InstanceNormalization")
+def channel_normalization(infer: Inference, x: Value, *parameters: Value) -> Shape:
+    if len(infer.node.outputs) > 1 or x.rank < 2:
+        raise Unsupported("it also has statistics as outputs")
+    _check_per_channel(infer, x.shape[1:], *parameters)
+    return x.shape
+
+
+@shape_rules.register("LayerNormalization")
+def layer_normalization(infer: Inference, x: Value, *parameters: Value | None, axis: int) -> Shape:
+    if len(infer.node.outputs) > 1:
+        raise Unsupported("it also has statistics as outputs")
+    normal_axis(axis, x.rank)
+    for parameter in filter(None, parameters):
+        infer.broadcast_to(parameter.shape, x.shape, "the scale or the bias")
+    return x.shape

@@ -1,0 +1,1 @@
+"""The cpu provider: NumPy kernels for every op, and generated machine code for the hot ones."""

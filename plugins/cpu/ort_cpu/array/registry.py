@@ -1,0 +1,5 @@
+"""The cpu provider's op builders."""
+
+from ort_core.provider import OpRegistry
+
+ops = OpRegistry()

@@ -1,0 +1,45 @@
+"""Primitives that NumPy lacks."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from ort_core.provider import Array
+from ort_core.provider.expr import Primitive
+
+_ERF_END, _ERF_PIECES, _ERF_DEGREE = 6, 192, 7  # beyond the end, erf rounds to 1 in float64
+
+
+@cache
+def _erf_table() -> Array:
+    """Polynomials for erf(x) / x, one column for each piece, over [-1, 1] within the piece."""
+    nodes = chebyshev.chebpts1(_ERF_DEGREE + 1)
+    points = (np.arange(_ERF_PIECES) + (nodes[:, None] + 1) / 2) * _ERF_END / _ERF_PIECES
+    ratios = np.vectorize(math.erf)(points) / points
+    return np.linalg.solve(np.vander(nodes), ratios)
+
+
+def _erf(x: Array) -> Array:
+    clipped = np.clip(x, -_ERF_END, _ERF_END)
+    position = np.abs(clipped) * (_ERF_PIECES / _ERF_END)
+    piece = np.fmin(position, _ERF_PIECES - 1).astype(np.intp)
+    offset, ratio = 2 * (position - piece.astype(x.dtype)) - 1, np.zeros_like(x)
+    for row in _erf_table().astype(x.dtype)[0 if x.dtype == np.float64 else 4 :]:
+        ratio = ratio * offset + row.take(piece)
+    return np.where(np.abs(x) >= _ERF_END, np.sign(x), np.clip(ratio * clipped, -1, 1))
+
+
+def _sigmoid(x: Array) -> Any:
+    decay = np.exp(-np.abs(x))
+    return np.where(x < 0, decay, 1) / (1 + decay)
+
+
+erf = Primitive("erf", _erf)
+sigmoid = Primitive("sigmoid", _sigmoid)
+log1p = Primitive("log1p", np.log1p)
+expm1 = Primitive("expm1", np.expm1)

@@ -1,0 +1,35 @@
+"""The cpu provider's options."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ort_core.provider import InvalidArgument, Settings
+
+
+@dataclass(frozen=True)
+class CpuOptions:
+    """`target` is empty for the best one that this CPU has."""
+
+    threads: int
+    codegen: bool = True
+    target: str = ""
+    spinning: bool = True
+
+    @staticmethod
+    def parse(options: Mapping[str, str], settings: Settings) -> CpuOptions:
+        """Unknown options are passed over, since programs for onnxruntime give its own."""
+        return CpuOptions(
+            threads=settings.threads,
+            codegen=_flag(options, "codegen", True),
+            target=options.get("target", ""),
+            spinning=_flag(settings.config, "session.intra_op.allow_spinning", True),
+        )
+
+
+def _flag(options: Mapping[str, str], name: str, default: bool) -> bool:
+    text = options.get(name, str(int(default)))
+    if text not in ("0", "1"):
+        raise InvalidArgument(f"the option {name} is {text!r}, and must be 0 or 1")
+    return text == "1"
