@@ -1,0 +1,207 @@
+"""QDQ units: an op together with the DequantizeLinear nodes before it and the QuantizeLinear after.
+
+Accelerators run such a unit as one op on integers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ort_core.errors import Unsupported
+from ort_core.expressions import expr
+from ort_core.expressions.formula import Formula
+from ort_core.graph.nodes import Graph, Node, Value
+from ort_core.graph.types import Array, DType, is_float
+from ort_core.plugins.records import Unit
+
+QDQ_DOMAIN = "ort.qdq"
+
+
+def is_quantize(node: Node) -> bool:
+    return node.op_type == "QuantizeLinear" and node.domain in ("", "com.microsoft")
+
+
+def is_dequantize(node: Node) -> bool:
+    return node.op_type == "DequantizeLinear" and node.domain in ("", "com.microsoft")
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """A real number is `(integer - zero_point) * scale`.
+
+    The two arrays have one shape: rank 0 if `axis` is None, and otherwise an entry for each index
+    along `axis`, or for each block of `block_size` indices. `zero_point` has the integers' dtype.
+    """
+
+    scale: Array
+    zero_point: Array
+    axis: int | None = None
+    block_size: int = 0
+
+    @staticmethod
+    def of(node: Node) -> Quantization:
+        """The parameters of a QuantizeLinear or DequantizeLinear, which must be constants."""
+        integers = node.output if is_quantize(node) else node.input(0)
+        if is_float(integers.dtype):
+            raise Unsupported(
+                f"{integers.name!r} is quantized to {integers.dtype}, not to integers"
+            )
+        scale, given = node.input(1).array, node.optional_input(2)
+        zero_point = np.zeros(scale.shape, integers.dtype) if given is None else given.array
+        if zero_point.size != scale.size:
+            raise Unsupported(f"it has {scale.size} scales and {zero_point.size} zero points")
+        if scale.size == 1:
+            return Quantization(scale.reshape(()), zero_point.reshape(()))
+        axis, block_size = node.attributes.get("axis", 1), node.attributes.get("block_size", 0)
+        if not -integers.rank <= axis < integers.rank:
+            raise Unsupported(f"axis {axis} is out of range for rank {integers.rank}")
+        return Quantization(
+            scale, zero_point.reshape(scale.shape), axis % integers.rank, block_size
+        )
+
+    @property
+    def dtype(self) -> DType:
+        return self.zero_point.dtype
+
+    def quantize(self, reals: Array) -> Array:
+        """What QuantizeLinear gives, for integers of 8 bits or more."""
+        limits = np.iinfo(self.dtype)
+        wide = np.dtype(np.float64 if self.dtype.itemsize > 2 else np.float32)
+        scale, zero_point = self._spread(reals.shape, wide)
+        low, high = np.array([limits.min], wide), np.array([limits.max], wide)
+        rounded = _QUANTIZE(reals.astype(wide, copy=False), scale, zero_point, low, high)
+        return rounded.astype(self.dtype).reshape(reals.shape)
+
+    def dequantize(self, integers: Array) -> Array:
+        """What DequantizeLinear gives, in the type of the scale."""
+        reals = _DEQUANTIZE(integers, *self._spread(integers.shape, np.dtype(np.float32)))
+        return reals.astype(self.scale.dtype, copy=False)
+
+    def _spread(self, shape: tuple[int, ...], dtype: DType) -> list[Array]:
+        """The scale and the zero point, such that they broadcast to `shape`."""
+        arrays = [self.scale.astype(dtype), self.zero_point.astype(dtype)]
+        if self.axis is None:
+            return arrays
+        if self.block_size:
+            blocks = np.arange(shape[self.axis]) // self.block_size
+            return [array.take(blocks, self.axis) for array in arrays]
+        return [array.reshape(-1, *[1] * (len(shape) - 1 - self.axis)) for array in arrays]
+
+
+_QUANTIZE = Formula(
+    lambda x, scale, zero, low, high: expr.minimum(
+        expr.maximum(expr.rint(x / scale) + zero, low), high
+    ),
+    {},
+)
+_DEQUANTIZE = Formula(lambda x, scale, zero: (x.astype(np.float32) - zero) * scale, {})
+
+
+@dataclass(frozen=True, eq=False)
+class QdqUnit(Unit):
+    """`node` is `target` in `QDQ_DOMAIN`, reading and writing the integers at the unit's edge.
+
+    `inputs` and `outputs` say how each operand of `node` is quantized. They hold None for one that
+    is not: an omitted input, a float constant, or integers and booleans in their own right.
+    """
+
+    target: Node
+    inputs: tuple[Quantization | None, ...]
+    outputs: tuple[Quantization | None, ...]
+
+
+def qdq_units(graph: Graph) -> Iterator[QdqUnit]:
+    """A unit for each node whose variable float operands are all quantized, with constant scales.
+
+    A Relu or Clip before a QuantizeLinear joins the unit if saturation already does its work.
+    """
+    for node in graph.nodes:
+        if not (is_quantize(node) or is_dequantize(node) or node.bodies):
+            try:
+                unit = _unit_around(graph, node)
+            except Unsupported:
+                continue
+            if unit:
+                yield unit
+
+
+def separate_dequantizers(graph: Graph) -> Graph:
+    """`graph` with a DequantizeLinear of its own for each consumer, as units cannot share one."""
+    shared = {
+        node.output: node
+        for node in graph.nodes
+        if is_dequantize(node) and graph.only_consumer(node.output) is None
+    }
+    if not any(map(graph.consumers, shared)):
+        return graph
+    nodes: list[Node] = []
+    keeper = {v: graph.consumers(v)[0] for v in shared if not graph.is_output(v)}
+    for node in graph.nodes:
+        copies: dict[Value, Value] = {}
+        for value in dict.fromkeys(node.reads):
+            if value in shared and keeper.get(value) is not node:
+                suffix, original = f"/copy_{len(nodes)}", shared[value]
+                copies[value] = replace(value, name=value.name + suffix)
+                nodes.append(
+                    replace(original, name=original.name + suffix, outputs=(copies[value],))
+                )
+        nodes.append(node.substituted(copies) if copies else node)
+    return Graph(graph.inputs, graph.outputs, tuple(nodes))
+
+
+def _unit_around(graph: Graph, target: Node) -> QdqUnit | None:
+    before: dict[Value | None, Node] = {}
+    for value in target.reads:
+        producer = graph.producer(value)
+        if producer and is_dequantize(producer) and graph.only_consumer(value):
+            before[value] = producer
+        elif value.constant is None and is_float(value.dtype):
+            return None
+    if not before:
+        return None
+    after: dict[Value, list[Node]] = {}
+    for value in target.outputs:
+        if (graph.consumers(value) or graph.is_output(value)) and is_float(value.dtype):
+            after[value] = _quantizing_chain(graph, value)
+            if not after[value]:
+                return None
+    node = replace(
+        target,
+        domain=QDQ_DOMAIN,
+        inputs=tuple(before[v].input(0) if v in before else v for v in target.inputs),
+        outputs=tuple(after[v][-1].output if v in after else v for v in target.outputs),
+    )
+    return QdqUnit(
+        node,
+        (*before.values(), target, *(member for chain in after.values() for member in chain)),
+        target,
+        tuple(Quantization.of(before[v]) if v in before else None for v in target.inputs),
+        tuple(Quantization.of(after[v][-1]) if v in after else None for v in target.outputs),
+    )
+
+
+def _quantizing_chain(graph: Graph, value: Value) -> list[Node]:
+    """The nodes from `value` up to its QuantizeLinear, or none if anything else sees the floats."""
+    first = graph.only_consumer(value)
+    if first is None or first.inputs[0] is not value:
+        return []
+    if is_quantize(first):
+        return [first]
+    second = graph.only_consumer(first.output) if first.is_op("Relu", "Clip") else None
+    if second and is_quantize(second) and _never_clips(first, Quantization.of(second)):
+        return [first, second]
+    return []
+
+
+def _never_clips(clip: Node, quantization: Quantization) -> bool:
+    if quantization.axis is not None or quantization.dtype.kind not in "iu":
+        return False
+    bounds = [0.0 if clip.op_type == "Relu" else -np.inf, np.inf]
+    for index, bound in enumerate(clip.inputs[1:3]):
+        if bound is not None:
+            bounds[index] = float(bound.array.ravel()[0])
+    limits = np.iinfo(quantization.dtype)
+    return bool(quantization.quantize(np.array(bounds)).tolist() == [limits.min, limits.max])
