@@ -2,7 +2,10 @@
 
 import os
 import tempfile
+from importlib.util import find_spec
+from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -20,6 +23,39 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# A plugin that does not exist for this platform is not installed.
+collect_ignore = [
+    str(plugin)
+    for plugin in Path(__file__).parent.glob("plugins/*")
+    if plugin.is_dir() and not find_spec(f"ort_{plugin.name}")
+]
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--strict-skips",
+        action="store_true",
+        help='fail a test that skips, unless its reason starts with "this machine"',
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _refuse_skip((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _refuse_skip((yield), collector.config)
+
+
+def _refuse_skip(report, config):
+    if report.skipped and config.getoption("--strict-skips") and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        if not reason.startswith("this machine"):
+            report.outcome, report.longrepr = "failed", f"this skip is not allowed: {reason}"
+    return report
 
 
 def pytest_unconfigure():

@@ -1,0 +1,98 @@
+"""The project's commands. Each one first sets up the virtual environment that it needs.
+
+demo                   rank a few sentences with a real model
+test [PYTEST ARGS]     run the tests
+lint                   run ruff and mypy
+bench [NAME] [ARGS]    run benchmarks/NAME.py, by default the scoreboard
+zoo list|fetch|check   manage the benchmarks' models
+python [ARGS]          run the Python that has the project and its plugins
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+PLUGINS = [
+    f"./plugins/{file.parent.name}"
+    for file in sorted(ROOT.glob("plugins/*/pyproject.toml"))
+    if (file.parent.name, sys.platform) != ("qnn", "darwin")  # Qualcomm has no macOS libraries
+]
+
+
+def editable(*projects: str) -> list[str]:
+    return [word for project in projects for word in ("-e", project)]
+
+
+DEMO = editable(".[demo]")
+DEVELOPMENT = editable(".[demo,test,lint]", *(f"{plugin}[test]" for plugin in PLUGINS))
+OPENVINO = ["--no-deps", "openvino"]  # its dependencies would add telemetry
+EXPORTERS = ["torch==2.13.0", "transformers", "scikit-learn", "pillow", "skl2onnx", "onnx-ir"]
+EXPORTERS += ["onnxruntime", "onnxruntime-genai", "huggingface_hub"]
+
+
+def run(*command: str | Path) -> None:
+    if status := subprocess.run(command, cwd=ROOT).returncode:
+        sys.exit(status)
+
+
+def environment(*installs: list[str], folder: str = ".venv") -> Path:
+    """The Python of an environment in which each `pip install` has run since its last change."""
+    home = ROOT / folder
+    python = home / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    if not python.exists():
+        venv.create(home, with_pip=True)
+    projects = [(ROOT / project / "pyproject.toml").read_text() for project in (".", *PLUGINS)]
+    for arguments in installs:
+        digest = hashlib.sha256(repr([arguments, projects]).encode()).hexdigest()
+        if not (done := home / f"installed-{digest[:16]}").exists():
+            print(f"Installing into {folder}: {' '.join(arguments)}", flush=True)
+            run(python, "-m", "pip", "install", "-q", "--disable-pip-version-check", *arguments)
+            done.touch()
+    return python
+
+
+def demo(*sentences: str) -> None:
+    run(environment(DEMO), "examples/similarity.py", *sentences)
+
+
+def test(*arguments: str) -> None:
+    run(environment(DEVELOPMENT), "-m", "pytest", "-q", "-n", "auto", *arguments)
+
+
+def lint() -> None:
+    python = environment(DEVELOPMENT)
+    run(python, "-m", "ruff", "check")
+    run(python, "-m", "ruff", "format", "--check")
+    run(python, "-m", "mypy")
+
+
+def bench(*arguments: str) -> None:
+    if not arguments or not (ROOT / "benchmarks" / f"{arguments[0]}.py").is_file():
+        arguments = ("scoreboard", *arguments)
+    run(environment(DEVELOPMENT, OPENVINO), "-m", f"benchmarks.{arguments[0]}", *arguments[1:])
+
+
+def zoo(*arguments: str) -> None:
+    is_export = arguments[:1] == ("fetch",)
+    python = environment(EXPORTERS, folder=".venv-zoo") if is_export else environment(DEVELOPMENT)
+    run(python, "-m", "benchmarks.zoo", *arguments)
+
+
+def python(*arguments: str) -> None:
+    run(environment(DEVELOPMENT), *arguments)
+
+
+if __name__ == "__main__":
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("ort-core needs Python 3.11 or later")
+    commands = {command.__name__: command for command in (demo, test, lint, bench, zoo, python)}
+    if len(sys.argv) < 2 or sys.argv[1] not in commands:
+        sys.exit(__doc__)
+    os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    commands[sys.argv[1]](*sys.argv[2:])
