@@ -1,48 +1,197 @@
-"""Element-wise ops. Each is one expression, which both tiers compute."""
+"""Element-wise arithmetic and logic. Each op is one expression, which both tiers compute."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import reduce
 
-from ort_core.provider import Expr
+import numpy as np
+
+from ort_core.provider import Expr, is_float
 from ort_core.provider import expr as e
+from ort_cpu.array import special
 from ort_cpu.array.registry import ops
-from ort_cpu.array.special import erf, sigmoid
+
+_MAX_MULTIPLIED_POWER = 8
+
+_UNARY = {
+    "Abs": e.absolute,
+    "Acos": special.acos,
+    "Acosh": special.acosh,
+    "Asin": special.asin,
+    "Asinh": special.asinh,
+    "Atan": special.atan,
+    "Atanh": special.atanh,
+    "BitwiseNot": e.invert,
+    "Ceil": e.ceil,
+    "Cos": e.cos,
+    "Cosh": special.cosh,
+    "Exp": e.exp,
+    "Expm1": special.expm1,
+    "Floor": e.floor,
+    "Log": e.log,
+    "Log1p": special.log1p,
+    "Neg": e.negative,
+    "Not": e.invert,
+    "Round": e.rint,
+    "Sigmoid": special.sigmoid,
+    "Sin": e.sin,
+    "Sinh": special.sinh,
+    "Sqrt": e.sqrt,
+    "Tan": special.tan,
+    "Tanh": e.tanh,
+}
+_BINARY = {
+    "Add": e.add,
+    "And": e.bit_and,
+    "BitwiseAnd": e.bit_and,
+    "BitwiseOr": e.bit_or,
+    "BitwiseXor": e.bit_xor,
+    "Div": e.divide,
+    "Equal": e.equal,
+    "Less": e.less,
+    "LessOrEqual": e.less_equal,
+    "Mul": e.multiply,
+    "Or": e.bit_or,
+    "Sub": e.subtract,
+    "Xor": e.bit_xor,
+}
 
 
-@ops.elementwise("Add", "Sum", since=6)
-def add(*terms: Expr) -> Expr:
-    return reduce(e.add, terms)
+class _Unary:
+    def __init__(self, primitive: Callable[..., Expr]) -> None:
+        self.primitive = primitive
+
+    def __call__(self, x: Expr) -> Expr:
+        return self.primitive(x)
 
 
-@ops.elementwise("Sub", since=6)
-def subtract(a: Expr, b: Expr) -> Expr:
-    return a - b
+class _Binary:
+    def __init__(self, primitive: Callable[..., Expr]) -> None:
+        self.primitive = primitive
+
+    def __call__(self, a: Expr, b: Expr) -> Expr:
+        return self.primitive(a, b)
 
 
-@ops.elementwise("Mul", since=6)
-def multiply(a: Expr, b: Expr) -> Expr:
-    return a * b
+for _op_type, _primitive in _UNARY.items():
+    ops.elementwise(_op_type)(_Unary(_primitive))
+for _op_type, _primitive in _BINARY.items():
+    # Before version 7 these ops broadcast by another rule.
+    ops.elementwise(_op_type, since=7)(_Binary(_primitive))
 
 
-@ops.elementwise("Div", since=6)
-def divide(a: Expr, b: Expr) -> Expr:
-    return a / b
+@ops.elementwise("Greater", since=7)
+def greater(a: Expr, b: Expr) -> Expr:
+    return a > b
 
 
-@ops.elementwise("Relu", since=6)
-def relu(x: Expr) -> Expr:
-    return e.maximum(x, 0)
+@ops.elementwise("GreaterOrEqual")
+def greater_or_equal(a: Expr, b: Expr) -> Expr:
+    return a >= b
 
 
-@ops.elementwise("Sigmoid", since=6)
-def logistic(x: Expr) -> Expr:
-    return sigmoid(x)
+@ops.elementwise("Sum")
+def total(first: Expr, *others: Expr) -> Expr:
+    return reduce(e.add, others, first)
 
 
-@ops.elementwise("Gelu")
-def gelu(x: Expr, *, approximate: str) -> Expr:
-    if approximate == "tanh":
-        return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
-    return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
+@ops.elementwise("Mean")
+def mean(first: Expr, *others: Expr) -> Expr:
+    return total(first, *others) / (len(others) + 1)
+
+
+@ops.elementwise("Max")
+def largest(first: Expr, *others: Expr) -> Expr:
+    return reduce(e.maximum, others, first)
+
+
+@ops.elementwise("Min")
+def smallest(first: Expr, *others: Expr) -> Expr:
+    return reduce(e.minimum, others, first)
+
+
+@ops.elementwise("Clip", since=11)
+def clip(x: Expr, low: Expr | None = None, high: Expr | None = None) -> Expr:
+    x = x if low is None else e.maximum(x, low)
+    return x if high is None else e.minimum(x, high)
+
+
+@ops.elementwise("Where")
+def where(condition: Expr, if_true: Expr, if_false: Expr) -> Expr:
+    return e.where(condition, if_true, if_false)
+
+
+@ops.elementwise("Reciprocal")
+def reciprocal(x: Expr) -> Expr:
+    return 1 / x
+
+
+@ops.elementwise("Erf")
+def error_function(x: Expr) -> Expr:
+    return special.erf(x if is_float(x.dtype) else x.astype(np.float64)).astype(x.dtype)
+
+
+@ops.elementwise("Sign")
+def sign(x: Expr) -> Expr:
+    positive = e.where(x > 0, 1, x)
+    return positive if x.dtype.kind == "u" else e.where(x < 0, -1, positive)
+
+
+@ops.elementwise("IsNaN")
+def is_nan(x: Expr) -> Expr:
+    return ~e.equal(x, x)
+
+
+@ops.elementwise("IsInf")
+def is_inf(x: Expr, *, detect_negative: int, detect_positive: int) -> Expr:
+    if detect_negative and detect_positive:
+        return e.equal(abs(x), math.inf)
+    if detect_negative or detect_positive:
+        return e.equal(x, math.inf if detect_positive else -math.inf)
+    return x < x
+
+
+@ops.elementwise("Mod")
+def modulo(a: Expr, b: Expr, *, fmod: int) -> Expr:
+    return special.fmod(a, b) if fmod else special.remainder(a, b)
+
+
+@ops.elementwise("BitShift")
+def bit_shift(x: Expr, count: Expr, *, direction: str) -> Expr:
+    if direction not in ("LEFT", "RIGHT"):
+        raise ValueError(f"the direction is {direction!r}, not LEFT or RIGHT")
+    return (special.shift_left if direction == "LEFT" else special.shift_right)(x, count)
+
+
+@ops.elementwise("Pow", since=7)
+def power(base: Expr, exponent: Expr) -> Expr:
+    if exponent.value is not None and (simple := _simple_power(base, float(exponent.value))):
+        return simple
+    if is_float(base.dtype):
+        return e.power(base, exponent.astype(base.dtype))
+    if is_float(exponent.dtype):
+        return e.power(base.astype(np.float64), exponent.astype(np.float64)).astype(base.dtype)
+    return special.integer_power(base.astype(np.int64), exponent.astype(np.int64)).astype(
+        base.dtype
+    )
+
+
+def _simple_power(base: Expr, exponent: float) -> Expr | None:
+    if exponent.is_integer() and 1 <= exponent <= _MAX_MULTIPLIED_POWER:
+        return _multiplied(base, int(exponent))
+    if not is_float(base.dtype):
+        return None
+    if exponent == 0.5:
+        return e.sqrt(base)
+    if exponent in (-0.5, -1):
+        return 1 / (e.sqrt(base) if exponent == -0.5 else base)
+    return (1 / base) * (1 / base) if exponent == -2 else None
+
+
+def _multiplied(base: Expr, count: int) -> Expr:
+    if count == 1:
+        return base
+    half = _multiplied(base, count // 2)
+    return half * half * base if count % 2 else half * half

@@ -39,7 +39,29 @@ def _sigmoid(x: Array) -> Any:
     return np.where(x < 0, decay, 1) / (1 + decay)
 
 
+def _integer_power(base: Array, exponent: Array) -> Any:
+    """Integer powers. A negative exponent truncates toward zero, where NumPy would raise."""
+    if exponent.dtype.kind == "u":
+        return np.power(base, exponent)
+    whole = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
+    return np.where((exponent < 0) & (np.abs(base) != 1), 0, whole)
+
+
 erf = Primitive("erf", _erf)
 sigmoid = Primitive("sigmoid", _sigmoid)
 log1p = Primitive("log1p", np.log1p)
 expm1 = Primitive("expm1", np.expm1)
+integer_power = Primitive("integer_power", _integer_power)
+fmod = Primitive("fmod", np.fmod)  # takes the dividend's sign
+remainder = Primitive("remainder", np.remainder)  # takes the divisor's sign
+shift_left = Primitive("shift_left", np.left_shift)
+shift_right = Primitive("shift_right", np.right_shift)
+tan = Primitive("tan", np.tan)
+sinh = Primitive("sinh", np.sinh)
+cosh = Primitive("cosh", np.cosh)
+asin = Primitive("asin", np.arcsin)
+acos = Primitive("acos", np.arccos)
+atan = Primitive("atan", np.arctan)
+asinh = Primitive("asinh", np.arcsinh)
+acosh = Primitive("acosh", np.arccosh)
+atanh = Primitive("atanh", np.arctanh)

@@ -1,0 +1,111 @@
+"""Conversions between element types."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from ort_core.provider import (
+    Array,
+    DType,
+    Expr,
+    Formula,
+    Kernel,
+    Node,
+    dtype_from_code,
+    is_float,
+)
+from ort_cpu.array.registry import ops
+
+
+def is_plain(dtype: DType) -> bool:
+    """Whether it is one of NumPy's own numeric types."""
+    return dtype.kind in "biuf" and dtype.isbuiltin == 1
+
+
+@ops.builder("Cast", since=6)
+def cast(node: Node, *, to: int, saturate: int = 1, round_mode: str = "up") -> Kernel:
+    x, dtype = node.input(0), dtype_from_code(to)
+    if x.has_dtype and is_plain(x.dtype) and is_plain(dtype):
+        return Formula(_converted, {"dtype": dtype}, widen=False)
+    return partial(convert, dtype=dtype, saturate=saturate, round_mode=round_mode)
+
+
+@ops.builder("CastLike")
+def cast_like(node: Node, *, saturate: int = 1, round_mode: str = "up") -> Kernel:
+    if all(node.input(i).has_dtype and is_plain(node.input(i).dtype) for i in (0, 1)):
+        return Formula(_converted_like, {}, widen=False)
+    return partial(_convert_like, saturate=saturate, round_mode=round_mode)
+
+
+@ops.kernel("BitCast")
+def bit_cast(x: Array, *, to: int) -> Array:
+    dtype = dtype_from_code(to)
+    if dtype.itemsize != x.dtype.itemsize:
+        raise ValueError(f"{x.dtype} and {dtype} differ in width")
+    return x.view(dtype)
+
+
+def _converted(x: Expr, *, dtype: DType) -> Expr:
+    return x.astype(dtype)
+
+
+def _converted_like(x: Expr, like: Expr) -> Expr:
+    return x.astype(like.dtype)
+
+
+def _convert_like(x: Array, like: Array, *, saturate: int, round_mode: str) -> Array:
+    return convert(x, like.dtype, saturate, round_mode)
+
+
+def convert(x: Array, dtype: DType, saturate: int = 1, round_mode: str = "up") -> Array:
+    """Cast, for any two types."""
+    if x.dtype.kind in "OU":
+        if dtype.kind == "O":
+            return x
+        x = _parsed(x, dtype)
+    elif not is_plain(x.dtype):
+        x = x.astype(np.float32 if is_float(x.dtype) else np.int8)
+    if dtype.kind == "O":
+        return _printed(x)
+    if is_plain(dtype) or dtype.name == "bfloat16":
+        return x.astype(dtype, copy=False)
+    if not is_float(dtype):
+        return x.astype(np.int64).astype(dtype)
+    x = x if x.dtype == np.float64 else x.astype(np.float32)
+    if dtype.name == "float8_e8m0fnu":
+        return _power_of_two(x, dtype, saturate, round_mode)
+    if saturate:
+        import ml_dtypes
+
+        largest = float(ml_dtypes.finfo(dtype).max)
+        x = np.clip(x, -largest, largest)
+    return np.asarray(x).astype(dtype)
+
+
+def _power_of_two(x: Array, dtype: DType, saturate: int, round_mode: str) -> Array:
+    """float8e8m0 is an exponent alone, with a bias of 127. The code 255 is NaN."""
+    fraction, exponent = np.frexp(np.abs(x))
+    rounds_up = {"up": fraction > 0.5, "nearest": fraction >= 0.75, "down": False}[round_mode]
+    code = np.select([x == 0, np.isinf(x)], [-1, 255], exponent + 126 + rounds_up)
+    code = np.clip(code, 0, 254) if saturate else np.where((code < 0) | (code > 254), 255, code)
+    return np.where(np.isnan(x), 255, code).astype(np.uint8).view(dtype)
+
+
+def _parsed(x: Array, dtype: DType) -> Array:
+    text = x.astype(str)
+    if dtype.kind in "iu":
+        try:
+            return text.astype(dtype)
+        except (ValueError, OverflowError):
+            pass  # such as "100.5", which is truncated
+    return text.astype(np.float64)
+
+
+def _printed(x: Array) -> Array:
+    """Numbers as onnxruntime prints them."""
+    if x.dtype.kind != "f":
+        return (x.astype(np.uint8) if x.dtype.kind == "b" else x).astype(str).astype(object)
+    special = [np.isnan(x), x == np.inf, x == -np.inf]
+    return np.select(special, ["NaN", "INF", "-INF"], np.char.mod("%.8g", x)).astype(object)

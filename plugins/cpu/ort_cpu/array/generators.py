@@ -1,0 +1,50 @@
+"""Ops that make a tensor from a few numbers."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ort_core.provider import Array, dtype_from_code
+from ort_cpu.array.layout import allocate, integers
+from ort_cpu.array.precision import widened
+from ort_cpu.array.registry import ops
+
+
+@ops.kernel("ConstantOfShape")
+def constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
+    fill = np.zeros((), np.float32) if value is None else value.reshape(())
+    result = allocate(integers(shape), fill.dtype)
+    result[...] = fill
+    return result
+
+
+@ops.kernel("Range")
+@widened
+def range_(start: Array, limit: Array, delta: Array) -> Array:
+    first, last, step = start.item(), limit.item(), delta.item()
+    if step == 0:
+        raise ValueError("its step is 0")
+    count = (
+        math.ceil((last - first) / step) if start.dtype.kind == "f" else -((first - last) // step)
+    )
+    result = allocate([max(count, 0)], start.dtype)
+    result[...] = first + np.arange(result.size) * step
+    return result
+
+
+@ops.kernel("EyeLike")
+def eye_like(x: Array, *, k: int, dtype: int = 0) -> Array:
+    rows, columns = x.shape
+    return np.eye(rows, columns, k).astype(dtype_from_code(dtype) if dtype else x.dtype)
+
+
+@ops.kernel("OneHot")
+def one_hot(indices: Array, depth: Array, values: Array, *, axis: int) -> Array:
+    count, positions = int(depth.item()), np.expand_dims(indices.astype(np.int64), axis)
+    if count < 0:
+        raise ValueError(f"the depth is {count}")
+    classes = np.moveaxis(np.arange(count).reshape(count, *[1] * indices.ndim), 0, axis)
+    is_on = np.where(positions < 0, positions + count, positions) == classes
+    return values.take(is_on.view(np.uint8))

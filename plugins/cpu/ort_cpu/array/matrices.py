@@ -1,0 +1,57 @@
+"""Matrix products and other linear algebra."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ort_core.provider import Array
+from ort_cpu.array.precision import widened
+from ort_cpu.array.registry import ops
+
+
+@ops.kernel("MatMul")
+@widened
+def matmul(a: Array, b: Array) -> Any:
+    if a.ndim == 0 or b.ndim == 0 or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
+        raise ValueError(f"the shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
+    if a.ndim > 2 and b.ndim == 2:  # one large product is faster than many small ones
+        rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
+        return (rows @ b).reshape(*a.shape[:-1], b.shape[1])
+    return a @ b
+
+
+@ops.kernel("Gemm", since=7)
+@widened
+def gemm(
+    a: Array,
+    b: Array,
+    c: Array | None = None,
+    *,
+    alpha: float,
+    beta: float,
+    transA: int,
+    transB: int,
+) -> Any:
+    if (a.ndim, b.ndim) != (2, 2):
+        raise ValueError(f"it takes two matrices, not ranks {a.ndim} and {b.ndim}")
+    y = matmul(a.T if transA else a, b.T if transB else b)
+    if alpha != 1:
+        y = y * alpha
+    if c is not None and beta != 0:
+        y = y + np.broadcast_to(c if beta == 1 else c * beta, y.shape)
+    return y.astype(a.dtype, copy=False)
+
+
+@ops.kernel("Einsum")
+@widened
+def einsum(first: Array, *others: Array, equation: str) -> Any:
+    return np.einsum(equation.replace(" ", ""), first, *others, optimize=bool(others))
+
+
+@ops.kernel("Det")
+@widened
+def determinant(x: Array) -> Any:
+    return np.linalg.det(x)
