@@ -1,53 +1,27 @@
-"""An ONNX inference runtime in pure Python, with onnxruntime's session API."""
+"""An ONNX inference runtime in pure Python, with onnxruntime's session API.
 
-from ort_core.errors import (
-    EPFail,
-    Fail,
-    InvalidArgument,
-    InvalidGraph,
-    InvalidProtobuf,
-    NoSuchFile,
-    NotImplemented,
-    RuntimeException,
-)
-from ort_core.graph.description import ModelMetadata, NodeArg
-from ort_core.partitioning.explanation import Explanation, Placement
-from ort_core.plugins.discovery import (
-    PluginWarning,
-    get_available_providers,
-    register_provider,
-    unregister_provider,
-)
-from ort_core.session.inference_session import InferenceSession
-from ort_core.session.options import (
-    ExecutionMode,
-    GraphOptimizationLevel,
-    RunOptions,
-    SessionOptions,
-)
+The names are in `public`, which is imported on first use: the `ort` command and the pytest
+plugin start without NumPy.
+"""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "EPFail",
-    "ExecutionMode",
-    "Explanation",
-    "Fail",
-    "GraphOptimizationLevel",
-    "InferenceSession",
-    "InvalidArgument",
-    "InvalidGraph",
-    "InvalidProtobuf",
-    "ModelMetadata",
-    "NoSuchFile",
-    "NodeArg",
-    "NotImplemented",
-    "Placement",
-    "PluginWarning",
-    "RunOptions",
-    "RuntimeException",
-    "SessionOptions",
-    "get_available_providers",
-    "register_provider",
-    "unregister_provider",
-]
+if TYPE_CHECKING:
+    from ort_core.public import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        if name == "__all__" or not name.startswith("_"):
+            if name.isidentifier() and find_spec(f"{__name__}.{name}"):
+                return import_module(f"{__name__}.{name}")
+            public = import_module(f"{__name__}.public")
+            if name in ("__all__", *public.__all__):
+                return globals().setdefault(name, getattr(public, name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__getattr__("__all__")})

@@ -13,7 +13,7 @@ def detached(outputs: Iterable[Any], inputs: Iterable[Any]) -> list[Any]:
 
     A program whose outputs are always new says so by an attribute, `fresh_outputs = True`.
     """
-    taken = {id(_owner(array)) for array in _arrays(inputs)}
+    taken = {id(_owner(array)) for array in arrays_in(inputs)}
 
     def own(value: Any) -> Any:
         if isinstance(value, list):
@@ -36,6 +36,10 @@ def _owner(array: Any) -> Any:
     return array
 
 
-def _arrays(values: Iterable[Any]) -> Iterator[Any]:
+def arrays_in(values: Iterable[Any]) -> Iterator[Any]:
+    """The arrays among `values` and within their sequences."""
     for value in values:
-        yield from _arrays(value) if isinstance(value, list) else [value]
+        if isinstance(value, np.ndarray):
+            yield value
+        elif isinstance(value, list):
+            yield from arrays_in(value)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from ort_core.errors import InvalidArgument
 from ort_core.graph.description import ModelDescription
@@ -18,55 +20,85 @@ from ort_core.graph.types import (
     ValueType,
     element_name,
 )
+from ort_core.session.ort_value import OrtValue
 
 
 class MissingInput(InvalidArgument, ValueError):
     """onnxruntime raises ValueError for this one mistake."""
 
 
+class _Input:
+    """`shape` is that of the last array that fitted, so that most runs need one comparison."""
+
+    __slots__ = ("_fixed_sizes", "dtype", "kind", "name", "shape")
+
+    def __init__(self, name: str, kind: ValueType) -> None:
+        self.name, self.kind = name, kind
+        tensor = kind if isinstance(kind, TensorType) else TensorType(None, None)
+        self.dtype = tensor.dtype
+        self.shape: tuple[int, ...] | None = None
+        fixed = [axis for axis, size in enumerate(tensor.shape or ()) if isinstance(size, int)]
+        self._fixed_sizes = itemgetter(*fixed or [slice(0)])
+
+    def accept(self, value: Any) -> Any:
+        last, sizes = self.shape, self._fixed_sizes
+        if last is not None and type(value) is ndarray and value.dtype == self.dtype:
+            shape = value.shape
+            if len(shape) == len(last) and sizes(shape) == sizes(last):
+                self.shape = shape
+                return value
+        value = _converted(self.name, self.kind, value)
+        if self.dtype is not None:
+            self.shape = value.shape
+        return value
+
+
 class FeedReader:
     """Turns a dict of feeds into a program's arguments."""
 
     def __init__(self, description: ModelDescription) -> None:
-        self._types = {arg.name: arg.value_type for arg in description.inputs}
+        types = self._types = {arg.name: arg.value_type for arg in description.inputs}
         self._defaults: dict[str, Any] = {
-            name: None for name, kind in self._types.items() if isinstance(kind, OptionalType)
+            name: None for name, kind in types.items() if isinstance(kind, OptionalType)
         } | dict(description.defaults)
-        # For each input: its name and dtype, and the last shape that was found to fit.
-        self._accepted: list[list[Any]] = [
-            [name, kind.dtype if isinstance(kind, TensorType) else None, None]
-            for name, kind in self._types.items()
-        ]
+        self._inputs = tuple(_Input(name, kind) for name, kind in types.items())
 
     def read(self, feeds: Mapping[str, Any]) -> list[Any]:
-        if len(feeds) != len(self._accepted):
-            feeds = self._completed(feeds)
         arguments = []
-        for entry in self._accepted:
-            name, dtype, shape = entry
-            value = feeds.get(name)
-            if type(value) is not np.ndarray or value.dtype is not dtype or value.shape != shape:
-                if name not in feeds:
-                    value = self._completed(feeds)[name]
-                value = _converted(name, self._types[name], value)
-                entry[2] = getattr(value, "shape", None)
-            arguments.append(value)
+        try:
+            if len(feeds) != len(self._inputs):
+                feeds = self._completed(feeds)
+            for slot in self._inputs:
+                value = feeds[slot.name]
+                if type(value) is ndarray and value.shape == slot.shape:  # noqa: SIM102
+                    if value.dtype is slot.dtype or value.dtype == slot.dtype:
+                        arguments.append(value)
+                        continue
+                arguments.append(slot.accept(value))
+        except (LookupError, TypeError):
+            self._completed(feeds)  # says what is wrong with the names
+            raise
         return arguments
 
     def _completed(self, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
+        if not hasattr(feeds, "keys"):
+            raise TypeError(
+                f"the feed is a dict with the keys {list(self._types)}, not {type(feeds).__name__}"
+            ) from None
         completed = {**self._defaults, **feeds}
+        if completed.keys() == self._types.keys():
+            return completed
         missing = [name for name in self._types if name not in completed]
-        unknown = [name for name in feeds if name not in self._types]
-        if unknown:
+        if unknown := [name for name in feeds if name not in self._types]:
             raise (MissingInput if missing else InvalidArgument)(
                 f"the model has no input {unknown[0]!r}: its inputs are {list(self._types)}"
-            )
-        if missing:
-            raise MissingInput(f"the inputs {missing} are missing from the feed {list(feeds)}")
-        return completed
+            ) from None
+        raise MissingInput(f"the inputs {missing} are missing from the feed {list(feeds)}")
 
 
 def _converted(name: str, kind: ValueType, value: Any) -> Any:
+    if isinstance(value, OrtValue):
+        value = value.value
     match kind:
         case TensorType():
             return _tensor(name, kind, value)
@@ -87,7 +119,7 @@ def _tensor(name: str, kind: TensorType, value: Any) -> Array:
     array = _array(name, kind, value)
     if kind.dtype is not None and array.dtype != kind.dtype:
         is_text = kind.dtype == object and array.dtype.kind in "UST"
-        if not is_text and array.dtype.newbyteorder("=") != kind.dtype:
+        if not is_text and (array.dtype.isnative or array.dtype.newbyteorder() != kind.dtype):
             raise InvalidArgument(
                 f"input {name!r} has type tensor({element_name(array.dtype)}), but the model "
                 f"expects tensor({element_name(kind.dtype)}): use .astype('{kind.dtype}')"
@@ -97,25 +129,31 @@ def _tensor(name: str, kind: TensorType, value: Any) -> Array:
         return array
     if not kind.shape and array.shape == (1,):
         return array.reshape(())
-    shapes = f"its shape is {list(array.shape)}, and the model expects {list(kind.shape)}"
-    if array.ndim != len(kind.shape):
+    if fault := _shape_fault(array.shape, kind.shape):
         raise InvalidArgument(
-            f"input {name!r} has rank {array.ndim}, not {len(kind.shape)}: {shapes}"
+            f"input {name!r} has {fault}: its shape is {list(array.shape)}, "
+            f"and the model expects {list(kind.shape)}"
         )
-    for axis, (size, wanted) in enumerate(zip(array.shape, kind.shape, strict=True)):
-        if isinstance(wanted, int) and size != wanted:
-            raise InvalidArgument(
-                f"input {name!r} has size {size} along axis {axis}, not {wanted}: {shapes}"
-            )
     return array
 
 
+def _shape_fault(shape: tuple[int, ...], declared: tuple[object, ...]) -> str | None:
+    if len(shape) != len(declared):
+        return f"rank {len(shape)}, not {len(declared)}"
+    for axis, (size, wanted) in enumerate(zip(shape, declared, strict=True)):
+        if isinstance(wanted, int) and size != wanted:
+            return f"size {size} along axis {axis}, not {wanted}"
+    return None
+
+
 def _array(name: str, kind: TensorType, value: Any) -> Array:
-    if hasattr(value, "__array__"):
-        return np.asarray(value)
-    if not isinstance(value, list | tuple | int | float | str):
-        raise InvalidArgument(f"input {name!r} takes an array, not {type(value).__name__}")
     try:
-        return np.asarray(value, kind.dtype)
-    except (ValueError, TypeError, OverflowError) as error:
+        if hasattr(value, "__array__"):
+            return np.asarray(value)
+        if hasattr(value, "__dlpack__"):
+            return np.from_dlpack(value)
+        if isinstance(value, list | tuple | int | float | str):
+            return np.asarray(value, kind.dtype)
+    except (ValueError, TypeError, OverflowError, BufferError, RuntimeError) as error:
         raise InvalidArgument(f"input {name!r} cannot be read as an array: {error}") from error
+    raise InvalidArgument(f"input {name!r} takes an array, not {type(value).__name__}")

@@ -4,26 +4,62 @@ from __future__ import annotations
 
 import copy
 import os
+import time
+import weakref
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ort_core.errors import SESSION_ERRORS, InvalidArgument
 from ort_core.execution.ownership import detached
-from ort_core.execution.run_state import RunState, active_run
+from ort_core.execution.run_state import Event, RunState, active_run
 from ort_core.execution.sequence import run_error
 from ort_core.graph.description import ModelMetadata, NodeArg
 from ort_core.partitioning.explanation import Explanation
-from ort_core.plugins.records import Settings
 from ort_core.plugins.started import StartedProvider
 from ort_core.session.feeds import FeedReader
-from ort_core.session.options import RunOptions, SessionOptions, default_thread_count
+from ort_core.session.io_binding import IOBinding
+from ort_core.session.model_files import ModelFiles, PackedModel
+from ort_core.session.options import RunOptions, SessionOptions
+from ort_core.session.ort_value import OrtValue
 from ort_core.session.preparation import prepare
+from ort_core.session.profiler import Profiler
 from ort_core.session.provider_choice import ProviderList, chosen_providers
+from ort_core.session.settings import session_settings
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from ort_core.session.background import Callback
+
+_State = tuple[PackedModel, SessionOptions, dict[str, dict[str, str]], dict[str, Any]]
 
 
 class InferenceSession:
-    """A model that is ready to run. Many threads may share one."""
+    """A model that is ready to run. Many threads may share one, and it can be pickled."""
+
+    # `__dict__` has only what a subclass or a client adds, which is pickled as it is.
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_description",
+        "_explanation",
+        "_files",
+        "_has_fresh_outputs",
+        "_model_path",
+        "_output_names",
+        "_positions",
+        "_profiler",
+        "_program",
+        "_provider_options",
+        "_providers",
+        "_read_feeds",
+        "_sess_options",
+        "_unpacked_folder",
+        "_write_profile",
+    )
 
     def __init__(
         self,
@@ -35,27 +71,43 @@ class InferenceSession:
     ) -> None:
         if not isinstance(path_or_bytes, str | os.PathLike | bytes):
             raise TypeError(f"a model is a path or bytes, not {type(path_or_bytes).__name__}")
+        if not isinstance(sess_options, SessionOptions | None):
+            kind = type(sess_options)
+            raise TypeError(
+                f"sess_options is a {kind.__module__}.{kind.__name__}, "
+                "not an ort_core.SessionOptions"
+            )
         source = path_or_bytes if isinstance(path_or_bytes, bytes) else Path(path_or_bytes)
-        path = source if isinstance(source, Path) else None
-        options = self._options = copy.deepcopy(sess_options) or SessionOptions()
-        settings = Settings(
-            threads=max(options.intra_op_num_threads, 0) or default_thread_count(),
-            config=options.config_entries,
-            log_severity=options.log_severity_level if options.log_severity_level >= 0 else 2,
-            model_path=path,
-        )
-        self._provider_options = chosen_providers(providers, provider_options)
-        started = [StartedProvider(*choice, settings) for choice in self._provider_options.items()]
+        self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
+        options = self._sess_options = copy.deepcopy(sess_options) or SessionOptions()
+        self._load(source, options, chosen_providers(providers, provider_options))
+
+    def _load(
+        self, source: Path | bytes, options: SessionOptions, chosen: dict[str, dict[str, str]]
+    ) -> None:
+        profiler = Profiler(options.profile_file_prefix) if options.enable_profiling else None
+        start, path = time.perf_counter(), source if isinstance(source, Path) else None
+        settings = session_settings(options, path)
+        started = [StartedProvider(*choice, settings) for choice in chosen.items()]
         try:
             prepared = prepare(source, started, settings, options.free_dimensions)
         except SESSION_ERRORS as error:
             model = f"the model {str(path)!r}" if path else "the model"
             raise type(error)(f"cannot load {model}: {error}") from error.__cause__
+        self._files = ModelFiles(source, getattr(prepared, "files", {}))
+        if options.optimized_model_filepath:
+            self._files.copy_to(Path(options.optimized_model_filepath))
+        self._providers, self._provider_options = list(chosen), chosen
         self._description, self._explanation = prepared.description, prepared.explanation
         self._program = prepared.program
         self._has_fresh_outputs = getattr(prepared.program, "fresh_outputs", False)
         self._read_feeds = FeedReader(prepared.description).read
-        self._positions = {arg.name: i for i, arg in enumerate(prepared.description.outputs)}
+        self._output_names = [arg.name for arg in prepared.description.outputs]
+        self._positions = {name: index for index, name in enumerate(self._output_names)}
+        self._profiler = profiler
+        if profiler is not None:
+            profiler.record("session_initialization", start, [])
+            self._write_profile = weakref.finalize(self, profiler.write, prepared.explanation)
 
     def run(
         self,
@@ -65,35 +117,86 @@ class InferenceSession:
     ) -> list[Any]:
         """The named outputs, or all of them. They are the caller's own."""
         inputs = self._read_feeds(input_feed)
+        positions = None
+        if output_names is not None and output_names != self._output_names:
+            positions = self._positions_of(output_names)
         try:
-            positions = [self._positions[name] for name in output_names] if output_names else None
-        except KeyError as error:
-            message = f"the model has no output {error}: its outputs are {list(self._positions)}"
-            raise InvalidArgument(message) from None
-        try:
-            if run_options is None:
+            if run_options is None and self._profiler is None:
                 outputs = self._program(*inputs)
             else:
-                outputs = self._run_with(run_options, inputs)
+                outputs = self._watched_run(inputs, run_options or RunOptions())
         except SESSION_ERRORS:
             raise
         except Exception as error:
             raise run_error("the run", error) from error
-        chosen = [outputs[index] for index in positions] if positions else list(outputs)
+        chosen = [*map(outputs.__getitem__, positions)] if positions else [*outputs]
         return chosen if self._has_fresh_outputs else detached(chosen, inputs)
 
-    def _run_with(self, options: RunOptions, inputs: list[Any]) -> tuple[Any, ...]:
-        state = RunState(options.config_entries, lambda: options.terminate)
+    def _positions_of(self, output_names: Sequence[str]) -> list[int]:
+        if isinstance(output_names, str):
+            raise TypeError(f"output_names is a list or None: pass [{output_names!r}]")
+        try:
+            return [*map(self._positions.__getitem__, output_names)]
+        except KeyError as error:
+            message = f"the model has no output {error}: its outputs are {self._output_names}"
+            raise InvalidArgument(message) from None
+
+    def _watched_run(self, inputs: list[Any], options: RunOptions) -> tuple[Any, ...]:
+        profiler, start = self._profiler, time.perf_counter()
+        events: list[Event] = []
+        state = RunState(
+            options.config_entries, lambda: options.terminate, events if profiler else None
+        )
         state.check_cancelled()
         token = active_run.set(state)
         try:
             return self._program(*inputs)
         finally:
             active_run.reset(token)
+            if profiler is not None:
+                profiler.record("model_run", start, events)
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callback | None = None,
+        user_data: Any = None,
+        run_options: RunOptions | None = None,
+    ) -> Future[list[Any]]:
+        """Run on another thread, which then calls `callback(outputs, user_data, error_text)`."""
+        from ort_core.session.background import run_in_background
+
+        run = partial(self.run, copy.copy(output_names), dict(input_feed), run_options)
+        return run_in_background(run, callback, user_data)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return list(map(OrtValue, self.run(output_names, input_dict_ort_values, run_options)))
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        iobinding.run_through(partial(InferenceSession.run, self), run_options)
 
     def explain(self) -> Explanation:
         """Which provider took each node, and why the providers before it did not."""
         return self._explanation
+
+    def end_profiling(self) -> str:
+        """Write the profile and return its path, or "" if the session is not being profiled."""
+        profiler, self._profiler = self._profiler, None
+        return (self._write_profile() or "") if profiler else ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._profiler.start_time_ns if self._profiler else 0
 
     def get_inputs(self) -> list[NodeArg]:
         return [a for a in self._description.inputs if a.name not in self._description.defaults]
@@ -108,10 +211,42 @@ class InferenceSession:
         return self._description.metadata
 
     def get_providers(self) -> list[str]:
-        return list(self._provider_options)
+        return list(self._providers)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         return copy.deepcopy(self._provider_options)
 
     def get_session_options(self) -> SessionOptions:
-        return self._options
+        return self._sess_options
+
+    def set_providers(
+        self,
+        providers: ProviderList | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        """Load the model again for other providers. If that fails, the session is as it was."""
+        chosen = chosen_providers(providers, provider_options)
+        if list(chosen.items()) != list(self._provider_options.items()):
+            self._load(self._files.source(), _writing_nothing(self._sess_options), chosen)
+
+    def disable_fallback(self) -> None:
+        """A failed run is never repeated on the CPU here, so this changes nothing."""
+
+    enable_fallback = disable_fallback
+
+    def __getstate__(self) -> _State:
+        return self._files.packed(), self._sess_options, self._provider_options, self.__dict__
+
+    def __setstate__(self, state: _State) -> None:
+        packed, self._sess_options, chosen, additions = state
+        source, self._unpacked_folder = packed.unpack()
+        self._model_path = None if isinstance(source, bytes) else str(source)
+        choices = chosen_providers(list(chosen.items()), None)
+        self._load(source, _writing_nothing(self._sess_options), choices)
+        self.__dict__.update(additions)
+
+
+def _writing_nothing(options: SessionOptions) -> SessionOptions:
+    """The options for a second load, which must not write the first one's model files again."""
+    entries = {k: v for k, v in options.config_entries.items() if k != "ep.context_enable"}
+    return replace(options, config_entries=entries, optimized_model_filepath="")

@@ -1,0 +1,108 @@
+"""Inputs and outputs that are named once and used in many runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from numpy.typing import DTypeLike
+
+from ort_core.errors import InvalidArgument
+from ort_core.graph.description import NodeArg
+from ort_core.graph.types import Array
+from ort_core.session.ort_value import OrtValue, require_host
+
+
+class _Session(Protocol):
+    def get_inputs(self) -> list[NodeArg]: ...
+    def get_overridable_initializers(self) -> list[NodeArg]: ...
+    def get_outputs(self) -> list[NodeArg]: ...
+
+
+class IOBinding:
+    """Inputs are read in place. An output that is bound to a buffer is copied into it."""
+
+    def __init__(self, session: _Session) -> None:
+        inputs = (*session.get_inputs(), *session.get_overridable_initializers())
+        self._input_names = dict.fromkeys(arg.name for arg in inputs)
+        self._output_names = dict.fromkeys(arg.name for arg in session.get_outputs())
+        self._feeds: dict[str, Any] = {}
+        self._buffers: dict[str, OrtValue | None] = {}
+        self._results: dict[str, OrtValue] = {}
+
+    def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
+        self._feeds[_known(name, "input", self._input_names)] = arr_on_cpu
+
+    def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        self.bind_cpu_input(name, ortvalue.value)
+
+    def bind_input(
+        self,
+        name: str,
+        device_type: str,
+        device_id: int,
+        element_type: DTypeLike | int,
+        shape: Sequence[int],
+        buffer_ptr: int,
+    ) -> None:
+        require_host(device_type)
+        self.bind_ortvalue_input(name, OrtValue.at_address(buffer_ptr, element_type, shape))
+
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: DTypeLike | int | None = None,
+        shape: Sequence[int] | None = None,
+        buffer_ptr: int | None = None,
+    ) -> None:
+        """Without `buffer_ptr`, each run gives a new value."""
+        require_host(device_type)
+        if buffer_ptr is None:
+            self._buffers[_known(name, "output", self._output_names)] = None
+        elif element_type is None or shape is None:
+            raise ValueError(f"the buffer for {name!r} needs an element_type and a shape")
+        else:
+            self.bind_ortvalue_output(name, OrtValue.at_address(buffer_ptr, element_type, shape))
+
+    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        self._buffers[_known(name, "output", self._output_names)] = self._results[name] = ortvalue
+
+    def get_outputs(self) -> list[OrtValue]:
+        """In the order in which they were bound."""
+        return [self._results.get(name) or OrtValue(None) for name in self._buffers]
+
+    def copy_outputs_to_cpu(self) -> list[Any]:
+        return [None if v.value is None else v.value.copy() for v in self.get_outputs()]
+
+    def clear_binding_inputs(self) -> None:
+        self._feeds.clear()
+
+    def clear_binding_outputs(self) -> None:
+        self._buffers.clear()
+        self._results.clear()
+
+    def synchronize_inputs(self) -> None:
+        """A run is over when it returns, so there is nothing to wait for."""
+
+    synchronize_outputs = synchronize_inputs
+
+    def run_through(self, run: Callable[..., list[Any]], run_options: object) -> None:
+        if not self._buffers:
+            raise InvalidArgument("no output is bound: call bind_output first")
+        outputs = run(list(self._buffers), self._feeds, run_options)
+        for (name, buffer), output in zip(self._buffers.items(), outputs, strict=False):
+            if buffer is None:
+                self._results[name] = OrtValue(output)
+                continue
+            try:
+                buffer.update_inplace(output)
+            except InvalidArgument as error:
+                raise InvalidArgument(f"output {name!r} does not fit: {error}") from None
+
+
+def _known(name: str, role: str, names: dict[str, None]) -> str:
+    if name not in names:
+        raise InvalidArgument(f"the model has no {role} {name!r}: its {role}s are {list(names)}")
+    return name

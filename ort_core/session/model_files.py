@@ -1,0 +1,87 @@
+"""The files that a session was made from, for taking it to another process or another folder."""
+
+from __future__ import annotations
+
+import filecmp
+import pickle
+import shutil
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+from ort_core.errors import Fail
+
+
+@dataclass(frozen=True)
+class PackedModel:
+    """A model with its side files, by the locations that it gives them."""
+
+    name: str
+    content: bytes
+    side_files: Mapping[str, bytes]
+
+    def unpack(self) -> tuple[Path | bytes, tempfile.TemporaryDirectory[str] | None]:
+        """The model as a session takes it, and the folder, if any, that must outlive it."""
+        if not self.side_files:
+            return self.content, None
+        folder = tempfile.TemporaryDirectory(prefix="ort-model-", ignore_cleanup_errors=True)
+        for location, content in {**self.side_files, self.name: self.content}.items():
+            _place(Path(folder.name), location).write_bytes(content)
+        return Path(folder.name, self.name), folder
+
+
+class ModelFiles:
+    def __init__(self, source: Path | bytes, side_files: Mapping[str, Path]) -> None:
+        self._source = source.absolute() if isinstance(source, Path) else source
+        self._side_files = dict(side_files)
+        own = [self._source] if isinstance(self._source, Path) else []
+        self._stamps = {path: _stamp(path) for path in (*own, *side_files.values())}
+
+    def source(self) -> Path | bytes:
+        """What the session was made from, which must still be the same."""
+        for path, stamp in self._stamps.items():
+            if _stamp(path) != stamp:
+                raise Fail(
+                    f"{str(path)!r} has changed or gone since the session was made from it: "
+                    "keep the file, or make the session from bytes"
+                )
+        return self._source
+
+    def packed(self) -> PackedModel:
+        try:
+            source = self.source()
+        except Fail as error:
+            raise pickle.PicklingError(str(error)) from None
+        if isinstance(source, bytes):
+            return PackedModel("", source, {})
+        side_files = {location: path.read_bytes() for location, path in self._side_files.items()}
+        return PackedModel(source.name, source.read_bytes(), side_files)
+
+    def copy_to(self, target: Path) -> None:
+        """Write the model to `target`, with its side files beside it."""
+        for location, path in self._side_files.items():
+            if not (copy := _place(target.parent, location)).exists():
+                shutil.copyfile(path, copy)
+            elif not filecmp.cmp(path, copy, shallow=False):
+                raise Fail(f"{str(copy)!r} exists, and is not this model's file of that name")
+        if isinstance(self._source, bytes):
+            target.write_bytes(self._source)
+        elif not (target.exists() and target.samefile(self._source)):
+            shutil.copyfile(self._source, target)
+
+
+def _place(folder: Path, location: str) -> Path:
+    path = folder.joinpath(*PureWindowsPath(location).parts).resolve()
+    if not path.is_relative_to(folder.resolve()):
+        raise Fail(f"the model's file {location!r} cannot be placed within {str(folder)!r}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns

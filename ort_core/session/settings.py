@@ -1,0 +1,33 @@
+"""From a session's options to the settings that providers see."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from ort_core.errors import InvalidArgument
+from ort_core.plugins.records import Settings
+from ort_core.session.cores import usable_cores
+from ort_core.session.options import SessionOptions
+from ort_core.session.process import default_severity
+
+# The config entries that each power profile implies. An entry that the user sets wins.
+_PROFILES: dict[str, dict[str, str]] = {
+    "server": {},
+    "client": {"session.intra_op.allow_spinning": "0"},
+}
+
+
+def session_settings(options: SessionOptions, model_path: Path | None) -> Settings:
+    entries, severity = options.config_entries, options.log_severity_level
+    profile = entries.get("session.profile") or os.environ.get("ORT_CORE_PROFILE") or "server"
+    if profile not in _PROFILES:
+        raise InvalidArgument(
+            f"session.profile (or ORT_CORE_PROFILE) is {profile!r}, and must be server or client"
+        )
+    return Settings(
+        threads=max(options.intra_op_num_threads, 0) or usable_cores(),
+        config=_PROFILES[profile] | entries,
+        log_severity=severity if severity >= 0 else default_severity(),
+        model_path=model_path,
+    )

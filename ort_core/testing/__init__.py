@@ -1,0 +1,1 @@
+"""The provider test kit: `pytest --ort-provider NAME`."""
