@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
@@ -157,24 +157,24 @@ def where(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
     return make_expr(WHERE, (condition, *choices), choices[0].dtype)
 
 
-def walk(roots: Iterable[Expr]) -> list[Expr]:
-    """Each subexpression once, after its arguments."""
+def walk(roots: Iterable[Expr], known: Container[Expr] = ()) -> list[Expr]:
+    """Each subexpression once, after its arguments, but not what is `known`."""
     order: dict[Expr, None] = {}
     pending = [(root, False) for root in roots][::-1]
     while pending:
         expr, expanded = pending.pop()
         if expanded:
             order[expr] = None
-        elif expr not in order:
+        elif expr not in order and expr not in known:
             pending += [(expr, True), *((part, False) for part in reversed(expr.arguments))]
     return list(order)
 
 
 def substitute(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
-    done: dict[Expr, Expr] = {}
-    for expr in walk([root]):
+    done = dict(replacements)
+    for expr in walk([root], replacements):
         arguments = tuple(done[part] for part in expr.arguments)
-        done[expr] = replacements.get(expr) or make_expr(
+        done[expr] = make_expr(
             expr.primitive, arguments, expr.dtype, expr.payload
         )
     return done[root]

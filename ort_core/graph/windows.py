@@ -92,4 +92,4 @@ def _axes(
             "kernel sizes, strides and dilations must be positive, and pads at least 0"
         )
     columns = zip(sizes, kernel, strides, dilations, pads[:rank], pads[rank:], strict=True)
-    return [Window(*column, 0) for column in columns]
+    return [Window(n, k, s, d, before, after, 0) for n, k, s, d, before, after in columns]
