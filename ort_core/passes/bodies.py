@@ -1,4 +1,4 @@
-"""Simplifying the bodies of If, Loop and Scan, and typing those nodes' outputs."""
+"""Simplifying the bodies of If, Loop and Scan, for the types that they are really given."""
 
 from __future__ import annotations
 
@@ -8,13 +8,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ort_core.graph.dims import symbol, symbols_of
+from ort_core.graph.dims import Dim, symbol
 from ort_core.graph.nodes import Graph, Node, Value
-from ort_core.graph.types import TensorType, ValueType
-from ort_core.shapes.merging import either, map_dims, with_own_symbols, without_shape
+from ort_core.graph.types import SequenceType, TensorType, ValueType
+from ort_core.shapes.body_rules import Carried, carried_of, output_types, scanned_types
+from ort_core.shapes.merging import either, without_shape
 
 if TYPE_CHECKING:
     from ort_core.passes.builder import GraphBuilder
+
+# Each guess at the carried shapes sweeps the body, and all the loops within it guess in turn.
+_MAX_GUESSES, _MAX_GUESSING_DEPTH = 4, 3
 
 
 def taken_branch(node: Node) -> Graph | None:
@@ -23,50 +27,91 @@ def taken_branch(node: Node) -> Graph | None:
     if condition is None or condition.size != 1:
         return None
     branch = node.bodies.get("then_branch" if condition.item() else "else_branch")
-    return branch if branch and len(branch.outputs) == len(node.outputs) else None
+    fits = branch and (len(branch.inputs), len(branch.outputs)) == (
+        len(node.captures),
+        len(node.outputs),
+    )
+    return branch if fits else None
 
 
 def simplify_bodies(builder: GraphBuilder, node: Node) -> tuple[Node, Sequence[ValueType]]:
-    if builder.policy.settled:
-        return node, []
-    bodies = {name: _simplified(builder, node, body) for name, body in node.bodies.items()}
-    node = replace(node, attributes={**node.attributes, **bodies})
-    if node.is_op("If") and len(bodies) == 2:
-        first, second = (body.outputs for body in bodies.values())
-        return node, [
-            _outside(node, either(a.type, b.type)) for a, b in zip(first, second, strict=True)
-        ]
-    return node, []
+    if not builder.policy.settled:
+        bodies = {name: _simplified(builder, node, body) for name, body in node.bodies.items()}
+        node = replace(node, attributes={**node.attributes, **bodies})
+    return node, output_types(node)
 
 
 def _simplified(builder: GraphBuilder, node: Node, body: Graph) -> Graph:
-    own = body.inputs[: len(body.inputs) - len(node.captures)]
-    inputs = [Value(value.name, _own_input_type(node, i, value)) for i, value in enumerate(own)]
-    inputs += [Value(value.name, value.type, None, value.content) for value in node.captures]
+    declared = [value.type for value in body.inputs[: len(body.inputs) - len(node.captures)]]
+    kinds = list(map(without_shape, declared))
+    given = _given_types(node, declared)
+    if len(given) == len(kinds):
+        kinds = [kind or fallback for kind, fallback in zip(given, kinds, strict=True)]
+    carried = carried_of(node, body)
+    loose: set[Dim] = set()
+    for _ in range(_MAX_GUESSES if carried and _loop_depth(body) < _MAX_GUESSING_DEPTH else 0):
+        result = _swept(builder, node, body, kinds)
+        if (wider := _widened(kinds, result, carried, loose)) == kinds:
+            return result
+        kinds = wider
+    for link in carried:
+        kinds[link.input] = without_shape(kinds[link.input])
+    return _swept(builder, node, body, kinds)
+
+
+def _given_types(node: Node, declared: Sequence[ValueType]) -> list[ValueType]:
+    """The types of a body's own inputs in its first iteration."""
+    given = [value and value.type for value in node.inputs]
+    if node.is_op("Loop"):
+        # As in onnxruntime, the counter and the flag are vectors for a body that declares them so.
+        is_vector = (isinstance(kind, TensorType) and bool(kind.shape) for kind in declared)
+        pairs = zip((np.int64, bool), is_vector, strict=False)
+        return [*(TensorType(np.dtype(d), (1,) * vector) for d, vector in pairs), *given[2:]]
+    if node.is_op("Scan") and node.version < 9:
+        return list(map(without_shape, given[1:]))
+    if node.is_op("Scan"):
+        scanned = scanned_types(node)
+        return [*given[: len(given) - len(scanned)], *scanned]
+    if node.is_op("SequenceMap"):
+        return [kind.element if isinstance(kind, SequenceType) else kind for kind in given]
+    return []
+
+
+def _widened(
+    kinds: Sequence[ValueType], body: Graph, carried: Sequence[Carried], loose: set[Dim]
+) -> list[ValueType]:
+    """Input types that also hold in the next iteration. `loose` has the sizes that vary."""
+    wider = list(kinds)
+    for link in carried:
+        before, after = kinds[link.input], body.outputs[link.output].type
+        if not (isinstance(before, TensorType) and isinstance(after, TensorType)):
+            wider[link.input] = without_shape(before)
+        elif before.shape is None or after.shape is None or len(before.shape) != len(after.shape):
+            wider[link.input] = either(before, after)
+        else:
+            pairs = zip(before.shape, after.shape, strict=True)
+            shape = tuple(a if a == b or a in loose else symbol("carried") for a, b in pairs)
+            loose.update(set(shape) - set(before.shape))
+            wider[link.input] = TensorType(before.dtype, shape)
+    return wider
+
+
+def _swept(builder: GraphBuilder, node: Node, body: Graph, kinds: Sequence[ValueType]) -> Graph:
+    own = [Value(value.name, kind) for value, kind in zip(body.inputs, kinds, strict=False)]
+    captures = [Value(value.name, value.type, None, value.content) for value in node.captures]
     # A captured constant is used directly. Its input stays, unused, to keep the positions.
-    actual = inputs[: len(own)] + [
+    actual = own + [
         inner if outer.constant is None else outer
-        for inner, outer in zip(inputs[len(own) :], node.captures, strict=True)
+        for inner, outer in zip(captures, node.captures, strict=True)
     ]
     inner_builder = builder.child(lenient=True)
-    return inner_builder.finish(inputs, inner_builder.inline(body, actual))
+    return inner_builder.finish(own + captures, inner_builder.inline(body, actual))
 
 
-def _own_input_type(node: Node, index: int, declared: Value) -> ValueType:
-    """A carried value may change its shape from one iteration to the next."""
-    if node.is_op("Loop") and index == 0:
-        return TensorType(np.dtype(np.int64), ())
-    given = node.optional_input(index) if node.is_op("Loop") else None
-    kind = declared.type or (given.type if given else None)
-    if given and given.has_shape and declared.has_shape and given.rank == declared.rank:
-        return map_dims(kind, lambda _: symbol("carried"))
-    return without_shape(kind)
-
-
-def _outside(node: Node, kind: ValueType) -> ValueType:
-    """`kind` without the symbols that exist only inside a body."""
-    shapes = (dim for value in node.captures if value.has_shape for dim in value.shape)
-    outer = set(symbols_of(*shapes))
-    if isinstance(kind, TensorType):
-        return map_dims(kind, lambda dim: dim if outer.issuperset(symbols_of(dim)) else symbol("?"))
-    return with_own_symbols(kind)
+def _loop_depth(graph: Graph) -> int:
+    depths = (
+        node.is_op("Loop", "Scan") + _loop_depth(body)
+        for node in graph.nodes
+        for body in (*node.bodies.values(), *filter(None, [node.function]))
+    )
+    return max(depths, default=0)

@@ -13,7 +13,7 @@ def expand(node: Node, fold: Folder) -> list[Node] | None:
     builder = GraphBuilder(Policy(fold, lenient=True), node.name)
     results = builder.expand(node)
     if results is None:
-        if (body := schema_function(node)) is None:
+        if node.bodies or (body := schema_function(node)) is None:
             return None
         results = builder.inline(body, node.inputs, rename=True)
     padded: list[Value | None] = [*results, *[None] * len(node.outputs)]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ort_core.graph.nodes import Node, Value
+from ort_core.loading.protos import schema_function
 from ort_core.shapes.math_rules import REDUCTIONS
 
 if TYPE_CHECKING:
@@ -39,10 +40,20 @@ def upgrade(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
         return builder.replace(node, node.op_type, [node.input(0), *moved], kept, version)
     if node.op_type in ("Softmax", "LogSoftmax", "Hardmax") and node.version < 13:
         return _flattening_softmax(builder, node)
-    if node.op_type == "Resize" and node.version < 11:
-        attributes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "simple"}
-        inputs = [node.input(0), None, node.input(1)]
-        return builder.replace(node, "Resize", inputs, {**node.attributes, **attributes}, 13)
+    if node.op_type == "Upsample" or (node.op_type == "Resize" and node.version < 11):
+        return _early_resize(builder, node)
+    if node.op_type == "DFT" and node.version < 20:
+        inputs = [
+            node.input(0),
+            node.optional_input(1),
+            builder.constant(node.attributes["axis"], np.int64),
+        ]
+        kept = {name: value for name, value in node.attributes.items() if name != "axis"}
+        return builder.replace(node, "DFT", inputs, kept, 20)
+    if node.op_type == "Scatter":
+        return builder.replace(node, "ScatterElements", node.inputs, node.attributes, 13)
+    if node.op_type == "Gemm":
+        return _general_gemm(builder, node)
     return None
 
 
@@ -63,3 +74,25 @@ def _flattening_softmax(builder: GraphBuilder, node: Node) -> Sequence[Value]:
     flat = builder.op("Flatten", x, axis=axis)
     (rows,) = builder.replace(node, node.op_type, [flat], {"axis": -1}, 13)
     return [builder.op("Reshape", rows, builder.op("Shape", x), allowzero=1)]
+
+
+def _early_resize(builder: GraphBuilder, node: Node) -> Sequence[Value]:
+    """The nearest_mode "simple" rounds up where an axis shrinks, and down elsewhere."""
+    scales = node.input(1)
+    grows = node.op_type == "Upsample" or (
+        scales.constant is not None and (scales.array >= 1).all()
+    )
+    attributes = {
+        "mode": node.attributes["mode"].removeprefix("bi"),
+        "coordinate_transformation_mode": "asymmetric",
+        "nearest_mode": "floor" if grows else "simple",
+    }
+    return builder.replace(node, "Resize", [node.input(0), None, scales], attributes, 13)
+
+
+def _general_gemm(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
+    """From version 29 on A may have any rank. Providers see a Gemm of matrices only."""
+    a = node.input(0)
+    if node.version < 29 or not a.has_shape or a.rank == 2 or not (body := schema_function(node)):
+        return None
+    return builder.inline(body, node.inputs, rename=True)

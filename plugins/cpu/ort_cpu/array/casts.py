@@ -72,7 +72,7 @@ def convert(x: Array, dtype: DType, saturate: int = 1, round_mode: str = "up") -
     if is_plain(dtype) or dtype.name == "bfloat16":
         return x.astype(dtype, copy=False)
     if not is_float(dtype):
-        return x.astype(np.int64).astype(dtype)
+        return x.astype(dtype)
     x = x if x.dtype == np.float64 else x.astype(np.float32)
     if dtype.name == "float8_e8m0fnu":
         return _power_of_two(x, dtype, saturate, round_mode)

@@ -70,9 +70,24 @@ def _scattered(data: Array, index: tuple[Any, ...], updates: Array, reduction: s
         result[index] = updates
     elif reduction in _REDUCERS:
         _REDUCERS[reduction].at(result, index, updates)
+    elif reduction == "mean":
+        return _scattered_mean(data, index, updates)
     else:
-        raise ValueError(f"the reduction is {reduction!r}, not none, add, mul, max or min")
+        raise ValueError(f"the reduction is {reduction!r}, not none, add, mul, max, min or mean")
     return result
+
+
+def _scattered_mean(data: Array, index: tuple[Any, ...], updates: Array) -> Array:
+    """The sums are taken in a type in which they cannot overflow."""
+    is_whole = data.dtype.kind in "iu"
+    exact = np.float64 if not is_whole else object if data.itemsize == 8 else np.int64
+    counts = np.ones(data.shape, np.int64)
+    np.add.at(counts, index, 1)
+    if not is_whole:
+        shares = updates.astype(exact) / counts[index]
+        return _scattered(data.astype(exact) / counts, index, shares, "add").astype(data.dtype)
+    totals = _scattered(data.astype(exact), index, updates.astype(exact), "add")
+    return np.asarray(totals // counts).astype(data.dtype)
 
 
 @ops.kernel("ScatterElements", "Scatter")

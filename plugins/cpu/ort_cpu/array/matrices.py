@@ -35,9 +35,9 @@ def gemm(
     transA: int,
     transB: int,
 ) -> Any:
-    if (a.ndim, b.ndim) != (2, 2):
-        raise ValueError(f"it takes two matrices, not ranks {a.ndim} and {b.ndim}")
-    y = matmul(a.T if transA else a, b.T if transB else b)
+    if b.ndim != 2:
+        raise ValueError(f"B has rank {b.ndim}, and must be a matrix")
+    y = matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
     if alpha != 1:
         y = y * alpha
     if c is not None and beta != 0:

@@ -146,7 +146,10 @@ def softmax(x: Array, *, axis: int) -> Array:
 def log_softmax(x: Array, *, axis: int) -> Array:
     axes = (normal_axis(axis, x.ndim),)
     result: Array = x - _max(x, axes)
-    result -= np.log(_sum(np.exp(result), axes))
+    # The peak's own 1 is left out of the sum, in which it would swallow the small terms.
+    powers, is_peak = np.exp(result), result == 0
+    powers[is_peak] = 0
+    result -= np.log1p(_sum(powers, axes) + (is_peak.sum(axes, x.dtype, keepdims=True) - 1))
     return result
 
 

@@ -35,8 +35,7 @@ def _erf(x: Array) -> Array:
 
 
 def _sigmoid(x: Array) -> Any:
-    decay = np.exp(-np.abs(x))
-    return np.where(x < 0, decay, 1) / (1 + decay)
+    return 1 / (1 + np.exp(-x))
 
 
 def _integer_power(base: Array, exponent: Array) -> Any:

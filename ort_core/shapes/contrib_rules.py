@@ -1,0 +1,125 @@
+"""Shape rules for the com.microsoft ops that have no decomposition."""
+
+from __future__ import annotations
+
+from ort_core.errors import Unsupported
+from ort_core.graph.dims import Dim, Shape, ceil_div, max_dim, product
+from ort_core.graph.nodes import Value
+from ort_core.graph.types import TensorType
+from ort_core.shapes.inference import Inference, normal_axis, shape_rules, with_dim
+
+_MICROSOFT = "com.microsoft"
+
+
+@shape_rules.register("MatMulNBits", domain=_MICROSOFT)
+def matmul_n_bits(
+    infer: Inference,
+    a: Value,
+    b: Value,
+    scales: Value,
+    zero_points: Value | None = None,
+    groups: Value | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+) -> Shape:
+    if min(K, N, block_size, bits) < 1 or block_size * bits % 8:
+        raise ValueError("K, N, bits and block_size must be positive, and a block whole bytes")
+    blocks = N * ceil_div(K, block_size)
+    infer.equal(product(b.shape), blocks * block_size * bits // 8, "the bytes of B and its blocks")
+    infer.equal(product(scales.shape), blocks, "the counts of the scales and the blocks")
+    if bias is not None:
+        infer.equal(product(bias.shape), N, "the length of the bias and N")
+    return _product_shape(infer, a, K, N)
+
+
+@shape_rules.register("MatMulBnb4", domain=_MICROSOFT)
+def matmul_bnb4(
+    infer: Inference, a: Value, b: Value, scales: Value, *, K: int, N: int, transB: int = 1
+) -> Shape:
+    return _product_shape(infer, a, *((K, N) if transB else (N, K)))
+
+
+def _product_shape(infer: Inference, a: Value, depth: int, columns: int) -> Shape:
+    if not a.shape:
+        raise ValueError("a matrix product takes no scalar")
+    infer.equal(a.shape[-1], depth, "the inner sizes")
+    return (*a.shape[:-1], columns)
+
+
+@shape_rules.register("GatherBlockQuantized", domain=_MICROSOFT)
+def gather_block_quantized(
+    infer: Inference,
+    data: Value,
+    indices: Value,
+    scales: Value,
+    zero_points: Value | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> TensorType:
+    if bits not in (2, 4, 8) or block_size < 1 or scales.rank != data.rank:
+        raise ValueError("it takes 2, 4 or 8 bits, a positive block size and scales of equal rank")
+    axis, blocked = normal_axis(gather_axis, data.rank), normal_axis(quantize_axis, data.rank)
+    shape = data.shape
+    if data.dtype == "uint8":  # packed along the last axis
+        shape = (*shape[:-1], shape[-1] * (8 // bits))
+    blocks = with_dim(shape, blocked, ceil_div(shape[blocked], block_size))
+    for found, wanted in zip(scales.shape, blocks, strict=True):
+        infer.equal(found, wanted, "the counts of the scales and the blocks")
+    return TensorType(scales.dtype, (*shape[:axis], *indices.shape, *shape[axis + 1 :]))
+
+
+@shape_rules.register("GroupQueryAttention", domain=_MICROSOFT)
+def group_query_attention(
+    infer: Inference,
+    query: Value,
+    key: Value | None,
+    value: Value | None,
+    past_key: Value | None,
+    past_value: Value | None,
+    last_positions: Value,
+    total_length: Value,
+    *_: Value | None,
+    num_heads: int,
+    kv_num_heads: int,
+) -> list[Shape]:
+    if query.rank != 3 or min(num_heads, kv_num_heads) < 1 or num_heads % kv_num_heads:
+        raise ValueError("the query must have rank 3, and kv_num_heads must divide num_heads")
+    batch, length, width = query.shape
+    heads_in_query = num_heads if key else num_heads + 2 * kv_num_heads
+    size = width // heads_in_query
+    infer.equal(width, size * heads_in_query, "the width of the query and of its heads")
+    infer.equal(product(last_positions.shape), batch, "the length of seqlens_k and the batch size")
+    if key:
+        _require_shape(infer, key, (batch, product(key.shape[1:2]), kv_num_heads * size), "key")
+        _require_shape(infer, infer.node.input(2), key.shape, "value")
+    past: Dim = 0
+    if past_key:
+        past = product(past_key.shape[2:3])
+        _require_shape(infer, past_key, (batch, kv_num_heads, past, size), "past_key")
+        _require_shape(infer, infer.node.input(4), past_key.shape, "past_value")
+    try:
+        (total,) = total_length.integers
+        capacity = total if infer.likely_at_least(total, past) else max_dim(total, past)
+    except Unsupported:
+        total, capacity = infer.fresh(), infer.fresh()
+    cache = (batch, kv_num_heads, capacity, size)
+    return [(batch, length, num_heads * size), cache, cache, (batch, num_heads, length, total)]
+
+
+def _require_shape(infer: Inference, x: Value, shape: Shape, name: str) -> None:
+    if x.rank != len(shape):
+        raise ValueError(f"{name} has rank {x.rank}, not {len(shape)}")
+    for axis, (found, wanted) in enumerate(zip(x.shape, shape, strict=True)):
+        infer.equal(found, wanted, f"the size of {name} along axis {axis} and the expected one")
+
+
+@shape_rules.register("Inverse", domain=_MICROSOFT)
+def inverse(_: Inference, x: Value) -> Shape:
+    return x.shape

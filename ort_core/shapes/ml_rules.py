@@ -1,0 +1,25 @@
+"""Shape rules for the inner ops that the decompositions of ai.onnx.ml make."""
+
+from __future__ import annotations
+
+import math
+
+from ort_core.graph.dims import Shape
+from ort_core.graph.nodes import Value
+from ort_core.shapes.inference import Inference, shape_rules
+
+_INNER = "ort_core"
+
+
+@shape_rules.register("TreeScores", domain=_INNER)
+def tree_scores(infer: Inference, x: Value, *, features: int, columns: int) -> Shape:
+    rows, width = x.shape
+    infer.at_least(width, features, "the trees read {} features, of {} given", features, width)
+    return rows, columns
+
+
+@shape_rules.register("PairwiseCoupling", domain=_INNER)
+def pairwise_coupling(infer: Inference, chances: Value, *, classes: int) -> Shape:
+    rows, pairs = chances.shape
+    infer.equal(pairs, math.comb(classes, 2), "the counts of the scores and the pairs of classes")
+    return rows, classes

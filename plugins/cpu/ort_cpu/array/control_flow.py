@@ -1,0 +1,223 @@
+"""Ops that run a body: If, Loop, Scan and SequenceMap."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ort_core.provider import (
+    Array,
+    BuildContext,
+    Graph,
+    Kernel,
+    Node,
+    Program,
+    TensorType,
+    Unsupported,
+    ValueType,
+    current_run,
+)
+from ort_core.provider.shapes import Dim, normal_axis
+from ort_cpu.array.layout import padded, zero_of
+from ort_cpu.array.registry import ops
+
+
+@dataclass(frozen=True)
+class Body:
+    """A compiled body. The types are those of its inputs and outputs."""
+
+    program: Program
+    inputs: tuple[ValueType, ...]
+    outputs: tuple[ValueType, ...]
+
+    @staticmethod
+    def of(node: Node, graph: Graph, context: BuildContext, inputs: int, outputs: int) -> Body:
+        own = len(graph.inputs) - len(node.captures)
+        if own != inputs or len(graph.outputs) < outputs:
+            raise Unsupported(
+                f"its body has {own} inputs and {len(graph.outputs)} outputs, "
+                f"and needs {inputs} and {outputs}"
+            )
+        kinds = (tuple(value.type for value in values) for values in (graph.inputs, graph.outputs))
+        return Body(context.compile_body(graph), *kinds)
+
+    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
+        if (run := current_run()) is not None:
+            run.check_cancelled()
+        return self.program(*inputs)
+
+    def stacked(
+        self, rows: Sequence[Sequence[Array]], first: int, inputs: Sequence[Any]
+    ) -> list[Array]:
+        """The outputs from `first` on, over all iterations. `inputs` would start the first."""
+        if rows:
+            return [np.stack(column) for column in zip(*rows, strict=True)]
+        sizes: dict[Dim, int] = {}
+        for kind, value in zip(self.inputs, inputs, strict=True):
+            if isinstance(kind, TensorType) and kind.shape:
+                sizes.update(zip(kind.shape, value.shape, strict=True))
+        return [_no_rows(kind, sizes) for kind in self.outputs[first:]]
+
+
+def _no_rows(kind: ValueType, sizes: dict[Dim, int]) -> Array:
+    if not isinstance(kind, TensorType) or kind.dtype is None:
+        raise ValueError("it made no iteration, and the type of an output is not declared")
+    shape = [dim if isinstance(dim, int) else sizes.get(dim, 0) for dim in kind.shape or ()]
+    return np.empty((0, *shape), kind.dtype)
+
+
+@dataclass(frozen=True)
+class _If:
+    then_branch: Body
+    else_branch: Body
+
+    def __call__(self, condition: Array, *captures: Any) -> tuple[Any, ...]:
+        return (self.then_branch if condition.item() else self.else_branch)(*captures)
+
+
+@ops.builder("If")
+def if_(node: Node, *, then_branch: Graph, else_branch: Graph, context: BuildContext) -> Kernel:
+    branches = then_branch, else_branch
+    return _If(*(Body.of(node, branch, context, 0, len(node.outputs)) for branch in branches))
+
+
+@dataclass(frozen=True)
+class _Loop:
+    """`given` counts the node's inputs. A body may take its counter and its flag as vectors."""
+
+    body: Body
+    given: int
+    counter_rank: int
+    flag_rank: int
+
+    def __call__(self, *operands: Any) -> tuple[Any, ...]:
+        limit, condition = (*operands[: self.given], None, None)[:2]
+        carried, captures = operands[2 : self.given], operands[self.given :]
+        trips, is_on = (
+            np.inf if limit is None else limit.item(),
+            condition is None or condition.item(),
+        )
+        obeys_flag, first = condition is not None or limit is None, 1 + len(carried)
+        rows: list[Sequence[Array]] = []
+        while True:
+            counter = np.array(len(rows), np.int64, ndmin=self.counter_rank)
+            inputs = counter, np.array(is_on, bool, ndmin=self.flag_rank), *carried, *captures
+            if len(rows) >= trips or (obeys_flag and not is_on):
+                return *carried, *self.body.stacked(rows, first, inputs)
+            results = self.body(*inputs)
+            is_on, carried = results[0].item(), results[1:first]
+            rows.append(results[first:])
+
+
+@ops.builder("Loop")
+def loop(node: Node, *, body: Graph, context: BuildContext) -> Kernel:
+    inputs = max(len(node.inputs), 2)
+    compiled = Body.of(node, body, context, inputs, max(inputs - 1, len(node.outputs) + 1))
+    return _Loop(compiled, len(node.inputs), body.inputs[0].rank, body.inputs[1].rank)
+
+
+@dataclass(frozen=True)
+class _Scan:
+    """The axes and directions have one entry for each scanned input or output."""
+
+    body: Body
+    states: int
+    input_axes: tuple[int, ...]
+    input_directions: tuple[int, ...]
+    output_axes: tuple[int, ...]
+    output_directions: tuple[int, ...]
+
+    def __call__(self, *operands: Any) -> tuple[Any, ...]:
+        given = self.states + len(self.input_axes)
+        state, captures = operands[: self.states], operands[given:]
+        inputs = zip(
+            operands[self.states : given], self.input_axes, self.input_directions, strict=True
+        )
+        scanned = [
+            np.moveaxis(x, normal_axis(axis, x.ndim), 0)[:: -1 if backward else 1]
+            for x, axis, backward in inputs
+        ]
+        if len(lengths := {len(x) for x in scanned}) != 1:
+            raise ValueError(f"the scanned inputs have the lengths {sorted(lengths)}")
+        rows = []
+        for step in range(len(scanned[0])):
+            results = self.body(*state, *(x[step, ...] for x in scanned), *captures)
+            state = results[: self.states]
+            rows.append(results[self.states :])
+        blanks = (np.empty(x.shape[1:], x.dtype) for x in scanned)
+        columns = self.body.stacked(rows, self.states, (*state, *blanks, *captures))
+        outputs = zip(columns, self.output_axes, self.output_directions, strict=True)
+        return *state, *(np.moveaxis(y[:: -1 if back else 1], 0, axis) for y, axis, back in outputs)
+
+
+def _scan(node: Node, given: int, context: BuildContext, directions: str) -> _Scan:
+    body, scanned = node.attributes["body"], node.attributes["num_scan_inputs"]
+    if not 0 < scanned <= given:
+        raise Unsupported(f"it scans {scanned} of {given} inputs")
+    states = given - scanned
+
+    def listed(name: str, count: int) -> tuple[int, ...]:
+        return tuple(node.attributes.get(name) or (0,) * count)
+
+    return _Scan(
+        Body.of(node, body, context, given, max(states, len(node.outputs))),
+        states,
+        listed("scan_input_axes", scanned),
+        listed(directions, scanned),
+        listed("scan_output_axes", len(body.outputs) - states),
+        listed("scan_output_directions", len(body.outputs) - states),
+    )
+
+
+@ops.builder("Scan", since=9)
+def scan(node: Node, *, body: Graph, num_scan_inputs: int, context: BuildContext) -> Kernel:
+    return _scan(node, len(node.inputs), context, "scan_input_directions")
+
+
+@dataclass(frozen=True)
+class _BatchedScan:
+    """Version 8 scans each row of a batch by itself, up to that row's length."""
+
+    scan: _Scan
+
+    def __call__(self, lengths: Array | None, *operands: Any) -> tuple[Array, ...]:
+        states, given = self.scan.states, self.scan.states + len(self.scan.input_axes)
+        batch, steps = operands[states].shape[:2]
+        rows = []
+        for row in range(batch):
+            length = steps if lengths is None else lengths[row]
+            state = (x[row, ...] for x in operands[:states])
+            scanned = (x[row, :length] for x in operands[states:given])
+            results = self.scan(*state, *scanned, *operands[given:])
+            filled = (
+                padded(y, [(0, steps - len(y))] + [(0, 0)] * (y.ndim - 1), zero_of(y.dtype))
+                for y in results[states:]
+            )
+            rows.append((*results[:states], *filled))
+        return tuple(np.stack(column) for column in zip(*rows, strict=True))
+
+
+@ops.builder("Scan", since=8)
+def batched_scan(node: Node, *, body: Graph, num_scan_inputs: int, context: BuildContext) -> Kernel:
+    return _BatchedScan(_scan(node, len(node.inputs) - 1, context, "directions"))
+
+
+@dataclass(frozen=True)
+class _SequenceMap:
+    body: Body
+    given: int
+
+    def __call__(self, *operands: Any) -> tuple[list[Any], ...]:
+        count, captures = len(operands[0]), operands[self.given :]
+        columns = (x if isinstance(x, list) else [x] * count for x in operands[: self.given])
+        rows = [self.body(*items, *captures) for items in zip(*columns, strict=True)]
+        return tuple([row[index] for row in rows] for index in range(len(self.body.outputs)))
+
+
+@ops.builder("SequenceMap")
+def sequence_map(node: Node, *, body: Graph, context: BuildContext) -> Kernel:
+    given = len(node.inputs)
+    return _SequenceMap(Body.of(node, body, context, given, len(node.outputs)), given)
