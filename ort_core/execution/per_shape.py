@@ -92,7 +92,7 @@ def _is_on_host(node: Node) -> bool:
     return node.domain == _HOST_DOMAIN or is_shape_arithmetic(node)
 
 
-def _refuse_undecided(node: Node) -> None:
+def _refuse_undecided(unit: Unit, context: BuildContext) -> None:
     raise Unsupported("its shapes depend on values that are only known in a run")
 
 
@@ -100,10 +100,10 @@ class PerShapeRegistry(OpRegistry):
     """Builders that see only fixed shapes and constant parameters.
 
     Where shapes are free, the capability query is made with sample sizes. Where not even a sample
-    can be had, `undecided(node)` answers it: it returns, or raises `Unsupported`.
+    can be had, `undecided(unit, context)` answers it: it returns, or raises `Unsupported`.
     """
 
-    def __init__(self, undecided: Callable[[Node], Any] = _refuse_undecided) -> None:
+    def __init__(self, undecided: Callable[[Unit, BuildContext], Any] = _refuse_undecided) -> None:
         super().__init__()
         self._undecided = undecided
 
@@ -120,11 +120,11 @@ def _on_host() -> None:
 
 @dataclass(frozen=True)
 class _SampledBuilder(Builder):
-    undecided: Callable[[Node], Any]
+    undecided: Callable[[Unit, BuildContext], Any]
 
     def build(self, unit: Unit, context: BuildContext) -> Any:
         sample = sampled(unit)
-        return self.undecided(unit.node) if sample is None else super().build(sample, context)
+        return self.undecided(unit, context) if sample is None else super().build(sample, context)
 
 
 def sampled(unit: Unit) -> Unit | None:
@@ -162,9 +162,15 @@ def sampled(unit: Unit) -> Unit | None:
         holds = all(c.holds(slack) for c, slack in zip(checks, results[len(dims) :], strict=True))
         if holds and all(sizes[d] > 0 or d == 0 for value in free for d in value.shape):
             fixed = {value: _with_sizes(value, sizes) for value in free}
-            node, *members = (node.substituted(fixed) for node in nodes)
-            return Unit(node, tuple(members))
+            return _substituted(unit, fixed)
     return None
+
+
+def _substituted(unit: Unit, values: dict[Value, Value]) -> Unit:
+    """A subclass of `Unit` stays one, and the nodes among its fields change too."""
+    copies = {node: node.substituted(values) for node in (unit.node, *unit.members)}
+    changes: dict[str, Any] = {k: copies[v] for k, v in vars(unit).items() if isinstance(v, Node)}
+    return replace(unit, members=tuple(copies[node] for node in unit.members), **changes)
 
 
 def _dims(value: Value) -> tuple[Dim, ...]:
@@ -178,6 +184,12 @@ def _with_sizes(value: Value, sizes: dict[Dim, int]) -> Value:
         return Value(value.name, TensorType(value.dtype if value.has_dtype else None, shape))
     elements = np.array([sizes[dim] for dim in value.integers]).astype(value.dtype)
     return Value.of(elements.reshape(shape), name=value.name)
+
+
+def _constant_if_empty(value: Value) -> Value:
+    if value.has_shape and 0 in value.shape:
+        return Value.of(np.empty(value.fixed_shape, value.dtype), name=value.name)
+    return value
 
 
 @dataclass(frozen=True)
@@ -222,7 +234,9 @@ class PerShapeProgram:
         self._programs: OrderedDict[Hashable, FixedProgram] = OrderedDict()
         self._cache_lock, self._compile_lock = threading.Lock(), threading.Lock()
         is_fixed = all(v.has_shape and not symbols_of(*v.shape) for v in graph.inputs)
-        self.fixed = self._compile(graph.inputs) if is_fixed and not self._keyed else None
+        self.fixed = None
+        if is_fixed and not self._keyed:
+            self.fixed = self._compile([_constant_if_empty(value) for value in graph.inputs])
 
     @classmethod
     def of(
@@ -266,7 +280,7 @@ class PerShapeProgram:
     def _compile_in_run(self, arrays: Sequence[Array]) -> FixedProgram:
         inputs = [
             Value.of(array.copy(), name=value.name)
-            if index in self._keyed
+            if index in self._keyed or not array.size
             else Value(value.name, TensorType(array.dtype, array.shape))
             for index, (value, array) in enumerate(zip(self.graph.inputs, arrays, strict=True))
         ]
@@ -300,16 +314,15 @@ class PerShapeProgram:
         nodes = []
         for node in graph.nodes:
             node = node.substituted(constants) if constants else node
-            is_ready = node.name in self.on_host and all(v.constant is not None for v in node.reads)
+            is_ready = all(value.constant is not None for value in node.reads) and (
+                node.name in self.on_host or any(not value.array.size for value in node.reads)
+            )
             if is_ready and (arrays := self._context.fold(node)):
                 pairs = zip(node.outputs, arrays, strict=True)
                 constants |= {value: Value.of(array, name=value.name) for value, array in pairs}
                 continue
             nodes.append(node)
-            for value in node.outputs:
-                if value.has_shape and 0 in value.shape:
-                    empty = np.empty(value.fixed_shape, value.dtype)
-                    constants[value] = Value.of(empty, name=value.name)
+            constants |= {v: e for v in node.outputs if (e := _constant_if_empty(v)) is not v}
         return Graph(graph.inputs, tuple(constants.get(v, v) for v in graph.outputs), tuple(nodes))
 
     def _name_misfit(self, inputs: Sequence[Value]) -> None:
