@@ -61,7 +61,7 @@ def _simplified(builder: GraphBuilder, node: Node, body: Graph) -> Graph:
 
 def _given_types(node: Node, declared: Sequence[ValueType]) -> list[ValueType]:
     """The types of a body's own inputs in its first iteration."""
-    given = [value and value.type for value in node.inputs]
+    given = [value.type if value else None for value in node.inputs]
     if node.is_op("Loop"):
         # As in onnxruntime, the counter and the flag are vectors for a body that declares them so.
         is_vector = (isinstance(kind, TensorType) and bool(kind.shape) for kind in declared)
@@ -88,6 +88,8 @@ def _widened(
             wider[link.input] = without_shape(before)
         elif before.shape is None or after.shape is None or len(before.shape) != len(after.shape):
             wider[link.input] = either(before, after)
+        elif after.dtype is not None and before.dtype is not None and after.dtype != before.dtype:
+            raise ValueError(f"a carried value turns from {before.dtype} into {after.dtype}")
         else:
             pairs = zip(before.shape, after.shape, strict=True)
             shape = tuple(a if a == b or a in loose else symbol("carried") for a, b in pairs)

@@ -11,7 +11,10 @@ from ort_core.passes.builder import OPSET, Folder, GraphBuilder, Policy
 def expand(node: Node, fold: Folder) -> list[Node] | None:
     """Nodes that write the outputs of `node`, from a function or a decomposition if it has one."""
     builder = GraphBuilder(Policy(fold, lenient=True), node.name)
-    results = builder.expand(node)
+    try:
+        results = builder.expand(node)
+    except ValueError as error:
+        raise Unsupported(str(error)) from error
     if results is None:
         if node.bodies or (body := schema_function(node)) is None:
             return None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ort_core.graph.dims import Dim, max_dim, symbol, symbols_of
 from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.graph.types import SequenceType, TensorType, ValueType
-from ort_core.shapes.inference import normal_axis
+from ort_core.shapes.inference import is_known, normal_axis
 from ort_core.shapes.merging import either, map_dims, without_shape
 
 
@@ -94,10 +94,9 @@ def _trip_count(node: Node, body: Graph) -> Dim:
     stays_on = len(body.inputs) > 1 and any(
         v is body.inputs[1] or _is_true(v) for v in body.outputs[:1]
     )
-    is_known = limit is not None and (limit.constant is not None or limit.content is not None)
     if (
         limit
-        and is_known
+        and is_known(limit)
         and len(limit.integers) == 1
         and (not flag or (_is_true(flag) and stays_on))
     ):

@@ -10,14 +10,20 @@ from typing import Any
 import numpy as np
 
 from ort_core.errors import Unsupported
-from ort_core.graph.dims import Dim, max_dim, min_dim, product, provably_at_least
+from ort_core.graph.dims import Atom, Dim, max_dim, min_dim, product, provably_at_least, terms_of
 from ort_core.graph.nodes import Node, Value
-from ort_core.graph.types import Array, TensorType, ValueType
+from ort_core.graph.types import Array, DType, TensorType, ValueType
 from ort_core.shapes.inference import Inference, fixed_integers
 from ort_core.shapes.layout_rules import axis_slices, permutation
 
 MAX_ELEMENTS = 64
 _DTYPES = (np.int64, np.int32, np.bool_)
+
+# Arithmetic that could wrap around is left to a run. Past 64 bits that is judged with every symbol
+# at the usual size. Past 32 bits it is judged at the largest size, or else guarded.
+_GROWING = ("Add", "Cast", "Mul", "Neg", "ReduceProd", "Sub")
+_USUAL_SIZE, _LARGEST_SIZE = 1 << 14, 1 << 28
+_MAX_TERMS, _MAX_DEPTH = 64, 100
 
 
 def _divide(a: Dim, b: Dim) -> Dim:
@@ -32,6 +38,12 @@ def _equal(a: Dim, b: Dim) -> bool:
     return a == b
 
 
+def _less(a: Dim, b: Dim) -> bool:
+    if not (provably_at_least(a, b) or provably_at_least(b, a + 1)):
+        raise Unsupported("the comparison depends on the run")
+    return not provably_at_least(a, b)
+
+
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Add": operator.add,
     "Sub": operator.sub,
@@ -42,6 +54,10 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Min": min_dim,
     "Max": max_dim,
     "Equal": _equal,
+    "Less": _less,
+    "Greater": lambda a, b: _less(b, a),
+    "LessOrEqual": lambda a, b: not _less(b, a),
+    "GreaterOrEqual": lambda a, b: not _less(a, b),
     "Where": lambda condition, a, b: a if condition else b,
 }
 
@@ -57,7 +73,39 @@ def infer_content(infer: Inference, result: ValueType) -> Array | None:
         elements = _elements(infer, result)
     except (Unsupported, IndexError, TypeError):
         return None
-    return np.array(elements, object).reshape(sizes)
+    content = np.array(elements, object).reshape(sizes)
+    may_wrap = infer.node.op_type in _GROWING and result.dtype != np.bool_
+    if may_wrap and not all(_fits(infer, dim, result.dtype) for dim in content.flat):
+        return None
+    return content
+
+
+def _fits(infer: Inference, dim: Dim, dtype: DType) -> bool:
+    """Whether `dim` is short and, for sizes that real tensors have, does not wrap around."""
+    limits = np.iinfo(dtype)
+    if isinstance(dim, int):
+        return bool(limits.min <= dim <= limits.max)
+    terms = terms_of(dim)
+    if len(terms) > _MAX_TERMS or any(m.count(atom) > 2 for m in terms for atom in m):
+        return False
+    if _magnitude(dim, _USUAL_SIZE, {}) > 2**63:
+        return False
+    if dtype == np.int64 or _magnitude(dim, _LARGEST_SIZE, {}) <= limits.max:
+        return True
+    return infer.likely_at_least(limits.max, dim) and infer.likely_at_least(dim, limits.min)
+
+
+def _magnitude(dim: Dim, size: int, known: dict[Atom, float], depth: int = 0) -> float:
+    """A bound on the absolute value of `dim`, if no symbol exceeds `size`."""
+    total = 0.0
+    for monomial, coefficient in terms_of(dim).items():
+        for atom in monomial:
+            if atom not in known:
+                parts = (_magnitude(part, size, known, depth + 1) for part in atom.arguments)
+                bound = max(parts, default=size) if depth < _MAX_DEPTH else math.inf
+                known[atom] = min(bound, max(map(abs, atom.bounds)))
+        total += min(abs(coefficient), 2**64) * math.prod(known[atom] for atom in monomial)
+    return total
 
 
 def _elements(infer: Inference, result: TensorType) -> Any:

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from itertools import zip_longest
+
+import numpy as np
 
 from ort_core.errors import Unsupported
 from ort_core.graph.dims import Dim, Shape, broadcast_dim, provably_at_least, symbol
 from ort_core.graph.nodes import Check, Node, Value
 from ort_core.graph.op_table import OpFunctions
 from ort_core.shapes.assumptions import Assumptions
+
+INT64 = np.dtype(np.int64)
+_MAX_RANK = 64  # NumPy's limit
 
 shape_rules = OpFunctions()
 """`rule(infer, *inputs, **attributes)` returns an output's type, or a list with one for each.
@@ -30,6 +36,20 @@ class Inference:
     def fresh(self) -> Dim:
         """A size that only the run can tell."""
         return symbol(f"?{self.node.op_type}")
+
+    def sizes(self, value: Value) -> Shape:
+        """The elements of an input such as a target shape, or fresh sizes if a run decides them."""
+        if is_known(value):
+            return value.integers
+        if (count := math.prod(value.fixed_shape)) > _MAX_RANK:
+            raise ValueError(f"{value.name!r} has {count} elements, which is more than any rank")
+        return tuple(self.fresh() for _ in range(count))
+
+    def same_shape(self, shape: Shape, needed: Shape, what: str) -> None:
+        if len(shape) != len(needed):
+            raise ValueError(f"the shape of {what} is {list(shape)}, and must be {list(needed)}")
+        for axis, (size, goal) in enumerate(zip(shape, needed, strict=True)):
+            self.equal(size, goal, f"the actual and the needed size of {what} along axis {axis}")
 
     def equal(self, a: Dim, b: Dim, what: str) -> Dim:
         """Require two sizes to be equal, and return the better known one."""
@@ -96,6 +116,11 @@ def normal_axes(axes: Iterable[int], rank: int) -> list[int]:
     if len(set(result)) < len(result):
         raise ValueError(f"the axes {result} repeat")
     return result
+
+
+def is_known(value: Value) -> bool:
+    """Whether `value.integers` has an answer."""
+    return value.constant is not None or value.content is not None
 
 
 def fixed_integers(value: Value | None) -> list[int]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import zip_longest
 
 import numpy as np
 
@@ -21,15 +23,16 @@ from ort_core.graph.dims import (
 from ort_core.graph.nodes import Node, Value
 from ort_core.graph.types import Array, TensorType, ValueType
 from ort_core.shapes.inference import (
+    INT64,
     Inference,
     fixed_integers,
+    is_known,
     normal_axes,
     normal_axis,
     shape_rules,
     with_dim,
 )
 
-INT64 = np.dtype(np.int64)
 _ENDLESS = 1 << 62
 _PROBABLY_ENDLESS = 1 << 24
 
@@ -42,6 +45,11 @@ def identity(_: Inference, x: Value) -> ValueType:
 @shape_rules.register("Shape")
 def shape_of(_: Inference, x: Value, *, start: int = 0, end: int | None = None) -> TensorType:
     return TensorType(INT64, (len(x.shape[start:end]),))
+
+
+@shape_rules.register("Size")
+def size_of(_: Inference, x: Value) -> TensorType:
+    return TensorType(INT64, ())
 
 
 @shape_rules.register("Reshape", since=5)
@@ -125,13 +133,38 @@ def concat(infer: Inference, first: Value, *others: Value, axis: int) -> Shape:
 def split(infer: Inference, x: Value, sizes: Value | None = None, *, axis: int) -> list[Shape]:
     axis = normal_axis(axis, x.rank)
     total, count = x.shape[axis], infer.node.attributes.get("num_outputs", len(infer.node.outputs))
-    if sizes is not None and sizes.integers:
+    if sizes is not None and not is_known(sizes):
+        parts = [infer.fresh() for _ in infer.node.outputs]
+    elif count < len(infer.node.outputs) or not count:
+        raise ValueError(f"it makes {count} parts for {len(infer.node.outputs)} outputs")
+    elif sizes is not None and sizes.integers:
         parts = list(sizes.integers)
         infer.equal(sum(parts), total, "the sum of the parts and the axis")
     else:
         share = ceil_div(total, count)
         parts = [*[share] * (count - 1), total - share * (count - 1)]
     return [with_dim(x.shape, axis, part) for part in parts]
+
+
+def _check_image(x: Value, blocksize: int) -> None:
+    if x.rank != 4 or blocksize < 1:
+        raise ValueError(f"it needs rank 4 and a positive blocksize, not {x.rank} and {blocksize}")
+
+
+@shape_rules.register("DepthToSpace")
+def depth_to_space(infer: Inference, x: Value, *, blocksize: int) -> Shape:
+    _check_image(x, blocksize)
+    batch, depth, height, width = x.shape
+    infer.equal(depth % blocksize**2, 0, "the channels that are left over and 0")
+    return batch, depth // blocksize**2, height * blocksize, width * blocksize
+
+
+@shape_rules.register("SpaceToDepth")
+def space_to_depth(infer: Inference, x: Value, *, blocksize: int) -> Shape:
+    _check_image(x, blocksize)
+    for size in x.shape[2:]:
+        infer.equal(size % blocksize, 0, "the rows or columns that are left over and 0")
+    return x.shape[0], x.shape[1] * blocksize**2, *(size // blocksize for size in x.shape[2:])
 
 
 @dataclass(frozen=True)
@@ -188,15 +221,15 @@ def slice_(infer: Inference, x: Value, starts: Value, *_: Value | None) -> Shape
     return tuple(lengths.get(axis, dim) for axis, dim in enumerate(shape))
 
 
-@shape_rules.register("Gather")
-def gather(_: Inference, data: Value, indices: Value, *, axis: int) -> Shape:
-    axis = normal_axis(axis, data.rank)
-    return (*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :])
-
-
 @shape_rules.register("Expand")
 def expand(infer: Inference, x: Value, shape: Value) -> Shape:
-    return infer.broadcast(x.shape, shape.integers)
+    if is_known(shape):
+        return infer.broadcast(x.shape, shape.integers)
+    pairs = zip_longest(reversed(x.shape), infer.sizes(shape))
+    return tuple(
+        dim if size is None or (dim is not None and provably_at_least(dim, 2)) else size
+        for dim, size in pairs
+    )[::-1]
 
 
 @shape_rules.register("Tile", since=6)
@@ -205,8 +238,8 @@ def tile(_: Inference, x: Value, repeats: Value) -> Shape:
 
 
 @shape_rules.register("ConstantOfShape")
-def constant_of_shape(_: Inference, shape: Value, *, value: Array | None = None) -> TensorType:
-    return TensorType(np.dtype(np.float32) if value is None else value.dtype, shape.integers)
+def constant_of_shape(infer: Inference, shape: Value, *, value: Array | None = None) -> TensorType:
+    return TensorType(np.dtype(np.float32) if value is None else value.dtype, infer.sizes(shape))
 
 
 @shape_rules.register("Range")
@@ -249,6 +282,13 @@ def scaled_size(size: Dim, scale: float) -> Dim:
     return int(np.float32(scale) * np.float32(size))
 
 
+def _scaled_or_fresh(infer: Inference, size: Dim, scale: float) -> Dim:
+    try:
+        return scaled_size(size, scale)
+    except Unsupported:
+        return infer.fresh()
+
+
 @shape_rules.register("Resize", since=11)
 def resize(
     infer: Inference,
@@ -262,17 +302,18 @@ def resize(
     coordinate_transformation_mode: str,
 ) -> Shape:
     chosen = normal_axes(axes or range(x.rank), x.rank)
-    if sizes is not None and sizes.shape != (0,):
+    lengths: Sequence[Dim]
+    if sizes is not None and sizes.fixed_shape != (0,):
         is_plain = keep_aspect_ratio_policy == "stretch"
-        lengths = sizes.integers if is_plain else [infer.fresh() for _ in chosen]
-    elif scales is None or coordinate_transformation_mode == "tf_crop_and_resize":
+        lengths = infer.sizes(sizes) if is_plain else [infer.fresh() for _ in chosen]
+    elif (
+        scales is None
+        or scales.constant is None
+        or coordinate_transformation_mode == "tf_crop_and_resize"
+    ):
         lengths = [infer.fresh() for _ in chosen]
     else:
-        lengths = []
-        for axis, scale in zip(chosen, scales.array.tolist(), strict=True):
-            try:
-                lengths.append(scaled_size(x.shape[axis], scale))
-            except Unsupported:
-                lengths.append(infer.fresh())
+        pairs = zip(chosen, scales.array.tolist(), strict=True)
+        lengths = [_scaled_or_fresh(infer, x.shape[axis], scale) for axis, scale in pairs]
     resized = dict(zip(chosen, lengths, strict=True))
     return tuple(resized.get(axis, dim) for axis, dim in enumerate(x.shape))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import islice
+
 import numpy as np
 
 from ort_core.graph.dims import Shape
@@ -25,50 +27,18 @@ def _one_dtype(*values: Value | None) -> DType:
     return dtypes[0]
 
 
-@shape_rules.register(
-    *[
-        "Abs",
-        "Acos",
-        "Acosh",
-        "Asin",
-        "Asinh",
-        "Atan",
-        "Atanh",
-        "BitwiseNot",
-        "Ceil",
-        "Celu",
-        "Cos",
-        "Cosh",
-        "CumSum",
-        "Elu",
-        "Erf",
-        "Exp",
-        "Floor",
-        "Gelu",
-        "HardSigmoid",
-        "HardSwish",
-        "LeakyRelu",
-        "Log",
-        "Mish",
-        "Neg",
-        "Not",
-        "Reciprocal",
-        "Relu",
-        "Round",
-        "Selu",
-        "Sigmoid",
-        "Sign",
-        "Sin",
-        "Sinh",
-        "Softplus",
-        "Softsign",
-        "Sqrt",
-        "Tan",
-        "Tanh",
-        "ThresholdedRelu",
-        "Trilu",
-    ]
-)
+_UNARY = """
+    Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh CumProd CumSum Elu Erf Exp
+    Expm1 Floor Gelu HardSigmoid HardSwish LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round
+    Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu Trilu
+"""
+_BROADCASTING = """
+    Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Clip Div Max Mean Min Mod Mul Or PRelu Sub Sum
+    Xor
+"""
+
+
+@shape_rules.register(*_UNARY.split())
 def same_as_input(_: Inference, x: Value, *others: Value | None) -> Shape:
     return x.shape
 
@@ -79,28 +49,7 @@ def along_axis(_: Inference, x: Value, *, axis: int) -> Shape:
     return x.shape
 
 
-@shape_rules.register(
-    *[
-        "Add",
-        "And",
-        "BitShift",
-        "BitwiseAnd",
-        "BitwiseOr",
-        "BitwiseXor",
-        "Clip",
-        "Div",
-        "Max",
-        "Mean",
-        "Min",
-        "Mod",
-        "Mul",
-        "Or",
-        "PRelu",
-        "Sub",
-        "Sum",
-        "Xor",
-    ]
-)
+@shape_rules.register(*_BROADCASTING.split())
 def broadcasting(infer: Inference, x: Value, *others: Value | None) -> TensorType:
     shape = infer.broadcast(x.shape, *(other.shape for other in others if other))
     return TensorType(_one_dtype(x, *others), shape)
@@ -127,6 +76,16 @@ def cast(_: Inference, x: Value, *, to: int) -> TensorType:
     return TensorType(dtype_from_code(to), x.shape)
 
 
+@shape_rules.register("CastLike")
+def cast_like(_: Inference, x: Value, like: Value) -> TensorType:
+    return TensorType(like.dtype, x.shape)
+
+
+@shape_rules.register("IsInf", "IsNaN")
+def predicate(_: Inference, x: Value) -> TensorType:
+    return TensorType(BOOL, x.shape)
+
+
 def reduced_axes(node: Node) -> list[int]:
     """The axes that a Reduce op reduces, in order."""
     rank = node.input(0).rank
@@ -134,21 +93,8 @@ def reduced_axes(node: Node) -> list[int]:
     return sorted(axes) if axes or node.attributes["noop_with_empty_axes"] else list(range(rank))
 
 
-REDUCTIONS = tuple(
-    f"Reduce{kind}"
-    for kind in [
-        "L1",
-        "L2",
-        "LogSum",
-        "LogSumExp",
-        "Max",
-        "Mean",
-        "Min",
-        "Prod",
-        "Sum",
-        "SumSquare",
-    ]
-)
+_REDUCTION_KINDS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
+REDUCTIONS = tuple(f"Reduce{kind}" for kind in _REDUCTION_KINDS.split())
 
 
 @shape_rules.register(*REDUCTIONS)
@@ -169,11 +115,6 @@ def matmul(infer: Inference, a: Value, b: Value) -> TensorType:
     return TensorType(_one_dtype(a, b), matmul_shape(infer, a.shape, b.shape))
 
 
-@shape_rules.register("MatMulInteger")
-def matmul_integer(infer: Inference, a: Value, b: Value, *_: Value | None) -> TensorType:
-    return TensorType(np.dtype(np.int32), matmul_shape(infer, a.shape, b.shape))
-
-
 @shape_rules.register("Gemm")
 def gemm(
     infer: Inference, a: Value, b: Value, c: Value | None = None, *, transA: int, transB: int
@@ -184,3 +125,25 @@ def gemm(
     if c is not None:
         infer.broadcast_to(c.shape, shape, "C")
     return TensorType(_one_dtype(a, b, c), shape)
+
+
+@shape_rules.register("Einsum")
+def einsum(infer: Inference, first: Value, *others: Value, equation: str) -> TensorType:
+    left, arrow, result = equation.replace(" ", "").replace("...", ".").partition("->")
+    terms, operands = left.split(","), (first, *others)
+    if len(terms) != len(operands):
+        raise ValueError(f"{equation!r} has {len(terms)} terms for {len(operands)} inputs")
+    sizes: dict[str, Shape] = {}
+    for term, operand in zip(terms, operands, strict=True):
+        spare, dims = operand.rank - len(term.replace(".", "")), iter(operand.shape)
+        if spare < 0 or term.count(".") > 1 or (spare and "." not in term):
+            raise ValueError(f"{equation!r} does not fit an input of rank {operand.rank}")
+        for label in term:
+            part = tuple(islice(dims, spare if label == "." else 1))
+            sizes[label] = infer.broadcast(sizes.get(label, ()), part)
+    if not arrow:
+        result = "".join(sorted(c for c in sizes if c == "." or left.count(c) == 1))
+    if not set(result) <= {*sizes, "."}:
+        raise ValueError(f"the result of {equation!r} has a label that no input has")
+    shape = tuple(dim for label in result for dim in sizes.get(label, ()))
+    return TensorType(_one_dtype(*operands), shape)

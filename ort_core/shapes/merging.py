@@ -32,6 +32,8 @@ def either(a: ValueType, b: ValueType) -> ValueType:
     if not (isinstance(a, TensorType) and isinstance(b, TensorType)):
         return without_shape(a) if without_shape(a) == without_shape(b) else None
     dtype = b.dtype if a.dtype is None else a.dtype
+    if b.dtype is not None and b.dtype != dtype:
+        raise ValueError(f"one value is both {a.dtype} and {b.dtype}")
     if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
         return TensorType(dtype, None)
     pairs = zip(a.shape, b.shape, strict=True)

@@ -7,7 +7,7 @@ import numpy as np
 from ort_core.errors import Unsupported
 from ort_core.graph.dims import Shape
 from ort_core.graph.nodes import Value
-from ort_core.graph.types import TensorType
+from ort_core.graph.types import TensorType, dtype_from_code
 from ort_core.graph.windows import transposed_windows, windows
 from ort_core.shapes.inference import Inference, normal_axis, shape_rules
 
@@ -78,11 +78,28 @@ def channel_normalization(infer: Inference, x: Value, *parameters: Value) -> Sha
     return x.shape
 
 
-@shape_rules.register("LayerNormalization")
-def layer_normalization(infer: Inference, x: Value, *parameters: Value | None, axis: int) -> Shape:
-    if len(infer.node.outputs) > 1:
-        raise Unsupported("it also has statistics as outputs")
-    normal_axis(axis, x.rank)
+def _check_affine(infer: Inference, x: Value, *parameters: Value | None) -> None:
     for parameter in filter(None, parameters):
         infer.broadcast_to(parameter.shape, x.shape, "the scale or the bias")
+
+
+@shape_rules.register("LayerNormalization")
+def layer_normalization(
+    infer: Inference, x: Value, *parameters: Value | None, axis: int = -1, stash_type: int = 1
+) -> list[TensorType]:
+    axis = normal_axis(axis, x.rank)
+    _check_affine(infer, x, *parameters)
+    statistic = TensorType(dtype_from_code(stash_type), x.shape[:axis] + (1,) * (x.rank - axis))
+    return [TensorType(x.dtype, x.shape), statistic, statistic]
+
+
+@shape_rules.register("RMSNormalization")
+def rms_normalization(infer: Inference, x: Value, scale: Value, *, axis: int) -> TensorType:
+    normal_axis(axis, x.rank)
+    _check_affine(infer, x, scale)
+    return TensorType(scale.dtype, x.shape)
+
+
+@shape_rules.register("GroupNormalization", "MeanVarianceNormalization", "RotaryEmbedding")
+def same_as_input(_: Inference, x: Value, *parameters: Value | None) -> Shape:
     return x.shape

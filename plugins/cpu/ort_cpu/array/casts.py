@@ -16,12 +16,8 @@ from ort_core.provider import (
     dtype_from_code,
     is_float,
 )
+from ort_cpu.array.precision import is_plain, type_limits
 from ort_cpu.array.registry import ops
-
-
-def is_plain(dtype: DType) -> bool:
-    """Whether it is one of NumPy's own numeric types."""
-    return dtype.kind in "biuf" and dtype.isbuiltin == 1
 
 
 @ops.builder("Cast", since=6)
@@ -77,9 +73,7 @@ def convert(x: Array, dtype: DType, saturate: int = 1, round_mode: str = "up") -
     if dtype.name == "float8_e8m0fnu":
         return _power_of_two(x, dtype, saturate, round_mode)
     if saturate:
-        import ml_dtypes
-
-        largest = float(ml_dtypes.finfo(dtype).max)
+        largest = float(type_limits(dtype).max)
         x = np.clip(x, -largest, largest)
     return np.asarray(x).astype(dtype)
 

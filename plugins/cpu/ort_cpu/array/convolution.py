@@ -64,9 +64,8 @@ def conv(
     images = max(rows // max(sizes[0], 1), 1)
     for image in range(0, len(x), images):
         for start in range(0, sizes[0], rows):
-            part = view[
-                image : image + images, ..., start : start + rows, *[slice(None)] * len(sizes[1:])
-            ]
+            part = view[image : image + images].swapaxes(0, x.ndim)[start : start + rows]
+            part = part.swapaxes(0, x.ndim)
             target = y[image : image + images, ..., start * row : (start + rows) * row]
             np.matmul(filters, part.reshape(len(part), group, depth, target.shape[-1]), out=target)
     result = y.reshape(len(x), len(w), *sizes)
@@ -75,11 +74,12 @@ def conv(
     return result
 
 
-def _taps(axes: Sequence[Window[int]]) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...]]]:
+def _taps(axes: Sequence[Window[int]]) -> Iterator[tuple[Any, Any]]:
     """Each kernel position, and where it puts the inputs in an output that is not yet cropped."""
     for tap in np.ndindex(*(axis.kernel for axis in axes)):
         starts = [(axis, index * axis.dilation) for axis, index in zip(axes, tap, strict=True)]
-        yield tap, tuple(slice(at, at + a.size * a.stride, a.stride) for a, at in starts)
+        target = (slice(at, at + a.size * a.stride, a.stride) for a, at in starts)
+        yield (slice(None), slice(None), *tap), (..., *target)
 
 
 def _overlap_add(columns: Array, axes: Sequence[Window[int]]) -> Array:
@@ -87,7 +87,7 @@ def _overlap_add(columns: Array, axes: Sequence[Window[int]]) -> Array:
     full = [max((axis.size - 1) * axis.stride + axis.span, 0) for axis in axes]
     y = np.zeros((*columns.shape[:2], *full), columns.dtype)
     for tap, target in _taps(axes):
-        y[:, :, *target] += columns[:, :, *tap]
+        y[target] += columns[tap]
     crops = [(-a.before, a.output + a.before - size) for a, size in zip(axes, full, strict=True)]
     return padded(y, [(0, 0), (0, 0), *crops], 0)
 

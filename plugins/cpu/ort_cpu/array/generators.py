@@ -47,4 +47,4 @@ def one_hot(indices: Array, depth: Array, values: Array, *, axis: int) -> Array:
         raise ValueError(f"the depth is {count}")
     classes = np.moveaxis(np.arange(count).reshape(count, *[1] * indices.ndim), 0, axis)
     is_on = np.where(positions < 0, positions + count, positions) == classes
-    return values.take(is_on.view(np.uint8))
+    return np.asarray(values.take(is_on.view(np.uint8)))

@@ -38,7 +38,7 @@ def _element_index(data: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     sizes = enumerate(zip(indices.shape, data.shape, strict=False))
     if indices.ndim != data.ndim or any(a > b for other, (a, b) in sizes if other != axis):
         raise ValueError(f"indices of shape {indices.shape} do not fit data of shape {data.shape}")
-    index = list(np.indices(indices.shape, sparse=True))
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
     index[axis] = checked(indices, data.shape[axis])
     return tuple(index)
 
@@ -59,7 +59,8 @@ def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     if data.shape[:batch_dims] != indices.shape[:batch_dims]:
         raise ValueError(f"the batch sizes of {data.shape} and {indices.shape} differ")
     batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
-    found = data[(*batches, *_tuple_index(data.shape[batch_dims:], indices), ...)]
+    index: Any = (*batches, *_tuple_index(data.shape[batch_dims:], indices), ...)
+    found: Array = data[index]
     shape = indices.shape[:-1] + data.shape[batch_dims + indices.shape[-1] :]
     return found if found.shape == shape else np.broadcast_to(found, shape).copy()
 

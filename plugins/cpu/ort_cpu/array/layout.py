@@ -104,13 +104,13 @@ def split_into(x: Array, parts: list[int], axis: int) -> list[Array]:
 def slice_(
     x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
 ) -> Array:
-    index = [slice(None)] * x.ndim
+    index: list[Any] = [slice(None)] * x.ndim
     chosen = normal_axes(integers(axes) or range(starts.size), x.ndim)
     bounds = integers(starts), integers(ends), integers(steps) or [1] * starts.size
     for axis, start, end, step in zip(chosen, *bounds, strict=True):
         # Python takes nothing from before the first element, where ONNX starts at it.
         index[axis] = slice(max(start, -x.shape[axis]), end, step)
-    return x[(*index, ...)]
+    return x[tuple(index)] if index else x
 
 
 @ops.kernel("Expand")
@@ -158,8 +158,8 @@ def pad(
     by_axis = {axis: (amounts[i], amounts[i + len(chosen)]) for i, axis in enumerate(chosen)}
     pairs = [by_axis.get(axis, (0, 0)) for axis in range(x.ndim)]
     if mode == "constant":
-        is_given = value is not None and value.size
-        return padded(x, pairs, value.reshape(()) if is_given else zero_of(x.dtype))
+        fill = zero_of(x.dtype) if value is None or not value.size else value.reshape(())
+        return padded(x, pairs, fill)
     if mode not in ("edge", "reflect", "wrap"):
         raise ValueError(f"the mode is {mode!r}, not constant, edge, reflect or wrap")
     for axis, (before, after) in enumerate(pairs):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import wraps
+from importlib import import_module
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
@@ -12,6 +13,17 @@ from ort_core.provider import Array, DType, is_float
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+
+
+def is_plain(dtype: DType) -> bool:
+    """Whether it is one of NumPy's own numeric types."""
+    return dtype.kind in "biuf" and dtype.isbuiltin == 1
+
+
+def type_limits(dtype: DType) -> Any:
+    """An object with the `min` and the `max` of any integer or float type."""
+    library: Any = np if is_plain(dtype) else import_module("ml_dtypes")
+    return library.finfo(dtype) if is_float(dtype) else library.iinfo(dtype)
 
 
 def is_narrow_float(dtype: DType) -> bool:

@@ -8,10 +8,10 @@ import numpy as np
 
 from ort_core.provider import Array, DType, dtype_from_code, is_float
 from ort_core.provider.shapes import normal_axis
-from ort_cpu.array.casts import convert, is_plain
+from ort_cpu.array.casts import convert
 from ort_cpu.array.convolution import conv, per_channel
 from ort_cpu.array.matrices import matmul
-from ort_cpu.array.precision import wide
+from ort_cpu.array.precision import type_limits, wide
 from ort_cpu.array.registry import ops
 
 _EXACT_FLOAT32_DEPTH = (1 << 24) // 255**2  # sums of this many 8-bit products are exact
@@ -35,13 +35,7 @@ def spread(parameter: Array, x: Array, axis: int, block_size: int = 0) -> Array:
 
 def saturated(x: Array, zero_point: Array | None, dtype: DType) -> Array:
     """`x` rounded to even, offset, and clamped to the integer type."""
-    if is_plain(dtype):
-        bounds: Any = np.iinfo(dtype)
-    else:
-        import ml_dtypes
-
-        bounds = ml_dtypes.iinfo(dtype)
-    y = np.asarray(np.rint(x))
+    y, bounds = np.asarray(np.rint(x)), type_limits(dtype)
     if zero_point is not None:
         y += zero_point.astype(y.dtype)
     np.fmax(y, bounds.min, out=y)
@@ -98,7 +92,7 @@ def dynamic_quantize(x: Array) -> tuple[Array, Array, Array]:
 
 def _centred(x: Array, zero_point: Array | None, depth: int) -> Array:
     """`x` less its zero point, in floats that sum `depth` products exactly: BLAS has no ints."""
-    y = x.astype(np.float32 if depth <= _EXACT_FLOAT32_DEPTH else np.float64)
+    y: Array = x.astype(np.float32 if depth <= _EXACT_FLOAT32_DEPTH else np.float64)
     if zero_point is not None:
         y -= zero_point.reshape(()) if zero_point.size == 1 else zero_point.astype(y.dtype)
     return y

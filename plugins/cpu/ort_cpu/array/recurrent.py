@@ -92,7 +92,7 @@ class _Cell:
 
 @dataclass(frozen=True)
 class _Kind:
-    step: Callable[[_Cell, Array, State, _Weights], State]
+    step: Callable[..., State]
     gates: int
     states: int
     activations: tuple[str, ...]

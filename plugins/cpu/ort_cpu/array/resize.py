@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -59,7 +60,7 @@ def _targets(
     if len(wanted or factors) != len(lengths):
         raise ValueError(f"it has {len(wanted or factors)} sizes or scales for {len(lengths)} axes")
     if not wanted:
-        return [(int(scaled_size(n, s)), s) for n, s in zip(lengths, factors, strict=True)]
+        return [(cast("int", scaled_size(n, s)), s) for n, s in zip(lengths, factors, strict=True)]
     ratios = [size / n if n else 1.0 for size, n in zip(wanted, lengths, strict=True)]
     if policy == "stretch":
         return list(zip(wanted, ratios, strict=True))
@@ -103,7 +104,7 @@ def resize(
     is_cropped = coordinate_transformation_mode == "tf_crop_and_resize"
     crops = [(0.0, 1.0)] * len(chosen)
     if is_cropped and roi is not None and roi.size:
-        crops = list(map(tuple, roi.astype(np.float64).reshape(2, len(chosen)).T.tolist()))
+        crops = list(zip(*roi.astype(np.float64).reshape(2, len(chosen)).tolist(), strict=True))
     plan = [
         _Axis(index, x.shape[index], *target, crop)
         for index, target, crop in zip(chosen, targets, crops, strict=True)

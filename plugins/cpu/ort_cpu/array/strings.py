@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -14,7 +14,7 @@ import numpy as np
 from ort_core.provider import Array, Kernel, Node, Unsupported
 from ort_cpu.array.registry import ops
 
-_CASES = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
+_CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 
 
 @ops.kernel("StringConcat")
@@ -24,7 +24,9 @@ def concat(a: Array, b: Array) -> Array:
 
 @ops.kernel("StringSplit")
 def split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Array, Array]:
-    rows = [text.split(delimiter or None, maxsplit) if text else [] for text in x.flat]
+    rows: list[list[str]] = [
+        text.split(delimiter or None, maxsplit) if text else [] for text in x.flat
+    ]
     counts = np.array([len(row) for row in rows], np.int64).reshape(x.shape)
     parts = np.full((*x.shape, counts.max(initial=0)), "", object)
     parts[np.arange(parts.shape[-1]) < counts[..., None]] = [part for row in rows for part in row]
