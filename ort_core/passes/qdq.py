@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -65,6 +66,17 @@ class Quantization:
     @property
     def dtype(self) -> DType:
         return self.zero_point.dtype
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Quantization) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @cached_property
+    def _key(self) -> tuple[object, ...]:
+        numbers = self.scale.astype(np.float32).tobytes(), self.zero_point.tobytes()
+        return type(self), self.dtype, self.axis, self.block_size, *numbers
 
     def quantize(self, reals: Array) -> Array:
         """What QuantizeLinear gives, for integers of 8 bits or more."""

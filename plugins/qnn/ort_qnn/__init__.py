@@ -1,0 +1,1 @@
+"""The QNN provider for ort-core."""

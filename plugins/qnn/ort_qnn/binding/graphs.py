@@ -1,0 +1,158 @@
+"""Contexts, and the graphs that they hold."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import threading
+from collections.abc import Iterator, Sequence
+from ctypes import byref, c_uint64, c_void_p
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from ort_core.provider import Array, DType, InvalidArgument
+from ort_qnn.binding import abi
+from ort_qnn.binding.backend import Backend, Target
+from ort_qnn.binding.descriptors import describe_op, describe_tensor
+from ort_qnn.network.ops import Network, Tensor
+from ort_qnn.options import QnnOptions
+
+_PRIORITY = 1  # an option of any context
+_SHARE_WEIGHTS = 1  # an option of an HTP context
+_OPTIMIZATION, _PRECISION, _VTCM = 1, 2, 3  # the options of an HTP graph
+_FINALIZE_EFFORT, _FLOAT16 = 3, 1
+
+
+def target_of(options: QnnOptions) -> Target:
+    return Target(options.device_id, options.soc_model, options.htp_arch)
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of a graph. `descriptor` holds the id that the library gave it."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    descriptor: Any
+
+
+class QnnContext:
+    """An empty context, or the one that `binary` holds. It is freed with its last graph."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        options: QnnOptions,
+        binary: Array | None = None,
+        share_weights: bool = False,
+    ) -> None:
+        self.backend, self.library, self._options = backend, backend.library, options
+        self.handle, self._binary = c_void_p(), binary
+        configs = []
+        if self.library.kind == "htp":
+            configs.append(abi.config(_PRIORITY, options.qnn_context_priority))
+            if share_weights:
+                configs.append(abi.custom_config(abi.config(_SHARE_WEIGHTS, True)))
+        with backend.compiling_for(target_of(options)) as device:
+            start = backend.handle, device, abi.pointer_list(configs)
+            if binary is None:
+                self.library.call("contextCreate", *start, byref(self.handle))
+            else:
+                data = binary.ctypes.data, binary.nbytes
+                self.library.call(
+                    "contextCreateFromBinary", *start, *data, byref(self.handle), None
+                )
+        self.library.release_with(self, self.library.functions["contextFree"], self.handle, None)
+
+    def compile(self, name: str, network: Network, profile: c_void_p | None = None) -> QnnGraph:
+        library = self.library
+        roles = {t: (n, abi.Role.INPUT) for n, t in network.inputs.items()}
+        roles |= {t: (n, abi.Role.OUTPUT) for n, t in network.outputs.items()}
+        inner_names = _names_other_than({*network.inputs, *network.outputs})
+        created: dict[Tensor, Any] = {}
+
+        def create(tensor: Tensor) -> Any:
+            if tensor not in created:
+                created[tensor] = describe_tensor(tensor, *roles.get(tensor) or [next(inner_names)])
+                library.call("tensorCreateGraphTensor", graph, byref(created[tensor]))
+            return created[tensor]
+
+        with self.backend.compiling_for(target_of(self._options)):
+            graph = library.create("graphCreate", self.handle, name.encode(), self._graph_configs())
+            ports = {t: Port(n, t.dtype, t.shape, create(t)) for t, (n, _) in roles.items()}
+            configs = [
+                describe_op(op, f"{op.origin}#{number}", create)
+                for number, op in enumerate(network.ops)
+            ]
+            for config in configs:
+                library.call("graphAddNode", graph, config)
+            library.call("graphFinalize", graph, profile, None)
+        inputs, outputs = network.inputs.values(), network.outputs.values()
+        return QnnGraph(self, graph, [ports[t] for t in inputs], [ports[t] for t in outputs])
+
+    def retrieve(self, name: str, inputs: Sequence[Port], outputs: Sequence[Port]) -> QnnGraph:
+        graph = self.library.create("graphRetrieve", self.handle, name.encode())
+        return QnnGraph(self, graph, inputs, outputs)
+
+    def binary(self) -> bytes:
+        size, written = c_uint64(), c_uint64()
+        with self.backend.compiling_for(target_of(self._options)):
+            self.library.call("contextGetBinarySize", self.handle, byref(size))
+            buffer = ctypes.create_string_buffer(size.value)
+            self.library.call("contextGetBinary", self.handle, buffer, size, byref(written))
+        return bytes(memoryview(buffer)[: written.value])
+
+    def _graph_configs(self) -> Any:
+        options, configs = self._options, []
+        if self.library.kind != "htp":
+            return None
+        if effort := options.htp_graph_finalization_optimization_mode:
+            (float_bits,) = struct.unpack("I", struct.pack("f", effort))
+            configs.append(abi.config(_OPTIMIZATION, _FINALIZE_EFFORT, float_bits))
+        if options.vtcm_mb:
+            configs.append(abi.config(_VTCM, options.vtcm_mb))
+        if options.enable_htp_fp16_precision:
+            configs.append(abi.config(_PRECISION, _FLOAT16))
+        return abi.pointer_list(list(map(abi.custom_config, configs)))
+
+
+def _names_other_than(taken: set[str]) -> Iterator[str]:
+    return (name for number in count() if (name := f"t{number}") not in taken)
+
+
+class QnnGraph:
+    """A finalized graph. It runs once at a time."""
+
+    def __init__(
+        self, context: QnnContext, handle: c_void_p, inputs: Sequence[Port], outputs: Sequence[Port]
+    ) -> None:
+        self.context, self.inputs, self.outputs = context, tuple(inputs), tuple(outputs)
+        ins = (abi.Tensor * len(inputs))(*(port.descriptor for port in inputs))
+        outs = (abi.Tensor * len(outputs))(*(port.descriptor for port in outputs))
+        self._arguments, self._slots = (handle, ins, len(ins), outs, len(outs)), [*ins, *outs]
+        self._lock = threading.Lock()
+
+    def execute(self, arrays: Sequence[Array], profile: c_void_p | None = None) -> list[Array]:
+        library = self.context.library
+        library.check_process()
+        buffers = [_fitted(array, port) for array, port in zip(arrays, self.inputs, strict=True)]
+        results = [np.empty(port.shape, port.dtype) for port in self.outputs]
+        with self._lock:
+            for slot, array in zip(self._slots, buffers + results, strict=True):
+                slot.data, slot.size = array.ctypes.data, array.nbytes
+            library.call("graphExecute", *self._arguments, profile, None)
+        return results
+
+
+def _fitted(array: Array, port: Port) -> Array:
+    """The library reads as many bytes as its tensor has, whatever size it is told."""
+    if array.shape != port.shape or array.dtype != port.dtype:
+        raise InvalidArgument(
+            f"{port.name!r} is {array.dtype} {list(array.shape)}, and the QNN graph was compiled "
+            f"for {port.dtype} {list(port.shape)}"
+        )
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()

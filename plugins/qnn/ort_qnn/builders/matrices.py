@@ -1,0 +1,146 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ort_core.provider import Array, Unsupported
+from ort_core.provider.qdq import Quantization
+from ort_qnn.builders.quantization import bias_for, scaled
+from ort_qnn.builders.registry import MICROSOFT, ops
+from ort_qnn.fusions import FUSED
+from ort_qnn.network.emitter import Emitter
+from ort_qnn.network.ops import Tensor
+
+_ACTIVATIONS = ("Relu", "Sigmoid", "Tanh", "Gelu")
+_MAX_MATMUL_RANK = 4
+
+
+@ops.lowering("FullyConnected", domain=FUSED)
+@ops.lowering("MatMul")
+def matmul(g: Emitter, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    """As NumPy's. `bias` broadcasts to the result."""
+    if not a.is_real:
+        raise Unsupported("QNN multiplies no matrices of plain integers")
+    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
+    a, b = g.with_rank(a, 2), g.reshape(b, (b.size, 1)) if b.rank == 1 else b
+    if b.rank > 2 or b.data is None:
+        y = g.reshape(_batched(g, a, b), shape)
+        return g.binary("Add", y, bias) if bias else y
+    rows, weights = g.reshape(a, (a.size // a.shape[-1], a.shape[-1])), g.transpose(b, (1, 0))
+    operands = [rows, weights]
+    if bias and bias.data is not None and bias.shape[-1:] == (bias.size,) == b.shape[1:]:
+        operands, bias = [*operands, bias_for(g, a, weights, g.reshape(bias, [bias.size]))], None
+    y = g.reshape(g.compute("FullyConnected", operands, (rows.shape[0], b.shape[1])), shape)
+    return g.binary("Add", y, bias) if bias else y
+
+
+def _batched(g: Emitter, a: Tensor, b: Tensor) -> Tensor:
+    rank = max(a.rank, b.rank)
+    a, b = g.with_rank(a, rank), g.with_rank(b, rank)
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    if rank > _MAX_MATMUL_RANK and a.shape[:-2] == b.shape[:-2]:
+        batch = (math.prod(batch),)
+        a, b = g.reshape(a, batch + a.shape[-2:]), g.reshape(b, batch + b.shape[-2:])
+    return g.compute("MatMul", [a, b], (*batch, a.shape[-2], b.shape[-1]))
+
+
+def _scaled_product(g: Emitter, a: Tensor, b: Tensor, alpha: float, bias: Tensor | None) -> Tensor:
+    if alpha == 1 or b.data is not None:
+        return matmul(g, a, scaled(g, b, alpha), bias)
+    y = scaled(g, matmul(g, a, b), alpha)
+    return g.binary("Add", y, bias) if bias else y
+
+
+@ops.lowering("Gemm", since=7)
+def gemm(
+    g: Emitter,
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float,
+    beta: float,
+    transA: int,
+    transB: int,
+) -> Tensor:
+    bias = scaled(g, c, beta) if c and beta else None
+    return _scaled_product(g, _transposed(g, a, transA), _transposed(g, b, transB), alpha, bias)
+
+
+@ops.lowering("FusedMatMul", domain=MICROSOFT)
+def fused_matmul(
+    g: Emitter,
+    a: Tensor,
+    b: Tensor,
+    bias: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+    activation: str = "",
+) -> Tensor:
+    if activation and activation not in _ACTIVATIONS:
+        raise Unsupported(f"the activation is {activation!r}, not one of {_ACTIVATIONS}")
+    a, b = _transposed(g, a, transA, transBatchA), _transposed(g, b, transB, transBatchB)
+    y = _scaled_product(g, a, b, alpha, bias)
+    if activation == "Relu" and y.encoding and y.encoding.zero_point == np.iinfo(y.dtype).min:
+        return y  # saturation has done it
+    return g.compute(activation, [y], y.shape) if activation else y
+
+
+def _transposed(g: Emitter, x: Tensor, matrix: int, batch: int = 0) -> Tensor:
+    if batch and x.rank > 2:
+        x = g.move_axis(x, 0, -2)
+    return g.move_axis(x, -1, -2) if matrix and x.rank > 1 else x
+
+
+@ops.lowering("MatMulNBits", domain=MICROSOFT)
+def matmul_n_bits(
+    g: Emitter,
+    a: Tensor,
+    packed: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None = None,
+    groups: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    bits: int = 4,
+    block_size: int,
+) -> Tensor:
+    """The weights are expanded on the host, as the HTP has no float scale for each block."""
+    if groups or a.encoding or bits not in (2, 4, 8):
+        raise Unsupported("QNN takes it only in float, with 2, 4 or 8 bits and blocks in order")
+    steps = scales.array.reshape(N, -1)
+    if zero_points is None:
+        zeros = np.full(steps.shape, 1 << bits - 1)
+    elif zero_points.is_real:
+        zeros = zero_points.array.reshape(steps.shape)
+    else:
+        zeros = _unpacked(zero_points, N, bits)[:, : steps.shape[1]]
+    weights = Quantization(steps, zeros, 1, block_size).dequantize(
+        _unpacked(packed, N, bits)[:, :K]
+    )
+    return matmul(g, a, Tensor.of(weights.astype(a.dtype, copy=False).T), bias)
+
+
+def _unpacked(packed: Tensor, rows: int, bits: int) -> Array:
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)
+    return (packed.array[..., None] >> shifts & np.uint8((1 << bits) - 1)).reshape(rows, -1)
+
+
+@ops.lowering("Inverse", domain=MICROSOFT)
+def inverse(g: Emitter, x: Tensor) -> Tensor:
+    if x.shape[-2:] != (2, 2):
+        raise Unsupported("QNN inverts only 2 by 2 matrices")
+    flat = g.reshape(x, (x.size // 4, 4))
+    a, b, c, d = (g.slice(flat, {1: range(index, index + 1)}) for index in range(4))
+    determinant = g.binary("Subtract", g.binary("Multiply", a, d), g.binary("Multiply", b, c))
+    adjugate = g.binary("Multiply", g.concat([d, b, c, a], 1), g.constant([1, -1, -1, 1], x))
+    return g.binary("Divide", adjugate, determinant)

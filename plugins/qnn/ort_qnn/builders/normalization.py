@@ -1,0 +1,104 @@
+"""Normalizations."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ort_core.provider import Node, Unsupported
+from ort_qnn.builders.quantization import bias_for
+from ort_qnn.builders.reductions import reduced
+from ort_qnn.builders.registry import ops
+from ort_qnn.network.emitter import Emitter
+from ort_qnn.network.ops import Parameter, Tensor
+
+
+def _by_channel(
+    g: Emitter, op_type: str, x: Tensor, *vectors: Tensor, **parameters: Parameter
+) -> Tensor:
+    """An op that takes an image with channels last, and treats all its positions alike."""
+    last = g.channels_last(x)
+    batch, *sizes, channels = last.shape
+    image = last if x.rank == 4 else g.reshape(last, (batch, 1, math.prod(sizes), channels))
+    y = g.compute(op_type, [image, *vectors], image.shape, **parameters)
+    return g.channels_first(g.reshape(y, last.shape))
+
+
+@ops.lowering("BatchNormalization", since=9)
+def batch_normalization(
+    g: Emitter,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float,
+    training_mode: int = 0,
+) -> Tensor:
+    if training_mode or x.rank < 2:
+        raise Unsupported("QNN takes it only for inference, and with an axis of channels")
+    factors = scale.array / np.sqrt(variance.array.astype(np.float64) + epsilon)
+    offsets = bias.array - mean.array * factors
+    weights = g.weights(factors, like=x)
+    shift = Tensor.of(offsets.astype(np.float32 if x.encoding else x.dtype))
+    return _by_channel(g, "Batchnorm", x, weights, bias_for(g, x, weights, shift))
+
+
+@ops.lowering("InstanceNormalization")
+def instance_normalization(
+    g: Emitter, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float
+) -> Tensor:
+    return _by_channel(g, "InstanceNorm", x, scale, bias, epsilon=epsilon)
+
+
+@ops.lowering("GroupNormalization", since=18)
+def group_normalization(
+    g: Emitter, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float, num_groups: int
+) -> Tensor:
+    if scale.size != x.shape[1]:  # before version 21 there was one for each group
+        scale, bias = (g.weights(v.array.repeat(x.shape[1] // v.size), x) for v in (scale, bias))
+    return _by_channel(g, "GroupNorm", x, scale, bias, epsilon=epsilon, group=num_groups)
+
+
+@ops.lowering("LRN")
+def local_response_normalization(
+    g: Emitter, x: Tensor, *, alpha: float, beta: float, bias: float, size: int
+) -> Tensor:
+    if size % 2 == 0:
+        raise Unsupported("QNN's Lrn takes only an odd size")
+    radius = np.int32(size // 2)
+    return _by_channel(g, "Lrn", x, radius=radius, alpha=alpha / size, beta=beta, bias=bias)
+
+
+@ops.lowering("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
+def layer_normalization(
+    g: Emitter,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    node: Node,
+) -> Tensor:
+    """The HTP normalizes over the last axis alone, so the normalized axes are merged."""
+    axis %= x.rank
+    width = math.prod(x.shape[axis:])
+    bias = bias or g.weights(np.zeros(x.shape[axis:]), like=x)
+    if any(g.with_rank(v, x.rank).shape != (1,) * axis + x.shape[axis:] for v in (scale, bias)):
+        raise Unsupported("QNN takes only a scale and a bias of the normalized shape")
+    rows = g.reshape(x, (*x.shape[:axis], width) if 0 < axis < 4 else (x.size // width, width))
+    operands = [rows, g.reshape(scale, [width]), g.reshape(bias, [width])]
+    op_type = "LayerNorm" if node.op_type == "LayerNormalization" else "RmsNorm"
+    return g.compute(op_type, operands, rows.shape, epsilon=epsilon, axes=[rows.rank - 1])
+
+
+@ops.lowering("LpNormalization")
+def lp_normalization(g: Emitter, x: Tensor, *, axis: int, p: int) -> Tensor:
+    if p == 2:
+        x = g.move_axis(x, axis, -1)
+        return g.move_axis(g.compute("L2Norm", [x], x.shape, axis=x.rank - 1), -1, axis)
+    norms = reduced(g, "ReduceSum", g.unary("Abs", x), [axis % x.rank])
+    return g.binary("Divide", x, g.select(g.compare("Greater", norms, 0), norms, 1))

@@ -1,0 +1,114 @@
+"""Ops that work along axes: reductions, softmax, running sums and top values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ort_core.provider import Node, Unsupported
+from ort_core.provider.shapes import reduced_axes
+from ort_qnn.builders.registry import ops
+from ort_qnn.network.emitter import INT32, Emitter
+from ort_qnn.network.ops import Op, Tensor
+
+_MAX_RANK = 4  # of most of these ops on the HTP
+
+
+def reduced(g: Emitter, op_type: str, x: Tensor, axes: Sequence[int]) -> Tensor:
+    """The result keeps the reduced axes."""
+    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    if tuple(shape) == x.shape:
+        return x
+    return g.compute(op_type, [x], shape, axes=list(axes), keep_dims=True)
+
+
+@ops.lowering("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", since=13)
+def reduce(g: Emitter, x: Tensor, *_: Tensor | None, node: Node) -> Tensor:
+    return reduced(g, node.op_type, x, reduced_axes(node))
+
+
+@ops.lowering("ReduceL2", since=18)
+def reduce_l2(g: Emitter, x: Tensor, *_: Tensor | None, node: Node) -> Tensor:
+    squares = g.binary("Multiply", x, x)
+    return g.unary("SquareRoot", reduced(g, "ReduceSum", squares, reduced_axes(node)))
+
+
+@ops.lowering("ReduceProd", since=18)
+def reduce_product(g: Emitter, x: Tensor, *_: Tensor | None, node: Node) -> Tensor:
+    """The HTP has no such op, so halves are multiplied until one element is left."""
+    for axis in reduced_axes(node):
+        while (size := x.shape[axis]) > 1:
+            half = size // 2
+            factors = (g.slice(x, {axis: range(start, start + half)}) for start in (0, half))
+            odd = [g.slice(x, {axis: range(size - 1, size)})] if size % 2 else []
+            x = g.concat([g.binary("Multiply", *factors), *odd], axis)
+    return x
+
+
+@ops.lowering("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(g: Emitter, x: Tensor, *, node: Node) -> Tensor:
+    x = g.channels_last(x)
+    op_type = "ReduceMax" if node.op_type == "GlobalMaxPool" else "ReduceMean"
+    return g.channels_first(reduced(g, op_type, x, range(1, x.rank - 1)))
+
+
+@ops.lowering("ArgMax", "ArgMin")
+def arg_extreme(
+    g: Emitter, x: Tensor, *, axis: int, select_last_index: int = 0, node: Node
+) -> Tensor:
+    x, axis = _in_low_rank(g, x, axis)
+    size, shape = x.shape[axis], (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    if select_last_index:
+        x = g.slice(x, {axis: range(size)[::-1]})
+    found = g.emit(node.op_type.title(), [x], Tensor(INT32, shape), axis=axis, keep_dims=True)
+    return g.binary("Subtract", g.constant(size - 1, found), found) if select_last_index else found
+
+
+def _in_low_rank(g: Emitter, x: Tensor, axis: int) -> tuple[Tensor, int]:
+    axis %= x.rank
+    if x.rank <= _MAX_RANK:
+        return x, axis
+    return g.reshape(
+        x, (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
+    ), 1
+
+
+def _axis_last(g: Emitter, x: Tensor, axis: int) -> tuple[Tensor, int]:
+    """`x` with `axis` moved last, and where to move it back to."""
+    x, axis = _in_low_rank(g, x, axis)
+    return g.move_axis(x, axis, -1), axis
+
+
+@ops.lowering("Softmax", "LogSoftmax", since=13)
+def softmax(g: Emitter, x: Tensor, *, axis: int, beta: float = 1.0, node: Node) -> Tensor:
+    x, axis = _axis_last(g, x, axis)
+    return g.move_axis(g.compute(node.op_type, [x], x.shape, axis=x.rank - 1, beta=beta), -1, axis)
+
+
+@ops.lowering("TopK", since=10)
+def top_k(g: Emitter, x: Tensor, k: Tensor, *, axis: int, largest: int = 1) -> list[Tensor]:
+    x, axis = _axis_last(g, x, axis)
+    x = x if largest else g.unary("Neg", x)
+    shape = (*x.shape[:-1], int(k.array.item()))
+    values, indices = Tensor(x.dtype, shape, x.encoding), Tensor(INT32, shape)
+    g.add(Op("TopK", (x,), (values, indices), {"k": shape[-1]}, g.origin))
+    values = values if largest else g.unary("Neg", values)
+    return [g.move_axis(y, -1, axis) for y in (values, indices)]
+
+
+@ops.lowering("CumSum")
+def running_sum(g: Emitter, x: Tensor, along: Tensor, *, exclusive: int, reverse: int) -> Tensor:
+    """The library accepts its own `exclusive` and `reverse` for floats, and then cannot compile."""
+    if not -x.rank <= along.array.item() < x.rank:
+        raise Unsupported(f"axis {along.array.item()} is out of range for rank {x.rank}")
+    x, axis = _in_low_rank(g, x, int(along.array.item()))
+    size = x.shape[axis]
+    order = {axis: range(size)[:: -1 if reverse else 1]}
+    x = g.slice(x, order)
+    if exclusive:
+        zeros = g.constant(np.zeros((*x.shape[:axis], 1, *x.shape[axis + 1 :])), x)
+        x = g.slice(g.concat([zeros, x], axis), {axis: range(size)})
+    y = g.compute("CumulativeSum", [x], x.shape, axis=axis, exclusive=False, reverse=False)
+    return g.slice(y, order)

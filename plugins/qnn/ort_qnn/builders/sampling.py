@@ -1,0 +1,96 @@
+"""Ops that sample: images, signals and random numbers."""
+
+from __future__ import annotations
+
+import secrets
+
+import numpy as np
+
+from ort_core.provider import Node, Unsupported
+from ort_qnn.builders.registry import ops
+from ort_qnn.network.emitter import FLOAT32, Emitter
+from ort_qnn.network.ops import Shape, Tensor
+
+_GRID_MODES = {"bilinear": 0, "linear": 0, "nearest": 1}
+_GRID_PADDINGS = {"zeros": 0, "border": 1, "reflection": 2}
+
+
+@ops.lowering("GridSample")
+def grid_sample(
+    g: Emitter, x: Tensor, grid: Tensor, *, align_corners: int, mode: str, padding_mode: str
+) -> Tensor:
+    if mode not in _GRID_MODES or padding_mode not in _GRID_PADDINGS:
+        raise Unsupported(f"QNN's GridSample has no mode {mode!r} with padding {padding_mode!r}")
+    y = g.compute(
+        "GridSample",
+        [g.channels_last(x), grid],
+        (*grid.shape[:-1], x.shape[1]),
+        align_corners=bool(align_corners),
+        mode=_GRID_MODES[mode],
+        padding_mode=_GRID_PADDINGS[padding_mode],
+    )
+    return g.channels_first(y)
+
+
+@ops.lowering("RoiAlign")
+def roi_align(
+    g: Emitter,
+    x: Tensor,
+    boxes: Tensor,
+    batch_indices: Tensor,
+    *,
+    mode: str,
+    sampling_ratio: int,
+    spatial_scale: float,
+    coordinate_transformation_mode: str = "output_half_pixel",
+    shape: Shape,
+) -> Tensor:
+    if mode != "avg" or spatial_scale <= 0:
+        raise Unsupported("QNN's RoiAlign only averages, and needs a positive spatial_scale")
+    g.index_limits[batch_indices] = x.shape[0]
+    y = g.compute(
+        "RoiAlign",
+        [g.channels_last(x), boxes, batch_indices],
+        (shape[0], *shape[2:], shape[1]),
+        img_size_ratio=np.full(2, 1 / spatial_scale, FLOAT32),
+        num_samples_y=np.int32(sampling_ratio or -1),
+        num_samples_x=np.int32(sampling_ratio or -1),
+        aligned=coordinate_transformation_mode == "half_pixel",
+    )
+    return g.channels_first(y)
+
+
+@ops.lowering("STFT")
+def short_time_fourier_transform(
+    g: Emitter,
+    signal: Tensor,
+    step: Tensor,
+    window: Tensor | None = None,
+    length: Tensor | None = None,
+    *,
+    onesided: int,
+    shape: Shape,
+) -> Tensor:
+    if not (length or window):
+        raise Unsupported("it has neither a window nor a frame length")
+    signal = g.reshape(signal, (*signal.shape, 1)[:3])
+    return g.compute(
+        "Stft",
+        [signal, *filter(None, [window])],
+        shape,
+        frame_step=int(step.array.item()),
+        frame_length=window.size if window else int(length.array.item()) if length else 0,
+        onesided=bool(onesided),
+    )
+
+
+@ops.lowering("RandomUniformLike")
+def random_uniform_like(
+    g: Emitter, x: Tensor, *, low: float, high: float, seed: float | None = None, node: Node
+) -> Tensor:
+    seed = secrets.randbelow(1 << 24) if seed is None else seed
+    operands = [
+        Tensor.of(np.array(x.device_shape, np.uint32)),
+        Tensor.of(np.array([seed], FLOAT32)),
+    ]
+    return g.emit("RandomUniformLike", operands, Tensor(FLOAT32, x.shape), low=low, high=high)

@@ -1,0 +1,162 @@
+"""Context binaries: onnxruntime's form for model files, and a fuller one for the start-up cache."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ort_core.provider import Array, Context, InvalidGraph, Node, Program, Unsupported, Value
+from ort_qnn.binding.binaries import BinaryContents, read_contents
+from ort_qnn.binding.graphs import Port, QnnContext
+from ort_qnn.binding.library import QnnError, sdk_version
+from ort_qnn.program import Feed, HostStep, QnnProgram, RangeCheck
+from ort_qnn.provider import QnnProvider
+
+_shared: weakref.WeakValueDictionary[object, QnnContext] = weakref.WeakValueDictionary()
+
+
+def save_context(provider: QnnProvider, programs: Mapping[str, Program]) -> Context:
+    """One binary for all the graphs. Several are compiled again, so that they share weights."""
+    fixed = {name: p for name, p in programs.items() if isinstance(p, QnnProgram)}
+    if len(fixed) < len(programs):
+        raise Unsupported(
+            "a QNN context needs fixed shapes: give the free dimensions sizes with "
+            "add_free_dimension_override_by_name"
+        )
+    compiled_for = {(p.provider.backend, p.provider.target) for p in fixed.values()}
+    if len(compiled_for) > 1:
+        raise Unsupported("sessions that share a context need the same back end and chip")
+    contexts = {program.graph.context for program in fixed.values()}
+    if len(contexts) > 1:
+        contexts = {together := QnnContext(provider.backend, provider.options, share_weights=True)}
+        for name, program in fixed.items():
+            if program.network is None:
+                raise Unsupported("graphs that were loaded from a context cannot join another")
+            together.compile(name, program.network)
+    return Context(contexts.pop().binary(), {"ep_sdk_version": provider.backend.library.build})
+
+
+def load_context(
+    provider: QnnProvider, context: Context, nodes: Mapping[str, Node]
+) -> dict[str, Program]:
+    """Programs for those of `nodes` that the binary has a graph for."""
+    binary = np.frombuffer(context.data, np.uint8)
+    contents = _checked_contents(provider, binary)
+    names = {name: name for name in nodes if name in contents.graphs}
+    if len(nodes) == len(contents.graphs) == 1:  # tools that wrap a binary name the node freely
+        names = dict(zip(nodes, contents.graphs, strict=True))
+    key = None
+    if context.path and provider.is_on("ep.share_ep_contexts"):
+        key = provider.backend, provider.target, context.path.resolve(), *contents.graphs
+    loaded = _shared.get(key) or _loaded(provider, binary, contents)
+    if key:
+        _shared[key] = loaded
+    programs: dict[str, Program] = {}
+    for name, graph_name in names.items():
+        node, ports = nodes[name], contents.graphs[graph_name]
+        positions = _positions(ports.inputs, node.reads)
+        inputs = [_port_for(node.reads[at], ports.inputs[key]) for key, at in positions.items()]
+        feeds = [
+            Feed(at, RangeCheck(port.name) if port.dtype == np.int64 else None)
+            for port, at in zip(inputs, positions.values(), strict=True)
+        ]
+        made = {at: key for key, at in _positions(ports.outputs, node.outputs).items()}
+        if len(made) != len(node.outputs):
+            raise InvalidGraph(f"{node} has more outputs than its QNN graph, {list(ports.outputs)}")
+        outputs = [_port_for(v, ports.outputs[made[at]]) for at, v in enumerate(node.outputs)]
+        graph = loaded.retrieve(graph_name, inputs, outputs)
+        programs[name] = program = QnnProgram(provider, graph_name, graph, feeds)
+        program.notes = {node.name: provider.description}
+    return programs
+
+
+def _checked_contents(provider: QnnProvider, binary: Array) -> BinaryContents:
+    library = provider.backend.library
+    try:
+        contents = read_contents(library.path.parent, binary)
+    except QnnError as error:
+        raise InvalidGraph(f"the context is damaged, or is not a QNN binary: {error}") from None
+    if contents.backend_kind != library.kind:
+        raise InvalidGraph(
+            f"the context is for QNN's {contents.backend_kind} back end, and not for {library.kind}"
+        )
+    return contents
+
+
+def _loaded(provider: QnnProvider, binary: Array, contents: BinaryContents) -> QnnContext:
+    try:
+        return QnnContext(provider.backend, provider.options, binary)
+    except QnnError as error:
+        ours = provider.backend.library.build
+        cause = "is damaged, or was made for another chip"
+        if sdk_version(contents.build) > sdk_version(ours):
+            cause = f"was made by SDK {contents.build}, which is newer than this one, {ours}"
+        raise InvalidGraph(f"the context {cause}: {error}") from None
+
+
+def _positions(ports: Mapping[str, Port], values: Sequence[Value]) -> dict[str, int]:
+    """Where each port's value stands: by name, or else by the order in which ports were made."""
+    by_name = {value.name: index for index, value in enumerate(values)}
+    if all(name in by_name for name in ports):
+        return {name: by_name[name] for name in ports}
+    strangers = sorted(set(ports) - set(by_name), key=lambda name: ports[name].descriptor.id)
+    spare = [index for name, index in by_name.items() if name not in ports]
+    if len(strangers) != len(spare):
+        raise InvalidGraph(f"the QNN graph has {list(ports)}, and its node has {list(by_name)}")
+    return {n: by_name[n] for n in ports if n in by_name} | dict(zip(strangers, spare, strict=True))
+
+
+def _port_for(value: Value, port: Port) -> Port:
+    """The port with the model's shape: a scalar, for one, has the shape [1] in the binary."""
+    is_fixed = value.has_shape and all(isinstance(size, int) for size in value.shape)
+    shape = value.fixed_shape if is_fixed else port.shape
+    if math.prod(shape) != math.prod(port.shape) or (value.has_dtype and value.dtype != port.dtype):
+        raise InvalidGraph(
+            f"{value.name!r} is {port.dtype} {list(port.shape)} in the context, and the model "
+            f"declares {value.dtype} {list(shape)}"
+        )
+    return replace(port, shape=shape)
+
+
+@dataclass(frozen=True)
+class CachedProgram:
+    """A binary, with the work on the host that a context model has no place for."""
+
+    graph_name: str
+    binary: Array
+    input_shapes: Mapping[str, tuple[int, ...]]
+    output_shapes: Mapping[str, tuple[int, ...]]
+    feeds: Sequence[Feed]
+    finishers: Sequence[HostStep | None]
+
+
+def save_cached(programs: Mapping[str, Program]) -> dict[str, CachedProgram]:
+    cached = {}
+    for name, program in programs.items():
+        if not isinstance(program, QnnProgram):
+            raise Unsupported("it compiles for each new shape")
+        try:
+            binary = np.frombuffer(program.graph.context.binary(), np.uint8)
+        except QnnError as error:
+            raise Unsupported(str(error)) from None
+        inputs = {port.name: port.shape for port in program.graph.inputs}
+        outputs = {port.name: port.shape for port in program.graph.outputs}
+        cached[name] = CachedProgram(
+            program.context_name, binary, inputs, outputs, program.feeds, program.finishers
+        )
+    return cached
+
+
+def load_cached(provider: QnnProvider, cached: CachedProgram) -> QnnProgram:
+    contents = _checked_contents(provider, cached.binary)
+    ports = contents.graphs[cached.graph_name]
+    graph = _loaded(provider, cached.binary, contents).retrieve(
+        cached.graph_name,
+        [replace(ports.inputs[name], shape=shape) for name, shape in cached.input_shapes.items()],
+        [replace(ports.outputs[name], shape=shape) for name, shape in cached.output_shapes.items()],
+    )
+    return QnnProgram(provider, cached.graph_name, graph, cached.feeds, cached.finishers)

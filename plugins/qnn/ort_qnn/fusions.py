@@ -1,0 +1,141 @@
+"""Patterns of float nodes that QNN has one op for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ort_core.provider import Graph, Match, Node, Op, Pattern, Unit, Unsupported, Value, match
+
+FUSED = "ort.qnn"
+"""The domain of ops that exist only as fusions."""
+
+_Fuse = Callable[[Match], Node | None]
+_FUSIONS: dict[str, list[tuple[Pattern, _Fuse]]] = {}
+_OPSET = 21
+
+
+def fusions(graph: Graph) -> Iterator[Unit]:
+    """Units that do not overlap. Going backwards finds the longest form of a pattern first."""
+    taken: set[Node] = set()
+    for root in reversed(graph.nodes):
+        for pattern, fuse in _FUSIONS.get(root.op_type, ()):
+            found = root not in taken and match(graph, pattern, root.output)
+            if found and taken.isdisjoint(found.nodes):
+                try:
+                    node = fuse(found)
+                except Unsupported:
+                    continue
+                if node:
+                    taken.update(found.nodes)
+                    yield Unit(node, found.nodes)
+
+
+def _fusion(*patterns: Op) -> Callable[[_Fuse], _Fuse]:
+    def register(fuse: _Fuse) -> _Fuse:
+        for pattern in patterns:
+            _FUSIONS.setdefault(pattern.op_type, []).append((pattern, fuse))
+        return fuse
+
+    return register
+
+
+def _fused(found: Match, op_type: str, *inputs: Value, domain: str = "", **attributes: Any) -> Node:
+    root = found.nodes[-1]
+    return Node(op_type, inputs, root.outputs, attributes, root.name, domain, _OPSET)
+
+
+def _member(found: Match, op_type: str) -> Node:
+    return next(node for node in found.nodes if node.op_type == op_type)
+
+
+def _scalar(value: Value) -> float:
+    if value.array.size != 1 or value.dtype.kind != "f":
+        raise Unsupported(f"{value.name!r} is not one float")
+    return float(value.array.item())
+
+
+def _keeps_shape(found: Match) -> bool:
+    """A one-element constant can still add axes by broadcasting."""
+    return found["x"].shape == found.nodes[-1].output.shape
+
+
+_ERF = Op("Erf", (Op("Div", "x", math.sqrt(2)), Op("Mul", "x", math.sqrt(0.5))))
+_GATE = Op("Add", _ERF, 1.0)
+
+
+@_fusion(
+    Op("Mul", Op("Mul", "x", _GATE), 0.5),
+    Op("Mul", Op("Mul", "x", 0.5), _GATE),
+    Op("Mul", "x", Op("Mul", _GATE, 0.5)),
+)
+def gelu(found: Match) -> Node | None:
+    return _fused(found, "Gelu", found["x"]) if _keeps_shape(found) else None
+
+
+@_fusion(Op("Mul", "x", Op("HardSigmoid", "x")))
+def hard_swish(found: Match) -> Node | None:
+    gate = _member(found, "HardSigmoid").attributes
+    fits = math.isclose(gate["alpha"], 1 / 6, rel_tol=1e-5) and gate["beta"] == 0.5
+    return _fused(found, "HardSwish", found["x"]) if fits else None
+
+
+@_fusion(Op("Softmax", Op("Mul", "x", "factor")), Op("Softmax", Op("Div", "x", "factor")))
+def scaled_softmax(found: Match) -> Node | None:
+    """The HTP gives wrong numbers, and no error, for a negative beta."""
+    scaling, softmax = found.nodes
+    x, factor = found["x"], found["factor"]
+    if scaling.op_type == "Mul" and x.constant is not None:
+        x, factor = factor, x
+    beta = _scalar(factor)
+    if not 0 < beta < math.inf or x.shape != softmax.output.shape:
+        return None
+    beta = 1 / beta if scaling.op_type == "Div" else beta
+    return _fused(found, "Softmax", x, axis=softmax.attributes["axis"], beta=beta)
+
+
+_CENTRED = Op("Sub", "x", Op("ReduceMean", "x", "axes"), name="centred")
+_SQUARES = (Op("Pow", "centred", 2.0), Op("Mul", "centred", "centred"))
+_DEVIATION = Op("Sqrt", Op("Add", Op("ReduceMean", _SQUARES, "axes"), "epsilon"))
+_SCALED = Op("Mul", Op("Div", _CENTRED, _DEVIATION), "scale")
+
+
+@_fusion(Op("Add", _SCALED, "bias"), _SCALED)
+def layer_normalization(found: Match) -> Node | None:
+    x = found["x"]
+    weights = [found.values[name] for name in ("scale", "bias") if name in found.values]
+    means = [node for node in found.nodes if node.op_type == "ReduceMean"]
+    fits = (
+        found["axes"].integers in ((-1,), (x.rank - 1,))
+        and all(mean.attributes["keepdims"] for mean in means)
+        and all(weight.array.shape == x.shape[-1:] for weight in weights)
+        and _keeps_shape(found)
+    )
+    epsilon = _scalar(found["epsilon"])
+    return (
+        _fused(found, "LayerNormalization", x, *weights, axis=-1, epsilon=epsilon) if fits else None
+    )
+
+
+@_fusion(Op("Add", Op("MatMul", "x", "weights"), "bias"))
+def fully_connected(found: Match) -> Node | None:
+    x, weights, bias = found["x"], found["weights"], found["bias"]
+    fits = weights.array.ndim == 2 and bias.array.shape == weights.shape[1:] and x.dtype.kind == "f"
+    return _fused(found, "FullyConnected", x, weights, bias, domain=FUSED) if fits else None
+
+
+@_fusion(Op("Reshape", Op("Transpose", Op("Reshape", "x", "split", name="groups")), "joined"))
+def channel_shuffle(found: Match) -> Node | None:
+    x, groups = found["x"].fixed_shape, found["groups"].fixed_shape
+    fits = (
+        groups[:1] + groups[3:] == x[:1] + x[2:]
+        and len(groups) == len(x) + 1 > 3
+        and _member(found, "Transpose").attributes.get("perm") == (0, 2, 1, *range(3, len(groups)))
+        and _keeps_shape(found)
+    )
+    return (
+        _fused(found, "ChannelShuffle", found["x"], domain=FUSED, groups=groups[1])
+        if fits
+        else None
+    )

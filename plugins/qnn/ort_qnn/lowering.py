@@ -1,0 +1,147 @@
+"""From a unit to QNN ops. One builder serves an op in float and as a QDQ unit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ort_core.provider import BuildContext, Node, Unsupported, Value, bind_attributes
+from ort_core.provider.per_shape import PerShapeRegistry
+from ort_core.provider.qdq import QDQ_DOMAIN, Quantization, is_dequantize, is_quantize
+from ort_qnn.network.assembly import Fragment, device_dtype
+from ort_qnn.network.emitter import INT32, Emitter
+from ort_qnn.network.ops import Tensor, needed_ops
+
+Lowering = Callable[..., Any]
+Function = TypeVar("Function", bound=Lowering)
+_ENCODINGS = "encodings of a QNN unit"
+_INT32_LIMITS = np.iinfo(np.int32)
+
+
+@dataclass(frozen=True)
+class Encodings:
+    """How each operand of a node is quantized, or None where it is not."""
+
+    inputs: Sequence[Quantization | None]
+    outputs: Sequence[Quantization | None]
+
+
+def quantized_node(
+    target: Node, inputs: Sequence[Value | None], outputs: Sequence[Value], encodings: Encodings
+) -> Node:
+    """A unit's node: `target`, reading and writing integers in place of some of its floats."""
+    return replace(
+        target,
+        domain=_quantized_domain(target.domain),
+        inputs=tuple(inputs),
+        outputs=tuple(outputs),
+        attributes={**target.attributes, _ENCODINGS: encodings},
+    )
+
+
+def _quantized_domain(domain: str) -> str:
+    return f"{QDQ_DOMAIN}/{domain}"
+
+
+class QnnOps(PerShapeRegistry):
+    """A registry of QNN builders. An extension of this provider returns one of its own."""
+
+    def lowering(
+        self, *op_types: str, since: int = 1, domain: str = ""
+    ) -> Callable[[Function], Function]:
+        """Register `f(emitter, *tensors, **attributes)`, which returns a tensor or a list.
+
+        It may also ask for `node`, and for `shape`, that of the first output.
+        """
+
+        def decorate(function: Function) -> Function:
+            def build(node: Node, *, context: BuildContext) -> Fragment:
+                return _lower(function, node, context.provider.validator.check)
+
+            for key in (domain, _quantized_domain(domain)):
+                self.builder(*op_types, since=since, domain=key)(build)
+            return function
+
+        return decorate
+
+
+def _lower(function: Lowering, node: Node, check: Callable[..., None]) -> Fragment:
+    """On integers if the model's quantization and the library allow it, and otherwise in float."""
+    encodings: Encodings = node.attributes.get(_ENCODINGS) or _own_encodings(node)
+    pairs = zip(node.inputs, encodings.inputs, strict=True)
+    note = ""
+    if any(value and value.constant is None and encoding for value, encoding in pairs):
+        try:
+            return _fragment(function, node, encodings, check, in_float=False)
+        except Unsupported as refusal:
+            note = f"in float: {refusal}"
+    return replace(_fragment(function, node, encodings, check, in_float=True), note=note)
+
+
+def _own_encodings(node: Node) -> Encodings:
+    first = Quantization.of(node) if is_dequantize(node) else None
+    rest = [None] * (len(node.inputs) - 1)
+    last = Quantization.of(node) if is_quantize(node) else None
+    return Encodings([first, *rest][: len(node.inputs)], [last] * len(node.outputs))
+
+
+def _fragment(
+    function: Lowering, node: Node, encodings: Encodings, check: Callable[..., None], in_float: bool
+) -> Fragment:
+    g = Emitter(node.name, None if in_float else encodings.outputs[0])
+    inputs: dict[Tensor, Value] = {}
+    operands: list[Tensor | None] = []
+    for value, encoding in zip(node.inputs, encodings.inputs, strict=True):
+        tensor = value and _tensor_for(value, encoding)
+        if value and tensor and tensor.data is None:
+            inputs[tensor] = value
+        operands.append(g.dequantize(tensor) if tensor and in_float else tensor)
+    first = node.output
+    keywords = bind_attributes(function, node, shape=first.fixed_shape if first.name else ())
+    returned = function(g, *operands, **keywords)
+    results = [returned] if isinstance(returned, Tensor) else list(returned)
+    outputs: dict[Value, Tensor] = {}
+    for index, (value, encoding) in enumerate(zip(node.outputs, encodings.outputs, strict=True)):
+        if value.name and index >= len(results):
+            raise Unsupported(f"QNN has no counterpart of its output {index}, {value.name!r}")
+        if value.name:
+            outputs[value] = _result_for(g, results[index], value, encoding)
+    ops = needed_ops(g.ops, outputs.values())
+    for op in ops:
+        check(op)
+    limits = {inputs[tensor]: limit for tensor, limit in g.index_limits.items() if tensor in inputs}
+    return Fragment(inputs, outputs, ops, limits)
+
+
+def _tensor_for(value: Value, encoding: Quantization | None) -> Tensor:
+    data = value.constant
+    if data is None:
+        if 0 in value.shape:
+            raise Unsupported(f"{value.name!r} is empty, and QNN has no empty tensors")
+        return Tensor(device_dtype(value.dtype), value.fixed_shape, encoding)
+    if data.dtype == np.int64 and _fits_int32(data):
+        data = data.astype(INT32)
+    elif data.dtype.name in ("int4", "uint4") and encoding:
+        data = data.astype(data.dtype.name.replace("4", "8"))
+    return Tensor.of(data, encoding)
+
+
+def _fits_int32(data: Any) -> bool:
+    return not data.size or bool(
+        _INT32_LIMITS.min <= data.min() and data.max() <= _INT32_LIMITS.max
+    )
+
+
+def _result_for(g: Emitter, result: Tensor, value: Value, encoding: Quantization | None) -> Tensor:
+    if 0 in value.shape:
+        raise Unsupported(f"{value.name!r} is empty, and QNN has no empty tensors")
+    result = g.reshape(result, value.fixed_shape)
+    if encoding:
+        return g.quantize(result, encoding)
+    dtype = device_dtype(value.dtype)
+    if result.encoding and result.dtype != dtype:
+        return g.dequantize(result, dtype)
+    return result if result.dtype == dtype else g.cast(result, dtype)

@@ -1,0 +1,1 @@
+"""QNN ops as plain data, between the builders and the library."""

@@ -1,0 +1,91 @@
+"""Joining what the builders made into one network."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ort_core.provider import DType, Graph, Unsupported, Value
+from ort_qnn.network.channels_last import emit_channels_last
+from ort_qnn.network.emitter import INT32, Emitter, permutation_of
+from ort_qnn.network.ops import Network, Op, Tensor, needed_ops
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """The QNN ops for one unit. Each of `inputs` stands for a value, as this unit wants it.
+
+    `index_limits` has the size of the axis that an input indexes. `note` is for `explain()`.
+    """
+
+    inputs: Mapping[Tensor, Value]
+    outputs: Mapping[Value, Tensor]
+    ops: Sequence[Op]
+    index_limits: Mapping[Value, int] = field(default_factory=dict)
+    note: str = ""
+
+
+def device_dtype(dtype: DType) -> DType:
+    """The HTP has no 64-bit arithmetic, so int64 exists only at a network's edge."""
+    return INT32 if dtype == np.int64 else dtype
+
+
+def assemble(graph: Graph, fragments: Sequence[Fragment]) -> Network:
+    """The network for `graph`. Inputs that nothing needs are left out."""
+    g = Emitter()
+    inputs: dict[str, Tensor] = {}
+    known: dict[Value, Tensor] = {}
+    for fragment in fragments:
+        tensors: dict[Tensor, Tensor] = {}
+        for wanted, value in fragment.inputs.items():
+            if value not in known:
+                inputs[value.name] = Tensor(value.dtype, wanted.shape, wanted.encoding)
+                known[value] = (
+                    g.cast(inputs[value.name], INT32)
+                    if value.dtype == np.int64
+                    else inputs[value.name]
+                )
+            tensors[wanted] = g.encoded_as(known[value], wanted.encoding)
+        for op in fragment.ops:
+            g.origin = op.origin
+            operands = tuple(tensor and tensors.get(tensor, tensor) for tensor in op.inputs)
+            tensors.update(zip(op.outputs, _emit(g, replace(op, inputs=operands)), strict=True))
+        known |= {value: tensors.get(tensor, tensor) for value, tensor in fragment.outputs.items()}
+    outputs: dict[str, Tensor] = {}
+    taken = set(inputs.values())
+    for value in graph.outputs:
+        outputs[value.name] = _as_output(g, known[value], value, taken)
+        taken.add(outputs[value.name])
+    ops = needed_ops(g.ops, outputs.values())
+    read = {tensor for op in ops for tensor in op.inputs}
+    ordered = {v.name: inputs[v.name] for v in graph.inputs if inputs.get(v.name, v) in read}
+    if len({*ordered, *outputs}) < len(ordered) + len(graph.outputs):
+        raise Unsupported("QNN needs distinct names for the values at a partition's edge")
+    return Network(ordered, outputs, ops)
+
+
+def _emit(g: Emitter, op: Op) -> Sequence[Tensor]:
+    if op.type == "Reshape":
+        return [g.reshape(op.source, op.outputs[0].shape)]
+    if op.type == "Transpose":
+        return [g.transpose(op.source, permutation_of(op))]
+    if outputs := emit_channels_last(g, op):
+        return outputs
+    g.add(_without_flattening(g, op) if op.type == "FullyConnected" else op)
+    return op.outputs
+
+
+def _without_flattening(g: Emitter, op: Op) -> Op:
+    """FullyConnected flattens its input's leading axes by itself."""
+    reshape = g.producer(op.source, "Reshape")
+    if reshape and 2 < reshape.source.rank <= 4 and reshape.source.shape[-1] == op.source.shape[-1]:
+        return replace(op, inputs=(reshape.source, *op.inputs[1:]))
+    return op
+
+
+def _as_output(g: Emitter, x: Tensor, value: Value, taken: set[Tensor]) -> Tensor:
+    if x.dtype != value.dtype:
+        return g.emit("Cast", [x], Tensor(value.dtype, x.shape))
+    return g.move("Reshape", [x], x.shape) if x in taken or x.data is not None else x

@@ -1,0 +1,49 @@
+"""The provider's state for one session."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from ort_core.provider import EPFail, Settings
+from ort_qnn.binding.backend import Validator, open_backend
+from ort_qnn.binding.graphs import target_of
+from ort_qnn.binding.library import find_library, library_name
+from ort_qnn.binding.power import PowerVotes
+from ort_qnn.binding.profiling import Profiler
+from ort_qnn.options import QnnOptions
+
+
+class QnnProvider:
+    def __init__(self, given: Mapping[str, str], settings: Settings) -> None:
+        self.options = options = QnnOptions.parse(given)
+        self.settings, self.target = settings, target_of(options)
+        self.backend = backend = open_backend(_library_path(options))
+        backend.set_log_severity(settings.log_severity)
+        with backend.compiling_for(self.target):
+            self.validator = Validator(backend, self.target)
+        self.power = PowerVotes(backend.library, options.device_id)
+        self.power.set(options.htp_performance_mode, options.rpc_control_latency)
+        level = options.profiling_level
+        self.profiler = Profiler(backend, level, options.profiling_file_path) if level else None
+
+    def is_on(self, key: str) -> bool:
+        """Whether a config entry of the session is set."""
+        return self.settings.config.get(key) == "1"
+
+    @property
+    def description(self) -> str:
+        library = self.backend.library
+        return f"{library.kind.upper()}, SDK {'.'.join(library.build.split('.')[:3])}"
+
+
+def _library_path(options: QnnOptions) -> Path:
+    """A bare file name, as programs for onnxruntime give it, means the wheel's library."""
+    if not options.backend_path:
+        return find_library(library_name(f"Qnn{options.backend_type.title()}")).resolve()
+    path = Path(options.backend_path).expanduser()
+    if path.name == options.backend_path:
+        return find_library(path.name).resolve()
+    if not path.is_file():
+        raise EPFail(f"the backend_path {str(path)!r} is not a file")
+    return path.resolve()
