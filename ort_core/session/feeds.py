@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from operator import itemgetter
 from typing import Any
 
@@ -38,7 +38,7 @@ class _Input:
         self.dtype = tensor.dtype
         self.shape: tuple[int, ...] | None = None
         fixed = [axis for axis, size in enumerate(tensor.shape or ()) if isinstance(size, int)]
-        self._fixed_sizes = itemgetter(*fixed or [slice(0)])
+        self._fixed_sizes: Callable[[Any], object] = itemgetter(*fixed) if fixed else len
 
     def accept(self, value: Any) -> Any:
         last, sizes = self.shape, self._fixed_sizes

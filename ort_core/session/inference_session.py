@@ -46,7 +46,6 @@ class InferenceSession:
         "__weakref__",
         "_description",
         "_explanation",
-        "_files",
         "_has_fresh_outputs",
         "_model_path",
         "_output_names",
@@ -59,6 +58,7 @@ class InferenceSession:
         "_sess_options",
         "_unpacked_folder",
         "_write_profile",
+        "model_files",
     )
 
     def __init__(
@@ -94,9 +94,9 @@ class InferenceSession:
         except SESSION_ERRORS as error:
             model = f"the model {str(path)!r}" if path else "the model"
             raise type(error)(f"cannot load {model}: {error}") from error.__cause__
-        self._files = ModelFiles(source, getattr(prepared, "files", {}))
+        self.model_files = ModelFiles(source, getattr(prepared, "files", {}))
         if options.optimized_model_filepath:
-            self._files.copy_to(Path(options.optimized_model_filepath))
+            self.model_files.copy_to(Path(options.optimized_model_filepath))
         self._providers, self._provider_options = list(chosen), chosen
         self._description, self._explanation = prepared.description, prepared.explanation
         self._program = prepared.program
@@ -227,7 +227,7 @@ class InferenceSession:
         """Load the model again for other providers. If that fails, the session is as it was."""
         chosen = chosen_providers(providers, provider_options)
         if list(chosen.items()) != list(self._provider_options.items()):
-            self._load(self._files.source(), _writing_nothing(self._sess_options), chosen)
+            self._load(self.model_files.source(), _writing_nothing(self._sess_options), chosen)
 
     def disable_fallback(self) -> None:
         """A failed run is never repeated on the CPU here, so this changes nothing."""
@@ -235,7 +235,7 @@ class InferenceSession:
     enable_fallback = disable_fallback
 
     def __getstate__(self) -> _State:
-        return self._files.packed(), self._sess_options, self._provider_options, self.__dict__
+        return self.model_files.packed(), self._sess_options, self._provider_options, self.__dict__
 
     def __setstate__(self, state: _State) -> None:
         packed, self._sess_options, chosen, additions = state

@@ -65,7 +65,8 @@ class OrtValue:
             return cls(np.empty(shape, dtype))
         if not address:
             raise InvalidArgument("the buffer's address is null")
-        return cls(np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(address)))
+        memory = memoryview((ctypes.c_char * size).from_address(address))
+        return cls(np.ndarray(shape, dtype, memory))
 
     def numpy(self) -> Array:
         if not isinstance(self.value, np.ndarray):

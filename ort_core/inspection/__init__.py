@@ -1,0 +1,1 @@
+"""Looking at a model as it runs: the work behind the `ort` command."""

@@ -1,0 +1,205 @@
+"""The `ort` command."""
+
+import subprocess
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+
+import ort_core
+from ort_core.cli.main import COMMANDS
+from ort_core.provider import hookimpl
+from tests.models import assert_same, model, node, oracle, random
+from tests.toy_provider import TOY, relu, toy_provider
+
+X, BIAS, W = random(2, 4), random(4), random(4, 4)
+CPU = "CPUExecutionProvider"
+MODEL = model(
+    [
+        node("Add", "x bias", "sum"),
+        node("Relu", "sum", "positive"),
+        node("MatMul", "positive w", "product"),
+        node("MatMul", "product w", "square"),
+        node("Neg", "square", "file"),
+    ],
+    {"x": (np.float32, ["batch", 4]), "bias": BIAS},
+    "file",
+    {"w": W},
+)
+(EXPECTED,) = oracle(MODEL, {"x": X, "bias": BIAS})
+
+
+@pytest.fixture(autouse=True)
+def files(ort):
+    Path("model.onnx").write_bytes(MODEL)
+    np.save("x.npy", X)
+    np.save("bias.npy", BIAS)
+    np.savez("both.npz", x=X, bias=BIAS)
+    np.savez("unnamed.npz", X, BIAS)
+    np.save("double.npy", X.astype(float))
+    np.save("objects.npy", np.array([{}]))
+
+
+def test_help_imports_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "ort_core", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert all(name in done.stdout for name in COMMANDS)
+    imported = {line.split()[-1] for line in done.stderr.splitlines()}
+    assert imported.isdisjoint({"numpy", "onnx", "rich", "pluggy"})
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_has_help_and_json(ort, command):
+    text = ort(f"{command} --help")
+    assert "Usage:" in text
+    assert "--json" in text or command == "exec"
+
+
+def test_providers_says_why_one_cannot_start(ort):
+    def ort_devices():
+        raise OSError("libtoy.so is missing")
+
+    plugin = ModuleType("plugin")
+    plugin.ort_devices = hookimpl(ort_devices)
+    ort_core.register_provider(TOY, plugin)
+    try:
+        toy, cpu = ort("providers toy cpu --json", status=4)["providers"]
+        assert "libtoy.so is missing" in ort("providers")
+    finally:
+        ort_core.unregister_provider(TOY)
+    assert (toy["state"], toy["problem"]) == ("cannot start", "libtoy.so is missing")
+    assert (cpu["state"], cpu["package"]) == ("available", f"ort-core {ort_core.__version__}")
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        "-i both.npz",
+        "-i unnamed.npz",
+        "-i x.npy -i bias.npy",
+        "-i x=both.npz -i bias=bias.npy",
+        f"-i x.npy -i bias={str(BIAS.tolist()).replace(' ', '')}",
+    ],
+)
+def test_run_reads_and_writes_arrays(ort, inputs):
+    assert "[2, 4]" in ort(f"run model.onnx {inputs} -o out.npz")
+    assert_same(np.load("out.npz")["file"], EXPECTED)
+    (output,) = ort(f"run model.onnx {inputs} --json")["outputs"]
+    assert_same(np.float32(output["values"]), EXPECTED)
+
+
+@pytest.mark.parametrize(("more", "rows"), [("", 1), ("--dim batch=5", 5), ("--shape x=3x4", 3)])
+def test_run_generates_seeded_inputs(ort, more, rows):
+    first, again, other = (ort(f"run model.onnx --json {more} --seed {s}") for s in (1, 1, 2))
+    assert (first["generated"], first["outputs"][0]["shape"]) == (["x", "bias"], [rows, 4])
+    assert first["outputs"] == again["outputs"] != other["outputs"]
+
+
+def test_run_saves_sequences_strings_and_narrow_floats(ort):
+    nodes = [
+        node("SequenceConstruct", "x x", "pair"),
+        node("Identity", "s", "text"),
+        node("Cast", "x", "half", to=onnx.TensorProto.BFLOAT16),
+    ]
+    Path("m.onnx").write_bytes(model(nodes, {"x": X, "s": (object, [1])}, "pair text half"))
+    ort("run m.onnx -i x.npy -o out.npz", "-i", 's=["a b"]')
+    saved = np.load("out.npz")
+    assert_same([saved["pair/1"], saved["half"]], [X, X], rtol=1e-2)
+    assert saved["text"].tolist() == ["a b"]
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("run absent.onnx", 3, "absent.onnx"),
+        ("run absent.onnx --dim batch=1", 3, "absent.onnx"),
+        ("run x.npy", 3, "x.npy"),
+        ("run model.onnx -i absent.npy", 2, "'absent.npy' does not exist"),
+        ("run model.onnx -i x=absent.npy", 2, "neither a file nor a JSON value"),
+        ("run model.onnx -i x=objects.npy", 2, "plain arrays"),
+        ("run model.onnx -i x=model.onnx", 2, "not a .npy or .npz"),
+        ("run model.onnx -i y=x.npy", 2, "no input 'y'"),
+        ("run model.onnx -i x=double.npy", 2, "tensor(double)"),
+        ("run model.onnx --dim size=2", 2, "no input has a free dimension 'size'"),
+        ("run model.onnx --shape x=2,5", 2, "These inputs were generated: x [2, 5]"),
+        ("run model.onnx --option codegen=2", 2, "codegen"),
+        ("run model.onnx -p cpuu", 2, "Did you mean"),
+        ("run model.onnx -o absent/out.npz", 5, "absent"),
+    ],
+)
+def test_mistakes_get_a_message_and_an_exit_code(ort, line, status, message):
+    assert message in ort(line, status=status)
+    assert message in ort(f"{line} --json", status=status)["message"]
+
+
+def test_options_reach_their_providers(ort):
+    with toy_provider({}, seen := []):
+        ort("run model.onnx -p toy --option a=1=2 --option cpu:codegen=0 --config k=v --threads 3")
+    assert (seen[0].options, seen[0].config["k"], seen[0].threads) == ({"a": "1=2"}, "v", 3)
+
+
+def test_explain_groups_refusals_by_reason(ort):
+    with toy_provider({"Relu": relu, "Neg": lambda x: -x}):
+        data, text = (ort(f"explain model.onnx -p toy {flag}") for flag in ("--json", "--nodes"))
+    partitions = {tuple(part["nodes"]): part["provider"] for part in data["partitions"]}
+    assert partitions == {
+        ("sum",): CPU,
+        ("positive",): TOY,
+        ("product", "square"): CPU,
+        ("file",): TOY,
+    }
+    reason = "no builder for MatMul"
+    assert data["refusals"][0] == {
+        "provider": TOY,
+        "reason": reason,
+        "nodes": ["product", "square"],
+    }
+    assert f"{TOY} 2 {reason} product" in " ".join(text.split())
+
+
+def test_names_cannot_steer_the_terminal(ort):
+    name = "\x1b[2J[/bold][red]:smile:"
+    Path("m.onnx").write_bytes(model([node("Neg", "x", [name])], {"x": X}, [name]))
+    for line in "run m.onnx", "explain m.onnx --nodes":
+        assert r"\x1b[2J[/bold][red]:smile:" in ort(line)
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_compare_finds_the_first_node_that_differs(ort, external):
+    proto = onnx.ModelProto.FromString(MODEL)
+    onnx.save(proto, "m.onnx", save_as_external_data=external, size_threshold=0)
+    with toy_provider({"Relu": relu, "MatMul": lambda a, b: 1.01 * a @ b}):
+        data = ort("compare m.onnx -p toy -i both.npz --json", status=1)
+        assert "first part at node 'product' (MatMul)" in ort("compare m.onnx -p toy", status=1)
+        assert "agree within 0.05" in ort("compare m.onnx -p toy --tolerance 0.05")
+    errors = {value["value"]: round(value["error"], 4) for value in data["values"]}
+    assert errors == {"sum": 0, "positive": 0, "product": 0.01, "square": 0.0201, "file": 0.0201}
+    assert (data["first_difference"]["node"], data["first_difference"]["provider"]) == (
+        "product",
+        TOY,
+    )
+
+
+def test_compare_never_passes_over_a_nan(ort):
+    with toy_provider({"Neg": lambda x: x * np.float32("nan")}):
+        assert ort("compare model.onnx -p toy --json", status=1)["outputs"][0]["error"] == "inf"
+
+
+def test_bench_times_both_runtimes_and_the_steps(ort):
+    data = ort("bench model.onnx --seconds 0.02 --json")
+    assert [result["runtime"] for result in data["runtimes"]] == ["ort-core", "onnxruntime"]
+    for result in data["runtimes"]:
+        assert 0 < result["least"] <= result["median"] <= result["ninetieth"]
+        assert sys.platform == "win32" or result["peak_bytes"] > 1e7
+    times = [step["seconds"] for step in data["steps"]]
+    assert times and times == sorted(times, reverse=True)
+
+
+def test_bench_goes_on_when_the_peer_cannot_load_the_model(ort):
+    inputs = {"x": (ml_dtypes.bfloat16, [2])}
+    Path("m.onnx").write_bytes(model([node("Floor", "x", "y")], inputs, "y"))
+    assert "onnxruntime cannot run it" in ort("bench m.onnx --seconds 0")
