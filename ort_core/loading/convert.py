@@ -13,37 +13,32 @@ from ort_core.errors import InvalidGraph
 from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.graph.ordering import CycleError, group_in_order
 from ort_core.graph.types import ValueType
+from ort_core.loading.limits import check_size, function_key
 from ort_core.loading.schemas import find_schema, newest_opsets
-from ort_core.loading.tensors import (
-    TensorReader,
-    inline_tensor,
-    plain_attribute,
-    sparse_tensor,
-    value_type,
-)
-
-MAX_NODES = 1_000_000  # with every call of a function counted in full
-MAX_NESTING = 32  # of bodies and function calls
+from ort_core.loading.tensors import INLINE, TensorReader, plain_attribute, text, value_type
+from ort_core.loading.validation import check_node
 
 _CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
 
 
 def read_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     opsets = {_domain(entry.domain): entry.version for entry in imports}
-    for domain, newest in newest_opsets().items():
-        if opsets.get(domain, 0) > newest:
-            raise InvalidGraph(
-                f"it uses opset {opsets[domain]} of {domain or 'ai.onnx'}, and the newest that "
-                f"this version knows is {newest}: export it for an older opset, or upgrade"
-            )
+    _check_opset("", opsets.get("", 1))  # other domains are often imported and not used
     return opsets
+
+
+def _check_opset(domain: str, version: int) -> None:
+    if version > (newest := newest_opsets().get(domain, version)):
+        raise InvalidGraph(
+            f"it uses opset {version} of {domain or 'ai.onnx'}, and the newest that "
+            f"this version knows is {newest}: export it for an older opset, or upgrade"
+        )
 
 
 @dataclass
 class _Scope:
     opsets: Mapping[str, int]
     prefix: str = ""
-    depth: int = 0
     outer: _Scope | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict)  # of the enclosing function
     values: dict[str, Value] = field(default_factory=dict)
@@ -59,20 +54,30 @@ class _Scope:
 
 
 class Converter:
-    """Converts one model's graphs. `node_types` lists every node that it has met, by name."""
+    """Converts one model's graphs. `node_types` lists every node that it has met, by name.
+
+    A converter that `is_strict` checks nodes against their schemas.
+    """
 
     def __init__(
-        self, read: TensorReader = inline_tensor, functions: Iterable[onnx.FunctionProto] = ()
+        self,
+        read: TensorReader = INLINE,
+        functions: Iterable[onnx.FunctionProto] = (),
+        is_strict: bool = False,
     ) -> None:
-        self._read = read
-        self._functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
-        self._count = 0
+        self._read, self._is_strict = read, is_strict
+        self._functions = {function_key(f.domain, f.name, f.overload): f for f in functions}
         self.node_types: dict[str, str] = {}
+
+    def opset_of(self, proto: onnx.NodeProto, imported: int) -> int:
+        """The opset in force for one node, given the one that is imported for its domain."""
+        return imported
 
     def main_graph(
         self, proto: onnx.GraphProto, opsets: Mapping[str, int], overridable: bool
     ) -> tuple[Graph, dict[str, Value]]:
         """The graph, and the initializers that are only the defaults of its inputs."""
+        check_size(proto, self._functions)
         scope = _Scope(opsets, values=self._initializers(proto))
         declared = [i for i in proto.input if overridable or i.name not in scope.values]
         defaults = {i.name: scope.values[i.name] for i in declared if i.name in scope.values}
@@ -93,8 +98,8 @@ class Converter:
         return self._body(inputs, proto.node, proto.output, {}, scope)
 
     def _initializers(self, proto: onnx.GraphProto) -> dict[str, Value]:
-        arrays = {tensor.name: self._read(tensor) for tensor in proto.initializer}
-        arrays |= {s.values.name: sparse_tensor(s, self._read) for s in proto.sparse_initializer}
+        arrays = {tensor.name: self._read.dense(tensor) for tensor in proto.initializer}
+        arrays |= {s.values.name: self._read.sparse(s) for s in proto.sparse_initializer}
         return {name: Value.of(array, name=name) for name, array in arrays.items()}
 
     def _graph(
@@ -112,15 +117,9 @@ class Converter:
         hints: Mapping[str, ValueType],
         scope: _Scope,
     ) -> Graph:
-        self._count += len(protos) + 1
-        if self._count > MAX_NODES:
-            raise InvalidGraph(f"it has more than {MAX_NODES:,} nodes, which is the limit")
-        if scope.depth > MAX_NESTING:
-            raise InvalidGraph(
-                f"its bodies and functions nest more than {MAX_NESTING} deep, which is the limit, "
-                "or a function calls itself"
-            )
-        scope.values |= {value.name: value for value in inputs}
+        if len({value.name for value in inputs}) < len(inputs):
+            raise InvalidGraph(f"two of the inputs {[v.name for v in inputs]} have one name")
+        scope.values |= {_checked_name(value): value for value in inputs}
         nodes = [node for proto in _sorted(protos) if (node := self._node(proto, hints, scope))]
         outputs = [_required(scope, name, "the graph's output list") for name in output_names]
         return Graph(tuple(inputs), tuple(outputs), tuple(nodes))
@@ -128,22 +127,28 @@ class Converter:
     def _node(
         self, proto: onnx.NodeProto, hints: Mapping[str, ValueType], scope: _Scope
     ) -> Node | None:
-        domain, op_type = _domain(proto.domain), proto.op_type
-        name = self._unique_name(scope.prefix + proto.name if proto.name else "", op_type)
+        domain, op_type = _domain(proto.domain), text(proto.op_type)
+        name = self._unique_name(scope.prefix + text(proto.name) if proto.name else "", op_type)
         reader = f"node {name!r} ({op_type})"
+        function = self._functions.get((domain, op_type, proto.overload))
+        if domain not in scope.opsets and function is None:
+            raise InvalidGraph(f"{reader} is in the domain {domain!r}, which is not imported")
+        version = self.opset_of(proto, scope.opsets.get(domain, 1))
+        _check_opset(domain, version)
+        schema = None if function else find_schema(domain, op_type, version)
+        if schema and self._is_strict:
+            check_node(proto, schema, reader)
         inputs = tuple(_required(scope, n, reader) if n else None for n in _trimmed(proto.input))
         attributes, captures = self._attributes(proto, scope)
         if op_type == "Constant" and not domain:
             _define(scope, _constant(proto, attributes, reader), reader)
             return None
-        function = self._functions.get((domain, op_type, proto.overload))
-        if domain not in scope.opsets and function is None:
-            raise InvalidGraph(f"{reader} is in the domain {domain!r}, which is not imported")
-        version, body = scope.opsets.get(domain, 1), None
+        body = None
         if function is not None:
-            inner = _Scope(scope.opsets, f"{name}/", scope.depth + 1)
-            body = self._function(function, attributes, inner)
-        elif schema := find_schema(domain, op_type, version):
+            if captures:
+                raise InvalidGraph(f"{reader} hands its function a body that reads outer values")
+            body = self._function(function, attributes, _Scope(scope.opsets, f"{name}/"))
+        elif schema:
             version, attributes = schema.version, {**schema.defaults, **attributes}
         outputs = tuple(Value(n, hints.get(n)) for n in _trimmed(proto.output))
         for value in outputs:
@@ -162,9 +167,7 @@ class Converter:
                     attributes[attribute.name] = scope.arguments[attribute.ref_attr_name]
             elif attribute.type == onnx.AttributeProto.GRAPH:
                 values = self._initializers(attribute.g)
-                inner = replace(
-                    scope, depth=scope.depth + 1, outer=scope, values=values, captured=captured
-                )
+                inner = replace(scope, outer=scope, values=values, captured=captured)
                 declared = [info for info in attribute.g.input if info.name not in values]
                 bodies[attribute.name] = self._graph(attribute.g, declared, inner)
             else:
@@ -182,7 +185,7 @@ class Converter:
 
 
 def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
+    return "" if name == "ai.onnx" else text(name)
 
 
 def _trimmed(names: Sequence[str]) -> list[str]:
@@ -198,8 +201,14 @@ def _required(scope: _Scope, name: str, reader: str) -> Value:
     return value
 
 
+def _checked_name(value: Value) -> str:
+    if not isinstance(value.name, str):
+        raise InvalidGraph(f"the name {value.name!r} is not UTF-8 text")
+    return value.name
+
+
 def _define(scope: _Scope, value: Value, writer: str) -> None:
-    if value.name and scope.values.setdefault(value.name, value) is not value:
+    if value.name and scope.values.setdefault(_checked_name(value), value) is not value:
         raise InvalidGraph(f"{writer} writes {value.name!r}, which is already defined")
 
 
@@ -207,7 +216,7 @@ def _constant(proto: onnx.NodeProto, attributes: Mapping[str, Any], reader: str)
     if len(attributes) != 1 or len(proto.output) != 1:
         raise InvalidGraph(f"{reader} must have one value and one output")
     ((kind, data),) = attributes.items()
-    return Value.of(data, _CONSTANT_DTYPES.get(kind.removesuffix("s")), proto.output[0])
+    return Value.of(data, _CONSTANT_DTYPES.get(text(kind).removesuffix("s")), proto.output[0])
 
 
 def _names_read(proto: onnx.NodeProto) -> Iterator[str]:

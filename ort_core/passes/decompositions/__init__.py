@@ -1,6 +1,25 @@
 """Ops written in terms of simpler ones, for any provider that refuses them whole."""
 
-from ort_core.passes.decompositions import matrices
+from ort_core.passes.decompositions import (
+    activations,
+    adopted,
+    attention,
+    matrices,
+    ml,
+    normalizations,
+    quantized,
+    quantized_products,
+)
 from ort_core.passes.decompositions.table import decompositions
 
-__all__ = ["decompositions", "matrices"]
+__all__ = [
+    "activations",
+    "adopted",
+    "attention",
+    "decompositions",
+    "matrices",
+    "ml",
+    "normalizations",
+    "quantized",
+    "quantized_products",
+]

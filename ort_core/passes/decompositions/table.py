@@ -3,6 +3,8 @@
 from ort_core.graph.op_table import OpFunctions
 
 MICROSOFT = "com.microsoft"
+ML = "ai.onnx.ml"
+INNER = "ort_core"  # of the ops that only decompositions make
 
 decompositions = OpFunctions()
 """`decompose(builder, *inputs, **attributes)` adds nodes and returns the output, or a list.

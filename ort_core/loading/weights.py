@@ -1,0 +1,112 @@
+"""Reading a model's tensors, wherever they are stored."""
+
+from __future__ import annotations
+
+import io
+import math
+from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
+from typing import BinaryIO, cast
+
+import numpy as np
+import onnx
+
+from ort_core.errors import InvalidGraph
+from ort_core.graph.types import Array
+from ort_core.loading.files import SIGNATURE_LENGTH, file_beside, foreign_format
+from ort_core.loading.limits import MAX_READS, MAX_SPARSE_BYTES
+from ort_core.loading.tensors import TensorReader, from_bytes, raw_size
+
+_ALIGNMENT = 64
+
+
+class WeightReader(TensorReader):
+    """`spans` are where `stream`, the model's own file, holds the data of large tensors.
+
+    Each tensor is read into an array of its own, which is freed once a provider has packed it.
+    Nothing is mapped: a file that is overwritten later must not change a live session.
+    """
+
+    def __init__(
+        self, model_path: Path | None, stream: BinaryIO, spans: Collection[tuple[int, int]]
+    ) -> None:
+        self._model_path, self._stream, self._spans = model_path, stream, spans
+        self._read: dict[tuple[Path | None, int, int], Array] = {}  # tied weights are read once
+        self._bytes_read: Counter[Path] = Counter()
+        self._sparse_bytes = 0
+        self.files: dict[str, Path] = {}
+
+    def dense(self, tensor: onnx.TensorProto) -> Array:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            return from_bytes(tensor, self._external(tensor))
+        if not tensor.HasField("segment"):
+            return super().dense(tensor)
+        start, end = tensor.segment.begin, tensor.segment.end
+        if (start, end) not in self._spans:
+            raise InvalidGraph(f"tensor {tensor.name!r} is stored in segments")
+        if (key := (None, start, end)) not in self._read:
+            self._read[key] = _read_aligned(self._stream, start, end - start)
+        return from_bytes(tensor, self._read[key])
+
+    def sparse(self, sparse: onnx.SparseTensorProto) -> Array:
+        values, indices = self.dense(sparse.values), self.dense(sparse.indices)
+        name, shape = f"the sparse tensor {sparse.values.name!r}", tuple(sparse.dims)
+        if min(shape, default=0) < 0:
+            raise InvalidGraph(f"{name} has a negative dimension: {list(shape)}")
+        size = math.prod(shape)
+        self._sparse_bytes += size * values.itemsize
+        if self._sparse_bytes > MAX_SPARSE_BYTES:
+            raise InvalidGraph(
+                f"{name} has the shape {list(shape)}, and the limit for all sparse tensors "
+                f"together is {MAX_SPARSE_BYTES >> 30} GiB once they are dense"
+            )
+        dense = (
+            np.full(size, "", object) if values.dtype == object else np.zeros(size, values.dtype)
+        )
+        try:
+            axes = (tuple(indices.T), shape) if indices.ndim == 2 else ((indices,), (size,))
+            if values.size or indices.size:
+                dense[np.ravel_multi_index(*axes).reshape(values.shape)] = values
+        except (ValueError, TypeError) as error:
+            raise InvalidGraph(f"the indices of {name} do not fit its values and shape") from error
+        return dense.reshape(shape)
+
+    def _external(self, tensor: onnx.TensorProto) -> Array:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location, length = entries.get("location", ""), raw_size(tensor)
+        offset, stated = int(entries.get("offset") or 0), int(entries.get("length") or length)
+        if location not in self.files:
+            self.files[location] = file_beside(self._model_path, location)
+        path = self.files[location]
+        if offset < 0 or stated < length:
+            raise InvalidGraph(
+                f"tensor {tensor.name!r} needs {length:,} bytes of {location!r}, "
+                f"but is given {stated:,} at offset {offset:,}"
+            )
+        if (key := (path, offset, length)) in self._read:
+            return self._read[key]
+        with path.open("rb") as stream:
+            kind, size = foreign_format(stream.read(SIGNATURE_LENGTH)), stream.seek(0, io.SEEK_END)
+            if offset + length > size:
+                raise InvalidGraph(
+                    f"the file {location!r} is {kind or 'truncated, or belongs to another model'}. "
+                    f"It has {size:,} bytes, and tensor {tensor.name!r} needs {offset + length:,}"
+                )
+            self._bytes_read[path] += length
+            if self._bytes_read[path] > MAX_READS * size:
+                raise InvalidGraph(
+                    f"its tensors overlap, and read {location!r} more than {MAX_READS} times over, "
+                    "which is the limit"
+                )
+            self._read[key] = _read_aligned(stream, offset, length)
+        return self._read[key]
+
+
+def _read_aligned(stream: BinaryIO, offset: int, length: int) -> Array:
+    spare = np.empty(length + _ALIGNMENT, np.uint8)
+    data = spare[-spare.ctypes.data % _ALIGNMENT :][:length]
+    stream.seek(offset)
+    if cast(io.BufferedIOBase, stream).readinto(data.data) != length:
+        raise InvalidGraph("a file was truncated while it was being read")
+    return data

@@ -1,0 +1,140 @@
+"""Normalisations that are fused with a residual, an embedding or an activation."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ort_core.graph.nodes import Node, Value
+from ort_core.passes.decompositions.idioms import (
+    cast,
+    channels_at_end,
+    channels_first,
+    counting,
+    integers,
+    is_wanted,
+    plus,
+    reshaped,
+    size_of,
+    unsqueezed,
+)
+from ort_core.passes.decompositions.table import MICROSOFT, decompositions
+
+if TYPE_CHECKING:
+    from ort_core.passes.builder import GraphBuilder
+
+
+@decompositions.register("SimplifiedLayerNormalization")
+def simplified_layer_normalization(
+    g: GraphBuilder,
+    x: Value,
+    scale: Value,
+    *,
+    node: Node,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> list[Value | None]:
+    y = g.op("RMSNormalization", x, scale, axis=axis, epsilon=epsilon, stash_type=stash_type)
+    return [y, _inverse_rms(g, x, axis, epsilon) if is_wanted(node, 1) else None]
+
+
+def _inverse_rms(g: GraphBuilder, x: Value, axis: int, epsilon: float) -> Value:
+    wide = cast(g, x, np.float32)
+    axes = integers(g, *range(axis, 0 if axis < 0 else x.rank))
+    mean = g.op("ReduceMean", g.op("Mul", wide, wide), axes)
+    return g.op("Reciprocal", g.op("Sqrt", plus(g, mean, g.constant(epsilon, np.float32))))
+
+
+@decompositions.register("SkipLayerNormalization", domain=MICROSOFT)
+def skip_layer_normalization(
+    g: GraphBuilder,
+    x: Value,
+    skip: Value,
+    gamma: Value,
+    beta: Value | None = None,
+    bias: Value | None = None,
+    *,
+    node: Node,
+    epsilon: float = 1e-12,
+) -> list[Value | None]:
+    total = plus(g, x, bias, skip)
+    count = 3 if is_wanted(node, 1) or is_wanted(node, 2) else 1
+    results = g.ops("LayerNormalization", total, gamma, beta, outputs=count, epsilon=epsilon)
+    return [*results, *[None] * (3 - count), total]
+
+
+@decompositions.register("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
+def skip_simplified_layer_normalization(
+    g: GraphBuilder,
+    x: Value,
+    skip: Value,
+    gamma: Value,
+    bias: Value | None = None,
+    *,
+    node: Node,
+    epsilon: float = 1e-12,
+) -> list[Value | None]:
+    total = plus(g, x, bias, skip)
+    y = g.op("RMSNormalization", total, gamma, epsilon=epsilon)
+    if not (is_wanted(node, 1) or is_wanted(node, 2)):
+        return [y, None, None, total]
+    inverse = _inverse_rms(g, total, -1, epsilon)
+    return [y, g.op("ConstantOfShape", g.op("Shape", inverse)), inverse, total]
+
+
+@decompositions.register("EmbedLayerNormalization", domain=MICROSOFT)
+def embed_layer_normalization(
+    g: GraphBuilder,
+    ids: Value,
+    segment_ids: Value | None,
+    words: Value,
+    positions: Value,
+    segments: Value | None,
+    gamma: Value,
+    beta: Value,
+    mask: Value | None = None,
+    position_ids: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Value]:
+    # Reshaping to the shape of `ids` requires that shape, and keeps one symbol for each axis.
+    shape, batch = g.op("Shape", ids), size_of(g, ids, 0)
+    position_ids = position_ids or counting(g, size_of(g, ids, 1))
+    total = plus(g, g.op("Gather", words, ids), g.op("Gather", positions, position_ids))
+    if segment_ids and segments:
+        total = plus(g, total, g.op("Gather", segments, reshaped(g, segment_ids, shape)))
+    if mask is None:
+        lengths = g.op("Expand", g.constant(0, np.int32), batch)
+    else:
+        is_token = g.op("Equal", reshaped(g, mask, shape), g.constant(1, like=mask))
+        lengths = g.op("ReduceSum", cast(g, is_token, np.int32), integers(g, 1), keepdims=0)
+    return [g.op("LayerNormalization", total, gamma, beta, epsilon=epsilon), lengths, total]
+
+
+@decompositions.register("GroupNorm", "SkipGroupNorm", domain=MICROSOFT)
+def group_norm(
+    g: GraphBuilder,
+    x: Value,
+    gamma: Value,
+    beta: Value,
+    skip: Value | None = None,
+    bias: Value | None = None,
+    *,
+    groups: int,
+    activation: int,
+    channels_last: int = 1,
+    epsilon: float = 1e-5,
+) -> list[Value]:
+    spatial_axes = (1, 2) if channels_last else (2, 3)
+    if skip is not None and skip.rank == 2:
+        skip = unsqueezed(g, skip, *spatial_axes)
+    if bias is not None and not channels_last:
+        bias = unsqueezed(g, bias, 1, 2)
+    total = plus(g, x, bias, skip)
+    y = channels_first(g, total, 4) if channels_last else total
+    gamma, beta = g.op("CastLike", gamma, x), g.op("CastLike", beta, x)
+    y = g.op("GroupNormalization", y, gamma, beta, num_groups=groups, epsilon=epsilon)
+    y = channels_at_end(g, y, 4) if channels_last else y
+    return [g.op("Mul", y, g.op("Sigmoid", y)) if activation else y, total]

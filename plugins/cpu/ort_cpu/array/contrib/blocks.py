@@ -1,0 +1,174 @@
+"""Weights of a few bits, with a scale for each block."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ort_core.provider import Array, Node, Unsupported
+from ort_cpu.array.registry import ops
+
+MICROSOFT = "com.microsoft"
+_CHUNK = 1 << 18  # weights that are widened at a time, so that they stay in the cache
+
+# The values of the 16 codes of MatMulBnb4, for its types FP4 and NF4.
+_FP4 = np.array([0, 0.0625, 8, 12, 4, 6, 2, 3]) / 12
+_NF4 = [
+    *(-1.0, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0.0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
+]
+_CODEBOOKS = np.array([[*_FP4, *-_FP4], _NF4], np.float32)
+
+
+def unpack_bits(packed: Array, bits: int) -> Array:
+    """The fields of the bytes along the last axis, lowest bits first, one in each uint8."""
+    if bits == 8:
+        return packed
+    count = 8 // bits
+    fields = np.empty((*packed.shape, count), np.uint8)
+    for index in range(count):
+        np.bitwise_and(packed >> index * bits, (1 << bits) - 1, out=fields[..., index])
+    return fields.reshape(*packed.shape[:-1], packed.shape[-1] * count)
+
+
+@dataclass(frozen=True)
+class BlockWeights:
+    """The matrix of a MatMulNBits. A weight is `(level - zero) * scale`.
+
+    `packed` is [columns, blocks, bytes], and `scales` and `zeros` are [columns, blocks].
+    `zeros` is uint8, unless the model gives floats. The last block may reach past `depth`.
+    """
+
+    packed: Array
+    scales: Array
+    zeros: Array
+    bits: int
+    depth: int
+
+    def levels(self, columns: slice = slice(None)) -> Array:
+        """uint8 [columns, blocks, block size]."""
+        return unpack_bits(self.packed[columns], self.bits)
+
+    def dequantized(self, columns: slice = slice(None), groups: Array | None = None) -> Array:
+        """float32 [columns, depth]. `groups` names the block of each row, if they are mixed."""
+        weights = self.levels(columns).astype(np.float32)
+        zeros, scales = (part[columns].astype(np.float32) for part in (self.zeros, self.scales))
+        if groups is not None:
+            weights, groups = weights.reshape(len(weights), -1), groups[: self.depth]
+            return np.asarray((weights[:, : self.depth] - zeros[:, groups]) * scales[:, groups])
+        weights -= zeros[..., None]
+        weights *= scales[..., None]
+        return weights.reshape(len(weights), -1)[:, : self.depth]
+
+
+def block_weights(
+    b: Array,
+    scales: Array,
+    zero_points: Array | None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+) -> BlockWeights:
+    """The inputs 1 to 3 of a MatMulNBits, in one layout. Only the zero points are copied."""
+    blocks = -(-K // block_size)
+    if zero_points is None:
+        zeros = np.broadcast_to(np.uint8(1 << (bits - 1)), (N, blocks))
+    elif zero_points.dtype == np.uint8:
+        zeros = unpack_bits(zero_points.reshape(N, -(-blocks * bits // 8)), bits)[:, :blocks]
+    else:
+        zeros = zero_points.reshape(N, blocks)
+    packed = b.reshape(N, blocks, block_size * bits // 8)
+    return BlockWeights(packed, scales.reshape(N, blocks), zeros, bits, K)
+
+
+@dataclass(frozen=True)
+class MatMulNBits:
+    """Computes in float32 at every `accuracy_level`, which only states the least that will do."""
+
+    layout: dict[str, int]
+
+    def __call__(
+        self,
+        a: Array,
+        b: Array,
+        scales: Array,
+        zero_points: Array | None = None,
+        groups: Array | None = None,
+        bias: Array | None = None,
+    ) -> Array:
+        weights, columns = block_weights(b, scales, zero_points, **self.layout), self.layout["N"]
+        if a.shape[-1:] != (weights.depth,):
+            raise ValueError(f"A has the shape {list(a.shape)}, and K is {weights.depth}")
+        rows = a.reshape(-1, weights.depth).astype(np.float32, copy=False)
+        y, step = np.empty((len(rows), columns), np.float32), max(_CHUNK // weights.depth, 64)
+        for start in range(0, columns, step):
+            chunk = slice(start, start + step)
+            y[:, chunk] = rows @ weights.dequantized(chunk, groups).T
+        if bias is not None:
+            y += bias.reshape(columns).astype(np.float32)
+        return y.astype(a.dtype, copy=False).reshape(*a.shape[:-1], columns)
+
+
+@ops.builder("MatMulNBits", domain=MICROSOFT)
+def matmul_n_bits(
+    node: Node, *, K: int, N: int, block_size: int, bits: int = 4, weight_prepacked: int = 0
+) -> MatMulNBits:
+    if bits not in (2, 4, 8):
+        raise Unsupported(f"its weights have {bits} bits, not 2, 4 or 8")
+    if weight_prepacked:
+        raise Unsupported("its weights are packed for one of onnxruntime's GPU kernels")
+    return MatMulNBits({"K": K, "N": N, "block_size": block_size, "bits": bits})
+
+
+@ops.kernel("MatMulBnb4", domain=MICROSOFT)
+def matmul_bnb4(
+    a: Array,
+    b: Array,
+    scales: Array,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    transB: int = 1,
+) -> Array:
+    codes = unpack_bits(b.reshape(-1, 1), 4)[:, ::-1].ravel()[: N * K]  # highest bits first
+    factors = scales.astype(np.float32).repeat(block_size)[: N * K]
+    weights = (_CODEBOOKS[quant_type][codes] * factors).reshape(N, K)
+    return np.asarray(a.astype(np.float32) @ (weights.T if transB else weights), a.dtype)
+
+
+@ops.kernel("GatherBlockQuantized", domain=MICROSOFT)
+def gather_block_quantized(
+    data: Array,
+    indices: Array,
+    scales: Array,
+    zero_points: Array | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Array:
+    """uint8 data is packed along its last axis, and its zero point defaults to mid-range."""
+    axis, blocked = range(data.ndim)[gather_axis], range(data.ndim)[quantize_axis]
+    is_packed = data.dtype == np.uint8
+    if is_packed and bits < 8 and not axis < blocked == data.ndim - 1:
+        raise ValueError("packed data must be quantized along its last axis, and not gathered")
+    levels = data.take(indices, axis)
+    levels = unpack_bits(levels, bits) if is_packed else levels
+
+    def per_element(per_block: Array, is_packed: bool = False) -> Array:
+        if axis == blocked:
+            blocks = np.where(indices < 0, indices + data.shape[axis], indices) // block_size
+            return per_block.take(blocks, axis).astype(np.float32)
+        taken, along = per_block.take(indices, axis), blocked - data.ndim * (blocked > axis)
+        taken = unpack_bits(taken, bits) if is_packed else taken
+        return taken.astype(np.float32).take(np.arange(levels.shape[along]) // block_size, along)
+
+    default = is_packed << (bits - 1)
+    zeros = default if zero_points is None else per_element(zero_points, is_packed)
+    return np.asarray((levels.astype(np.float32) - zeros) * per_element(scales), scales.dtype)

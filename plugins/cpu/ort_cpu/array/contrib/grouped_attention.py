@@ -1,0 +1,183 @@
+"""GroupQueryAttention: causal attention over a cache, with fewer key heads than query heads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from ort_core.provider import Array, DType, Node, Unsupported
+from ort_cpu.array.contrib.blocks import MICROSOFT
+from ort_cpu.array.registry import ops
+
+_SCORES_AT_ONCE = 1 << 22
+
+
+@dataclass(frozen=True)
+class GroupQueryAttention:
+    """The fields are the op's attributes.
+
+    Row `b` holds `last_positions[b] + 1` tokens after this step, and the new ones are the last
+    of them; only a prompt that is padded at its end has fewer than the query's length. The
+    present cache is as long as `total_length` or the past one, and is 0 beyond what was written.
+    """
+
+    num_heads: int
+    kv_num_heads: int
+    scale: float = 0.0
+    softcap: float = 0.0
+    causal: int = 1
+    local_window_size: int = -1
+    do_rotary: int = 0
+    rotary_interleaved: int = 0
+    smooth_softmax: int = 0
+    qk_output: int = 0
+    qk_norm_epsilon: float = 1e-6
+    q_norm_epsilon: float = 0.0
+    k_norm_epsilon: float = 0.0
+
+    def __call__(
+        self,
+        query: Array,
+        key: Array | None,
+        value: Array | None,
+        past_key: Array | None,
+        past_value: Array | None,
+        last_positions: Array,
+        total_length: Array,
+        cos: Array | None = None,
+        sin: Array | None = None,
+        position_ids: Array | None = None,
+        bias: Array | None = None,
+        sinks: Array | None = None,
+        _key_scale: None = None,
+        _value_scale: None = None,
+        query_norm: Array | None = None,
+        key_norm: Array | None = None,
+        query_lengths: Array | None = None,
+    ) -> tuple[Array, ...]:
+        q, k, v = self._heads(query, key, value)
+        (batch, heads, length, size), total = q.shape, int(total_length.item())
+        capacity = max(total, 0 if past_key is None else past_key.shape[2])
+        ends = last_positions.reshape(batch).astype(np.int64) + 1
+        starts = np.maximum(ends - (length if query_lengths is None else query_lengths), 0)
+        held = starts if k.shape[2] else ends  # with no new keys, another layer wrote the cache
+        _check_lengths(ends, held, k.shape[2], past_key, capacity)
+        q = _normalized(q, query_norm, self.q_norm_epsilon or self.qk_norm_epsilon)
+        k = _normalized(k, key_norm, self.k_norm_epsilon or self.qk_norm_epsilon)
+        if self.do_rotary:
+            positions = starts[:, None] + np.arange(length)
+            if position_ids is not None:
+                is_prompt = total == length and query_lengths is None
+                positions = position_ids.flat[0] + positions if is_prompt else position_ids
+            q = self._rotated(q, positions, cos, sin)
+            k = self._rotated(k, positions[:, : k.shape[2]], cos, sin)
+        keys = _extended(past_key, k, held, capacity, query.dtype)
+        values = _extended(past_value, v, held, capacity, query.dtype)
+        y = np.empty((batch, length, heads, size), np.float32)
+        shown = np.zeros((batch, heads, length, total if self.qk_output else 0), np.float32)
+        for row, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
+            cache = keys[row, :, :end].astype(np.float32), values[row, :, :end].astype(np.float32)
+            step = max(_SCORES_AT_ONCE // (heads * end), 1)
+            for first in range(0, length, step):
+                part = slice(first, first + step)
+                extra = None if bias is None else bias[min(row, len(bias) - 1), :, part, :end]
+                y[row, part], scores = self._attend(
+                    q[row, :, part], *cache, start + first, extra, sinks
+                )
+                if self.qk_output:
+                    shown[row, :, part, :end] = scores
+        output = y.reshape(batch, length, heads * size).astype(query.dtype, copy=False)
+        return output, keys, values, shown.astype(query.dtype)
+
+    def _heads(self, query: Array, key: Array | None, value: Array | None) -> list[Array]:
+        """Queries, keys and values as float32 [batch, heads, length, size]."""
+        counts = self.num_heads, self.kv_num_heads, self.kv_num_heads
+        if key is None or value is None:
+            edges = np.cumsum(counts[:2]) * (query.shape[2] // sum(counts))
+            query, key, value = np.split(query, edges, axis=2)
+        size = query.shape[2] // self.num_heads
+        return [
+            x.reshape(*x.shape[:2], count, size).swapaxes(1, 2).astype(np.float32, copy=False)
+            for x, count in zip((query, key, value), counts, strict=True)
+        ]
+
+    def _rotated(self, x: Array, positions: Array, cos: Array | None, sin: Array | None) -> Array:
+        if cos is None or sin is None:
+            raise ValueError("do_rotary is set, but cos_cache or sin_cache is missing")
+        if positions.size and not 0 <= positions.min() <= positions.max() < len(cos):
+            raise IndexError(f"a position is out of range for a cos_cache of {len(cos)} rows")
+        cos, sin = (table[positions][:, None].astype(np.float32) for table in (cos, sin))
+        half = cos.shape[-1]
+        real, imaginary = np.s_[..., :half], np.s_[..., half : 2 * half]
+        if self.rotary_interleaved:
+            real, imaginary = np.s_[..., : 2 * half : 2], np.s_[..., 1 : 2 * half : 2]
+        y = x.copy()
+        y[real] = x[real] * cos - x[imaginary] * sin
+        y[imaginary] = x[imaginary] * cos + x[real] * sin
+        return y
+
+    def _attend(
+        self, q: Array, k: Array, v: Array, first: int, bias: Array | None, sinks: Array | None
+    ) -> tuple[Array, Array]:
+        """For queries [heads, length, size] from position `first` on: [length, heads, size], and
+        the scores that `qk_output` asks for.
+        """
+        (heads, length, size), keys = q.shape, k.shape[1]
+        grouped = q.reshape(self.kv_num_heads, -1, size)
+        scores = (grouped @ k.swapaxes(1, 2)).reshape(heads, length, keys)
+        scores *= self.scale or size**-0.5
+        if self.softcap:
+            scores = self.softcap * np.tanh(scores / self.softcap)
+        if bias is not None:
+            scores += bias.astype(np.float32)
+        weights = scores
+        if self.causal:
+            last = np.minimum(first + np.arange(length), keys - 1)
+            age = last[:, None] - np.arange(keys)
+            window = self.local_window_size if self.local_window_size > 0 else keys
+            weights = np.where((age >= 0) & (age < window), scores, -np.inf)
+        sink = np.float32(0 if self.smooth_softmax == 1 else -np.inf)
+        floor = sink if sinks is None else sinks.astype(np.float32).reshape(heads, 1, 1)
+        peak = np.maximum(weights.max(-1, keepdims=True), floor)
+        weights = np.exp(weights - peak)
+        weights /= weights.sum(-1, keepdims=True) + np.exp(floor - peak)
+        y = (weights.reshape(self.kv_num_heads, -1, keys) @ v).reshape(heads, length, size)
+        return y.swapaxes(0, 1), scores if self.qk_output == 1 else weights
+
+
+def _check_lengths(ends: Array, held: Array, new: int, past: Array | None, capacity: int) -> None:
+    cached = 0 if past is None else past.shape[2]
+    if ((ends < 1) | (held > cached) | (np.maximum(held + new, ends) > capacity)).any():
+        raise IndexError(
+            f"seqlens_k {(ends - 1).tolist()} is out of range for {cached} past tokens, "
+            f"{new} new ones and a total length of {capacity}"
+        )
+
+
+def _normalized(x: Array, weight: Array | None, epsilon: float) -> Array:
+    if weight is None:
+        return x
+    rms = np.sqrt(np.square(x).mean(-1, keepdims=True) + epsilon)
+    return np.asarray(x / rms * weight.astype(np.float32))
+
+
+def _extended(past: Array | None, new: Array, held: Array, capacity: int, dtype: DType) -> Array:
+    present = np.zeros((*new.shape[:2], capacity, new.shape[3]), dtype)
+    for row, count in enumerate(held.tolist()):
+        if past is not None:
+            present[row, :, :count] = past[row, :, :count]
+        present[row, :, count : count + new.shape[2]] = new[row]
+    return present
+
+
+@ops.builder("GroupQueryAttention", domain=MICROSOFT)
+def group_query_attention(
+    node: Node, *, num_heads: int, kv_num_heads: int, sliding_window_cache: int = 0
+) -> GroupQueryAttention:
+    if sliding_window_cache:
+        raise Unsupported("its cache holds only a window (sliding_window_cache)")
+    if node.optional_input(12) or node.optional_input(13):
+        raise Unsupported("its cache is quantized")
+    names = {field.name for field in fields(GroupQueryAttention)}
+    return GroupQueryAttention(**{k: v for k, v in node.attributes.items() if k in names})
