@@ -13,11 +13,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal, TypeAlias
 from weakref import WeakValueDictionary
 
+from ort_core.errors import Unsupported
+
 Dim: TypeAlias = "int | SymbolicDim"
 Shape: TypeAlias = tuple[Dim, ...]
 Bounds: TypeAlias = tuple[float, float]
 AtomKind: TypeAlias = Literal["symbol", "floordiv", "min", "max", "broadcast", "nonzero_or"]
 
+_MAX_TERMS, _MAX_DEGREE = 4096, 64
 _serials = itertools.count()
 
 
@@ -69,6 +72,11 @@ class SymbolicDim:
     def __mul__(self, other: Dim) -> Dim:
         if other == 1:
             return self
+        if isinstance(other, SymbolicDim) and (
+            len(self.terms) * len(other.terms) > _MAX_TERMS
+            or max(map(len, self.terms)) + max(map(len, other.terms)) > _MAX_DEGREE
+        ):
+            raise Unsupported("a size is too complex to follow")
         pairs = itertools.product(self.terms.items(), terms_of(other).items())
         return _sum((left + right, a * b) for (left, a), (right, b) in pairs)
 
@@ -208,6 +216,13 @@ def nonzero_or(dim: Dim, fallback: Dim) -> Dim:
         return dim or fallback
     low = min(bounds(dim)[0], bounds(fallback)[0])
     return _atom("nonzero_or", (dim, fallback), (low, math.inf))
+
+
+def opaque(dim: Dim) -> Dim:
+    """`dim` as a single factor, so that a long chain of sums stays small."""
+    if isinstance(dim, int) or as_atom(dim):
+        return dim
+    return _atom("max", (dim, dim), bounds(dim))
 
 
 def _atom(kind: AtomKind, arguments: Shape, known: Bounds, ordered: bool = True) -> SymbolicDim:

@@ -67,16 +67,17 @@ def bind_attributes(function: Callable[..., Any], node: Node, **extras: Any) -> 
 
 def check_arity(function: Callable[..., Any], node: Node, skipped: int = 0) -> None:
     signature = _signature(function)
-    required, most = max(signature.required - skipped, 0), signature.most - skipped
+    most = signature.most - skipped
     if len(node.inputs) > most:
         raise Unsupported(f"it has {len(node.inputs)} inputs, and at most {most} are supported")
-    for index in range(required):
-        node.input(index)
+    for index in signature.required:
+        if index >= skipped:
+            node.input(index - skipped)
 
 
 @dataclass(frozen=True)
 class _Signature:
-    required: int
+    required: tuple[int, ...]
     most: float
     keywords: Mapping[str, bool]
     takes_any_keyword: bool
@@ -87,7 +88,11 @@ def _signature(function: Callable[..., Any]) -> _Signature:
     parameters = inspect.signature(function).parameters.values()
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     return _Signature(
-        sum(p.default is p.empty and "None" not in str(p.annotation) for p in positional),
+        tuple(
+            i
+            for i, p in enumerate(positional)
+            if p.default is p.empty and "None" not in str(p.annotation)
+        ),
         float("inf") if any(p.kind is p.VAR_POSITIONAL for p in parameters) else len(positional),
         {p.name: p.default is p.empty for p in parameters if p.kind is p.KEYWORD_ONLY},
         any(p.kind is p.VAR_KEYWORD for p in parameters),

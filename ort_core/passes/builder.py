@@ -57,6 +57,7 @@ class GraphBuilder:
         self.policy = policy
         self._name = name  # of the node being replaced, which new nodes are named after
         self._nodes: list[Node] = []
+        self._producers: dict[Value, Node] = {}
         self._known: dict[Any, tuple[Value, ...]] = {}
 
     def op(self, op_type: str, *inputs: Value | None, domain: str = "", **attributes: Any) -> Value:
@@ -132,6 +133,9 @@ class GraphBuilder:
             results = call_with_node(decompose, self, node)
             return [results] if isinstance(results, Value) else list(results)
         return None
+
+    def producer(self, value: Value | None) -> Node | None:
+        return None if value is None else self._producers.get(value)
 
     def finish(self, inputs: Iterable[Value], outputs: Iterable[Value]) -> Graph:
         return Graph.pruned(inputs, outputs, self._nodes)
@@ -223,8 +227,9 @@ class GraphBuilder:
         return self._known[key][0]
 
     def _append(self, node: Node, outputs: Iterable[Value]) -> tuple[Value, ...]:
-        self._nodes.append(replace(node, outputs=tuple(outputs)))
-        return self._nodes[-1].outputs
+        self._nodes.append(node := replace(node, outputs=tuple(outputs)))
+        self._producers |= dict.fromkeys(node.outputs, node)
+        return node.outputs
 
     def _shared(self, value: Value) -> Value:
         """One value for all equal small constants, so that nodes that read them can merge."""

@@ -1,6 +1,7 @@
 """The provider API: with its submodules, all that a plugin may import from the core."""
 
 from ort_core.errors import EPFail, Fail, InvalidArgument, RuntimeException, Unsupported
+from ort_core.execution.ownership import detached
 from ort_core.execution.run_state import Event, RunState, current_run
 from ort_core.execution.sequence import Call, Kernel, KernelSequence, Program, as_outputs, run_error
 from ort_core.expressions.expr import Expr
@@ -67,6 +68,7 @@ __all__ = [
     "bind_attributes",
     "call_with_node",
     "current_run",
+    "detached",
     "dtype_code",
     "dtype_from_code",
     "group_in_order",

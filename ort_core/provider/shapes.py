@@ -11,10 +11,12 @@ from ort_core.graph.dims import (
     is_symbol,
     max_dim,
     min_dim,
+    opaque,
     product,
     provably_at_least,
     symbol,
     symbols_of,
+    terms_of,
 )
 from ort_core.graph.windows import Window, transposed_windows, windows
 from ort_core.shapes.inference import (
@@ -53,6 +55,7 @@ __all__ = [
     "min_dim",
     "normal_axes",
     "normal_axis",
+    "opaque",
     "pad_amounts",
     "permutation",
     "product",
@@ -62,6 +65,7 @@ __all__ = [
     "shape_rules",
     "symbol",
     "symbols_of",
+    "terms_of",
     "transposed_windows",
     "windows",
     "with_dim",
