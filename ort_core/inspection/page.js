@@ -54,7 +54,7 @@ function drawGraph() {
     }
     const transform = `translate(${box.x} ${box.y})`;
     const group = add(graph, "g", { class: box.refusals.length ? "box refused" : "box", transform });
-    add(group, "rect", { width: WIDTH, height: HEIGHT, rx: box.role ? 21 : 6, fill: box.colour });
+    add(group, "rect", { width: WIDTH, height: HEIGHT, rx: box.role ? 21 : 6, color: box.colour });
     const title = box.role ?? box.op_type, cost = box.seconds ? ` · ${time(box.seconds)}` : "";
     add(group, "text", { x: WIDTH / 2, y: 18, class: "op" }, ending(title, 20 - cost.length) + cost);
     add(group, "text", { x: WIDTH / 2, y: 34 }, ending(box.name, 25));

@@ -47,7 +47,7 @@ def test_nodes_show_their_provider_reason_and_time(show):
     nodes = [node("Relu", "x", "first"), node("Neg", "first", "second")]
     page = show(model(nodes, {"x": X}, "second"))
     boxes = {op: page.locator(".box", has_text=op) for op in ("Relu", "Neg")}
-    assert len({box.locator("rect").get_attribute("fill") for box in boxes.values()}) == 2
+    assert len({box.locator("rect").get_attribute("color") for box in boxes.values()}) == 2
     assert boxes["Relu"].bounding_box()["y"] < boxes["Neg"].bounding_box()["y"]
     boxes["Neg"].click()
     for text in "CPUExecutionProvider", f"Refused by {TOY}", "no builder for Neg", "Time":
