@@ -174,9 +174,7 @@ def substitute(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
     done = dict(replacements)
     for expr in walk([root], replacements):
         arguments = tuple(done[part] for part in expr.arguments)
-        done[expr] = make_expr(
-            expr.primitive, arguments, expr.dtype, expr.payload
-        )
+        done[expr] = make_expr(expr.primitive, arguments, expr.dtype, expr.payload)
     return done[root]
 
 

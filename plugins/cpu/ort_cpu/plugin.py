@@ -4,10 +4,22 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Mapping
+from functools import partial
 
-from ort_core.provider import Device, OpRegistry, Settings, hookimpl
+from ort_core.provider import (
+    Device,
+    Formula,
+    Kernel,
+    OpRegistry,
+    Partition,
+    Program,
+    Settings,
+    hookimpl,
+)
 from ort_cpu.array import ops
+from ort_cpu.array_program import ArrayProgram
 from ort_cpu.options import CpuOptions
+from ort_cpu.program import CpuProgram
 
 
 @hookimpl
@@ -23,3 +35,18 @@ def ort_create_provider(options: Mapping[str, str], settings: Settings) -> CpuOp
 @hookimpl
 def ort_op_builders() -> OpRegistry:
     return ops
+
+
+@hookimpl
+def ort_compile(provider: CpuOptions, partition: Partition) -> Program:
+    if not provider.codegen:
+        return ArrayProgram(partition)
+    pairs = zip(partition.units, partition.built, strict=True)
+    foreign = {unit.node.op_type for unit, kernel in pairs if not _is_own(kernel)}
+    return CpuProgram(partition.graph, partition.context, foreign)
+
+
+def _is_own(kernel: Kernel) -> bool:
+    """Whether generated code may stand in for it. An extension's kernel is run as it is."""
+    function = kernel.func if isinstance(kernel, partial) else kernel
+    return isinstance(kernel, Formula) or getattr(function, "__module__", "").startswith("ort_cpu.")

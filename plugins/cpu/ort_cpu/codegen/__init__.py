@@ -1,0 +1,1 @@
+"""Writing, compiling and linking machine code. Nothing here knows of ONNX."""

@@ -1,0 +1,32 @@
+"""Four products of 8-bit values summed into each 32-bit lane, on every target."""
+
+from __future__ import annotations
+
+from ort_cpu.codegen.values import I8, I16, I32, U8, U16, Val
+
+
+def dot4(unsigned: Val, signed: Val, total: Val) -> Val:
+    """`total` plus the products of the uint8 and the int8 values that each int32 lane packs."""
+    f, features, bits = total.f, total.f.target.features, 32 * total.lanes
+    if features & {"avx512vnni", "avxvnni"}:
+        operands = (unsigned.bits_as(U8), signed.bits_as(I8))
+        return f.intrinsic(f"x86.avx512.vpdpbusd.{bits}", total, total, *operands)
+    if "dotprod" in features:
+        # sdot is signed in both. A value of A is twice its half plus its low bit.
+        a, name = unsigned.bits_as(U8), "aarch64.neon.sdot.v4i32.v16i8"
+        for part in (a >> 1, a >> 1, a & 1):
+            total = f.intrinsic(name, total, total, part, signed.bits_as(I8))
+        return total
+    # In 16 bits, even and odd bytes apart. pmaddubsw would be quicker, but it saturates.
+    a, b = unsigned.bits_as(U16), signed.bits_as(I16)
+    for x, y in ((a & 0xFF, (b << 8) >> 8), (a >> 8, b >> 8)):
+        total = total + _pair_sums(x.bits_as(I16), y, total)
+    return total
+
+
+def _pair_sums(x: Val, y: Val, like: Val) -> Val:
+    if x.f.target.architecture == "x86_64":
+        name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[like.lanes]
+        return x.f.intrinsic(f"x86.{name}", like, x, y)
+    products = (x * y).to(I32)  # each fits in 16 bits
+    return products.shuffle(range(0, x.lanes, 2)) + products.shuffle(range(1, x.lanes, 2))

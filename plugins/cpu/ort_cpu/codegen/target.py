@@ -1,0 +1,65 @@
+"""What the generators need to know of a CPU."""
+
+from __future__ import annotations
+
+import platform
+from dataclasses import dataclass
+from functools import cache
+
+from ort_core.provider import InvalidArgument
+
+
+@dataclass(frozen=True)
+class Target:
+    """`lanes` counts the float32 values in a vector register."""
+
+    name: str
+    architecture: str
+    lanes: int
+    registers: int
+    features: frozenset[str] = frozenset()
+    cpu: str = "generic"
+
+    @property
+    def has_half(self) -> bool:
+        """Whether instructions convert to and from float16."""
+        return self.architecture == "aarch64" or "f16c" in self.features
+
+
+_SSE4 = frozenset({"sse4.2", "ssse3"})
+_AVX2 = _SSE4 | {"avx", "avx2", "fma", "f16c", "bmi2"}
+_AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
+
+# Best first. A later target with the same lanes and registers lacks only a dot product.
+TARGETS = (
+    Target("avx512-vnni", "x86_64", 16, 32, _AVX512 | {"avx512vnni"}, "x86-64-v4"),
+    Target("avx512", "x86_64", 16, 32, _AVX512, "x86-64-v4"),
+    Target("avx2-vnni", "x86_64", 8, 16, _AVX2 | {"avxvnni"}, "x86-64-v3"),
+    Target("avx2", "x86_64", 8, 16, _AVX2, "x86-64-v3"),
+    Target("neon-dot", "aarch64", 4, 32, frozenset({"dotprod"})),
+    Target("neon", "aarch64", 4, 32),
+)
+
+
+def host_architecture() -> str:
+    machine = platform.machine().lower()
+    return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
+
+
+@cache
+def host_targets() -> dict[str, Target]:
+    """The targets that this CPU can run, best first."""
+    from llvmlite import binding
+
+    architecture = host_architecture()
+    features = {name for name, present in binding.get_host_cpu_features().items() if present}
+    usable = [t for t in TARGETS if t.architecture == architecture and t.features <= features]
+    plain = Target("plain", architecture, 4, 16, _SSE4 & features)
+    return {target.name: target for target in (*usable, plain)}
+
+
+def choose_target(name: str) -> Target:
+    targets = host_targets()
+    if name and name not in targets:
+        raise InvalidArgument(f"the target is {name!r}, and this CPU runs {', '.join(targets)}")
+    return targets[name or next(iter(targets))]

@@ -1,0 +1,116 @@
+"""The stages from a partition to a program: speculate, translate, fuse, stage and lower."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ort_core.provider import (
+    BuildContext,
+    Call,
+    Graph,
+    KernelSequence,
+    Node,
+    Unit,
+    Value,
+    as_outputs,
+)
+from ort_core.provider.passes import free_inputs, specialize, speculate
+from ort_core.provider.qdq import is_dequantize, separate_dequantizers
+from ort_core.provider.shapes import Dim, DimFunction, SymbolicDim
+from ort_cpu.codegen.target import choose_target
+from ort_cpu.fusion.epilogues import fuse_epilogues
+from ort_cpu.fusion.loops import fuse_loops
+from ort_cpu.lowering.assembly import plan_region
+from ort_cpu.options import CpuOptions
+from ort_cpu.program import OnlyRegion, Variant
+from ort_cpu.runtime.memory import ArenaPool, WeightStore
+from ort_cpu.runtime.region import Region
+from ort_cpu.staging import ShapeValue, SizeReader, Stager
+from ort_cpu.translation.graph import translate
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """`foreign` has the op types whose kernels come from other packages."""
+
+    graph: Graph
+    context: BuildContext
+    foreign: Collection[str]
+
+    def variant(self, speculative: bool) -> tuple[Variant, dict[str, str]]:
+        """The compiled graph, and the tier of each of its nodes."""
+        inputs = free_inputs(self.graph)
+        axes = [
+            (number, axis)
+            for number, value in enumerate(inputs)
+            for axis, dim in enumerate(value.shape if value.has_shape else ())
+            if isinstance(dim, SymbolicDim)
+        ]
+        symbols = [inputs[number].shape[axis] for number, axis in axes]
+        if speculative:
+            speculation = speculate(self.graph, inputs, self._fold)
+            graph, guards = speculation.graph, speculation.guards
+        else:
+            graph, guards = specialize(self.graph, inputs, self._fold), ()
+        options: CpuOptions = self.context.provider
+        target, store, arenas = choose_target(options.target), WeightStore(), ArenaPool()
+        op_types = {node.name: node.op_type for node in graph.nodes}
+        graph = translate(separate_dequantizers(graph), self.context, target, self.foreign)
+        stager = Stager(fuse_epilogues(fuse_loops(graph)), symbols)
+
+        def compile_region(part: Graph, sizes: Sequence[Dim]) -> Region:
+            return Region(plan_region(part, sizes, op_types, options, target, store), arenas)
+
+        calls = stager.calls(lambda node: self.context.build(Unit.of(node)), compile_region)
+        sizes = [stager.sizes[symbol] for symbol in symbols]
+        variant = Variant(
+            axes=tuple(axes),
+            guards=DimFunction(symbols, [guard.slack for guard in guards]),
+            exact=tuple(guard.exact for guard in guards),
+            steps=KernelSequence([*sizes, *graph.inputs], graph.outputs, calls),
+            only_region=_only_region(calls, sizes, graph),
+        )
+        on_arrays = {
+            call.name
+            for call in calls
+            if call.op_type and not isinstance(call.kernel, SizeReader | ShapeValue)
+        }
+        tiers = {
+            n.name: "array tier" if n.name in on_arrays else "generated" for n in self.graph.nodes
+        }
+        return variant, tiers
+
+    def _fold(self, node: Node) -> Sequence[Any] | None:
+        """Quantized weights stay, for the integer kernels. Biases and the like are folded."""
+        if not is_dequantize(node):
+            return self.context.fold(node)
+        if (
+            node.input(0).dtype.itemsize == 1
+            and node.input(0).rank > 1
+            and node.name in self._weight_names
+        ):
+            return None
+        try:
+            return as_outputs(
+                self.context.build(Unit.of(node))(*(v and v.constant for v in node.inputs))
+            )
+        except ValueError:
+            return None
+
+    @cached_property
+    def _weight_names(self) -> set[str]:
+        products = (node for node in self.graph.nodes if node.is_op("Conv", "MatMul", "Gemm"))
+        sources = (self.graph.producer(node.optional_input(1)) for node in products)
+        return {source.name for source in sources if source}
+
+
+def _only_region(calls: Sequence[Call], sizes: list[Value], graph: Graph) -> OnlyRegion | None:
+    match calls:
+        case [Call(Region() as region, reads, writes)] if writes == graph.outputs:
+            symbols = tuple(sizes.index(value) for value in reads if value in sizes)
+            inputs = tuple(graph.inputs.index(value) for value in reads[len(symbols) :])
+            return OnlyRegion(region, symbols, inputs)
+    return None

@@ -1,0 +1,1 @@
+"""Merging the generated tier's nodes into fewer steps."""

@@ -1,0 +1,198 @@
+"""What all kernels share: how a description with symbolic sizes becomes one function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, TypeAlias
+
+from ort_core.provider import DType, Expr
+from ort_core.provider.shapes import Dim, SymbolicDim
+from ort_cpu.codegen.function import Function, dot, is_zero
+from ort_cpu.codegen.primitives import emit_expr
+from ort_cpu.codegen.values import I32, I64, U8, Index, Ptr, Val
+
+Size: TypeAlias = Any
+"""A `Dim` while a step is planned; an int or a `Val` while its code is written."""
+
+Pointer: TypeAlias = Any
+"""An `Address` while a step is planned; a `Ptr` while its code is written."""
+
+BAD_INDEX = 1  # a kernel's status
+CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Address:
+    """`offset` counts elements from the start of a buffer."""
+
+    buffer: Any
+    offset: Dim
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Late:
+    """A size that is passed as an argument even if it is known, so that more steps share code."""
+
+    dim: Dim
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A step's work, divided into items that any thread may take in any order."""
+
+    def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
+        """Write the code for one item. `scratch` is the thread's own memory."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Work:
+    """`cycles` is a rough estimate for all items, and `scratch` is in bytes."""
+
+    kernel: Kernel
+    items: Dim
+    cycles: Dim
+    scratch: Dim = 0
+
+
+@dataclass(frozen=True)
+class _Argument:
+    position: int
+    pointee: DType | None
+
+
+@dataclass(frozen=True)
+class KernelRoutine:
+    """A kernel whose addresses and symbolic sizes are read from an array of arguments."""
+
+    template: Kernel
+
+    @staticmethod
+    def of(kernel: Kernel) -> tuple[KernelRoutine, list[Address | Dim]]:
+        arguments: list[Address | Dim] = []
+
+        def abstracted(leaf: Any) -> Any:
+            if not isinstance(leaf, Address | Late | SymbolicDim):
+                return leaf
+            arguments.append(leaf.dim if isinstance(leaf, Late) else leaf)
+            return _Argument(len(arguments) - 1, leaf.dtype if isinstance(leaf, Address) else None)
+
+        return KernelRoutine(_mapped(kernel, abstracted)), arguments
+
+    def write(self, f: Function) -> None:
+        arguments, item = f.pointer_parameter(I64), f.integer_parameter()
+        scratch = f.pointer_parameter(U8)
+
+        def loaded(leaf: Any) -> Any:
+            if not isinstance(leaf, _Argument):
+                return leaf
+            value = (arguments + leaf.position).load()
+            return value if leaf.pointee is None else f.pointer(value, leaf.pointee)
+
+        _mapped(self.template, loaded).emit(f, item, scratch)
+
+
+def _mapped(part: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(part, tuple):
+        return tuple(_mapped(item, change) for item in part)
+    if isinstance(part, Address | Late | _Argument | Expr) or not is_dataclass(part):
+        return change(part)
+    description: Any = part
+    return replace(
+        description, **{f.name: _mapped(getattr(part, f.name), change) for f in fields(part)}
+    )
+
+
+@dataclass(frozen=True)
+class Access:
+    """A strided operand. Vectors run along the last stride.
+
+    With no `pointer` it is a counter: an element's value is its position, from `origin`.
+    A lookup moves by `lookup_stride`, along an axis of `lookup_size`.
+    """
+
+    pointer: Pointer
+    strides: tuple[Size, ...]
+    origin: Size = 0
+    lookup_stride: Size = 0
+    lookup_size: Size = 0
+
+    def at(self, coordinates: Sequence[Index]) -> Access:
+        """The same operand with its leading axes fixed."""
+        offset, strides = dot(coordinates, self.strides), self.strides[len(coordinates) :]
+        if self.pointer is None:
+            return replace(self, origin=self.origin + offset, strides=strides)
+        return replace(self, pointer=self.pointer + offset, strides=strides)
+
+    def load(
+        self, f: Function, position: Index, lanes: int, mask: Val | None, index: Val | None = None
+    ) -> Val:
+        """`lanes` elements along the last axis, or a scalar if they are all the same."""
+        stride = self.strides[-1]
+        offset = dot([position], [stride])
+        if index is not None:
+            offset = offset + self._checked(f, index, mask) * self.lookup_stride
+        is_scattered = isinstance(offset, Val) and offset.lanes > 0
+        if is_zero(stride) and not is_scattered:
+            return f.index(self.origin + offset) if self.pointer is None else self._load(offset)
+        if self.pointer is None:
+            return _steps(f, stride, lanes).to(I64) + f.index(self.origin + offset)
+        if is_scattered:
+            return self._gather(0, _steps(f, stride, lanes).to(I64) + offset, mask)
+        if isinstance(stride, int) and stride == 1:
+            return self._load(offset, lanes, mask)
+        return self._gather(offset, _steps(f, stride, lanes), mask)
+
+    def store(self, f: Function, position: Index, value: Val, lanes: int, mask: Val | None) -> None:
+        stride = self.strides[-1]
+        start = self.pointer + dot([position], [stride])
+        if isinstance(stride, int) and stride == 1:
+            start.store(value.spread(lanes), mask)
+        else:
+            start.scatter(_steps(f, stride, lanes), value.spread(lanes), mask)
+
+    def _load(self, offset: Index, lanes: int = 0, mask: Val | None = None) -> Val:
+        pointer: Ptr = self.pointer + offset
+        return pointer.load(lanes, mask)
+
+    def _gather(self, offset: Index, offsets: Val, mask: Val | None) -> Val:
+        pointer: Ptr = self.pointer + offset
+        return pointer.gather(offsets, mask)
+
+    def _checked(self, f: Function, index: Val, mask: Val | None) -> Val:
+        index = f.select(index < 0, index + self.lookup_size, index)
+        is_bad = (index < 0) | (index >= self.lookup_size)
+        with f.when(f.any(is_bad if mask is None or not index.lanes else is_bad & mask)):
+            f.leave(BAD_INDEX)
+        return index
+
+
+def _steps(f: Function, stride: Index, lanes: int) -> Val:
+    if isinstance(stride, int) and abs(stride) * lanes < 2**31:
+        return f.vector([lane * stride for lane in range(lanes)], I32)
+    return f.vector(range(lanes), I64) * stride
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """What becomes of a kernel's results: input 0 of `expr` is the result, and the rest are
+    `operands`. The last axis of each access is the one that vectors run along.
+    """
+
+    expr: Expr
+    operands: tuple[Access, ...]
+    out: Access
+
+    def at(self, coordinates: Sequence[Index]) -> Epilogue:
+        operands = tuple(operand.at(coordinates) for operand in self.operands)
+        return Epilogue(self.expr, operands, self.out.at(coordinates))
+
+    def store(self, f: Function, position: Index, result: Val, mask: Val | None) -> None:
+        def load(number: int, index: Val | None) -> Val:
+            if number == 0:
+                return result
+            return self.operands[number - 1].load(f, position, result.lanes, mask, index)
+
+        self.out.store(f, position, emit_expr(f, self.expr, {}, load), result.lanes, mask)

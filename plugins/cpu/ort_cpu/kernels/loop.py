@@ -1,0 +1,200 @@
+"""The loop nest for element-wise work and reductions: copies, activations, softmax, norms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ort_core.provider import Expr
+from ort_core.provider.expr import INPUT, walk
+from ort_cpu.codegen import primitives
+from ort_cpu.codegen.function import Function, ceil_div, dot, is_zero, unravel
+from ort_cpu.codegen.primitives import COUNT, LOOKUP, REDUCTIONS, emit_expr
+from ort_cpu.codegen.values import Index, Ptr, Val
+from ort_cpu.kernels.base import Access, Kernel, Size
+
+_WORTH_KEEPING = 16  # instructions
+
+
+def kept_between_sweeps(root: Expr) -> Expr | None:
+    """A costly argument of a reduction that is needed again, such as softmax's exponentials."""
+    order = walk([root])
+    uses = [part for expr in order for part in expr.arguments]
+    arguments = (expr.arguments[0] for expr in order if expr.primitive in REDUCTIONS)
+    costly = (a for a in arguments if uses.count(a) > 1 and primitives.cost(a) >= _WORTH_KEEPING)
+    return next(costly, None)
+
+
+@dataclass(frozen=True)
+class Loop(Kernel):
+    """The axes are `outer`, `rows`, `reduced` and `columns`, along which vectors run.
+
+    If `reduces_columns`, the columns are reduced too. Otherwise each lane reduces on its own.
+    An item takes `row_block` rows and `column_block` columns.
+    """
+
+    expr: Expr
+    operands: tuple[Access, ...]
+    out: Access
+    outer: tuple[Size, ...]
+    rows: Size
+    reduced: tuple[Size, ...]
+    columns: Size
+    reduces_columns: bool
+    row_block: Size
+    column_block: int | None
+    lanes: int
+
+    def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
+        row_blocks = ceil_div(self.rows, self.row_block)
+        column_blocks = ceil_div(self.columns, self.column_block) if self.column_block else 1
+        *outer, row_block, column_block = unravel(item, [*self.outer, row_blocks, column_blocks])
+        start: Index = 0
+        first_row, stop = row_block * self.row_block, self.columns
+        if self.column_block:
+            start = column_block * self.column_block
+            stop = f.min(start + self.column_block, self.columns)
+        operands, out = [operand.at(outer) for operand in self.operands], self.out.at(outer)
+        with f.loop(first_row, f.min(first_row + self.row_block, self.rows)) as row:
+            line = _Line(self, f, [a.at([row]) for a in operands], out.at([row]), scratch)
+            if self.reduced and not self.reduces_columns:
+                for column, mask in self.vectors(f, start, stop):
+                    line.compute(_Sweep(self, f, column, mask))
+            else:
+                line.compute(_Sweep(self, f, start, stop=stop))
+
+    def vectors(self, f: Function, start: Index, stop: Index) -> Iterator[tuple[Index, Val | None]]:
+        is_whole = isinstance(self.columns, int) and self.columns % self.lanes == 0
+        return f.vectors(start, stop, self.lanes, tail=not is_whole)
+
+
+@dataclass(frozen=True)
+class _Place:
+    coordinates: Sequence[Index]  # along the reduced axes
+    column: Index
+    mask: Val | None
+    offset: Index = 0  # in the scratch memory
+
+
+@dataclass(frozen=True)
+class _Sweep:
+    """The places of one line: along the reduced axes and, given a `stop`, along the columns."""
+
+    loop: Loop
+    f: Function
+    start: Index
+    mask: Val | None = None
+    stop: Index | None = None
+
+    @property
+    def has_columns(self) -> bool:
+        return self.stop is not None
+
+    @property
+    def origin(self) -> _Place:
+        return _Place([0] * len(self.loop.reduced), self.start, self.mask)
+
+    def __iter__(self) -> Iterator[_Place]:
+        loop = self.loop
+        width = ceil_div(loop.columns, loop.lanes) * loop.lanes if self.has_columns else loop.lanes
+        strides = [math.prod(loop.reduced[axis + 1 :]) * width for axis in range(len(loop.reduced))]
+        with self.f.loops(loop.reduced) as coordinates:
+            offset = dot(coordinates, strides)
+            if self.stop is None:
+                yield _Place(coordinates, self.start, self.mask, offset)
+            else:
+                for column, mask in loop.vectors(self.f, self.start, self.stop):
+                    yield _Place(coordinates, column, mask, offset + column)
+
+    def is_fixed(self, access: Access) -> bool:
+        return all(map(is_zero, access.strides[: None if self.has_columns else -1]))
+
+
+@dataclass(frozen=True)
+class _Line:
+    """All that one set of reductions covers. It is swept once for each stage of them."""
+
+    loop: Loop
+    f: Function
+    operands: Sequence[Access]
+    out: Access
+    scratch: Ptr
+
+    def compute(self, sweep: _Sweep) -> None:
+        f, loop, root = self.f, self.loop, self.loop.expr
+        sizes = [*loop.reduced, *[loop.columns] * loop.reduces_columns]
+        known = {COUNT: f.index(math.prod(sizes))}
+        fixed, kept, is_kept = self._fixed(sweep), kept_between_sweeps(root), False
+
+        def evaluate(exprs: Sequence[Expr], place: _Place) -> list[Val]:
+            values = dict(known)
+            if kept is not None and is_kept:
+                values[kept] = (self.scratch.cast(kept.dtype) + place.offset).load(loop.lanes)
+            results = [self._emit(expr, values, place) for expr in exprs]
+            if kept in values and kept not in known and kept is not None and not is_kept:
+                (self.scratch.cast(kept.dtype) + place.offset).store(
+                    values[kept].spread(loop.lanes)
+                )
+            return results
+
+        while True:
+            pending = walk([root], known)
+            waiting = {e for e in pending if e.primitive in REDUCTIONS}
+            ready = [e for e in pending if waiting.isdisjoint(walk(e.arguments, known))]
+            for expr in ready:
+                if expr in fixed and expr not in waiting:
+                    self._emit(expr, known, sweep.origin)
+            if not (stage := [expr for expr in ready if expr in waiting]):
+                break
+            starts = [f.constant(primitives.identity(r), r.dtype, loop.lanes) for r in stage]
+            partials = list(map(f.variable, starts))
+            arguments = [reduction.arguments[0] for reduction in stage]
+            for place in sweep:
+                for reduction, partial, value in zip(
+                    stage, partials, evaluate(arguments, place), strict=True
+                ):
+                    combined = primitives.combine(reduction, so_far := partial.get(), value)
+                    partial.set(
+                        combined if place.mask is None else f.select(place.mask, combined, so_far)
+                    )
+            is_kept = is_kept or kept in walk(arguments, known)
+            for reduction, partial in zip(stage, partials, strict=True):
+                known[reduction] = self._finished(reduction, partial.get())
+
+        if not (sizes and sweep.is_fixed(self.out)):
+            for place in sweep:
+                self._store(evaluate([root], place)[0], place)
+        elif loop.reduces_columns:
+            self.out.pointer.store(known[root])
+        else:
+            self._store(known[root], sweep.origin)
+
+    def _fixed(self, sweep: _Sweep) -> set[Expr]:
+        """What stays the same along the sweep, and is computed before it."""
+        fixed: set[Expr] = set()
+        for expr in walk([self.loop.expr]):
+            is_loaded = expr.primitive in (INPUT, LOOKUP)
+            if expr.primitive in REDUCTIONS or (
+                fixed.issuperset(expr.arguments)
+                and (not is_loaded or sweep.is_fixed(self.operands[expr.payload]))
+            ):
+                fixed.add(expr)
+        return fixed
+
+    def _finished(self, reduction: Expr, partial: Val) -> Val:
+        if not self.loop.reduces_columns:
+            return partial
+        return self.f.across(partial, lambda a, b: primitives.combine(reduction, a, b))
+
+    def _emit(self, expr: Expr, known: dict[Expr, Val], place: _Place) -> Val:
+        def load(number: int, index: Val | None) -> Val:
+            operand = self.operands[number].at(place.coordinates)
+            return operand.load(self.f, place.column, self.loop.lanes, place.mask, index)
+
+        return emit_expr(self.f, expr, known, load)
+
+    def _store(self, value: Val, place: _Place) -> None:
+        self.out.at(place.coordinates).store(
+            self.f, place.column, value, self.loop.lanes, place.mask
+        )

@@ -1,0 +1,108 @@
+"""Matrix products and convolutions: rows of A, read in place, times packed panels of B."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ort_cpu.codegen.function import Function, Variable, ceil_div, dot, unravel
+from ort_cpu.codegen.values import I64, U8, Index, Ptr, Val
+from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, Kernel, Size
+from ort_cpu.kernels.tile import Panel, Tile
+
+
+@dataclass(frozen=True)
+class Product(Kernel):
+    """An item is `row_block` rows of one panel, in one matrix of the batch.
+
+    `a` and the epilogue have strides for the `batch` axes and the `rows` axes, and `b` has strides
+    in bytes for the batch. A row is `steps` of the tile deep, once for each place in the window
+    that `taps` spans. `tap_strides` are in bytes.
+    """
+
+    tile: Tile
+    a: Access
+    b: Access
+    epilogue: Epilogue
+    batch: tuple[Size, ...]
+    rows: tuple[Size, ...]
+    columns: Size
+    steps: Size
+    row_block: Size
+    taps: tuple[int, ...] = ()
+    tap_strides: tuple[Size, ...] = ()
+
+    def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
+        tile, width = self.tile, self.tile.vectors * f.lanes
+        row_count, panels = math.prod(self.rows), ceil_div(self.columns, width)
+        *batch, block, number = unravel(
+            item, [*self.batch, ceil_div(row_count, self.row_block), panels]
+        )
+        a, epilogue = self.a.at(batch), self.epilogue.at(batch)
+        steps = self.steps * math.prod(self.taps)
+        panel_bytes = steps * tile.step_bytes(f.lanes)
+        panel = self.b.at(batch).pointer.cast(U8) + number * panel_bytes
+        first = block * self.row_block
+        last = f.min(first + self.row_block, row_count)
+        # The block's tiles share the prefetching of the next panel between them.
+        share = ceil_div(tile.step_bytes(f.lanes), ceil_div(last - first, tile.rows))
+        ahead_step = f.min(share, tile.prefetches * CACHE_LINE)
+        ahead = f.variable(panel_bytes)
+        taps = self._tap_table(f, scratch.cast(I64))
+        addresses, sums = f.array(tile.rows, I64), f.array(tile.rows * width, tile.sum_dtype)
+        counts = (
+            [tile.rows, row_count % tile.rows or tile.rows] if isinstance(row_count, int) else []
+        )
+        reader, writer = (_RowCounter(f, first, self.rows) for _ in range(2))
+        with f.loop(first, last, tile.rows) as top:
+            count = f.min(last - top, tile.rows)
+            with f.loop(count) as row:
+                (addresses + row).store(a.at(reader.take()).pointer.address())
+            b = Panel(panel, panel + ahead.get(), ahead_step)
+            tile.multiply(f, count, addresses, self.steps, b, sums, taps, counts)
+            ahead.set(ahead.get() + ahead_step * steps)
+            with f.loop(count) as row:
+                line = epilogue.at(writer.take())
+                store_panel_row(f, line, sums + row * width, number * width, width, self.columns)
+
+    def _tap_table(self, f: Function, table: Ptr) -> tuple[Ptr, Index] | None:
+        if not self.taps:
+            return None
+        places = [math.prod(self.taps[axis + 1 :]) for axis in range(len(self.taps))]
+        with f.loops(self.taps) as tap:
+            (table + dot(tap, places)).store(f.index(dot(tap, self.tap_strides)))
+        return table, math.prod(self.taps)
+
+
+def store_panel_row(
+    f: Function, line: Epilogue, sums: Ptr, first: Index, width: int, columns: Index
+) -> None:
+    """Finish one row of a tile, whose columns start at `first`."""
+    if isinstance(columns, int) and columns % width == 0:
+        lanes = width if width & (width - 1) == 0 else f.lanes
+        with f.loop(0, width, lanes) as column:
+            line.store(f, first + column, (sums + column).load(lanes), None)
+        return
+    is_whole = isinstance(columns, int) and columns % f.lanes == 0
+    for column, mask in f.vectors(0, f.min(columns - first, width), f.lanes, tail=not is_whole):
+        line.store(f, first + column, (sums + column).load(f.lanes), mask)
+
+
+class _RowCounter:
+    """The coordinates of successive rows, without a division for each."""
+
+    def __init__(self, f: Function, first: Index, sizes: Sequence[Index]) -> None:
+        self._f, self._sizes = f, sizes
+        self._coordinates: list[Variable] = [f.variable(c) for c in unravel(first, sizes)]
+
+    def take(self) -> list[Index]:
+        current = [coordinate.get() for coordinate in self._coordinates]
+        carry: Index = 1
+        for axis in reversed(range(len(current))):
+            following = current[axis] + carry
+            if axis:
+                wraps = following.equals(self._sizes[axis])
+                following, carry = self._f.select(wraps, 0, following), wraps.to(I64)
+            self._coordinates[axis].set(following)
+        return list(current)

@@ -1,0 +1,103 @@
+"""Windows that slide over each channel on its own: pooling and depthwise convolution."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ort_core.provider import Expr
+from ort_cpu.codegen import primitives
+from ort_cpu.codegen.function import Function, ceil_div, dot, unravel
+from ort_cpu.codegen.values import Index, Ptr, Val
+from ort_cpu.kernels.base import Access, Epilogue, Kernel, Pointer, Size
+
+
+@dataclass(frozen=True)
+class Stencil(Kernel):
+    """The input is padded and dense along channels. An item is `column_block` outputs of a row.
+
+    `x` has strides for the `outer` axes of the output, then for one input column. `taps` and
+    `tap_strides` describe the window without its last axis, which is `span` taps long.
+    `weights`, if any, are laid out by vector of channels, tap and lane.
+    """
+
+    reduction: Expr
+    x: Access
+    weights: Pointer
+    epilogue: Epilogue
+    outer: tuple[Size, ...]
+    columns: Size
+    channels: Size
+    taps: tuple[int, ...]
+    tap_strides: tuple[Size, ...]
+    span: int
+    stride: int
+    dilation: int
+    column_block: int
+    together: int  # outputs that share their loads
+
+    def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
+        *outer, block = unravel(item, [*self.outer, ceil_div(self.columns, self.column_block)])
+        x, epilogue = self.x.at(outer), self.epilogue.at(outer)
+        first = block * self.column_block
+        last = f.min(first + self.column_block, self.columns)
+        results = f.array(self.together * f.lanes, self.reduction.dtype)
+        is_whole = isinstance(self.channels, int) and self.channels % f.lanes == 0
+        with (
+            f.loop(first, last, self.together) as left,
+            f.loop(0, self.channels, f.lanes) as channel,
+        ):
+            mask = None if is_whole else f.first_lanes(self.channels - channel, f.lanes)
+            count = f.index(f.min(last - left, self.together))
+            with f.when(count.equals(self.together)):
+                self._slide(f, x, left, self.together, channel, mask, results)
+            with f.when(count < self.together), f.loop(count) as column:
+                self._slide(f, x, left + column, 1, channel, mask, results + column * f.lanes)
+            with f.loop(count) as column:
+                result = (results + column * f.lanes).load(f.lanes)
+                epilogue.at([left + column]).store(f, channel, result, mask)
+
+    def _slide(
+        self,
+        f: Function,
+        x: Access,
+        left: Index,
+        count: int,
+        channel: Index,
+        mask: Val | None,
+        results: Ptr,
+    ) -> None:
+        dtype = self.reduction.dtype
+        start = f.constant(primitives.identity(self.reduction), dtype, f.lanes)
+        totals = [f.variable(start) for _ in range(count)]
+        corner = x.at([left * self.stride]).pointer + channel
+        unrolled = self.span if self.span <= 9 else 1
+        with f.loops(self.taps) as tap, f.loop(0, self.span, unrolled) as along:
+            row = corner + (dot(tap, self.tap_strides) + along * self.dilation * x.strides[0])
+            weights = self._weights(f, channel, tap, along, unrolled)
+            uses: dict[int, list[tuple[int, int]]] = {}
+            for output in range(count):
+                for step in range(unrolled):
+                    column = output * self.stride + step * self.dilation
+                    uses.setdefault(column, []).append((output, step))
+            for column, users in sorted(uses.items()):
+                value = (row + column * x.strides[0]).load(f.lanes, mask).to(dtype)
+                for output, step in users:
+                    so_far = totals[output].get()
+                    if weights:
+                        totals[output].set(f.fma(value, weights[step], so_far))
+                    else:
+                        totals[output].set(primitives.combine(self.reduction, so_far, value))
+        for output, total in enumerate(totals):
+            (results + output * f.lanes).store(total.get())
+
+    def _weights(
+        self, f: Function, channel: Index, tap: Sequence[Index], along: Index, count: int
+    ) -> list[Val]:
+        if self.weights is None:
+            return []
+        sizes = (*self.taps, self.span)
+        number = dot([*tap, along], [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))])
+        start = self.weights + (channel * math.prod(sizes) + number * f.lanes)
+        return [(start + step * f.lanes).load(f.lanes) for step in range(count)]

@@ -1,0 +1,102 @@
+"""Transposing square blocks in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ort_cpu.codegen.function import Function, ceil_div, unravel
+from ort_cpu.codegen.values import F32, I64, Index, Ptr, Val
+from ort_cpu.kernels.base import Access, Kernel, Size
+
+
+def transposed(rows: Sequence[Val]) -> list[Val]:
+    """As many vectors as each has lanes. Every round interleaves the two halves of the rows."""
+    count, half = len(rows), len(rows) // 2
+    low = [lane + side for lane in range(half) for side in (0, count)]
+    high = [lane + half for lane in low]
+    for _ in range(count.bit_length() - 1):
+        rows = [
+            rows[i].shuffle(order, rows[i + half]) for i in range(half) for order in (low, high)
+        ]
+    return list(rows)
+
+
+@dataclass(frozen=True)
+class RowsToColumns:
+    """Copies `length` floats from each of a vector's worth of addresses into the columns of a
+    dense block, `width` wide, scaled by `factor`. The block has room for whole vectors of rows.
+    """
+
+    width: int
+    factor: float = 1
+
+    def write(self, f: Function) -> None:
+        table, offset = f.pointer_parameter(I64), f.integer_parameter()
+        length, block = f.integer_parameter(), f.pointer_parameter(F32)
+        with f.loop(0, length, f.lanes) as start:
+            mask = f.first_lanes(length - start, f.lanes)
+            rows = [_row(table, lane) + (offset + start) for lane in range(f.lanes)]
+            for lane, column in enumerate(transposed([row.load(f.lanes, mask) for row in rows])):
+                scaled = column if self.factor == 1 else column * self.factor
+                (block + (start + lane) * self.width).store(scaled)
+
+
+@dataclass(frozen=True)
+class ColumnsToRows:
+    """The reverse of `RowsToColumns`. Addresses may repeat if their columns are equal."""
+
+    width: int
+
+    def write(self, f: Function) -> None:
+        table, length, block = (
+            f.pointer_parameter(I64),
+            f.integer_parameter(),
+            f.pointer_parameter(F32),
+        )
+        with f.loop(0, length, f.lanes) as start:
+            mask = f.first_lanes(length - start, f.lanes)
+            columns = [
+                (block + (start + lane) * self.width).load(f.lanes) for lane in range(f.lanes)
+            ]
+            for lane, row in enumerate(transposed(columns)):
+                (_row(table, lane) + start).store(row, mask)
+
+
+def _row(table: Ptr, lane: int) -> Ptr:
+    return table.f.pointer((table + lane).load(), F32)
+
+
+@dataclass(frozen=True)
+class Transposition(Kernel):
+    """Copies 4-byte elements. `source` is dense along the rows, and `out` along the columns.
+
+    The accesses have strides for `outer`, the rows and the columns. An item is a band of rows.
+    """
+
+    source: Access
+    out: Access
+    outer: tuple[Size, ...]
+    rows: Size
+    columns: Size
+    band: int
+
+    def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
+        *outer, band = unravel(item, [*self.outer, ceil_div(self.rows, self.band)])
+        source, out, lanes = self.source.at(outer), self.out.at(outer), f.lanes
+        first = band * self.band
+
+        def clamped(start: Index, size: Index) -> list[Index]:
+            return [f.min(start + lane, size - 1) for lane in range(lanes)]
+
+        with (
+            f.loop(0, self.columns, lanes) as left,
+            f.loop(first, f.min(first + self.band, self.rows), lanes) as top,
+        ):
+            row_mask = f.first_lanes(self.rows - top, lanes)
+            column_mask = f.first_lanes(self.columns - left, lanes)
+            starts = [source.at([top, column]).pointer for column in clamped(left, self.columns)]
+            lines = transposed([start.cast(F32).load(lanes, row_mask) for start in starts])
+            # Backwards, so that the true last row is written after those that stand in for it.
+            for row, line in reversed(list(zip(clamped(top, self.rows), lines, strict=True))):
+                out.at([row, left]).pointer.cast(F32).store(line, column_mask)

@@ -1,0 +1,54 @@
+"""Giving buffers their places in the arena, once for all sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+
+from ort_core.provider.shapes import Dim, ceil_div, max_dim, opaque
+from ort_cpu.lowering.views import Buffer, typical
+from ort_cpu.runtime.memory import ALIGNMENT
+
+
+@dataclass(eq=False)
+class _Bin:
+    """Buffers that are never in use at the same time. It is as large as the largest of them."""
+
+    sizes: dict[Dim, None] = field(default_factory=dict)
+    typical_size: float = 0
+
+
+def aligned(size: Dim) -> Dim:
+    return ceil_div(size, ALIGNMENT) * ALIGNMENT
+
+
+def plan_arena(uses: Sequence[Sequence[Buffer]], start: Dim) -> tuple[dict[Buffer, Dim], Dim]:
+    """Each buffer's offset and the arena's end, given the buffers that each step uses."""
+    last_use = {buffer: step for step, buffers in enumerate(uses) for buffer in buffers}
+    bin_of: dict[Buffer, _Bin] = {}
+    free: list[_Bin] = []
+    for step, buffers in enumerate(uses):
+        for buffer in buffers:
+            if buffer not in bin_of:
+                chosen = bin_of[buffer] = _take(free, size := typical(buffer.size))
+                chosen.sizes[buffer.size], chosen.typical_size = (
+                    None,
+                    max(chosen.typical_size, size),
+                )
+        free += [bin_of[buffer] for buffer in dict.fromkeys(buffers) if last_use[buffer] == step]
+    offsets: dict[_Bin, Dim] = {}
+    for each in dict.fromkeys(bin_of.values()):
+        offsets[each] = start
+        start = opaque(start + aligned(reduce(max_dim, each.sizes)))
+    return {buffer: offsets[each] for buffer, each in bin_of.items()}, start
+
+
+def _take(free: list[_Bin], size: float) -> _Bin:
+    """The latest bin that is about large enough, since its memory is still in the cache."""
+    recent = range(len(free) - 1, max(len(free) - 17, -1), -1)
+    fitting = [index for index in recent if size <= free[index].typical_size <= 16 * size + 4096]
+    growing = [index for index in recent if free[index].typical_size < size]
+    if fitting or growing:
+        return free.pop(fitting[0] if fitting else max(growing, key=lambda i: free[i].typical_size))
+    return free.pop() if len(free) > 16 else _Bin()

@@ -1,0 +1,140 @@
+"""Lowering a region's nodes, and assembling the steps into a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+
+import numpy as np
+
+from ort_core.provider import Array, Graph, Node, Value, call_with_node
+from ort_core.provider.shapes import Dim, DimFunction, max_dim, opaque, terms_of
+from ort_cpu.codegen.jit import MachineCode, compile_routine
+from ort_cpu.codegen.target import Target
+from ort_cpu.kernels.base import Address, KernelRoutine
+from ort_cpu.lowering.arena import aligned, plan_arena
+from ort_cpu.lowering.builder import RegionBuilder, lowerings
+from ort_cpu.lowering.loops import copied
+from ort_cpu.lowering.views import size_in_bytes
+from ort_cpu.options import CpuOptions
+from ort_cpu.runtime import scheduler
+from ort_cpu.runtime.memory import SLACK, WeightStore
+from ort_cpu.runtime.region import Port, RegionPlan, SlotCheck, StepLabel
+
+
+class Slots:
+    """The numbers that are computed for each set of sizes. Slot 0 is 0."""
+
+    def __init__(self) -> None:
+        self.dims: dict[Dim, int] = {0: 0}
+
+    def __call__(self, dim: Dim) -> int:
+        return self.dims.setdefault(dim, len(self.dims))
+
+    def checks(self, nodes: Sequence[Node], op_types: Mapping[str, str]) -> list[SlotCheck]:
+        first = {check: node for node in reversed(nodes) for check in reversed(node.checks)}
+        order = dict.fromkeys(check for node in nodes for check in node.checks)
+        return [
+            SlotCheck(
+                f"node {first[check].name!r} ({op_types.get(first[check].name, '')})",
+                check.message,
+                check.exact,
+                self(check.slack),
+                tuple(map(self, check.shown)),
+            )
+            for check in order
+        ]
+
+
+def plan_region(
+    graph: Graph,
+    symbols: Sequence[Dim],
+    op_types: Mapping[str, str],
+    options: CpuOptions,
+    target: Target,
+    store: WeightStore,
+) -> RegionPlan:
+    region = _lowered(graph, target, options.threads, store)
+    steps = [(step, *KernelRoutine.of(step.work.kernel)) for step in region.steps]
+    uses = [
+        [a.buffer for a in arguments if isinstance(a, Address) and a.buffer.in_arena]
+        for _, _, arguments in steps
+    ]
+    scratch = aligned(reduce(max_dim, dict.fromkeys([0, *(s.work.scratch for s in region.steps)])))
+    offsets, arena_end = plan_arena(uses, scratch * options.threads)
+    slots, labels = Slots(), {}
+    table = [0, slots(scratch)]
+    kernels: list[tuple[int, MachineCode]] = []
+    weights: list[tuple[int, Array]] = []
+    cycles: Dim = 0
+    for step, routine, arguments in steps:
+        name = step.node.name
+        shown = tuple(map(slots, step.shown))
+        labels[len(table)] = StepLabel(name, op_types.get(name, ""), step.failure, shown)
+        kernels.append((len(table), compile_routine(routine, target)))
+        table += [0, 2 + len(arguments)]
+        assert table[-1] <= scheduler.MAX_ARGUMENTS
+        for argument in (step.work.items, step.work.cycles, *arguments):
+            array, amount = -1, argument
+            if isinstance(amount, Address):
+                buffer, amount = amount.buffer, amount.offset * amount.dtype.itemsize
+                if buffer.in_arena:
+                    array, amount = scheduler.ARENA, amount + offsets[buffer]
+                elif buffer.port is not None:
+                    array = scheduler.FIRST_OPERAND + buffer.port
+                else:
+                    weights.append((len(table) + 2, buffer.data))
+            number = terms_of(amount).get((), 0)
+            table += [array, slots(amount - number), number]
+        cycles = (
+            opaque(cycles + step.work.cycles)
+            if len(terms_of(cycles)) > 8
+            else cycles + step.work.cycles
+        )
+    table[0] = len(table)
+
+    def port(value: Value) -> Port:
+        return Port(value.name, value.dtype, tuple(map(slots, value.shape)))
+
+    return RegionPlan(
+        table=np.array(table, np.int64),
+        kernels=kernels,
+        weights=weights,
+        labels=labels,
+        symbol_count=len(symbols),
+        checks=slots.checks(graph.nodes, op_types),
+        inputs=list(map(port, graph.inputs)),
+        outputs=list(map(port, graph.outputs)),
+        arena_slot=slots(arena_end + SLACK),
+        cycles_slot=slots(cycles),
+        slots=DimFunction(symbols, list(slots.dims)),
+        runner=compile_routine(scheduler.Runner(options.threads), target),
+        worker=compile_routine(scheduler.Worker(options.threads), target),
+        threads=options.threads,
+        spinning=options.spinning,
+    )
+
+
+def _lowered(graph: Graph, target: Target, threads: int, store: WeightStore) -> RegionBuilder:
+    region = RegionBuilder(graph, target, threads, store)
+    for node in graph.nodes:
+        region.node, lower = node, lowerings.find(node)
+        assert lower is not None, f"{node} has no lowering"
+        views = call_with_node(lower, region, node)
+        region.views.update(
+            zip(node.outputs, views if isinstance(views, list) else [views], strict=True)
+        )
+    for port, value in enumerate(graph.outputs, len(graph.inputs)):
+        view, region.node = region.view(value), graph.producer(value) or region.node
+        buffer = view.buffer
+        is_whole = (
+            buffer and buffer.size == size_in_bytes(value.shape, value.dtype) and view.offset == 0
+        )
+        if (
+            not (buffer and is_whole and buffer.in_arena and view.is_contiguous)
+            or buffer.is_overread
+        ):
+            buffer = copied(region, view).buffer
+        assert buffer is not None
+        buffer.port = port
+    return region

@@ -1,0 +1,98 @@
+"""What a lowering works with, and the table of lowerings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ort_core.provider import Array, DType, Graph, Node, OpFunctions, Value
+from ort_core.provider.shapes import Dim, Shape
+from ort_cpu.codegen.target import Target
+from ort_cpu.kernels.base import Work
+from ort_cpu.lowering.views import Buffer, View, size_in_bytes
+from ort_cpu.runtime.memory import WeightStore
+
+lowerings = OpFunctions()
+"""`lower(region, *inputs, **attributes)` adds the node's steps and returns its output's view."""
+
+Placer = Callable[["RegionBuilder", Node, Value, Sequence[int]], View]
+placers: dict[str, Placer] = {}
+"""For ops that only copy an input: the part of their output that its producer can write instead."""
+
+_COPIED_BELOW = 1 << 20  # bytes: a smaller constant is copied, to lie aligned among the weights
+_MAX_NESTED_PLACES = 4
+
+
+@dataclass(frozen=True)
+class Step:
+    """`failure` says what it means if the kernel fails, with a `{}` for each of `shown`."""
+
+    work: Work
+    node: Node
+    failure: str = ""
+    shown: Shape = ()
+
+
+class RegionBuilder:
+    def __init__(self, graph: Graph, target: Target, threads: int, store: WeightStore) -> None:
+        self.graph, self.target, self.threads, self.store = graph, target, threads, store
+        self.steps: list[Step] = []
+        self.node = graph.nodes[0]
+        self.views: dict[Value, View] = {
+            value: View.dense(Buffer(0, port=port), value.dtype, value.shape)
+            for port, value in enumerate(graph.inputs)
+        }
+        self._placed: dict[Value, View] = {}
+        self._nesting = 0
+
+    def view(self, value: Value) -> View:
+        if value not in self.views:
+            self.views[value] = self.constant(value.array)
+        return self.views[value]
+
+    def constant(self, data: Array) -> View:
+        if data.nbytes < _COPIED_BELOW or not data.flags.c_contiguous:
+            data = self.store.copy(data)
+        return self.weights(data)
+
+    def weights(self, packed: Array) -> View:
+        """A view of a contiguous array that the region keeps."""
+        return View.dense(Buffer(packed.nbytes, data=packed), packed.dtype, packed.shape)
+
+    def temporary(self, dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> View:
+        return View.dense(
+            Buffer(size_in_bytes(shape, np.dtype(dtype))), np.dtype(dtype), shape, order
+        )
+
+    def output(self, order: Sequence[int] | None = None, value: Value | None = None) -> View:
+        """Where to write `value`, by default the node's output. It is dense along `order[-1]`."""
+        value = value or self.node.output
+        order = range(value.rank) if order is None else order
+        if value not in self._placed:
+            place = self._place_in_consumer(value, order)
+            self._placed[value] = place or self.temporary(value.dtype, value.shape, order)
+        return self._placed[value]
+
+    def _place_in_consumer(self, value: Value, order: Sequence[int]) -> View | None:
+        users = [user for user in self.graph.consumers(value) if user.op_type in placers]
+        if (
+            not users
+            or not order
+            or self.graph.is_output(value)
+            or self._nesting > _MAX_NESTED_PLACES
+        ):
+            return None
+        if users[0].op_type == "Pad" and users[0].input(0) is not value:
+            return None
+        self._nesting += 1
+        place = placers[users[0].op_type](self, users[0], value, order)
+        self._nesting -= 1
+        inner = [axis for axis in order if value.shape[axis] != 1][-1:]
+        return (
+            place if place.shape == value.shape and all(map(place.is_dense_along, inner)) else None
+        )
+
+    def add(self, work: Work, failure: str = "", *shown: Dim) -> None:
+        self.steps.append(Step(work, self.node, failure, shown))

@@ -1,0 +1,187 @@
+"""Planning convolutions and pools, all with the channels last."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ort_core.provider import Array, Expr, Value
+from ort_core.provider.shapes import Dim, Window, ceil_div, max_dim, min_dim, product
+from ort_cpu.codegen.values import F32, U8
+from ort_cpu.kernels.base import Late, Work
+from ort_cpu.kernels.stencil import Stencil
+from ort_cpu.kernels.winograd import Transform, Winograd
+from ort_cpu.lowering.builder import RegionBuilder, lowerings
+from ort_cpu.lowering.epilogues import Results
+from ort_cpu.lowering.loops import dense_along
+from ort_cpu.lowering.packing import choose_tile, pack_panels
+from ort_cpu.lowering.products import Taps, add_product, with_slack
+from ort_cpu.lowering.views import View
+from ort_cpu.translation.convolution import channels_last
+from ort_cpu.translation.translator import NATIVE
+
+_STENCIL_COLUMNS = 128
+_TRANSFORMED_BYTES = 420 << 10  # of a block of tiles, kept in the second-level cache
+
+
+def _pixels(region: RegionBuilder, x: Value) -> View:
+    return dense_along(region, region.view(x).transposed(channels_last(x.rank)), -1)
+
+
+def _taps(pixels: View, axes: Sequence[Window[Dim]]) -> list[tuple[int, Dim]]:
+    """The size and the stride of each axis of the window."""
+    return [
+        (axis.kernel, axis.dilation * step)
+        for axis, step in zip(axes, pixels.strides[1:-1], strict=True)
+    ]
+
+
+def _corners(pixels: View, axes: Sequence[Window[Dim]]) -> View:
+    """The first pixel of each window."""
+    for number, axis in enumerate(axes, 1):
+        pixels = pixels.sliced(number, 0, axis.output, axis.stride)
+    return pixels
+
+
+@lowerings.register("Conv", domain=NATIVE)
+def conv(
+    region: RegionBuilder, x: Value, *, weights: Array, axes: Sequence[Window[Dim]], group: int
+) -> View:
+    pixels, (filters, depth) = _pixels(region, x), weights.shape[:2]
+    if x.dtype == U8 and depth % 4:
+        pixels = with_slack(region, pixels)
+    taps = [tap for tap in _taps(pixels, axes) if tap[0] > 1]
+    run = depth
+    while taps and taps[-1][1] == run:  # adjacent pixels are just more depth
+        run *= taps.pop()[0]
+    tap_count = math.prod(size for size, _ in taps)
+    matrices = np.moveaxis(weights, (0, 1), (-1, -2)).reshape(
+        tap_count, run, group, filters // group
+    )
+    tile = choose_tile(region.target, filters // group, weights)
+    packed = pack_panels(
+        region.store, tile, region.target.lanes, np.moveaxis(matrices, 2, 0), inner=1
+    )
+
+    def by_group(view: View, step: int, size: int) -> View:
+        strides = (view.strides[-1] * step, *view.strides)
+        return replace(view, shape=(group, *view.shape[:-1], size), strides=strides)
+
+    results = Results.of(region, tile.sum_dtype, channels_last(x.rank))
+    add_product(
+        region,
+        tile,
+        by_group(_corners(pixels, axes), depth, run),
+        region.weights(packed),
+        results.changed(lambda view: by_group(view, filters // group, filters // group)),
+        batch_rank=1,
+        taps=Taps(tuple(size for size, _ in taps), tuple(stride for _, stride in taps)),
+    )
+    return region.output()
+
+
+@lowerings.register("Stencil", domain=NATIVE)
+def stencil(
+    region: RegionBuilder,
+    x: Value,
+    *,
+    reduction: Expr,
+    axes: Sequence[Window[Dim]],
+    weights: Array | None,
+) -> View:
+    pixels, lanes, last = _pixels(region, x), region.target.lanes, axes[-1]
+    results = Results.of(region, reduction.dtype, channels_last(x.rank))
+    *outer, columns, channels = results.views[-1].shape
+    packed = None
+    if weights is not None:
+        padded = np.pad(weights.reshape(len(weights), -1), [(0, -len(weights) % lanes), (0, 0)])
+        by_vector = padded.reshape(-1, lanes, padded.shape[1]).transpose(0, 2, 1)
+        packed = region.constant(by_vector).access(()).pointer
+    taps = _taps(pixels, axes)[:-1]
+    together = 8 if region.target.registers > 16 and last.kernel <= 9 else 4
+    kernel = Stencil(
+        reduction,
+        pixels.access([*map(Late, _corners(pixels, axes).strides[:-2]), pixels.strides[-2]]),
+        packed,
+        results.epilogue(),
+        outer=tuple(map(Late, outer)),
+        columns=Late(columns),
+        channels=channels,
+        taps=tuple(size for size, _ in taps),
+        tap_strides=tuple(Late(stride) for _, stride in taps),
+        span=last.kernel,
+        stride=last.stride,
+        dilation=last.dilation,
+        column_block=_STENCIL_COLUMNS,
+        together=together,
+    )
+    per_vector = math.prod(axis.kernel for axis in axes) // 2 + results.cycles
+    cycles = product(outer) * columns * ceil_div(channels, lanes) * per_vector
+    region.add(Work(kernel, product(outer) * ceil_div(columns, _STENCIL_COLUMNS), cycles))
+    return region.output()
+
+
+@lowerings.register("Winograd", domain=NATIVE)
+def winograd(
+    region: RegionBuilder, x: Value, *, weights: Array, transforms: Sequence[Transform]
+) -> View:
+    pixels, lanes, threads = (
+        with_slack(region, _pixels(region, x)),
+        region.target.lanes,
+        region.threads,
+    )
+    results = Results.of(region, F32, channels_last(x.rank))
+    if len(transforms) == 1:
+        transforms, weights = (Transform(1, 1), *transforms), weights[:, :, None]
+        pixels, results = _as_one_row(pixels), results.changed(_as_one_row)
+    (down, across), (filters, channels) = transforms, weights.shape[:2]
+    images, height, width, _ = results.views[-1].shape
+    points, tile = (
+        down.points * across.points,
+        replace(choose_tile(region.target, filters), prefetches=2),
+    )
+    both = np.kron(down.matrices[1], across.matrices[1]).astype(F32)
+    matrices = (both @ weights.transpose(2, 3, 1, 0).reshape(both.shape[1], -1)).reshape(
+        points, channels, filters
+    )
+    packed = region.weights(pack_panels(region.store, tile, lanes, matrices, inner=1))
+
+    tiles = images * ceil_div(height, down.outputs) * ceil_div(width, across.outputs)
+    panels = ceil_div(filters, tile.vectors * lanes)
+    fitting = _TRANSFORMED_BYTES // (4 * points * (channels + tile.vectors * lanes))
+    most = min(max(fitting // tile.rows, 3), 8) * tile.rows
+    blocks = max_dim(ceil_div(tiles, most), 1)
+    # With few blocks the threads divide the filters, and each transforms the input for itself.
+    groups = min_dim(ceil_div(threads, blocks), panels)
+    blocks = ceil_div(blocks * groups, threads) * threads // groups
+    tile_block, panel_block = max_dim(ceil_div(tiles, blocks), 1), ceil_div(panels, groups)
+    kernel = Winograd(
+        tile,
+        down,
+        across,
+        pixels.access(pixels.strides),
+        packed.access(packed.strides),
+        results.epilogue(),
+        images,
+        height,
+        width,
+        channels,
+        filters,
+        tile_block,
+        panel_block,
+    )
+    items = ceil_div(tiles, tile_block) * ceil_div(panels, panel_block)
+    cycles = tiles * points * (channels + 16) * panels * tile.vectors // 2
+    region.add(Work(kernel, items, cycles, kernel.scratch_bytes(lanes)))
+    return region.output()
+
+
+def _as_one_row(view: View) -> View:
+    return replace(
+        view,
+        shape=(view.shape[0], 1, *view.shape[1:]),
+        strides=(view.strides[0], 0, *view.strides[1:]),
+    )

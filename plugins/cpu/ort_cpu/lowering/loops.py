@@ -1,0 +1,186 @@
+"""Planning element-wise loops, reductions and copies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from ort_core.provider import Expr, Value
+from ort_core.provider.expr import variable, walk
+from ort_core.provider.shapes import Dim, Shape, ceil_div, max_dim, product
+from ort_cpu.codegen import primitives
+from ort_cpu.kernels.base import Access, Late, Work
+from ort_cpu.kernels.loop import Loop, kept_between_sweeps
+from ort_cpu.kernels.transposing import Transposition
+from ort_cpu.lowering.builder import RegionBuilder, lowerings
+from ort_cpu.lowering.views import View, collapse, typical
+from ort_cpu.translation.translator import NATIVE, LoopBody
+
+_ITEM_CYCLES = 1500
+_COLUMN_BLOCK = 4096
+_BAND = 64
+_WORTH_TRANSPOSING = 8
+
+
+@lowerings.register("Loop", domain=NATIVE)
+def loop(region: RegionBuilder, *inputs: Value, body: LoopBody) -> View:
+    views = [region.view(value).broadcast(body.shape) for value in inputs]
+    whole = [
+        view for view in views if not view.is_broadcast and view.buffer and view.buffer.data is None
+    ]
+    natural = tuple(range(len(body.shape)))
+    order = next((view.order for view in whole if view.order != natural), natural)
+    out = region.output(order)
+    inner = [axis for axis in order if body.shape[axis] != 1][-1:]
+    operands = [aligned_operand(region, region.view(value), body.shape, *inner) for value in inputs]
+    add_loop(region, body.expr, operands, out.broadcast(body.shape), order, body.axes)
+    return out
+
+
+def aligned_operand(
+    region: RegionBuilder, view: View, shape: Shape, axis: int | None = None
+) -> View:
+    """`view` broadcast to `shape`, and transposed first if it is scattered along `axis`."""
+    wide = view.broadcast(shape)
+    if axis is None or wide.strides[axis] in (0, 1) or view.buffer is None or view.lookup != (0, 0):
+        return wide
+    own_axis = axis - len(shape) + len(view.shape)
+    is_transposed = any(
+        s == 1 and typical(n) >= _WORTH_TRANSPOSING
+        for n, s in zip(view.shape, view.strides, strict=True)
+    )
+    if not is_transposed or view.is_broadcast or view.shape[own_axis] != shape[axis]:
+        return wide
+    return dense_along(region, view, own_axis).broadcast(shape)
+
+
+def dense_along(region: RegionBuilder, view: View, axis: int) -> View:
+    """`view`, or a copy of it, whose elements along `axis` are adjacent in memory."""
+    axis %= len(view.shape)
+    if view.buffer is not None and view.is_dense_along(axis):
+        return view
+    return copied(region, view, [*(other for other in view.order if other != axis), axis])
+
+
+def copied(region: RegionBuilder, view: View, order: Sequence[int] | None = None) -> View:
+    out = region.temporary(view.dtype, view.shape, order)
+    add_copy(region, view, out)
+    return out
+
+
+def add_copy(region: RegionBuilder, source: View, out: View) -> None:
+    source, order = source.broadcast(out.shape), out.order
+    sizes, (reads, writes) = collapse(*_in_order(order, out.shape, [source, out]))
+    if source.buffer and source.dtype.itemsize == 4 and writes[-1:] == (1,) and 1 in reads[:-1]:
+        rows = reads.index(1)
+        if typical(sizes[rows]) >= _WORTH_TRANSPOSING and reads[-1] != 0:
+            perm = [*(axis for axis in range(len(sizes) - 1) if axis != rows), rows, -1]
+            *outer, row_count, columns = (sizes[axis] for axis in perm)
+            kernel = Transposition(
+                source.access([Late(reads[axis]) for axis in perm]),
+                out.access([Late(writes[axis]) for axis in perm]),
+                tuple(map(Late, outer)),
+                Late(row_count),
+                Late(columns),
+                _BAND,
+            )
+            items = product(outer) * ceil_div(row_count, _BAND)
+            region.add(Work(kernel, items, product(sizes) // 2))
+            return
+    add_loop(region, variable(0, source.dtype), [source], out, order)
+
+
+def _in_order(
+    order: Sequence[int], shape: Shape, views: Sequence[View]
+) -> tuple[Shape, list[Shape]]:
+    return tuple(shape[axis] for axis in order), [view.transposed(order).strides for view in views]
+
+
+def add_loop(
+    region: RegionBuilder,
+    expr: Expr,
+    operands: Sequence[View],
+    out: View,
+    order: Sequence[int],
+    reduced_axes: Sequence[int] = (),
+) -> None:
+    """All views have the loop's shape. Vectors run along the last axis of `order`."""
+    views = [*operands, out]
+    Axis = tuple[Dim, Shape]
+    kept: list[Axis] = []
+    reduced: list[Axis] = []
+    reduces_columns, unit = False, (1, (0,) * len(views))
+    sized = [axis for axis in order if out.shape[axis] != 1]
+    for reduces_columns, run in groupby(sized, lambda axis: axis in reduced_axes):
+        sizes, strides = collapse(*_in_order(list(run), out.shape, views))
+        (reduced if reduces_columns else kept).extend(
+            zip(sizes, zip(*strides, strict=True), strict=True)
+        )
+    columns, column_strides = (
+        reduced if reduces_columns else kept or [(1, (*unit[1][1:], 1))]
+    ).pop()
+    rows, row_strides = (kept or [unit]).pop()
+    if not (reduced or reduces_columns) and any(
+        e.primitive in primitives.REDUCTIONS for e in walk([expr])
+    ):
+        reduced.append(unit)
+
+    lanes = _lanes(region, expr, columns, bool(reduced or reduces_columns))
+    depth = product(size for size, _ in reduced)
+    column_block = None if reduces_columns else lanes if reduced else _COLUMN_BLOCK
+    if isinstance(columns, int) and column_block and columns <= column_block:
+        column_block = None
+    row_cycles = depth * (
+        ceil_div(columns, region.target.lanes) * (primitives.cost(expr) // 3 + 2) + 6
+    )
+    row_block = max_dim(_ITEM_CYCLES // max_dim(row_cycles, 1), 1)
+
+    def access(index: int) -> Access:
+        outer = [Late(strides[index]) for _, strides in (*kept, (rows, row_strides))]
+        inner = [strides[index] for _, strides in reduced]
+        return views[index].access([*outer, *inner, column_strides[index]])
+
+    is_shared = not expr.arguments  # fills and copies are many, and gain little from fixed sizes
+    kernel = Loop(
+        expr,
+        tuple(map(access, range(len(operands)))),
+        access(len(operands)),
+        outer=tuple(Late(size) for size, _ in kept),
+        rows=Late(rows),
+        reduced=tuple(size for size, _ in reduced),
+        columns=Late(columns) if is_shared and typical(columns) > 4 * lanes else columns,
+        reduces_columns=reduces_columns,
+        row_block=Late(row_block),
+        column_block=column_block,
+        lanes=lanes,
+    )
+    lines = product(size for size, _ in kept)
+    items = (
+        lines * ceil_div(rows, row_block) * (ceil_div(columns, column_block) if column_block else 1)
+    )
+    scratch: Dim = 0
+    if saved := kept_between_sweeps(expr):
+        scratch = depth * (columns + lanes if reduces_columns else lanes) * saved.dtype.itemsize
+    table_sizes = [view.lookup[1] for view in operands if view.lookup != (0, 0)]
+    failure = "an index is out of range for an axis of size " + " or ".join(
+        ["{}"] * len(table_sizes)
+    )
+    region.add(Work(kernel, items, lines * rows * row_cycles, scratch), failure, *table_sizes)
+
+
+def _lanes(region: RegionBuilder, expr: Expr, columns: Dim, reduces: bool) -> int:
+    """Wider than a register where that fits: LLVM splits it, which unrolls the loop."""
+    parts = walk([expr])
+    widest = max(part.dtype.itemsize for part in parts)
+    lanes = region.target.lanes * 4 // min(widest, 4)
+    is_gathered = any(part.primitive == primitives.LOOKUP for part in parts) and widest < 4
+    most = (
+        1 if is_gathered or lanes > region.target.lanes else 4 if primitives.cost(expr) < 24 else 2
+    )
+    for factor in (4, 2):
+        if factor <= most and (
+            columns % (factor * lanes) == 0
+            or (reduces and isinstance(columns, int) and columns > 8 * factor * lanes)
+        ):
+            return factor * lanes
+    return lanes

@@ -1,0 +1,108 @@
+"""Views, and the two ops that copy: Concat and Pad."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ort_core.provider import Node, Value
+from ort_core.provider.shapes import Dim, Shape, product
+from ort_cpu.lowering.builder import RegionBuilder, lowerings, placers
+from ort_cpu.lowering.loops import add_copy, copied
+from ort_cpu.lowering.views import Buffer, View, typical
+from ort_cpu.translation.translator import NATIVE
+
+
+@lowerings.register("Reshape", domain=NATIVE)
+def reshape(region: RegionBuilder, x: Value) -> View:
+    source, shape = region.view(x), region.node.output.shape
+    if view := source.reshaped(shape):
+        return view
+    keeps_order = View.dense(Buffer(0), x.dtype, x.shape, source.order).reshaped(shape)
+    view = copied(region, source, source.order if keeps_order else None).reshaped(shape)
+    assert view is not None
+    return view
+
+
+@lowerings.register("Transpose", domain=NATIVE)
+def transpose(region: RegionBuilder, x: Value, *, perm: tuple[int, ...]) -> View:
+    return region.view(x).transposed(perm)
+
+
+@lowerings.register("Slice", domain=NATIVE)
+def slice_(region: RegionBuilder, x: Value, *, axis: int, start: Dim, step: int) -> View:
+    return region.view(x).sliced(axis, start, region.node.output.shape[axis], step)
+
+
+@lowerings.register("Expand", domain=NATIVE)
+def expand(region: RegionBuilder, x: Value) -> View:
+    return region.view(x).broadcast(region.node.output.shape)
+
+
+@lowerings.register("Counter", domain=NATIVE)
+def counter(region: RegionBuilder, *, origin: Dim, strides: Shape) -> View:
+    output = region.node.output
+    return View(None, output.dtype, output.shape, strides, origin)
+
+
+@lowerings.register("Table", domain=NATIVE)
+def table(region: RegionBuilder, x: Value, *, axis: int) -> View:
+    view, shape = region.view(x), region.node.output.shape
+    strides = (*view.strides[:axis], *[0] * (len(shape) - x.rank + 1), *view.strides[axis + 1 :])
+    return replace(view, shape=shape, strides=strides, lookup=(view.strides[axis], x.shape[axis]))
+
+
+def _joined(region: RegionBuilder, node: Node, order: Sequence[int]) -> View:
+    wanted = None if region.graph.is_output(node.output) else order
+    return region.output(node.attributes.get("order") or wanted, node.output)
+
+
+def _concat_parts(region: RegionBuilder, node: Node, order: Sequence[int]) -> list[View]:
+    out, axis, parts = _joined(region, node, order), node.attributes["axis"], []
+    start: Dim = 0
+    for value in node.reads:
+        parts.append(out.sliced(axis, start, value.shape[axis]))
+        start += value.shape[axis]
+    return parts
+
+
+def _interior(region: RegionBuilder, node: Node, value: Value, order: Sequence[int]) -> View:
+    view = _joined(region, node, order)
+    for axis, (before, _) in enumerate(node.attributes["amounts"]):
+        view = view.sliced(axis, before, value.shape[axis])
+    return view
+
+
+placers["Concat"] = lambda region, node, value, order: _concat_parts(region, node, order)[
+    node.reads.index(value)
+]
+placers["Pad"] = _interior
+
+
+def _fill(region: RegionBuilder, source: View, part: View) -> None:
+    if source != part:  # else its producer wrote it there
+        add_copy(region, replace(source, shape=part.shape), part)
+
+
+@lowerings.register("Concat", domain=NATIVE)
+def concat(region: RegionBuilder, *inputs: Value) -> View:
+    views = list(map(region.view, inputs))
+    order = max(views, key=lambda view: typical(product(view.shape))).order
+    for source, part in zip(views, _concat_parts(region, region.node, order), strict=True):
+        _fill(region, source, part)
+    return _joined(region, region.node, order)
+
+
+@lowerings.register("Pad", domain=NATIVE)
+def pad(
+    region: RegionBuilder, x: Value, fill: Value, *, amounts: Sequence[tuple[Dim, Dim]]
+) -> View:
+    source = region.view(x)
+    _fill(region, source, _interior(region, region.node, x, source.order))
+    out = rest = _joined(region, region.node, source.order)
+    for axis, (before, after) in enumerate(amounts):
+        for start, length in ((0, before), (before + x.shape[axis], after)):
+            if length != 0:
+                add_copy(region, region.view(fill), rest.sliced(axis, start, length))
+        rest = rest.sliced(axis, before, x.shape[axis])
+    return out

@@ -1,0 +1,156 @@
+"""Planning matrix products."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ort_core.provider import Array, Value
+from ort_core.provider.shapes import Dim, ceil_div, max_dim, min_dim, product
+from ort_cpu.codegen.values import F32, U8
+from ort_cpu.kernels.base import Late, Work
+from ort_cpu.kernels.product import Product
+from ort_cpu.kernels.tile import Tile
+from ort_cpu.lowering.builder import RegionBuilder, lowerings
+from ort_cpu.lowering.epilogues import Results
+from ort_cpu.lowering.loops import add_copy, copied, dense_along
+from ort_cpu.lowering.packing import choose_tile, pack_panels
+from ort_cpu.lowering.views import View, collapse, typical
+from ort_cpu.translation.translator import NATIVE
+
+_BLOCK_BYTES = 256 << 10  # of A, kept in the second-level cache while the panels pass
+_MAX_BLOCK_ROWS = 192
+_ITEMS_PER_THREAD = 3
+
+
+@dataclass(frozen=True)
+class Taps:
+    """A convolution's window: its sizes, and its strides in elements of A."""
+
+    sizes: tuple[int, ...] = ()
+    strides: tuple[Dim, ...] = ()
+
+
+_NO_TAPS = Taps()
+
+
+def add_product(
+    region: RegionBuilder,
+    tile: Tile,
+    a: View,
+    panels: View,
+    results: Results,
+    batch_rank: int = 0,
+    taps: Taps = _NO_TAPS,
+) -> None:
+    """`a` is [batch..., rows..., depth] and the results are [batch..., rows..., columns].
+
+    `panels` starts with the batch axes too.
+    """
+    depth, columns, lanes = a.shape[-1], results.views[-1].shape[-1], region.target.lanes
+    strides = [view.strides for view in (a, *results.views)]
+    batch, (*batch_strides, panel_strides) = collapse(
+        a.shape[:batch_rank], [steps[:batch_rank] for steps in (*strides, panels.strides)]
+    )
+    rows, row_strides = collapse(
+        a.shape[batch_rank:-1], [steps[batch_rank:-1] for steps in strides]
+    )
+    a_strides, *result_strides = (
+        (*outer, *(inner or [0])) for outer, inner in zip(batch_strides, row_strides, strict=True)
+    )
+    steps = ceil_div(depth, 4) if tile.storage == "int8" else depth
+    row_count, panel_count = product(rows), ceil_div(columns, tile.vectors * lanes)
+    row_block = _row_block(region, tile, row_count, product(batch) * panel_count, steps)
+    kernel = Product(
+        replace(tile, taps=bool(taps.sizes)),
+        a.access(a_strides),
+        panels.access(panel_strides),
+        results.epilogue(result_strides),
+        batch,
+        rows or (1,),
+        columns,
+        steps,
+        Late(row_block),
+        taps.sizes,
+        tuple(stride * a.dtype.itemsize for stride in taps.strides),
+    )
+    vectors = product(batch) * (row_count + 2) * panel_count * tile.vectors
+    items = product(batch) * ceil_div(row_count, row_block) * panel_count
+    cycles = vectors * (steps * math.prod(taps.sizes) // 2 + results.cycles)
+    region.add(Work(kernel, items, cycles, 8 * math.prod(taps.sizes)))
+
+
+def _row_block(region: RegionBuilder, tile: Tile, rows: Dim, panels: Dim, steps: Dim) -> Dim:
+    """Even blocks of whole tiles: as large as the cache allows, yet enough for the threads."""
+    most = int(
+        max(min(_BLOCK_BYTES // (4 * max(typical(steps), 1)), _MAX_BLOCK_ROWS), 4 * tile.rows)
+    )
+    wanted = _ITEMS_PER_THREAD * region.threads if region.threads > 1 else 1
+    blocks = max_dim(ceil_div(rows, most), ceil_div(wanted, max_dim(panels, 1)))
+    blocks = max_dim(blocks, 1)
+    # More than one block means that threads divide the rows, so each should get as many.
+    blocks = min_dim(
+        ceil_div(blocks, region.threads) * region.threads, (blocks - 1) * region.threads + 1
+    )
+    return max_dim(ceil_div(rows, blocks * tile.rows), 1) * tile.rows
+
+
+def with_slack(region: RegionBuilder, view: View) -> View:
+    """`view` or a copy of it in the arena, where a kernel may read a little past its end."""
+    view = view if view.buffer and view.buffer.in_arena else copied(region, view)
+    assert view.buffer is not None
+    view.buffer.is_overread = True
+    return view
+
+
+@lowerings.register("Dense", domain=NATIVE)
+def dense(region: RegionBuilder, a: Value, *, weights: Array) -> View:
+    rows = dense_along(region, region.view(a), -1)
+    if a.dtype == U8 and len(weights) % 4:
+        rows = with_slack(region, rows)
+    tile = choose_tile(region.target, weights.shape[1], weights)
+    results = Results.of(region, tile.sum_dtype, range(a.rank))
+    panels = region.weights(pack_panels(region.store, tile, region.target.lanes, weights))
+    add_product(
+        region, tile, replace(rows, shape=(*rows.shape[:-1], len(weights))), panels, results
+    )
+    return region.output()
+
+
+@lowerings.register("MatMul", domain=NATIVE)
+def matmul(region: RegionBuilder, a: Value, b: Value) -> View:
+    *batch, row_count, columns = region.node.output.shape
+    tile = choose_tile(
+        region.target, int(typical(columns)) if isinstance(columns, int) else 1 << 20
+    )
+    rows = dense_along(region, region.view(a), -1)
+    panels = _packed_in_run(region, region.view(b), tile.vectors * region.target.lanes)
+    add_product(
+        region,
+        tile,
+        rows.broadcast((*batch, row_count, a.shape[-1])),
+        panels.broadcast((*batch, *panels.shape[-3:])),
+        Results.of(region, F32, range(len(batch) + 2)),
+        len(batch),
+    )
+    return region.output()
+
+
+def _packed_in_run(region: RegionBuilder, b: View, width: int) -> View:
+    """[..., depth, columns] as [..., panels, depth, width]."""
+    *batch, depth, columns = b.shape
+    panels = region.temporary(F32, (*batch, ceil_div(columns, width), depth, width))
+    axis, whole, (*outer, down, across) = len(batch), columns // width, b.strides
+    source = replace(b, shape=panels.shape, strides=(*outer, across * width, down, across))
+    if whole != 0:
+        add_copy(region, source.sliced(axis, 0, whole), panels.sliced(axis, 0, whole))
+    if (rest := columns % width) != 0:
+        last, count = panels.sliced(axis, whole, min_dim(rest, 1)), min_dim(rest, 1)
+        add_copy(
+            region, region.constant(np.zeros((), F32)), last.sliced(axis + 2, rest, width - rest)
+        )
+        part = source.sliced(axis, whole, count).sliced(axis + 2, 0, rest)
+        add_copy(region, part, last.sliced(axis + 2, 0, rest))
+    return panels

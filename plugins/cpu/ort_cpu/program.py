@@ -1,0 +1,103 @@
+"""The cpu provider's program: it picks what to run for the shapes that it is given."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ort_core.provider import Array, BuildContext, Graph, KernelSequence, detached
+from ort_core.provider.shapes import DimFunction
+from ort_cpu.runtime.region import Frame, Region
+
+_MAX_SHAPES = 256
+
+Bound = Callable[[Sequence[Any]], tuple[Any, ...]]
+
+
+@dataclass(frozen=True)
+class OnlyRegion:
+    """A region that is the whole program, and the positions of its symbols and its inputs."""
+
+    region: Region
+    symbols: tuple[int, ...]
+    inputs: tuple[int, ...]
+
+    def bind(self, sizes: Sequence[int], inputs: Sequence[Any]) -> Bound:
+        frame = self.region.frame([sizes[position] for position in self.symbols])
+        self.region.check_shapes(frame, [inputs[position].shape for position in self.inputs])
+        takes_all = self.inputs == tuple(range(len(inputs)))
+        return partial(self.region.run if takes_all else self._run_on_some, frame)
+
+    def _run_on_some(self, frame: Frame, inputs: Sequence[Array]) -> tuple[Array, ...]:
+        return self.region.run(frame, [inputs[position] for position in self.inputs])
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A compiled graph. It is right for the sizes of `axes` at which all `guards` are 0 or, those
+    that are not `exact`, at least 0. `steps` takes those sizes and then the inputs.
+    """
+
+    axes: tuple[tuple[int, int], ...]
+    guards: DimFunction
+    exact: tuple[bool, ...]
+    steps: KernelSequence
+    only_region: OnlyRegion | None
+
+    def bind(self, inputs: Sequence[Any]) -> Bound | None:
+        sizes = [inputs[number].shape[axis] for number, axis in self.axes]
+        for slack, exact in zip(self.guards(*sizes), self.exact, strict=True):
+            if slack < 0 or (exact and slack):
+                return None
+        if self.only_region:
+            return self.only_region.bind(sizes, inputs)
+        return lambda inputs: self.steps(*sizes, *inputs)
+
+
+class CpuProgram:
+    """It is compiled for the usual case, in which free axes that meet are equal. The first run that
+    broadcasts along such an axis compiles the general case.
+    """
+
+    def __init__(self, graph: Graph, context: BuildContext, foreign: Collection[str]) -> None:
+        self.graph, self._context, self._foreign = graph, context, foreign
+        self._usual, self.notes = self._compile(speculative=True)
+        self._general: Variant | None = None
+        self.fresh_outputs = self._usual.only_region is not None
+        self.__setstate__({})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_bound", "_lock")
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._bound: dict[tuple[Any, ...], Bound] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
+        shapes = tuple([getattr(value, "shape", None) for value in inputs])
+        return (self._bound.get(shapes) or self._bind(shapes, inputs))(inputs)
+
+    def _bind(self, shapes: tuple[Any, ...], inputs: Sequence[Any]) -> Bound:
+        bound = self._usual.bind(inputs) or self._bind_general(inputs)
+        if len(self._bound) >= _MAX_SHAPES:
+            self._bound.clear()
+        self._bound[shapes] = bound
+        return bound
+
+    def _bind_general(self, inputs: Sequence[Any]) -> Bound:
+        with self._lock:
+            self._general = self._general or self._compile(speculative=False)[0]
+        bound = self._general.bind(inputs)
+        assert bound is not None
+        return lambda inputs: tuple(detached(bound(inputs), inputs))
+
+    def _compile(self, speculative: bool) -> tuple[Variant, dict[str, str]]:
+        from ort_cpu.compiler import Compiler  # a warm start needs none of the compiler
+
+        return Compiler(self.graph, self._context, self._foreign).variant(speculative)

@@ -1,0 +1,1 @@
+"""Running generated code: step tables, arenas and threads."""

@@ -1,0 +1,62 @@
+"""Aligned memory for arenas and weights."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ort_core.provider import Array, DType
+
+ALIGNMENT = 128
+SLACK = 256  # bytes after an arena's last buffer, which a kernel may read and ignore
+_HUGE_PAGE = 2 << 20
+
+
+def aligned_bytes(size: int) -> Array:
+    """NumPy asks for huge pages from 4 MB on, and they serve only what is aligned to them."""
+    alignment = _HUGE_PAGE if size >= _HUGE_PAGE else ALIGNMENT
+    memory = np.empty(size + alignment + (-size) % alignment, np.uint8)
+    start = -memory.ctypes.data % alignment
+    return memory[start : start + size]
+
+
+class ArenaPool:
+    """A session's arenas: one for each run in progress, reused by later ones."""
+
+    def __init__(self) -> None:
+        self.idle: list[Array] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArenaPool, ()
+
+    def take(self, size: int) -> Array:
+        try:
+            if (arena := self.idle.pop()).size >= size:
+                return arena
+            del arena
+        except IndexError:
+            pass
+        return aligned_bytes(size + size // 4)  # room to grow costs nothing until it is touched
+
+
+class WeightStore:
+    """Lays weights end to end in order of use, so that prefetching runs on into the next."""
+
+    def __init__(self) -> None:
+        self._free = aligned_bytes(0)
+        self._total = 0
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        size = int(np.prod(shape)) * dtype.itemsize
+        taken = size + -size % ALIGNMENT
+        if taken > self._free.size:
+            self._free = aligned_bytes(max(taken, min(4 * self._total, 256 << 20), 1 << 14))
+        self._total += taken
+        array, self._free = self._free[:size].view(dtype).reshape(shape), self._free[taken:]
+        return array
+
+    def copy(self, data: Array) -> Array:
+        array = self.empty(data.shape, data.dtype)
+        array[...] = data
+        return array

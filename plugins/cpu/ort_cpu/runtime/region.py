@@ -1,0 +1,185 @@
+"""A run of generated steps: plain data, and the kernel that runs it."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from ort_core.provider import (
+    Array,
+    DType,
+    Event,
+    Fail,
+    InvalidArgument,
+    RunState,
+    current_run,
+)
+from ort_core.provider.shapes import DimFunction
+from ort_cpu.codegen.jit import MachineCode
+from ort_cpu.runtime.memory import ArenaPool
+from ort_cpu.runtime.scheduler import HEADER, SHARED_CYCLES
+from ort_cpu.runtime.team import shared_team
+
+_RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64, ctypes.c_int64)
+_CYCLES_BETWEEN_SIGNALS = 200_000_000
+_MAX_FRAMES = 256
+
+
+@dataclass(frozen=True)
+class StepLabel:
+    """`failure` is what it means if the step's kernel fails, with slots for its `{}`."""
+
+    name: str
+    op_type: str
+    failure: str = ""
+    shown: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class SlotCheck:
+    where: str
+    message: str
+    exact: bool
+    slack: int
+    shown: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of a region. `shape` lists slots."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class RegionPlan:
+    """All that a region needs, with no address in it.
+
+    `slots` computes every number that depends on the symbols. `table` is as the scheduler reads
+    it, except that `kernels` and `weights` give the positions to which addresses are to be added.
+    """
+
+    table: Array
+    kernels: Sequence[tuple[int, MachineCode]]
+    weights: Sequence[tuple[int, Array]]
+    labels: dict[int, StepLabel]
+    slots: DimFunction
+    symbol_count: int
+    checks: Sequence[SlotCheck]
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    arena_slot: int
+    cycles_slot: int
+    runner: MachineCode
+    worker: MachineCode
+    threads: int
+    spinning: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """A region's numbers for one set of sizes."""
+
+    slots: Array
+    arena_bytes: int
+    input_shapes: list[tuple[int, ...]]
+    outputs: list[tuple[tuple[int, ...], DType]]
+    wants_team: bool
+
+
+class Region:
+    """A kernel that takes the values of its symbols and then its inputs."""
+
+    def __init__(self, plan: RegionPlan, arenas: ArenaPool) -> None:
+        self._plan, self._arenas = plan, arenas
+        self._table = plan.table.copy()
+        for position, code in plan.kernels:
+            self._table[position] += code.address
+        for position, weights in plan.weights:
+            self._table[position] += weights.ctypes.data
+        self._run_steps = _RUN(plan.runner.address)
+        self._team = shared_team(plan.threads, plan.spinning)
+        self._dtypes = [port.dtype for port in plan.inputs]
+        self._frames: dict[tuple[int, ...], Frame] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Region, (self._plan, self._arenas)
+
+    def __call__(self, *operands: Any) -> tuple[Array, ...]:
+        count = self._plan.symbol_count
+        sizes, inputs = operands[:count], operands[count:]
+        if (frame := self._frames.get(sizes)) is None:
+            if len(self._frames) >= _MAX_FRAMES:
+                self._frames.clear()
+            frame = self._frames[sizes] = self.frame(sizes)
+        self.check_shapes(frame, [array.shape for array in inputs])
+        return self.run(frame, inputs)
+
+    def frame(self, sizes: Sequence[int]) -> Frame:
+        plan, slots = self._plan, self._plan.slots(*sizes)
+        verify(plan.checks, slots)
+        if slots[plan.arena_slot] >= 2**56 or max(slots) >= 2**63:
+            raise MemoryError(f"its values would take {slots[plan.arena_slot]:,} bytes or more")
+        return Frame(
+            np.array(slots, np.int64),
+            slots[plan.arena_slot],
+            [tuple([slots[slot] for slot in port.shape]) for port in plan.inputs],
+            [(tuple([slots[slot] for slot in port.shape]), port.dtype) for port in plan.outputs],
+            plan.threads > 1 and slots[plan.cycles_slot] >= 8 * SHARED_CYCLES,
+        )
+
+    def check_shapes(self, frame: Frame, shapes: list[tuple[int, ...]]) -> None:
+        """Generated code trusts the inferred shapes, so this is what keeps it within its inputs."""
+        if shapes != frame.input_shapes:
+            for port, shape, wanted in zip(
+                self._plan.inputs, shapes, frame.input_shapes, strict=True
+            ):
+                if shape != wanted:
+                    raise Fail(f"{port.name!r} has shape {list(shape)}, not {list(wanted)}")
+
+    def run(self, frame: Frame, inputs: Sequence[Array]) -> tuple[Array, ...]:
+        outputs = [np.empty(shape, dtype) for shape, dtype in frame.outputs]
+        team, arena = self._team, self._arenas.take(frame.arena_bytes)
+        dense = map(np.ascontiguousarray, inputs, self._dtypes)
+        arrays = (self._table, frame.slots, arena, team.state, *dense, *outputs)
+        position, state = HEADER, current_run()
+        run_steps = self._run_steps if state is None else self._watched(state)
+        while position > 0:
+            if team.absent and frame.wants_team:
+                team.wake(self._plan.worker)
+            position = run_steps(arrays, position, _CYCLES_BETWEEN_SIGNALS)
+        self._arenas.idle.append(arena)
+        if position < 0:
+            label = self._plan.labels[-position]
+            failure = label.failure.format(*frame.slots[list(label.shown)])
+            raise InvalidArgument(f"node {label.name!r} ({label.op_type}) failed: {failure}")
+        return tuple(outputs)
+
+    def _watched(self, state: RunState) -> Callable[[Any, int, int], int]:
+        """Stops often enough to be cancelled or, in a profile, after every step."""
+
+        def run_steps(arrays: Any, position: int, budget: int) -> int:
+            state.check_cancelled()
+            start = perf_counter()
+            onward: int = self._run_steps(
+                arrays, position, budget // 8 if state.events is None else -1
+            )
+            if state.events is not None and (label := self._plan.labels.get(position)):
+                state.events.append(Event(label.name, label.op_type, start, perf_counter() - start))
+            return onward
+
+        return run_steps
+
+
+def verify(checks: Sequence[SlotCheck], slots: Sequence[int]) -> None:
+    for entry in checks:
+        if slots[entry.slack] < 0 or (entry.exact and slots[entry.slack]):
+            problem = entry.message.format(*(slots[slot] for slot in entry.shown))
+            raise Fail(f"{entry.where} failed: {problem}")

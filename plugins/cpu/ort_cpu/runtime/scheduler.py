@@ -1,0 +1,168 @@
+"""The generated code that walks a table of steps and shares their items between threads.
+
+Each thread has a ticket: a range of items, as `end << 32 | next`. Whoever adds 1 to a ticket and
+finds `next < end` owns that item, and only then reads the job. A thread that has finished its own
+range takes from the others', so nobody waits for a worker that is asleep or gone.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ort_cpu.codegen.function import Function, ceil_div
+from ort_cpu.codegen.values import BOOL, I64, U8, Index, Ptr, Val
+
+# Words of the state that a team shares. What different threads write lies 128 bytes apart.
+LINE = 16
+BUSY, JOB, DONE, STATUS, TICKETS = 0, LINE, 2 * LINE, 2 * LINE + 1, 3 * LINE
+
+# The first arrays of the tuple that `Runner` is given. Inputs and outputs follow.
+TABLE, SLOTS, ARENA, TEAM, FIRST_OPERAND = range(5)
+# A table has a header, and then for each step its kernel, its argument count and its arguments.
+# Each argument is three words: an array's position or -1, a slot and a number, to be summed.
+# The first two arguments are the step's items and cycles, and the kernel gets the rest.
+# The header has the position of the table's end and the slot of one thread's scratch size.
+HEADER = 2
+MAX_ARGUMENTS = 256
+SHARED_CYCLES = 5000  # below this, a step is not worth sharing
+
+_ITEMS_OFFSET = tuple.__basicsize__  # of a tuple's items, in CPython's memory
+_DATA_OFFSET = object.__basicsize__  # of an ndarray's data pointer, which NumPy's ABI fixes
+
+
+def _read(word: Ptr) -> Val:
+    return word.f.value(f"load atomic i64, {word} acquire, align 8", I64)
+
+
+def _write(word: Ptr, value: Index) -> None:
+    word.f.line(f"store atomic {word.f.index(value)}, {word} release, align 8")
+
+
+def _exchange(word: Ptr, operation: str, value: Index) -> Val:
+    return word.f.value(
+        f"atomicrmw {operation} {word}, {word.f.index(value)} acq_rel, align 8", I64
+    )
+
+
+def _pause(f: Function) -> None:
+    if f.target.architecture == "x86_64":
+        f.call("llvm.x86.sse2.pause", None)
+    elif f.target.architecture == "aarch64":
+        f.call("llvm.aarch64.isb", None, "i32 15")
+
+
+def _has_items(ticket: Val) -> Val:
+    return (ticket & 0xFFFFFFFF) < (ticket >> 32)
+
+
+@dataclass(frozen=True)
+class _Drain:
+    """Runs items until no ticket has any."""
+
+    threads: int
+
+    def write(self, f: Function) -> None:
+        team, thread = f.pointer_parameter(I64), f.integer_parameter()
+        finished = f.variable(0)
+        with f.loop(self.threads) as turn:
+            ticket = team + (TICKETS + (thread + turn) % self.threads * LINE)
+            with f.when(_has_items(_read(ticket))), f.repeat() as again_if:
+                claim = _exchange(ticket, "add", 1)
+                with f.when(_has_items(claim)):
+                    kernel, arguments, scratch, size = ((team + (JOB + i)).load() for i in range(4))
+                    status = f.run_at(
+                        kernel, arguments, claim & 0xFFFFFFFF, scratch + thread * size
+                    )
+                    with f.when(status > 0):
+                        _write(team + STATUS, status)
+                    finished.set(finished.get() + 1)
+                    again_if(_has_items(claim + 1))
+        with f.when(finished.get() > 0):
+            _exchange(team + DONE, "add", finished.get())
+
+
+@dataclass(frozen=True)
+class Worker:
+    """Serves its ticket. It returns once no run has held the team for `patience` pauses."""
+
+    threads: int
+
+    def write(self, f: Function) -> None:
+        team, thread, patience = (
+            f.pointer_parameter(I64),
+            f.integer_parameter(),
+            f.integer_parameter(),
+        )
+        idle = f.variable(0)
+        with f.repeat() as again_if:
+            with f.loop(64):
+                with f.when(_has_items(_read(team + (TICKETS + thread * LINE)))):
+                    f.run(_Drain(self.threads), team, thread)
+                    idle.set(0)
+                _pause(f)
+            idle.set(f.select(_read(team + BUSY) > 0, 0, idle.get() + 64))
+            again_if(idle.get() <= patience)
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Runs steps from `start` until their cycles pass `budget`.
+
+    It returns 0 at the end, the position to go on from, or minus that of a step that failed.
+    """
+
+    threads: int
+
+    def write(self, f: Function) -> None:
+        arrays = (f.pointer_parameter(U8) + _ITEMS_OFFSET).cast(I64)
+        position, budget = f.variable(f.integer_parameter()), f.variable(f.integer_parameter())
+
+        def data(number: Index) -> Val:
+            return f.pointer((arrays + number).load() + _DATA_OFFSET, I64).load()
+
+        table, slots, team = (f.pointer(data(number), I64) for number in (TABLE, SLOTS, TEAM))
+        end, scratch, scratch_size = table.load(), data(ARENA), (slots + (table + 1).load()).load()
+        arguments = f.array(MAX_ARGUMENTS, I64)
+        has_team, status = f.variable(0), f.variable(0)
+        with f.when(position.get() < end), f.repeat() as again_if:
+            step = table + position.get()
+            kernel, count = step.load(), (step + 1).load()
+            with f.loop(count) as number:
+                array, slot, addend = ((step + (2 + 3 * number + word)).load() for word in range(3))
+                base = f.select(array < 0, 0, data(f.max(array, 0)))
+                (arguments + number).store(base + (slots + slot).load() + addend)
+            items, cycles = arguments.load(), (arguments + 1).load()
+            is_shared = (
+                (items > 1) & (items < 2**31) & (cycles >= SHARED_CYCLES) & (self.threads > 1)
+            )
+            with f.when(is_shared & has_team.get().equals(0)):  # another run may hold it
+                has_team.set(1 - _exchange(team + BUSY, "xchg", 1))
+            is_shared = is_shared & (has_team.get() > 0)
+            with f.when(is_shared):
+                job = kernel, (arguments + 2).address(), scratch, scratch_size
+                status.set(self._share(f, team, job, items))
+            with f.when(~is_shared), f.loop(items) as item:
+                status.set(status.get() | f.run_at(kernel, arguments + 2, item, scratch))
+            with f.when(status.get().equals(0)):
+                position.set(position.get() + 2 + 3 * count)
+                budget.set(budget.get() - cycles)
+                again_if((position.get() < end) & (budget.get() >= 0))
+        with f.when(has_team.get() > 0):
+            _write(team + BUSY, 0)
+        onward = f.select(position.get() < end, position.get(), 0)
+        f.leave(f.select(status.get() > 0, -position.get(), onward))
+
+    def _share(self, f: Function, team: Ptr, job: tuple[Val, ...], items: Val) -> Val:
+        for word, value in enumerate(job):
+            (team + (JOB + word)).store(value)
+        _write(team + DONE, 0)
+        _write(team + STATUS, 0)
+        with f.loop(self.threads) as turn:
+            thread = self.threads - 1 - turn
+            first, last = (ceil_div(items * (thread + i), self.threads) for i in (0, 1))
+            _write(team + (TICKETS + thread * LINE), last << 32 | first)
+        f.run(_Drain(self.threads), team, 0)
+        with f.repeat() as again_if, f.when(_read(team + DONE) < items):
+            _pause(f)
+            again_if(f.constant(True, BOOL))
+        return _read(team + STATUS)

@@ -1,0 +1,61 @@
+"""Worker threads. They spin in generated code for a short while, and then sleep in Python."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from functools import cache
+
+import numpy as np
+
+from ort_cpu.codegen.jit import MachineCode
+from ort_cpu.runtime.memory import aligned_bytes
+from ort_cpu.runtime.scheduler import BUSY, LINE, TICKETS
+
+_PATIENCE = 60_000  # pauses: one to three milliseconds
+_SERVE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+
+
+class Team:
+    """The workers of all sessions with one thread count. One run at a time has them."""
+
+    def __init__(self, threads: int, spinning: bool) -> None:
+        self.state = aligned_bytes(8 * (TICKETS + threads * LINE)).view(np.int64)
+        self._threads, self._patience = threads, _PATIENCE if spinning else 0
+        self.absent: list[threading.Lock | int] = []  # a sleeper's lock, or a new worker's number
+        self._reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self.state[:] = 0
+        self.absent[:] = range(1, self._threads)
+
+    def wake(self, code: MachineCode) -> None:
+        while self.absent:
+            try:
+                worker = self.absent.pop()
+            except IndexError:  # another run woke it
+                return
+            if isinstance(worker, int):
+                arguments = code, worker
+                threading.Thread(
+                    target=self._work, args=arguments, name="ort-cpu", daemon=True
+                ).start()
+            else:
+                worker.release()
+
+    def _work(self, code: MachineCode, number: int) -> None:
+        serve, alarm = _SERVE(code.address), threading.Lock()
+        alarm.acquire()
+        while True:
+            serve(self.state.ctypes.data, number, self._patience)
+            if not self.state[BUSY]:
+                self.absent.append(alarm)
+                alarm.acquire()
+
+
+@cache
+def shared_team(threads: int, spinning: bool) -> Team:
+    return Team(threads, spinning)

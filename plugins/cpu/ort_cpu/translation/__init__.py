@@ -1,0 +1,7 @@
+"""From ONNX nodes to the few ops that the generated tier has. What cannot be translated stays on
+the array tier, so a translation is also that tier's capability query.
+"""
+
+from ort_cpu.translation import convolution, movement, products, quantization, reductions
+
+__all__ = ["convolution", "movement", "products", "quantization", "reductions"]

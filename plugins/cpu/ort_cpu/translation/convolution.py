@@ -1,0 +1,166 @@
+"""Convolutions and pools. Their padding becomes a node, which the producer writes into."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ort_core.provider import Array, Expr, Unsupported, Value
+from ort_core.provider import expr as e
+from ort_core.provider.shapes import Dim, Window, ceil_div, max_dim, windows
+from ort_cpu.codegen.primitives import highest, total
+from ort_cpu.codegen.values import F32, I32
+from ort_cpu.translation.integers import (
+    as_signed,
+    as_unsigned,
+    dequantized,
+    float_weights,
+    rescaled,
+)
+from ort_cpu.translation.products import less_zero_point
+from ort_cpu.translation.translator import Translator, translations
+from ort_cpu.translation.winograd_choice import choose_transforms
+
+
+def channels_last(rank: int) -> tuple[int, ...]:
+    return (0, *range(2, rank), 1)
+
+
+def _padded(
+    t: Translator, x: Value, axes: Sequence[Window[Dim]], fill: Value, tiles: Sequence[int] = ()
+) -> Value:
+    """`x` with room for every window, also those that fill up the last of some `tiles`."""
+    amounts: list[tuple[Dim, Dim]] = [(0, 0), (0, 0)]
+    for axis, tile in zip(axes, tiles or [1] * len(axes), strict=True):
+        reach = (ceil_div(axis.output, tile) * tile - 1) * axis.stride + axis.span
+        may_overhang = tile > 1 or t.source.attributes.get("ceil_mode")
+        after = max_dim(reach - axis.before - axis.size, 0) if may_overhang else axis.after
+        amounts.append((axis.before, after))
+    if not tiles and all(amount == (0, 0) for amount in amounts):
+        return x
+    return t.pad(x, amounts, fill, channels_last(x.rank))
+
+
+def with_bias(t: Translator, y: Value, bias: Value | None) -> Value:
+    return t.loop(e.add, y, t.along(bias, 1, y.rank)) if bias else y
+
+
+@translations.register("Conv")
+def conv(t: Translator, x: Value, w: Value, bias: Value | None = None, *, group: int) -> Value:
+    if x.dtype != F32:
+        raise Unsupported(f"it convolves {x.dtype}")
+    inputs, filters = dequantized(t, x, None), dequantized(t, w, 0)
+    if inputs and filters and filters.integers.constant is not None and w.shape[1] != 1:
+        weights, zero_point = as_signed(filters.integers.constant, filters.zero_point)
+        if not zero_point.any():
+            sums = _integer_conv(t, inputs.integers, t.constant(inputs.zero_point), weights, group)
+            return with_bias(t, rescaled(t, sums, inputs, filters, 1), bias)
+    if (floats := float_weights(t, w)) is None or floats.dtype != F32:
+        raise Unsupported("its weights are not constant")
+    axes = _windows(t, x, floats.shape[2:])
+    return with_bias(t, convolve(t, x, floats, axes, group), bias)
+
+
+def _windows(t: Translator, x: Value, kernel: Sequence[int]) -> list[Window[Dim]]:
+    """The node's windows, with the output sizes in the form that the graph has for them."""
+    axes = windows(x.shape[2:], kernel, t.source.attributes)
+    return [replace(axis, output=size) for axis, size in zip(axes, t.shape[2:], strict=True)]
+
+
+def convolve(t: Translator, x: Value, weights: Array, axes: list[Window[Dim]], group: int) -> Value:
+    shape, zero = (x.shape[0], len(weights), *(axis.output for axis in axes)), t.constant(0, F32)
+    if group == len(weights) > 1 and weights.shape[1] == 1:
+        return _stencil(t, _padded(t, x, axes, zero), axes, total(e.variable(0, F32)), weights)
+    if group == 1 and (transforms := choose_transforms(weights, axes)):
+        padded = _padded(t, x, axes, zero, [transform.outputs for transform in transforms])
+        return t.node("Winograd", [padded], F32, shape, weights=weights, transforms=transforms)
+    padded = _padded(t, x, axes, zero)
+    return t.node("Conv", [padded], F32, shape, weights=weights, axes=tuple(axes), group=group)
+
+
+@translations.register("ConvInteger")
+def conv_integer(
+    t: Translator,
+    x: Value,
+    w: Value,
+    x_zero: Value | None = None,
+    w_zero: Value | None = None,
+    *,
+    group: int,
+) -> Value:
+    weights, zero_point = as_signed(w.array, w_zero.array if w_zero else np.zeros((), w.dtype))
+    if zero_point.any() or (x_zero and any(dim != 1 for dim in x_zero.shape)):
+        raise Unsupported("its weights have a zero point")
+    x_zero = t.reshape(x_zero, ()) if x_zero else t.constant(0, x.dtype)
+    return _integer_conv(t, x, x_zero, weights, group)
+
+
+def _integer_conv(t: Translator, x: Value, zero_point: Value, weights: Array, group: int) -> Value:
+    x, zero_point = as_unsigned(t, x), as_unsigned(t, zero_point)
+    axes = _windows(t, x, weights.shape[2:])
+    padded = _padded(t, x, axes, zero_point)
+    sums = t.node("Conv", [padded], I32, t.shape, weights=weights, axes=tuple(axes), group=group)
+    weight_sums = t.constant(weights.reshape(len(weights), -1).sum(1, dtype=I32))
+    return less_zero_point(t, sums, zero_point, t.along(weight_sums, 1, x.rank))
+
+
+def _stencil(
+    t: Translator,
+    x: Value,
+    axes: Sequence[Window[Dim]],
+    reduction: Expr,
+    weights: Array | None = None,
+) -> Value:
+    shape = (*x.shape[:2], *(axis.output for axis in axes))
+    attributes: dict[str, Any] = {"reduction": reduction, "axes": tuple(axes), "weights": weights}
+    return t.node("Stencil", [x], reduction.dtype, shape, **attributes)
+
+
+@translations.register("MaxPool")
+def max_pool(t: Translator, x: Value, *, kernel_shape: tuple[int, ...]) -> Value:
+    if x.dtype.kind == "f" and x.dtype != F32:
+        raise Unsupported(f"it pools {x.dtype}")
+    axes = _pool_windows(t, x, kernel_shape)
+    lowest = t.constant(-np.inf if x.dtype == F32 else np.iinfo(x.dtype).min, x.dtype)
+    return _stencil(t, _padded(t, x, axes, lowest), axes, highest(e.variable(0, x.dtype)))
+
+
+@translations.register("AveragePool")
+def average_pool(
+    t: Translator, x: Value, *, kernel_shape: tuple[int, ...], count_include_pad: int = 0
+) -> Value:
+    axes = _pool_windows(t, x, kernel_shape)
+    if x.dtype != F32 or any(axis.dilation > 1 for axis in axes):
+        raise Unsupported("it is dilated, or does not pool float32")
+    padded = _padded(t, x, axes, t.constant(0, F32))
+    sums = _stencil(t, padded, axes, total(e.variable(0, F32)))
+    if padded is x or (count_include_pad and not t.source.attributes.get("ceil_mode")):
+        return t.loop(lambda y: y / math.prod(kernel_shape), sums)
+    counts = [
+        t.along(_cells(t, axis, bool(count_include_pad)), 2 + number, x.rank)
+        for number, axis in enumerate(axes)
+    ]
+    return t.loop(lambda y, *counts: y / math.prod(counts), sums, *counts)
+
+
+def _pool_windows(t: Translator, x: Value, kernel: Sequence[int]) -> list[Window[Dim]]:
+    axes = _windows(t, x, kernel)
+    for axis in axes:
+        if any(isinstance(pad, int) and pad >= axis.kernel for pad in (axis.before, axis.after)):
+            raise Unsupported("a window may cover nothing but padding")
+    return axes
+
+
+def _cells(t: Translator, axis: Window[Dim], counts_padding: bool) -> Value:
+    """How many cells each window along one axis averages."""
+    low, high = (-axis.before, axis.size + axis.after) if counts_padding else (0, axis.size)
+
+    def cells(start: Expr, low: Expr, high: Expr) -> Expr:
+        return (e.minimum(start + axis.kernel, high) - e.maximum(start, low)).astype(F32)
+
+    starts = t.counter(-axis.before, axis.output, axis.stride)
+    return t.loop(cells, starts, t.counter(low), t.counter(high))

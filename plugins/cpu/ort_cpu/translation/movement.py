@@ -1,0 +1,208 @@
+"""Ops that make, move or select elements. Most become strides, and cost nothing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ort_core.provider import Array, Expr, Unsupported, Value
+from ort_core.provider import expr as e
+from ort_core.provider.shapes import (
+    Dim,
+    Inference,
+    axis_slices,
+    exact_quotient,
+    normal_axis,
+    pad_amounts,
+    permutation,
+    provably_at_least,
+    with_dim,
+)
+from ort_cpu.codegen.primitives import lookup
+from ort_cpu.translation.translator import Translator, translations
+
+
+@translations.register("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
+def reshape(t: Translator, x: Value, *_: Value | None) -> Value:
+    _require_known(*t.source.reads[1:])
+    return t.reshape(x, t.shape)
+
+
+def _require_known(*values: Value) -> None:
+    """The output's shape can be relied on only if no value of the run has a say in it."""
+    for value in values:
+        if value.constant is None and value.content is None:
+            raise Unsupported(f"{value.name!r} is known only in a run")
+
+
+@translations.register("Transpose")
+def transpose(t: Translator, x: Value) -> Value:
+    return t.transpose(x, permutation(t.source))
+
+
+@translations.register("Expand")
+def expand(t: Translator, x: Value, shape: Value) -> Value:
+    _require_known(shape)
+    return t.expand(x, t.shape)
+
+
+@translations.register("Tile", since=6)
+def tile(t: Translator, x: Value, repeats: Value) -> Value:
+    pairs = list(zip(repeats.integers, x.shape, strict=True))
+    spaced = t.reshape(x, tuple(dim for _, size in pairs for dim in (1, size)))
+    return t.reshape(t.expand(spaced, tuple(dim for pair in pairs for dim in pair)), t.shape)
+
+
+@translations.register("Slice", since=10)
+def slice_(t: Translator, x: Value, *_: Value | None) -> Value:
+    for part in axis_slices(Inference(t.source, None)):
+        length = t.shape[part.axis]
+        if length != x.shape[part.axis] or part.step != 1:
+            x = t.slice(x, part.axis, part.start, length, part.step)
+    return x
+
+
+@translations.register("Split", since=13)
+def split(t: Translator, x: Value, *sizes: Value, axis: int) -> list[Value]:
+    _require_known(*sizes)
+    axis, parts = normal_axis(axis, x.rank), []
+    start: Dim = 0
+    for output in t.source.outputs:
+        parts.append(t.slice(x, axis, start, output.shape[axis]))
+        start += output.shape[axis]
+    return parts
+
+
+@translations.register("Concat", since=4)
+def concat(t: Translator, *parts: Value, axis: int) -> Value:
+    return t.concat(parts, normal_axis(axis, len(t.shape)), t.shape)
+
+
+@translations.register("Gather")
+def gather(t: Translator, data: Value, indices: Value, *, axis: int) -> Value:
+    axis = normal_axis(axis, data.rank)
+    size = data.shape[axis]
+    if indices.constant is not None and indices.constant.size == 1 and isinstance(size, int):
+        if not -size <= (index := indices.constant.item()) < size:
+            raise Unsupported("its index is out of range")
+        return t.reshape(t.slice(data, axis, index % size, 1), t.shape)
+    return take(t, data, indices, axis)
+
+
+def take(t: Translator, data: Value, indices: Value, axis: int) -> Value:
+    before, after = data.shape[:axis], data.shape[axis + 1 :]
+    if indices.dtype.kind != "i":
+        raise Unsupported("its indices are not integers")
+    table = t.table(data, axis, (*before, *[1] * indices.rank, *after))
+    spread = t.reshape(indices, (*indices.shape, *[1] * len(after)))
+    return t.loop(lookup, table, spread, shape=(*before, *indices.shape, *after))
+
+
+@translations.register("GatherElements")
+def gather_elements(t: Translator, data: Value, indices: Value, *, axis: int) -> Value:
+    axis = normal_axis(axis, data.rank)
+    if indices.rank != data.rank:
+        raise Unsupported("the ranks differ")
+    for other, size in enumerate(indices.shape):
+        if other != axis and size != data.shape[other]:
+            t.require(data.shape[other], size, "the indices are larger than the data")
+            data = t.slice(data, other, 0, size)
+    table = t.table(data, axis, with_dim(data.shape, axis, 1))
+    return t.loop(lookup, table, indices, shape=indices.shape)
+
+
+@translations.register("ConstantOfShape")
+def constant_of_shape(t: Translator, shape: Value, *, value: Array | None = None) -> Value:
+    _require_known(shape)
+    element = t.constant(np.float32(0) if value is None else value.reshape(()))
+    return t.expand(element, t.shape)
+
+
+@translations.register("Range")
+def range_(t: Translator, start: Value, limit: Value, delta: Value) -> Value:
+    _require_known(start, limit, delta)
+    if start.dtype.kind != "i":
+        raise Unsupported("it counts in floats")
+    return t.cast(t.counter(start.integers[0], t.shape[0], delta.integers[0]), start.dtype)
+
+
+@translations.register("Trilu")
+def trilu(t: Translator, x: Value, k: Value | None = None, *, upper: int) -> Value:
+    if x.rank < 2:
+        raise Unsupported("it takes matrices")
+    rows = t.reshape(t.counter(0, x.shape[-2]), (x.shape[-2], 1))
+
+    def kept(x: Expr, row: Expr, column: Expr, k: Expr | None) -> Expr:
+        offset = 0 if k is None else k
+        return e.where(column - row >= offset if upper else column - row <= offset, x, 0)
+
+    return t.loop(kept, x, rows, t.counter(0, x.shape[-1]), k and t.reshape(k, ()))
+
+
+@translations.register("Pad", since=11)
+def pad(
+    t: Translator, x: Value, _: Value, fill: Value | None = None, *__: Value, mode: str
+) -> Value:
+    amounts = pad_amounts(t.source)
+    for before, after in amounts:
+        if not (provably_at_least(before, 0) and provably_at_least(after, 0)):
+            raise Unsupported("it may crop")
+    if mode == "constant":
+        if fill is not None and any(dim != 1 for dim in fill.shape):
+            raise Unsupported("its value is not one element")
+        return t.pad(x, amounts, t.constant(0, x.dtype) if fill is None else t.reshape(fill, ()))
+    for axis, (before, after) in enumerate(amounts):
+        if (before, after) != (0, 0):
+            x = _pad_from_edges(t, x, axis, before, after, mode)
+    return x
+
+
+def _pad_from_edges(
+    t: Translator, x: Value, axis: int, before: Dim, after: Dim, mode: str
+) -> Value:
+    size = x.shape[axis]
+    if mode not in ("edge", "reflect"):
+        raise Unsupported(f"its mode is {mode}")
+    starts, step = ((0, size - 1), 0) if mode == "edge" else ((before, size - 2), -1)
+    sides = []
+    for amount, start in zip((before, after), starts, strict=True):
+        t.require(size, 1 - step * amount, "it pads {} onto an axis of size {}", amount, size)
+        sides.append([t.slice(x, axis, start, amount, step)] if amount != 0 else [])
+    return t.concat([*sides[0], x, *sides[1]], axis)
+
+
+@translations.register("Resize", since=11)
+def resize(
+    t: Translator,
+    x: Value,
+    _: Value | None = None,
+    scales: Value | None = None,
+    sizes: Value | None = None,
+    **attributes: Any,
+) -> Value:
+    """Repeating each element a whole number of times, which is what upsampling layers do."""
+    rule = attributes["coordinate_transformation_mode"], attributes["nearest_mode"]
+    is_repeat = rule in (("asymmetric", "floor"), ("asymmetric", "simple")) or (
+        rule[0] in ("half_pixel", "pytorch_half_pixel") and rule[1].startswith("round")
+    )
+    factors = [exact_quotient(new, old) for new, old in zip(t.shape, x.shape, strict=True)]
+    is_whole = scales is None or sizes is not None or not (scales.array % 1).any()
+    whole = [factor for factor in factors if isinstance(factor, int)]
+    if attributes["mode"] != "nearest" or not (is_repeat and is_whole) or len(whole) < x.rank:
+        raise Unsupported("it does more than repeat elements")
+    _require_known(*filter(None, [sizes]))
+    spaced = t.reshape(x, tuple(dim for size in x.shape for dim in (size, 1)))
+    repeated = tuple(dim for pair in zip(x.shape, whole, strict=True) for dim in pair)
+    return t.reshape(t.expand(spaced, repeated), t.shape)
+
+
+@translations.register("DepthToSpace")
+def depth_to_space(t: Translator, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    if x.rank != 4 or not isinstance(x.shape[1], int) or blocksize < 1 or x.shape[1] % blocksize**2:
+        raise Unsupported("its channels do not form blocks")
+    (batch, depth, height, width), block = x.shape, (blocksize, blocksize)
+    parts = (*block, depth // blocksize**2) if mode == "DCR" else (depth // blocksize**2, *block)
+    perm = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
+    spaced = t.transpose(t.reshape(x, (batch, *parts, height, width)), perm)
+    return t.reshape(spaced, (batch, depth // blocksize**2, height * blocksize, width * blocksize))

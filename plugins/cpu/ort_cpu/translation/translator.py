@@ -1,0 +1,231 @@
+"""What a translation works with, and the table of translations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ort_core.provider import (
+    Check,
+    Expr,
+    Graph,
+    Node,
+    OpFunctions,
+    TensorType,
+    Unsupported,
+    Value,
+)
+from ort_core.provider.expr import INPUT, constant, make_expr, variable, walk
+from ort_core.provider.shapes import Dim, Shape, provably_at_least
+from ort_cpu.codegen.primitives import LOOKUP, can_emit, is_native_dtype
+from ort_cpu.codegen.target import Target
+from ort_cpu.codegen.values import I64
+
+NATIVE = "ort.cpu"  # the domain of the generated tier's ops
+VIEWS = ("Reshape", "Transpose", "Slice", "Expand", "Table", "Counter")
+
+translations = OpFunctions()
+"""`translate(t, *inputs, **attributes)` adds nodes through `t` and returns the output, or a list.
+
+It raises `Unsupported` to leave the node to the array tier.
+"""
+
+
+@dataclass(frozen=True)
+class LoopBody:
+    """What a Loop computes. Its inputs broadcast to `shape`, and reductions run over `axes`."""
+
+    expr: Expr
+    shape: Shape
+    axes: tuple[int, ...] = ()
+
+    @property
+    def reduced_shape(self) -> Shape:
+        return tuple(1 if axis in self.axes else dim for axis, dim in enumerate(self.shape))
+
+
+class Translator:
+    """Collects the nodes that stand for one node of `graph`."""
+
+    def __init__(self, graph: Graph, source: Node, target: Target) -> None:
+        self.graph, self.source, self.target = graph, source, target
+        self.nodes: list[Node] = []
+        self.checks = list(source.checks)
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the node's first output."""
+        return self.source.output.shape
+
+    def node(
+        self,
+        op_type: str,
+        inputs: Sequence[Value],
+        dtype: DTypeLike,
+        shape: Shape,
+        /,
+        **attributes: Any,
+    ) -> Value:
+        output = Value(self.source.output.name, TensorType(np.dtype(dtype), tuple(shape)))
+        for value in (*inputs, output):
+            if not is_native_dtype(value.dtype, self.target) or 0 in value.shape:
+                raise Unsupported(f"it has a value of type {value.type}")
+        operands = tuple(map(self._as_data, inputs))
+        self.nodes.append(Node(op_type, operands, (output,), attributes, self.source.name, NATIVE))
+        return output
+
+    def finish(self, results: Sequence[Value]) -> list[Node]:
+        """The nodes, writing the source's own outputs."""
+        renamed: dict[Value, Value] = {}
+        if len(results) < len(self.source.outputs):
+            raise Unsupported("it has further outputs")
+        for result, output in zip(results, self.source.outputs, strict=False):
+            if result.type != output.type:
+                raise Unsupported(f"it would give {result.type}, not {output.type}")
+            if result in renamed or all(node.output is not result for node in self.nodes):
+                result = self.node("Reshape", [result], result.dtype, result.shape)
+            renamed[result] = output
+        return [
+            replace(node.substituted(renamed), checks=tuple(self.checks)) for node in self.nodes
+        ]
+
+    def absorb(self, *nodes: Node) -> None:
+        """Take over the checks of nodes that this translation sees through."""
+        self.checks += [check for node in nodes for check in node.checks]
+
+    def require(self, dim: Dim, floor: Dim, message: str, *shown: Dim) -> None:
+        if not provably_at_least(dim, floor):
+            if isinstance(dim - floor, int):
+                raise Unsupported(message.format(*shown))
+            self.checks.append(Check(dim - floor, False, message, shown))
+
+    def loop(
+        self,
+        function: Callable[..., Expr],
+        *operands: Value | None,
+        shape: Shape | None = None,
+        axes: Sequence[int] = (),
+        reduces: bool = False,
+    ) -> Value:
+        """`function` of the operands' expressions, over `shape`, by default the first operand's.
+
+        If it `reduces`, the result has size 1 along `axes`.
+        """
+        inputs = list(dict.fromkeys(value for value in operands if value is not None))
+        shape = inputs[0].shape if shape is None else tuple(shape)
+        try:
+            expr = function(*(value and _as_expr(value, inputs.index(value)) for value in operands))
+        except (TypeError, ValueError) as error:
+            raise Unsupported(str(error)) from error
+        if not can_emit(expr, self.target) or any(value.rank > len(shape) for value in inputs):
+            raise Unsupported("its types or its math have no generated form")
+        expr, inputs = renumbered(expr, inputs)
+        body = LoopBody(expr, shape, tuple(sorted(axes)))
+        return self.node(
+            "Loop", inputs, expr.dtype, body.reduced_shape if reduces else shape, body=body
+        )
+
+    def constant(self, data: ArrayLike, dtype: DTypeLike | None = None) -> Value:
+        return Value.of(data, dtype)
+
+    def cast(self, x: Value, dtype: DTypeLike) -> Value:
+        return x if x.dtype == dtype else self.loop(lambda e: e.astype(dtype), x)
+
+    def reshape(self, x: Value, shape: Shape) -> Value:
+        if x.shape == tuple(shape):
+            return x
+        sizes = [dim for dim in shape if isinstance(dim, int)]
+        if x.constant is not None and len(sizes) == len(shape):
+            return Value.of(x.constant.reshape(sizes))
+        return self.node("Reshape", [x], x.dtype, shape)
+
+    def along(self, vector: Value, axis: int, rank: int) -> Value:
+        """A vector, or a single element, shaped to broadcast along one axis."""
+        if all(dim == 1 for dim in vector.shape):
+            return self.reshape(vector, ())
+        if vector.rank != 1:
+            raise Unsupported(f"{vector.name!r} is not a vector")
+        return self.reshape(vector, (*vector.shape, *[1] * (rank - axis - 1)))
+
+    def transpose(self, x: Value, perm: Sequence[int]) -> Value:
+        if x.constant is not None:
+            return Value.of(x.constant.transpose(perm))
+        shape = tuple(x.shape[axis] for axis in perm)
+        return self.node("Transpose", [x], x.dtype, shape, perm=tuple(perm))
+
+    def slice(self, x: Value, axis: int, start: Dim, length: Dim, step: int = 1) -> Value:
+        shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
+        return self.node("Slice", [x], x.dtype, shape, axis=axis, start=start, step=step)
+
+    def expand(self, x: Value, shape: Shape) -> Value:
+        return x if x.shape == tuple(shape) else self.node("Expand", [x], x.dtype, shape)
+
+    def concat(self, parts: Sequence[Value], axis: int, shape: Shape | None = None) -> Value:
+        first, size = parts[0], sum(part.shape[axis] for part in parts)
+        shape = shape or (*first.shape[:axis], size, *first.shape[axis + 1 :])
+        return self.node(
+            "Concat", [p for p in parts if p.shape[axis] != 0], first.dtype, shape, axis=axis
+        )
+
+    def pad(
+        self,
+        x: Value,
+        amounts: Sequence[tuple[Dim, Dim]],
+        fill: Value,
+        order: tuple[int, ...] | None = None,
+    ) -> Value:
+        """`order` lists the axes of the result as they lie in memory, the outermost first."""
+        shape = tuple(dim + a + b for dim, (a, b) in zip(x.shape, amounts, strict=True))
+        return self.node("Pad", [x, fill], x.dtype, shape, amounts=tuple(amounts), order=order)
+
+    def counter(self, origin: Dim, length: Dim | None = None, step: Dim = 1) -> Value:
+        """The int64 scalar `origin`, or a range that starts with it. It takes no memory."""
+        shape = () if length is None else (length,)
+        return self.node("Counter", [], I64, shape, origin=origin, strides=(step,) * len(shape))
+
+    def table(self, x: Value, axis: int, shape: Shape) -> Value:
+        """`x` as the table of a `lookup` along `axis`. `shape` has ones in that axis's place."""
+        return self.node("Table", [x], x.dtype, shape, axis=axis)
+
+    def _as_data(self, value: Value) -> Value:
+        """A value that is computed from shapes, as a tensor."""
+        if value.content is None:
+            return value
+        parts = [self.counter(dim, 1) for dim in value.integers]
+        joined = self.concat(parts, 0) if len(parts) > 1 else parts[0]
+        return self.cast(self.reshape(joined, value.shape), value.dtype)
+
+
+def _as_expr(value: Value, position: int) -> Expr:
+    data = value.constant
+    if data is not None and data.size == 1 and data.dtype != object:
+        return constant(data.reshape(()), data.dtype)
+    return variable(position, value.dtype)
+
+
+def positions_read(expr: Expr) -> list[int]:
+    return list(dict.fromkeys(e.payload for e in walk([expr]) if e.primitive in (INPUT, LOOKUP)))
+
+
+def renumbered(expr: Expr, inputs: Sequence[Value]) -> tuple[Expr, list[Value]]:
+    """`expr` and just the inputs that it reads."""
+    used = positions_read(expr)
+    moved = {old: variable(new, inputs[old].dtype) for new, old in enumerate(used)}
+    return with_inputs(expr, moved), [inputs[old] for old in used]
+
+
+def with_inputs(root: Expr, inputs: dict[int, Expr]) -> Expr:
+    """`root` with its inputs exchanged. The table of a lookup can only become another input."""
+    done: dict[Expr, Expr] = {}
+    for expr in walk([root]):
+        if expr.primitive == INPUT:
+            done[expr] = inputs[expr.payload]
+        else:
+            payload = inputs[expr.payload].payload if expr.primitive == LOOKUP else expr.payload
+            arguments = tuple(done[part] for part in expr.arguments)
+            done[expr] = make_expr(expr.primitive, arguments, expr.dtype, payload)
+    return done[root]
