@@ -71,9 +71,10 @@ def _sequence_element(builder: GraphBuilder, node: Node) -> Sequence[Value] | No
         lengths = builder.op("Cast", sizes, to=7)
         return [builder.ops("Split", x, lengths, axis=axis, outputs=count)[index]]
     (share,), total = fixed_integers(sizes), x.shape[axis]
-    if not isinstance(total, int) or share < 1 or not 0 <= index * share < total:
+    starts = range(0, total, share) if isinstance(total, int) and share > 0 else range(0)
+    if not -len(starts) <= index < len(starts):
         return None
-    bounds = (builder.constant([at], "i8") for at in (index * share, (index + 1) * share, axis))
+    bounds = (builder.constant([at], "i8") for at in (starts[index], starts[index] + share, axis))
     return builder.replace(node, "Slice", [x, *bounds], {}, 13)
 
 

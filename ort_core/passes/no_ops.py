@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from ort_core.graph.nodes import Node, Value
 from ort_core.graph.types import ValueType
+from ort_core.shapes.inference import is_known
 
-_SAME_IF_TYPE_IS = ("Cast", "CastLike", "Reshape", "Flatten", "Expand", "Tile", "Squeeze")
+_SAME_IF_TYPE_IS = ("Cast", "CastLike", "Reshape", "Flatten", "Tile", "Squeeze")
 
 
 def passed_through(node: Node, result: ValueType) -> Value | None:
@@ -23,6 +24,8 @@ def passed_through(node: Node, result: ValueType) -> Value | None:
     match node.op_type:
         case "Mul" | "Div":
             is_same = _is_one(node.input(1))
+        case "Expand":
+            is_same = is_known(node.input(1))  # any other target has to be checked in a run
         case "Concat":
             is_same = len(node.inputs) == 1
         case "Slice":

@@ -9,11 +9,13 @@ import numpy as np
 
 from ort_core.graph.nodes import Node, Value
 from ort_core.loading.protos import schema_function
+from ort_core.passes.idioms import shorten
 from ort_core.shapes.math_rules import REDUCTIONS
 
 if TYPE_CHECKING:
     from ort_core.passes.builder import GraphBuilder
 
+REPLACED = {"Scatter": "ScatterElements", "Upsample": "Resize"}  # deprecated ops, by their heirs
 # The version at which attributes became inputs, and those attributes in the inputs' order.
 _MOVED_TO_INPUTS: dict[str, tuple[int, tuple[str, ...]]] = {
     **dict.fromkeys(REDUCTIONS, (18, ("axes",))),
@@ -51,10 +53,10 @@ def upgrade(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
         kept = {name: value for name, value in node.attributes.items() if name != "axis"}
         return builder.replace(node, "DFT", inputs, kept, 20)
     if node.op_type == "Scatter":
-        return builder.replace(node, "ScatterElements", node.inputs, node.attributes, 13)
+        return builder.replace(node, REPLACED["Scatter"], node.inputs, node.attributes, 13)
     if node.op_type == "Gemm":
         return _general_gemm(builder, node)
-    return None
+    return shorten(builder, node)
 
 
 def _as_input(builder: GraphBuilder, node: Node, name: str) -> Value | None:

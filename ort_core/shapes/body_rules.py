@@ -109,7 +109,7 @@ def _is_true(value: Value) -> bool:
 
 
 def _stacked(row: ValueType, count: Dim, axis: int, sizes: Mapping[Dim, Dim]) -> ValueType:
-    """With no iteration, a kernel can give a row only the sizes that the body's inputs have."""
+    """Only the sizes that the body's inputs have are sure to hold with no iteration too."""
     if not isinstance(row, TensorType) or row.shape is None:
         return row if isinstance(row, TensorType) else None
     shape = [dim if isinstance(dim, int) else sizes.get(dim, symbol("?")) for dim in row.shape]

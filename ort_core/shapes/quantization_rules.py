@@ -16,17 +16,18 @@ UINT8, INT32 = np.dtype(np.uint8), np.dtype(np.int32)
 
 def _check_parameters(infer: Inference, x: Value, *parameters: Value | None) -> None:
     """Each is per tensor, per axis or per block."""
-    attributes = infer.node.attributes
-    block = attributes.get("block_size", 0)
+    axis, block = infer.node.attributes.get("axis", 1), infer.node.attributes.get("block_size", 0)
     for parameter in filter(None, parameters):
         if product(parameter.shape) == 1:
             continue
-        axis = normal_axis(attributes.get("axis", 1), x.rank) if x.rank else 0
         if block:
-            blocks = with_dim(x.shape, axis, ceil_div(product(x.shape[axis : axis + 1]), block))
-            infer.same_shape(parameter.shape, blocks, "a scale or zero point")
+            blocks = ceil_div(x.shape[axis := normal_axis(axis, x.rank)], block)
+            infer.same_shape(
+                parameter.shape, with_dim(x.shape, axis, blocks), "a scale or zero point"
+            )
         else:
-            infer.broadcast_to(parameter.shape, x.shape[axis : axis + 1], "a scale or zero point")
+            channels = x.shape[axis] if -x.rank <= axis < x.rank else 1
+            infer.broadcast_to(parameter.shape, (channels,), "a scale or zero point")
 
 
 @shape_rules.register("QuantizeLinear")

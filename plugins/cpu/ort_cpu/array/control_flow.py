@@ -20,7 +20,7 @@ from ort_core.provider import (
     ValueType,
     current_run,
 )
-from ort_core.provider.shapes import Dim, normal_axis
+from ort_core.provider.shapes import Dim, evaluate_dims, normal_axis, symbols_of
 from ort_cpu.array.layout import padded, zero_of
 from ort_cpu.array.registry import ops
 
@@ -63,10 +63,13 @@ class Body:
 
 
 def _no_rows(kind: ValueType, sizes: dict[Dim, int]) -> Array:
+    """A size that only an iteration could tell is 0."""
     if not isinstance(kind, TensorType) or kind.dtype is None:
         raise ValueError("it made no iteration, and the type of an output is not declared")
-    shape = [dim if isinstance(dim, int) else sizes.get(dim, 0) for dim in kind.shape or ()]
-    return np.empty((0, *shape), kind.dtype)
+    symbols = {part: sizes[part] for part in symbols_of(*sizes) if part in sizes}
+    known = [dim for dim in kind.shape or () if symbols.keys() >= set(symbols_of(dim))]
+    sizes = dict(zip(known, evaluate_dims(known, symbols), strict=True)) | sizes
+    return np.empty((0, *(max(sizes.get(dim, 0), 0) for dim in kind.shape or ())), kind.dtype)
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,7 @@ def _scattered_mean(data: Array, index: tuple[Any, ...], updates: Array) -> Arra
     return np.asarray(totals // counts).astype(data.dtype)
 
 
-@ops.kernel("ScatterElements", "Scatter")
+@ops.kernel("ScatterElements")
 def scatter_elements(
     data: Array, indices: Array, updates: Array, *, axis: int, reduction: str = "none"
 ) -> Array:

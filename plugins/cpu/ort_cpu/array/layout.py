@@ -48,7 +48,8 @@ def reshape(x: Array, shape: Array, *, allowzero: int = 0) -> Array:
         wanted = [size or x.shape[axis] for axis, size in enumerate(wanted)]
     if 0 in wanted and -1 in wanted:  # any size would fit, so the empty axes are left out
         rest = math.prod(size for size in wanted if size > 0)
-        wanted[wanted.index(-1)] = math.prod(filter(None, x.shape)) // rest
+        is_empty = x.shape.count(0) > wanted.count(0)
+        wanted[wanted.index(-1)] = 0 if is_empty else math.prod(filter(None, x.shape)) // rest
     return x.reshape(wanted)
 
 

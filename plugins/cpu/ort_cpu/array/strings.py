@@ -105,9 +105,11 @@ def tf_idf_vectorizer(
     ]
     if len(grams) > len(ngram_indexes) or min(ngram_indexes, default=-1) < 0:
         raise Unsupported(f"ngram_indexes does not give a position to each of {len(grams)} n-grams")
+    if len(weights) not in (0, len(ngram_indexes)):
+        raise Unsupported(f"it has {len(weights)} weights for {len(ngram_indexes)} n-grams")
     factors = np.ones(max(ngram_indexes) + 1, np.float32)
     if weights and mode != "TF":
-        factors[: len(weights)] = weights[: len(factors)]
+        factors[list(ngram_indexes)] = weights
     lengths = range(max(min_gram_length, 1), min(max_gram_length, len(ngram_counts)) + 1)
     forms = tuple((n, range(1, 2 if n == 1 else max_skip_count + 2)) for n in lengths)
     return _Vectorizer(dict(zip(grams, ngram_indexes, strict=False)), forms, factors, mode != "IDF")

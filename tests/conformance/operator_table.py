@@ -1,0 +1,113 @@
+"""Writes docs/operators.md from the registries: `python -m tests.conformance.operator_table`.
+
+No provider is started, so the page is the same with and without devices.
+"""
+
+import textwrap
+from pathlib import Path
+
+import onnx
+
+from ort_core.passes.decompositions import decompositions
+from ort_core.passes.upgrades import REPLACED
+from ort_core.plugins.discovery import CPU, load_hooks
+from tests.conformance.known_failures import KNOWN_FAILURES, KNOWN_NAMES
+
+PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
+NODE_TESTS = 2228
+PROVIDERS = {"cpu": CPU, "qnn": "QNNExecutionProvider", "dml": "DmlExecutionProvider"}
+PUBLIC_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.preview", "ai.onnx.preview.training", "com.microsoft")
+
+INTRODUCTION = """\
+# Operators
+
+`python dev.py operators` writes this page from the providers' registries. Do not edit it.
+
+The cpu provider runs opsets 7 to {opset} of the default domain, in every type that they allow.
+`session.explain()` says where each node of a given model runs, and why.
+
+## Conformance
+
+The cpu provider passes {passed:,} of the {total:,} node tests of onnx 1.24, with and without
+generated code (`python dev.py test tests/conformance`). These are the others:
+
+{failures}
+
+## Choices and limits
+
+- **Cast** prints floats with 8 significant digits, as onnxruntime does.
+- **CausalConvWithState** needs weights whose shape is known when the model loads.
+- **DequantizePacked** needs `pip install gguf` for the codebooks of `iq1_*`, `iq2_*` and `iq3_*`.
+- **Div** and **Mod** of integers by zero give 0.
+- **Gradient** is not supported: it asks for a graph to be differentiated.
+- **Loop** with a trip count and no condition input ignores its body's condition, as ONNX specifies.
+- **Random** ops and **Dropout** with a seed give the same series of results in every session. The
+  numbers are not onnxruntime's.
+- **RegexFullMatch** uses Python's `re`, not RE2. `\\p{{L}}` and `[[:alpha:]]` are refused, `(?i)`
+  folds only ASCII, and matching can take more than linear time.
+- **Resize** rounds linear and cubic results of integer type.
+- **StringNormalizer** follows Unicode's case rules, whatever the `locale`.
+- **Shape arithmetic** is followed symbolically on the assumption that it does not overflow for
+  real sizes. Products of sizes in 32 bits, and very large terms in 64, are checked or computed in
+  each run, and wrap around.
+
+float16, bfloat16 and narrower floats are computed in float32.
+
+## Tables
+
+"yes" means that the provider has a builder for the op. A builder may still refuse a node for its
+types, shapes or attributes. Where a provider refuses a node or has no builder, it is offered what
+the last column names: the core's *decomposition* into simpler ops, or the *function* by which ONNX
+defines the op. An op marked *as X* becomes X when the model loads.
+"""
+
+
+def page():
+    built = {
+        column: {
+            key
+            for registry in load_hooks(name).ort_op_builders(provider=None)
+            for key in registry.entries
+        }
+        for column, name in PROVIDERS.items()
+    }
+    schemas = {(schema.domain, schema.name): schema for schema in onnx.defs.get_all_schemas()}
+    keys = sorted({*schemas, *decompositions.entries}.union(*built.values()))
+    failures = (
+        textwrap.fill(
+            f"- {', '.join(f'`{name}`' for name in names)}. {reason}", 100, subsequent_indent="  "
+        )
+        for reason, names in KNOWN_FAILURES.items()
+    )
+    lines = [
+        INTRODUCTION.format(
+            opset=onnx.defs.onnx_opset_version(),
+            passed=NODE_TESTS - len(KNOWN_NAMES),
+            total=NODE_TESTS,
+            failures="\n".join(failures),
+        )
+    ]
+    for domain in PUBLIC_DOMAINS:
+        lines += [f"### {domain or 'ai.onnx'}", "", f"| Op | {' | '.join(built)} | Otherwise |"]
+        lines.append("|---" * (len(built) + 2) + "|")
+        for key in (key for key in keys if key[0] == domain):
+            marks = ["yes" if key in entries else "" for entries in built.values()]
+            lines.append(f"| {' | '.join([key[1], *marks, fallback(key, schemas.get(key))])} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+def fallback(key, schema):
+    if key == ("", "Constant"):
+        return "as an initializer"
+    if not key[0] and key[1] in REPLACED:
+        return f"as {REPLACED[key[1]]}"
+    if key in decompositions.entries:
+        return "decomposition"
+    is_function = schema and (schema.has_function or schema.has_context_dependent_function)
+    has_body = schema and any(a.type == a.type.GRAPH for a in schema.attributes.values())
+    return "function" if is_function and not has_body else ""
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
