@@ -33,7 +33,7 @@ _PARAMETERS = {
     **dict.fromkeys(("ConstantOfShape", "Range"), slice(0, None)),
     **dict.fromkeys(("Reshape", "Expand", "Tile", "Squeeze", "Unsqueeze"), slice(1, None)),
     **dict.fromkeys(("Slice", "Split", "Pad", "Resize", "Upsample", "Reduce"), slice(1, None)),
-    **dict.fromkeys(("TopK", "CumSum", "Trilu", "OneHot"), slice(1, 2)),
+    **dict.fromkeys(("TopK", "CumSum", "CumProd", "Trilu", "OneHot"), slice(1, 2)),
 }
 
 

@@ -1,0 +1,1 @@
+"""DmlExecutionProvider: DirectML on Windows, and the same operators elsewhere on WebGPU."""

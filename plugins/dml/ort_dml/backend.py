@@ -1,0 +1,38 @@
+"""What the lowering needs of a back end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from ort_core.provider import Array, DType, Settings
+from ort_dml.adapters import Adapter
+from ort_dml.lowering.schedule import Schedule
+from ort_dml.operators import Operator
+
+Runner = Callable[[Sequence[Array]], list[Array]]
+"""Takes the arrays for a schedule's inputs, and returns new ones. Many threads may call it."""
+
+
+class Backend(Protocol):
+    """One session's use of an adapter. Its device memory is freed when it and its runners go."""
+
+    adapter: Adapter
+    prefers_channels_last: bool
+
+    def check_size(self, dtype: DType, count: int, computed: bool) -> None:
+        """Raise `Unsupported` if the device cannot hold such a buffer."""
+
+    def refusal(self, operator: Operator) -> str | None:
+        """Why the device cannot run `operator`, if it cannot."""
+
+    def compile(self, schedule: Schedule) -> Runner: ...
+
+
+@dataclass(frozen=True)
+class Provider:
+    """The provider's state for one session."""
+
+    backend: Backend
+    settings: Settings

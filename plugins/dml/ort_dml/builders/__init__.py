@@ -1,0 +1,18 @@
+"""ONNX's ops as DirectML's operators. Importing a module here registers its builders."""
+
+from ort_dml.builders import (  # noqa: F401
+    convolution,
+    elementwise,
+    indexing,
+    layout,
+    matrices,
+    normalization,
+    pooling,
+    qdq,
+    quantization,
+    reductions,
+    resize,
+)
+from ort_dml.builders.registry import builders
+
+__all__ = ["builders"]

@@ -1,0 +1,135 @@
+"""Pools, of floats and of 8-bit integers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ort_core.provider import Node, Unsupported
+from ort_core.provider.shapes import Window, windows
+from ort_dml import operators as dml
+from ort_dml.builders.geometry import Geometry, lifted, unlifted
+from ort_dml.builders.registry import BYTES, FLOATS, MICROSOFT, lowers
+from ort_dml.lowering.emitter import Emitter, constant
+from ort_dml.tensors import INT32, INT64, UINT32, Sizes, Tensor, channels_last
+
+WindowFields = tuple[Sizes, Sizes, Sizes, Sizes, Sizes]
+
+
+def _axes(x: Tensor, attributes: Mapping[str, Any]) -> list[Window[int]]:
+    """A pool without a `kernel_shape` is a global one."""
+    try:
+        return windows(x.sizes[2:], attributes.get("kernel_shape", x.sizes[2:]), attributes)
+    except ValueError as error:
+        raise Unsupported(str(error)) from None
+
+
+def _overhang(axis: Window[int]) -> int:
+    """How far the last window reaches past the padding, as it may with `ceil_mode`."""
+    reach = (axis.output - 1) * axis.stride + axis.span
+    return max(reach - axis.size - axis.before - axis.after, 0)
+
+
+def _pooled(emitter: Emitter, x: Tensor, axes: list[Window[int]]) -> tuple[Tensor, WindowFields]:
+    """The output, and the fields that all pools have. DirectML has more padding for `ceil_mode`."""
+    g = Geometry.of([replace(axis, after=axis.after + _overhang(axis)) for axis in axes])
+    output = emitter.new(x.dtype, (*x.sizes[:2], *g.outputs), lifted(x).order)
+    return output, (g.strides, g.kernel, g.before, g.after, g.dilations)
+
+
+@lowers("MaxPool", types=(*FLOATS, *BYTES))
+def max_pool(emitter: Emitter, x: Tensor, *, node: Node, storage_order: int = 0) -> list[Tensor]:
+    output, fields = _pooled(emitter, x, _axes(x, node.attributes))
+    wants_indices = any(value.name for value in node.outputs[1:])
+    indices = emitter.new(UINT32, output.sizes, output.order) if wants_indices else None
+    emitter.emit(dml.MaxPooling2(lifted(x), output, indices, *fields))
+    if indices is None:
+        return [unlifted(output, x.rank)]
+    if storage_order:
+        flipped = np.arange(x.count).reshape(*x.sizes[:2], *x.sizes[:1:-1])
+        table = flipped.transpose(0, 1, *range(x.rank - 1, 1, -1)).ravel()
+        indices = emitter.reshape(emitter.gather(constant(table, INT32), indices, 0), output.sizes)
+    return [unlifted(output, x.rank), unlifted(emitter.cast(indices, INT64), x.rank)]
+
+
+@lowers("MaxUnpool")
+def max_unpool(
+    emitter: Emitter, x: Tensor, indices: Tensor, shape: Tensor | None = None, *, node: Node
+) -> Tensor:
+    if shape or x.rank != 4:
+        raise Unsupported("it has an output_shape, or not two spatial axes")
+    output = emitter.new(x.dtype, node.output.fixed_shape)
+    return emitter.emit(dml.MaxUnpooling(x, emitter.cast(indices, UINT32), output))
+
+
+@lowers("LpPool", since=2)
+def lp_pool(emitter: Emitter, x: Tensor, *, node: Node, p: int) -> Tensor:
+    output, fields = _pooled(emitter, x, _axes(x, node.attributes))
+    return unlifted(emitter.emit(dml.LpPooling1(lifted(x), output, *fields, p)), x.rank)
+
+
+@lowers("AveragePool")
+def average_pool(emitter: Emitter, x: Tensor, *, node: Node, count_include_pad: int = 0) -> Tensor:
+    axes = _axes(x, node.attributes)
+    output, fields = _pooled(emitter, x, axes)
+    emitter.emit(dml.AveragePooling1(lifted(x), output, *fields, bool(count_include_pad)))
+    if not (count_include_pad and any(map(_overhang, axes))):
+        return unlifted(output, x.rank)
+    # ONNX counts the padding but not the overhang, and DirectML cannot tell them apart.
+    factors = [np.ones(axis.output) for axis in axes]
+    for factor, axis in zip(factors, axes, strict=True):
+        factor[-1] = axis.kernel / (axis.kernel - math.ceil(_overhang(axis) / axis.dilation))
+    correction = constant(reduce(np.multiply.outer, factors), x.dtype)
+    return emitter.map(dml.ElementWiseMultiply, unlifted(output, x.rank), correction)
+
+
+@lowers("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(emitter: Emitter, x: Tensor, *, node: Node) -> Tensor:
+    is_max = node.op_type == "GlobalMaxPool"
+    function = dml.ReduceFunction.MAX if is_max else dml.ReduceFunction.AVERAGE
+    return emitter.reduce(function, x, range(2, x.rank)) if x.rank > 2 else x
+
+
+@lowers("GlobalLpPool", since=2)
+def global_lp_pool(emitter: Emitter, x: Tensor, *, node: Node, p: int) -> Tensor:
+    if p not in (1, 2):
+        return lp_pool(emitter, x, node=node, p=p)
+    function = dml.ReduceFunction.L1 if p == 1 else dml.ReduceFunction.L2
+    return emitter.reduce(function, x, range(2, x.rank))
+
+
+@lowers("QLinearAveragePool", "QLinearGlobalAveragePool", types=BYTES, domain=MICROSOFT)
+def quantized_average_pool(
+    emitter: Emitter,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor | None,
+    y_scale: Tensor,
+    y_zero: Tensor | None = None,
+    *,
+    node: Node,
+) -> Tensor:
+    """As in onnxruntime, `count_include_pad` counts the part of a window that overhangs too."""
+    is_nhwc = node.attributes.get("channels_last")
+    if is_nhwc:
+        x = x.permuted([0, x.rank - 1, *range(1, x.rank - 1)])
+    output, fields = _pooled(emitter, x, _axes(x, node.attributes))
+    if any(p and p.count != 1 for p in (x_scale, x_zero, y_scale, y_zero)):
+        raise Unsupported("its scales and zero points must be scalars")
+    operator = dml.QuantizedLinearAveragePooling(
+        lifted(x),
+        x_scale.along(0, output.rank),
+        x_zero and x_zero.along(0, output.rank),
+        y_scale.along(0, output.rank),
+        y_zero and y_zero.along(0, output.rank),
+        output,
+        *fields,
+        bool(node.attributes.get("count_include_pad")),
+    )
+    y = unlifted(emitter.emit(operator), x.rank)
+    return y.permuted(channels_last(x.rank)) if is_nhwc else y

@@ -1,0 +1,100 @@
+"""The table of builders. The capability query is a trial of the lowering itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ort_core.provider import (
+    BuildContext,
+    DType,
+    Node,
+    OpTable,
+    Unit,
+    Unsupported,
+    bind_attributes,
+)
+from ort_core.provider.per_shape import PerShapeRegistry, parameters
+from ort_core.provider.qdq import QDQ_DOMAIN
+from ort_dml.backend import Backend
+from ort_dml.lowering.emitter import Emitter
+from ort_dml.lowering.steps import Step
+from ort_dml.tensors import BOOL, FLOAT16, FLOAT32, INT8, INT32, INT64, UINT8
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+MICROSOFT = "com.microsoft"
+FLOATS = (FLOAT32, FLOAT16)
+BYTES = (INT8, UINT8)
+INTEGERS = (INT32, *BYTES)
+NUMBERS = (*FLOATS, *INTEGERS)
+MOVABLE = (*NUMBERS, BOOL, INT64)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`types` are those that the first input may have."""
+
+    lower: Callable[..., Any]
+    types: Sequence[DType]
+
+
+rules: OpTable[Rule] = OpTable()
+
+
+def lowers(
+    *op_types: str, types: Sequence[DType] = FLOATS, since: int = 1, domain: str = ""
+) -> Callable[[Function], Function]:
+    """Register `f(emitter, *tensors, **attributes)`. It may ask for `node`, `unit`, `context`."""
+
+    def decorate(function: Function) -> Function:
+        for op_type in op_types:
+            rules.add(op_type, Rule(function, types), since=since, domain=domain)
+        builders.builder(*op_types, since=since, domain=domain)(_tried_step)
+        return function
+
+    return decorate
+
+
+def _tried_step(node: Node, *, unit: Unit, context: BuildContext) -> Step:
+    backend: Backend = context.provider.backend
+    step, emitter = _step(unit, context), Emitter(backend.prefers_channels_last)
+    is_left_to_host = all(0 in value.shape for value in node.outputs if value.name) or all(
+        value.constant is not None or 0 in value.shape for value in node.reads
+    )
+    if is_left_to_host and any(0 in v.shape for v in (*node.reads, *node.outputs) if v.name):
+        return step
+    step(emitter, {})
+    for operator in emitter.operators:
+        if reason := backend.refusal(operator):
+            raise Unsupported(reason)
+        for buffer in (tensor.buffer for tensor in operator.reads if tensor.is_constant):
+            backend.check_size(buffer.dtype, buffer.count, computed=False)
+    return step
+
+
+def _untried_step(unit: Unit, context: BuildContext) -> Step:
+    """For a node whose shapes only a run can tell. A refusal then would make that run fail."""
+    must_try = context.settings.config.get("session.disable_cpu_ep_fallback") == "1"
+    is_likely_to_work = all(value.has_shape for value in unit.node.reads)
+    if unit.node.domain == QDQ_DOMAIN or not (must_try or is_likely_to_work):
+        raise Unsupported("its shapes depend on values that are only known in a run")
+    return _step(unit, context)
+
+
+def _step(unit: Unit, context: BuildContext) -> Step:
+    node = unit.node
+    rule = rules.find(node)
+    assert rule is not None
+    on_host = parameters(node)
+    for value in (*node.reads, *node.outputs):
+        types = rule.types if value is node.inputs[0] else MOVABLE
+        is_used = value.name or value.constant is not None
+        if is_used and value not in on_host and value.dtype not in types:
+            names = ", ".join(dtype.name for dtype in types)
+            raise Unsupported(f"{node.op_type} is not supported for {value.dtype}, only {names}")
+    return Step(rule.lower, node, bind_attributes(rule.lower, node, unit=unit, context=context))
+
+
+builders = PerShapeRegistry(_untried_step)

@@ -1,0 +1,45 @@
+"""A step adds one unit's operators. It is what this provider's builders return."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ort_core.provider import Node, Unsupported, Value
+from ort_dml.lowering.emitter import Emitter, constant
+from ort_dml.tensors import Buffer, Tensor, device_dtype
+
+
+def tensor_for(value: Value) -> Tensor:
+    """The tensor for a constant or an input."""
+    if value.constant is not None:
+        return constant(value.constant)
+    shape = value.fixed_shape
+    return Tensor.dense(Buffer(device_dtype(value.dtype), math.prod(shape)), shape)
+
+
+@dataclass(frozen=True)
+class Step:
+    """`lower(emitter, *inputs, **keywords)` returns a tensor, or a list with None for gaps."""
+
+    lower: Callable[..., Any]
+    node: Node
+    keywords: Mapping[str, Any]
+
+    def __call__(self, emitter: Emitter, tensors: dict[Value, Tensor]) -> None:
+        operands = (v and (tensors.get(v) or tensor_for(v)) for v in self.node.inputs)
+        found = self.lower(emitter, *operands, **self.keywords)
+        results = dict(enumerate([found] if isinstance(found, Tensor) else found))
+        for index, value in enumerate(self.node.outputs):
+            if not value.name or 0 in value.shape:
+                continue
+            if (result := results.get(index)) is None:
+                raise Unsupported(f"its output {index} is not supported")
+            if (result.dtype, result.sizes) != (device_dtype(value.dtype), value.fixed_shape):
+                raise Unsupported(
+                    f"it would give {result.dtype}{list(result.sizes)}, "
+                    f"not {value.dtype}{list(value.shape)}"
+                )
+            tensors[value] = result

@@ -1,0 +1,5 @@
+"""DirectML's operator descriptions, which builders write and both back ends read."""
+
+from ort_dml.operators.base import *  # noqa: F403
+from ort_dml.operators.elementwise import *  # noqa: F403
+from ort_dml.operators.structured import *  # noqa: F403

@@ -1,0 +1,123 @@
+"""What all descriptions share, and DirectML's enumerations."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from enum import IntEnum
+from functools import cache
+from typing import Any, ClassVar, TypeAlias, dataclass_transform
+
+import numpy as np
+
+from ort_dml.tensors import Tensor
+
+# The marshaller encodes a field by the name of its type. In the C struct, a `Counted` array comes
+# after a field that holds its length, which is also the length of the arrays that follow it.
+UInts: TypeAlias = tuple[int, ...]
+Ints: TypeAlias = tuple[int, ...]
+Floats: TypeAlias = tuple[float, ...]
+CountedUInts: TypeAlias = tuple[int, ...]
+CountedFloats: TypeAlias = tuple[float, ...]
+CountedTensors: TypeAlias = tuple[Tensor, ...]
+TypedScalar: TypeAlias = np.generic  # a data type field, then a DML_SCALAR_UNION
+ScaleBias: TypeAlias = None  # DML_SCALE_BIAS, which is never used
+
+_OUTPUT_FIELDS = ("output_tensor", "output_indices_tensor")
+
+
+@dataclass_transform(frozen_default=True)
+class Description:
+    """Subclasses become frozen dataclasses. `code` is the operator's DML_OPERATOR_TYPE."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    code: ClassVar[int]
+
+    def __init_subclass__(cls, code: int = 0) -> None:
+        cls.code = code
+        dataclass(frozen=True, repr=False, eq=False)(cls)
+
+
+class Operator(Description):
+    """`ElementWiseAdd1` is DML_ELEMENT_WISE_ADD1_OPERATOR_DESC, with its fields in their order."""
+
+    @property
+    def inputs(self) -> list[Tensor | None]:
+        """In the order in which they are bound."""
+        return self._tensors(_tensor_fields(type(self), outputs=False))
+
+    @property
+    def outputs(self) -> list[Tensor | None]:
+        return self._tensors(_tensor_fields(type(self), outputs=True))
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return [tensor for tensor in self.inputs if tensor]
+
+    @property
+    def writes(self) -> list[Tensor]:
+        return [tensor for tensor in self.outputs if tensor]
+
+    def _tensors(self, names: list[str]) -> list[Tensor | None]:
+        values = (getattr(self, name) for name in names)
+        return [item for v in values for item in (v if isinstance(v, tuple) else (v,))]
+
+    def __repr__(self) -> str:
+        operands = (f"{tensor.dtype}{list(tensor.sizes)}" for tensor in self.reads)
+        return f"{type(self).__name__}({', '.join(operands)})"
+
+
+@cache
+def _tensor_fields(kind: type[Operator], outputs: bool) -> list[str]:
+    names = (field.name for field in fields(kind) if "Tensor" in str(field.type))
+    return [name for name in names if (name in _OUTPUT_FIELDS) == outputs]
+
+
+class ReduceFunction(IntEnum):
+    AVERAGE = 2
+    L1 = 3
+    L2 = 4
+    LOG_SUM = 5
+    LOG_SUM_EXP = 6
+    MAX = 7
+    MIN = 8
+    MULTIPLY = 9
+    SUM = 10
+    SUM_SQUARE = 11
+
+
+class AxisDirection(IntEnum):
+    INCREASING = 0
+    DECREASING = 1
+
+
+class MatrixTransform(IntEnum):
+    NONE = 0  # strides express a transpose
+
+
+class ConvolutionMode(IntEnum):
+    CROSS_CORRELATION = 1
+
+
+class ConvolutionDirection(IntEnum):
+    FORWARD = 0
+    BACKWARD = 1
+
+
+class PaddingMode(IntEnum):
+    CONSTANT = 0
+    EDGE = 1
+    REFLECTION = 2
+
+
+class InterpolationMode(IntEnum):
+    LINEAR = 1
+
+
+class RoundingMode(IntEnum):
+    HALVES_TO_NEAREST_EVEN = 0
+
+
+class IsInfinityMode(IntEnum):
+    EITHER = 0
+    POSITIVE = 1
+    NEGATIVE = 2

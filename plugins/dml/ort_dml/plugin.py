@@ -1,0 +1,104 @@
+"""The provider's hooks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+
+from ort_core.provider import (
+    Context,
+    Device,
+    EPFail,
+    Graph,
+    OpRegistry,
+    Partition,
+    Program,
+    Settings,
+    Unit,
+    Unsupported,
+    hookimpl,
+)
+from ort_core.provider.per_shape import PerShapeProgram, per_shape_groups, shape_arithmetic_units
+from ort_core.provider.qdq import qdq_units
+from ort_dml.adapters import Adapter, choose_adapter
+from ort_dml.backend import Backend, Provider
+from ort_dml.builders import builders
+from ort_dml.lowering.partition import PartitionCompiler
+from ort_dml.lowering.patterns import pattern_units
+from ort_dml.options import DmlOptions
+
+
+def _adapters(options: DmlOptions) -> list[Adapter]:
+    if options.backend == "directml":
+        from ort_dml.directml.discovery import adapters
+    else:
+        from ort_dml.webgpu.device import adapters
+    return adapters()
+
+
+def _backend(adapter: Adapter, options: DmlOptions) -> Backend:
+    if options.backend == "directml":
+        from ort_dml.directml.backend import DirectMlBackend
+
+        return DirectMlBackend(adapter, options)
+    from ort_dml.webgpu.backend import WebGpuBackend
+
+    return WebGpuBackend(adapter)
+
+
+@hookimpl
+def ort_devices() -> list[Device]:
+    options = DmlOptions()
+    if not (adapters := _adapters(options)):
+        raise EPFail(f"the {options.backend} back end found no adapter; is a GPU driver installed?")
+    return [
+        Device(
+            adapter.name,
+            {"software": "cpu", "npu": "npu"}.get(adapter.kind, "gpu"),
+            emulated=adapter.kind == "software",
+            details={"device_id": str(index), "backend": options.backend, "driver": adapter.driver},
+        )
+        for index, adapter in enumerate(adapters)
+    ]
+
+
+@hookimpl
+def ort_create_provider(options: Mapping[str, str], settings: Settings) -> Provider:
+    parsed = DmlOptions.parse(options)
+    return Provider(_backend(choose_adapter(_adapters(parsed), parsed), parsed), settings)
+
+
+@hookimpl
+def ort_op_builders() -> OpRegistry:
+    return builders
+
+
+@hookimpl
+def ort_group_nodes(graph: Graph) -> Iterator[Unit]:
+    yield from shape_arithmetic_units(graph)
+    yield from qdq_units(graph)
+    yield from pattern_units(graph)
+
+
+@hookimpl
+def ort_check_unit(provider: Provider, unit: Unit) -> str | None:
+    """Tensors that are known to be too large. Sample sizes would say nothing about that."""
+    node = unit.node
+    for value in () if node.op_type in ("Shape", "Size") else (*node.reads, *node.outputs):
+        if value.constant is None and value.has_shape and value.has_dtype:
+            count = math.prod(dim if isinstance(dim, int) else 1 for dim in value.shape)
+            try:
+                provider.backend.check_size(value.dtype, count, computed=value in node.outputs)
+            except Unsupported as refusal:
+                return str(refusal)
+    return None
+
+
+@hookimpl
+def ort_partition(provider: Provider, proposed: list[list[Unit]]) -> list[list[Unit]]:
+    return per_shape_groups(proposed, provider.settings)
+
+
+@hookimpl
+def ort_compile(provider: Provider, partition: Partition) -> Program:
+    return PerShapeProgram.of(partition, PartitionCompiler(provider.backend, partition.graph))

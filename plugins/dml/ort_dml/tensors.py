@@ -1,0 +1,188 @@
+"""Buffers, and tensors that view them through sizes and strides."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ort_core.provider import Array, DType, Unsupported
+
+Sizes = tuple[int, ...]
+
+FLOAT32, FLOAT16 = np.dtype(np.float32), np.dtype(np.float16)
+INT64, INT32, UINT32 = np.dtype(np.int64), np.dtype(np.int32), np.dtype(np.uint32)
+INT8, UINT8, BOOL = np.dtype(np.int8), np.dtype(np.uint8), np.dtype(bool)
+
+
+def device_dtype(dtype: DType) -> DType:
+    """DirectML holds booleans as uint8."""
+    return UINT8 if dtype == BOOL else dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Memory that is an input, a constant, or `computed` by exactly one operator.
+
+    A constant has a `load` function, which prepares its elements when they are to be uploaded.
+    `derived` has the constants made from it, so that all shapes share them.
+    """
+
+    dtype: DType
+    count: int
+    computed: bool = False
+    load: Callable[[], Array] | None = None
+    derived: dict[Hashable, Buffer] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    """Strides count elements, and are 0 along an axis of size 1.
+
+    DirectML has no offsets or negative strides: only the webgpu back end makes such views.
+    """
+
+    buffer: Buffer
+    sizes: Sizes
+    strides: Sizes
+    offset: int = 0
+
+    @staticmethod
+    def dense(buffer: Buffer, sizes: Sequence[int], order: Sequence[int] | None = None) -> Tensor:
+        """All of `buffer`, whose memory has the axes in `order`, outermost first."""
+        strides, step = [0] * len(sizes), 1
+        for axis in reversed(range(len(sizes)) if order is None else order):
+            strides[axis] = step if sizes[axis] != 1 else 0
+            step *= sizes[axis]
+        return Tensor(buffer, tuple(sizes), tuple(strides))
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.sizes)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.buffer.load is not None
+
+    @property
+    def order(self) -> list[int]:
+        """The axes from the outermost in memory. Those with no stride stay where they are."""
+        moving = [axis for axis, stride in enumerate(self.strides) if stride]
+        by_stride = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
+        return [next(by_stride) if stride else axis for axis, stride in enumerate(self.strides)]
+
+    def is_dense(self, order: Sequence[int] | None = None) -> bool:
+        whole = Tensor.dense(self.buffer, self.sizes, order)
+        return self == whole and self.count == self.buffer.count
+
+    def permuted(self, axes: Iterable[int]) -> Tensor:
+        """The given axes, in that order. An axis that is left out stays at index 0."""
+        axes = list(axes)
+        sizes, strides = [self.sizes[a] for a in axes], [self.strides[a] for a in axes]
+        return Tensor(self.buffer, tuple(sizes), tuple(strides), self.offset)
+
+    def with_rank(self, rank: int) -> Tensor:
+        """With leading axes of size 1, if it has fewer than `rank`."""
+        added = rank - self.rank
+        return Tensor(
+            self.buffer, (1,) * added + self.sizes, (0,) * added + self.strides, self.offset
+        )
+
+    def broadcast(self, sizes: Sequence[int]) -> Tensor:
+        padded = self.with_rank(len(sizes))
+        pairs = zip(padded.sizes, sizes, strict=False)
+        if self.rank > len(sizes) or any(own not in (1, size) for own, size in pairs):
+            raise Unsupported(f"the shape {list(self.sizes)} does not broadcast to {list(sizes)}")
+        return Tensor(self.buffer, tuple(sizes), padded.strides, self.offset)
+
+    def along(self, axis: int, rank: int) -> Tensor:
+        """A vector or a scalar, as a tensor of `rank` whose other sizes are 1."""
+        view = self.viewed([self.count if index == axis else 1 for index in range(rank)])
+        if view is None:
+            raise Unsupported(f"a parameter has the shape {list(self.sizes)}, and is no vector")
+        return view
+
+    def sliced(self, axis: int, start: int, length: int, step: int = 1) -> Tensor:
+        sizes, strides = list(self.sizes), list(self.strides)
+        sizes[axis], strides[axis] = length, strides[axis] * step if length != 1 else 0
+        offset = self.offset + start * self.strides[axis]
+        return Tensor(self.buffer, tuple(sizes), tuple(strides), offset)
+
+    def viewed(self, sizes: Sequence[int]) -> Tensor | None:
+        """The same elements in another shape, if strides can express it."""
+        if math.prod(sizes) != self.count:
+            raise Unsupported(f"the shape {list(self.sizes)} cannot become {list(sizes)}")
+        (merged,) = merge_axes([self])
+        runs = list(zip(merged.sizes, merged.strides, strict=True))
+        strides, left, stride = [], 1, 0
+        for size in reversed(sizes):
+            if size != 1 and left == 1:
+                left, stride = runs.pop()
+            if left % size:
+                return None
+            strides.append(stride if size != 1 else 0)
+            left, stride = left // size, stride * size
+        return Tensor(self.buffer, tuple(sizes), tuple(reversed(strides)), self.offset)
+
+    def view_of(self, elements: Array) -> Array:
+        """This tensor on the host, given its buffer's elements."""
+        flat = np.ascontiguousarray(elements).reshape(-1)[self.offset :]
+        strides = [stride * flat.itemsize for stride in self.strides]
+        return np.lib.stride_tricks.as_strided(flat, self.sizes, strides, writeable=False)
+
+    def array(self) -> Array:
+        """The elements of a constant."""
+        if self.buffer.load is None:
+            raise Unsupported("an operand is not a constant")
+        return self.view_of(self.buffer.load())
+
+    def prepared(
+        self,
+        key: Hashable,
+        prepare: Callable[[Array], Array],
+        dtype: DType,
+        order: Sequence[int] | None = None,
+    ) -> Tensor:
+        """A constant of the same shape, which `prepare` computes from this one on the host."""
+        # A copy of the buffer without `derived`, so that the two form no reference cycle.
+        source = replace(self, buffer=replace(self.buffer, derived={}))
+        axes = tuple(range(self.rank) if order is None else order)
+        buffer = self.buffer.derived.setdefault(
+            (key, self.sizes, self.strides, axes),
+            Buffer(dtype, self.count, load=lambda: prepare(source.array()).transpose(axes)),
+        )
+        return Tensor.dense(buffer, self.sizes, axes)
+
+
+def merge_axes(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Tensors of one shape, without the axes of size 1, and with neighbours joined where all can."""
+    sizes: list[int] = []
+    columns: list[list[int]] = []
+    for axis, size in enumerate(tensors[0].sizes):
+        if size == 1:
+            continue
+        column = [tensor.strides[axis] for tensor in tensors]
+        if columns and columns[-1] == [stride * size for stride in column]:
+            sizes[-1], columns[-1] = sizes[-1] * size, column
+        else:
+            sizes.append(size)
+            columns.append(column)
+    return [
+        Tensor(tensor.buffer, tuple(sizes), tuple(c[index] for c in columns), tensor.offset)
+        for index, tensor in enumerate(tensors)
+    ]
+
+
+def channels_last(rank: int) -> list[int]:
+    """The memory order NHWC, for the axes NCHW."""
+    return [0, *range(2, rank), 1]

@@ -1,0 +1,1 @@
+"""The webgpu back end: WGSL kernels for the descriptions, run by the wgpu package."""

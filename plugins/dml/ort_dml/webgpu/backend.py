@@ -1,0 +1,184 @@
+"""Running schedules on a WebGPU device."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+import numpy as np
+import wgpu
+
+from ort_core.provider import Array, DType, EPFail, RuntimeException, Unsupported
+from ort_dml.adapters import Adapter
+from ort_dml.lowering.schedule import Schedule, Slot
+from ort_dml.operators import Operator
+from ort_dml.tensors import Buffer, Tensor
+from ort_dml.webgpu.device import Device, device_for
+from ort_dml.webgpu.kernels import dispatches
+from ort_dml.webgpu.shader import Dispatch
+from ort_dml.webgpu.storage import stored_dtype, stored_size
+from ort_dml.webgpu.tuning import tuning_for
+
+_MIB = 1 << 20
+
+
+class WebGpuBackend:
+    prefers_channels_last = True
+
+    def __init__(self, adapter: Adapter) -> None:
+        self.adapter, self.device, self._tuning = adapter, device_for(adapter), tuning_for(adapter)
+        self._weights: WeakKeyDictionary[Buffer, Any] = WeakKeyDictionary()
+        self._slots: WeakValueDictionary[Slot, Any] = WeakValueDictionary()
+
+    def check_size(self, dtype: DType, count: int, computed: bool) -> None:
+        size, limit = stored_size(Buffer(dtype, count, computed)), self.device.binding_limit
+        if size > limit:
+            raise Unsupported(
+                f"a tensor needs {size / _MIB:.1f} MiB, "
+                f"and the adapter's binding limit is {limit / _MIB:.1f} MiB"
+            )
+
+    def refusal(self, operator: Operator) -> str | None:
+        return None  # there is a kernel for all that the builders write
+
+    def compile(self, schedule: Schedule) -> WebGpuRunner:
+        work = [d for operator in schedule.operators for d in self._dispatches(operator)]
+        with _using(self.device) as device:
+            memory = {b: self._slot(slot) for b, slot in schedule.slots(stored_size).items()}
+            memory |= {b: self._weight(b) for d in work for b in d.buffers if b.load is not None}
+            sizes = [stored_size(tensor.buffer) for tensor in schedule.outputs]
+            return WebGpuRunner(
+                self.device,
+                tuple(memory[tensor.buffer] for tensor in schedule.inputs),
+                tuple(self._commands(work, memory)),
+                tuple(
+                    _Output(
+                        tensor,
+                        memory[tensor.buffer],
+                        device.create_buffer(size=size, usage="MAP_READ|COPY_DST"),
+                    )
+                    for tensor, size in zip(schedule.outputs, sizes, strict=True)
+                ),
+                tuple(b for d in work for b in d.buffers if b.load is not None),
+                tuple(memory.values()),
+            )
+
+    def _dispatches(self, operator: Operator) -> list[Dispatch]:
+        try:
+            return list(dispatches(operator, self._tuning))
+        except Unsupported as refusal:
+            raise Unsupported(f"{operator}: {refusal}") from None
+
+    def _slot(self, slot: Slot) -> Any:
+        if (memory := self._slots.get(slot)) is None:
+            size = min(slot.size, self.device.binding_limit & -16)
+            usage = "STORAGE|COPY_SRC|COPY_DST"
+            memory = self._slots[slot] = self.device.handle.create_buffer(size=size, usage=usage)
+        return memory
+
+    def _weight(self, buffer: Buffer) -> Any:
+        if buffer not in self._weights:
+            assert buffer.load is not None
+            data = _padded(buffer.load(), 16)
+            self._weights[buffer] = self.device.handle.create_buffer_with_data(
+                data=data, usage="STORAGE"
+            )
+        return self._weights[buffer]
+
+    def _commands(self, work: Sequence[Dispatch], memory: dict[Buffer, Any]) -> Iterator[_Command]:
+        """All the uniforms share one buffer."""
+        device, alignment = self.device.handle, self.device.uniform_alignment
+        blocks = [d.uniforms + bytes(-len(d.uniforms) % alignment) for d in work]
+        uniforms = device.create_buffer_with_data(data=b"".join(blocks), usage="UNIFORM")
+        offsets = accumulate(map(len, blocks), initial=0)
+        for dispatch, block, offset in zip(work, blocks, offsets, strict=False):
+            pipeline = self.device.pipeline(dispatch)
+            resources = [{"buffer": uniforms, "offset": offset, "size": len(block)}]
+            resources += [{"buffer": memory[buffer]} for buffer in dispatch.buffers]
+            entries = [{"binding": n, "resource": resource} for n, resource in enumerate(resources)]
+            bindings = device.create_bind_group(layout=pipeline.layout, entries=entries)
+            yield _Command(pipeline.handle, bindings, dispatch.workgroups)
+
+
+@dataclass(frozen=True)
+class _Command:
+    pipeline: Any
+    bindings: Any
+    workgroups: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class _Output:
+    tensor: Tensor
+    memory: Any
+    readback: Any
+
+
+@dataclass(frozen=True)
+class WebGpuRunner:
+    """A run is one submit. Its commands are encoded anew, since wgpu cannot submit them twice.
+
+    `weights` and `memory` keep what this runner uses in the back end's tables, for other shapes.
+    """
+
+    device: Device
+    inputs: tuple[Any, ...]
+    commands: tuple[_Command, ...]
+    outputs: tuple[_Output, ...]
+    weights: tuple[Buffer, ...]
+    memory: tuple[Any, ...]
+
+    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+        with _using(self.device) as device:
+            for memory, array in zip(self.inputs, arrays, strict=True):
+                device.queue.write_buffer(memory, 0, _padded(array, 4))
+            encoder = device.create_command_encoder()
+            compute = encoder.begin_compute_pass()
+            for command in self.commands:
+                compute.set_pipeline(command.pipeline)
+                compute.set_bind_group(0, command.bindings)
+                compute.dispatch_workgroups(*command.workgroups)
+            compute.end()
+            for output in self.outputs:
+                encoder.copy_buffer_to_buffer(
+                    output.memory, 0, output.readback, 0, output.readback.size
+                )
+            device.queue.submit([encoder.finish()])
+            return [_downloaded(output) for output in self.outputs]
+
+
+def _downloaded(output: _Output) -> Array:
+    readback, tensor = output.readback, output.tensor
+    if readback.map_state != "unmapped":
+        raise EPFail("the device is still busy with a run that was interrupted")
+    readback.map_sync("READ_NOSYNC")  # plain READ would submit an empty command buffer first
+    try:
+        data = readback.read_mapped(copy=False)
+        return (
+            np.frombuffer(data, stored_dtype(tensor.buffer), tensor.count)
+            .reshape(tensor.sizes)
+            .copy()
+        )
+    finally:
+        readback.unmap()
+
+
+def _padded(array: Array, multiple: int) -> Array:
+    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    missing = -data.size % multiple
+    return np.concatenate([data, np.zeros(missing, np.uint8)]) if missing else data
+
+
+@contextmanager
+def _using(device: Device) -> Iterator[Any]:
+    try:
+        with device.lock:
+            yield device.handle
+    except wgpu.GPUOutOfMemoryError as error:
+        raise RuntimeException(f"the device is out of memory: {error}") from error
+    except wgpu.GPUError as error:
+        raise EPFail(f"the WebGPU device failed: {error}") from error

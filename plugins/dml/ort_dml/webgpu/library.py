@@ -1,0 +1,191 @@
+"""WGSL functions that kernels share.
+
+WGSL lets a compiler assume that there are no infinities or NaNs, so these look at the bits. Its
+built-in functions may also lose all relative accuracy near 0, where series take over.
+"""
+
+from __future__ import annotations
+
+import re
+
+_SOURCE = """
+fn from_bits(bits: u32) -> f32 { var held = bits; return bitcast<f32>(held); }
+
+fn infinity() -> f32 { return from_bits(0x7f800000u); }
+
+fn not_a_number() -> f32 { return from_bits(0x7fc00000u); }
+
+fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u; }
+
+fn is_infinite(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) == 0x7f800000u; }
+
+fn is_negative(x: f32) -> bool { return bitcast<i32>(x) < 0; }
+
+fn with_sign(x: f32, like: f32) -> f32 {
+  return bitcast<f32>((bitcast<u32>(x) & 0x7fffffffu) | (bitcast<u32>(like) & 0x80000000u));
+}
+
+fn larger(a: f32, b: f32) -> f32 { return select(b, a, a > b || is_nan(a)); }
+
+fn smaller(a: f32, b: f32) -> f32 { return select(b, a, a < b || is_nan(a)); }
+
+fn bounded(x: f32, low: f32, high: f32) -> f32 {
+  return select(select(x, low, x < low), high, x > high);
+}
+
+fn to_half(x: f32) -> f32 {
+  let bits = bitcast<u32>(x);
+  let normal = bitcast<f32>((bits + 0xfffu + ((bits >> 13u) & 1u)) & 0xffffe000u);
+  let tiny = with_sign(round(x * 16777216.0) * 5.9604644775390625e-8, x);
+  let rounded = select(normal, tiny, abs(x) < 6.103515625e-5);
+  return select(select(rounded, with_sign(infinity(), x), abs(x) >= 65520.0), x, is_nan(x));
+}
+
+fn exp_minus_one(x: f32) -> f32 {
+  let series = x * (1.0 + x * (0.5 + x * (0.16666667 + x * (0.041666667 + x * (0.008333333
+    + x * 0.0013888889)))));
+  return select(exp(x) - 1.0, series, abs(x) < 0.25);
+}
+
+fn log_one_plus(x: f32) -> f32 {
+  let z = x / (2.0 + x);
+  let s = z * z;
+  let series = 2.0 * z * (1.0 + s * (0.33333333 + s * (0.2 + s * (0.14285714 + s * 0.11111111))));
+  return select(log(1.0 + x), series, abs(x) < 0.35);
+}
+
+fn logarithm(x: f32) -> f32 { return select(log(x), log_one_plus(x - 1.0), abs(x - 1.0) < 0.3); }
+
+fn hyperbolic_tangent(x: f32) -> f32 {
+  let e = exp_minus_one(2.0 * bounded(abs(x), 0.0, 10.0));
+  return with_sign(e / (e + 2.0), x);
+}
+
+fn hyperbolic_sine(x: f32) -> f32 {
+  return 0.5 * (exp_minus_one(x) - exp_minus_one(-x));
+}
+
+fn area_sine(x: f32) -> f32 {
+  let a = abs(x);
+  let near = log_one_plus(a + a * a / (1.0 + sqrt(1.0 + a * a)));
+  return with_sign(select(near, log(a) + 0.69314718, a > 1e4), x);
+}
+
+// The angle of the point (x, y), for x >= 0. Halving it twice lets a short series do.
+fn angle(y: f32, x: f32) -> f32 {
+  let is_steep = abs(y) > x;
+  var t = select(abs(y) / x, x / abs(y), is_steep);
+  t /= 1.0 + sqrt(1.0 + t * t);
+  t /= 1.0 + sqrt(1.0 + t * t);
+  let s = t * t;
+  let flat = 4.0 * t * (1.0 - s * (0.33333333 - s * (0.2 - s * (0.14285714 - s * 0.11111111))));
+  return with_sign(select(flat, 1.57079633 - flat, is_steep), y);
+}
+
+// Abramowitz and Stegun's 7.1.26, and Maclaurin's series.
+fn error_function(x: f32) -> f32 {
+  let s = x * x;
+  let t = 1.0 / (1.0 + 0.3275911 * abs(x));
+  let tail = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027
+    + t * 1.061405429))));
+  let series = x * (1.12837917 + s * (-0.37612639 + s * (0.11283792 + s * (-0.02686617
+    + s * 0.00522398))));
+  return select(with_sign(1.0 - tail * exp(-s), x), series, s < 0.16);
+}
+
+fn power(x: f32, y: f32) -> f32 {
+  let is_whole = floor(y) == y;
+  if (is_whole && abs(y) <= 64.0) {
+    var result = 1.0;
+    var square = x;
+    for (var n = u32(abs(y)); n != 0u; n >>= 1u) {
+      result = select(result, result * square, (n & 1u) != 0u);
+      square *= square;
+    }
+    return select(result, 1.0 / result, y < 0.0);
+  }
+  let size = select(exp2(y * log2(abs(x))), 1.0, abs(x) == 1.0);
+  if (x < 0.0 && !is_whole && !is_infinite(x)) { return not_a_number(); }
+  return select(size, with_sign(size, x), is_whole && floor(y * 0.5) != y * 0.5);
+}
+
+fn integer_power(x: i32, y: i32) -> i32 {
+  var result = 1;
+  var square = x;
+  for (var n = u32(abs(y)); n != 0u; n >>= 1u) {
+    result = select(result, result * square, (n & 1u) != 0u);
+    square *= square;
+  }
+  return select(result, 0, y < 0 && abs(x) != 1);
+}
+
+// Exact, by long division: `%` is not.
+fn truncated_remainder(a: f32, b: f32) -> f32 {
+  if (is_nan(a) || is_nan(b) || is_infinite(a) || b == 0.0) { return not_a_number(); }
+  let digits = bitcast<u32>(b) & 0x7fffffu;
+  var left = abs(a);
+  for (var i = 0; i < 280 && left >= abs(b); i++) {
+    let part = bitcast<f32>((bitcast<u32>(left) & 0x7f800000u) | digits);
+    left -= select(part, 0.5 * part, part > left);
+  }
+  return with_sign(left, a);
+}
+
+fn floored_remainder(a: f32, b: f32) -> f32 {
+  let left = truncated_remainder(a, b);
+  if (left == 0.0) { return with_sign(0.0, b); }
+  return select(left, left + b, is_negative(left) != is_negative(b));
+}
+
+fn integer_remainder(a: i32, b: i32, floored: bool) -> i32 {
+  let left = select(a - a / b * b, 0, b == 0);
+  return select(left, left + b, floored && left != 0 && (left < 0) != (b < 0));
+}
+
+fn long_of_integer(x: i32) -> vec2u { return vec2u(u32(x), u32(x >> 31u)); }
+
+fn long_negated(x: vec2u) -> vec2u { return vec2u(0u - x.x, ~x.y + u32(x.x == 0u)); }
+
+fn long_of_float(x: f32) -> vec2u {
+  let high = floor(abs(x) * 2.3283064365386963e-10);
+  let size = vec2u(u32(abs(x) - high * 4294967296.0), u32(high));
+  return select(size, long_negated(size), x < 0.0);
+}
+
+fn float_of_long(x: vec2u) -> f32 {
+  let size = select(x, long_negated(x), i32(x.y) < 0);
+  return select(1.0, -1.0, i32(x.y) < 0) * (f32(size.y) * 4294967296.0 + f32(size.x));
+}
+
+fn long_less(a: vec2u, b: vec2u) -> bool { return select(i32(a.y) < i32(b.y), a.x < b.x, a.y == b.y); }
+
+// A negative index counts from the end. As in DirectML, one that is out of range is clamped.
+fn position(index: i32, size: u32) -> u32 {
+  return u32(clamp(select(index, index + i32(size), index < 0), 0, i32(size) - 1));
+}
+
+fn bytes_unsigned(word: u32) -> vec4<i32> {
+  return vec4<i32>((vec4u(word) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(255u));
+}
+
+fn bytes_signed(word: u32) -> vec4<i32> {
+  return (vec4<i32>(i32(word)) << vec4u(24u, 16u, 8u, 0u)) >> vec4u(24u);
+}
+
+fn halves(words: vec2u) -> vec4<f32> {
+  return vec4(unpack2x16float(words.x), unpack2x16float(words.y));
+}
+"""
+
+_FUNCTIONS = {re.findall(r"fn (\w+)", text)[0]: text for text in _SOURCE.strip().split("\n\n")}
+
+
+def with_library(code: str) -> str:
+    """`code`, followed by the functions that it calls."""
+    needed: dict[str, str] = {}
+    pending = [code]
+    while pending:
+        for name in re.findall(r"(\w+)\(", pending.pop()):
+            if name in _FUNCTIONS and name not in needed:
+                pending.append(needed.setdefault(name, _FUNCTIONS[name]))
+    return "\n".join([code, *needed.values()])

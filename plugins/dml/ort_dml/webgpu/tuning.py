@@ -1,0 +1,31 @@
+"""How kernels divide their work, by the kind of adapter."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ort_dml.adapters import Adapter
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """A row of up to `serial_row` elements is reduced by one invocation, else by a workgroup.
+
+    `loop_limit` is the number of loop iterations after which an invocation is cut short.
+    """
+
+    shared_tiles: bool
+    tile_rows: int
+    serial_row: int
+    loop_limit: int | None = None
+
+
+GPU = Tuning(shared_tiles=True, tile_rows=4, serial_row=32)
+
+# A CPU has no shared memory to gain from, and pays dearly for barriers. Mesa's llvmpipe leaves its
+# loops silently once they have run 65,535 times in all.
+SOFTWARE = Tuning(shared_tiles=False, tile_rows=8, serial_row=8192, loop_limit=65000)
+
+
+def tuning_for(adapter: Adapter) -> Tuning:
+    return SOFTWARE if adapter.kind == "software" else GPU
