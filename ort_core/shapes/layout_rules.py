@@ -289,6 +289,17 @@ def _scaled_or_fresh(infer: Inference, size: Dim, scale: float) -> Dim:
         return infer.fresh()
 
 
+def fitted_sizes(
+    lengths: Sequence[int], wanted: Sequence[int], policy: str
+) -> tuple[list[int], float]:
+    """The sizes and the one scale of a Resize that keeps its aspect ratio."""
+    if policy not in ("not_larger", "not_smaller"):
+        raise ValueError(f"{policy!r} is not a keep_aspect_ratio_policy")
+    ratios = [size / n if n else 1.0 for size, n in zip(wanted, lengths, strict=True)]
+    scale = min(ratios) if policy == "not_larger" else max(ratios)
+    return [int(scale * n + 0.5) for n in lengths], scale
+
+
 @shape_rules.register("Resize", since=11)
 def resize(
     infer: Inference,
@@ -299,18 +310,18 @@ def resize(
     *,
     axes: tuple[int, ...] = (),
     keep_aspect_ratio_policy: str = "stretch",
-    coordinate_transformation_mode: str,
 ) -> Shape:
     chosen = normal_axes(axes or range(x.rank), x.rank)
     lengths: Sequence[Dim]
     if sizes is not None and sizes.fixed_shape != (0,):
-        is_plain = keep_aspect_ratio_policy == "stretch"
-        lengths = infer.sizes(sizes) if is_plain else [infer.fresh() for _ in chosen]
-    elif (
-        scales is None
-        or scales.constant is None
-        or coordinate_transformation_mode == "tf_crop_and_resize"
-    ):
+        fixed = [dim for axis in chosen if isinstance(dim := x.shape[axis], int)]
+        if keep_aspect_ratio_policy == "stretch":
+            lengths = infer.sizes(sizes)
+        elif sizes.constant is not None and len(fixed) == len(chosen):
+            lengths, _ = fitted_sizes(fixed, fixed_integers(sizes), keep_aspect_ratio_policy)
+        else:
+            lengths = [infer.fresh() for _ in chosen]
+    elif scales is None or scales.constant is None:
         lengths = [infer.fresh() for _ in chosen]
     else:
         pairs = zip(chosen, scales.array.tolist(), strict=True)
