@@ -43,10 +43,8 @@ def node_proto(node: Node, schema: Schema) -> onnx.NodeProto:
     inputs = [f"i{index}" if value else "" for index, value in enumerate(node.inputs)]
     outputs = [f"o{index}" if value.name else "" for index, value in enumerate(node.outputs)]
     proto = helper.make_node(node.op_type, inputs, outputs, domain=node.domain)
-    declared = schema.definition.attributes
     for name, value in node.attributes.items():
-        if name in declared:
-            kind: Any = declared[name].type.value
+        if kind := schema.attribute_kinds.get(name):
             proto.attribute.append(helper.make_attribute(name, _encoded(value), attr_type=kind))
     return proto
 

@@ -43,7 +43,7 @@ def find_schema(domain: str, op_type: str, opset: int) -> Schema | None:
         definition,
         definition.since_version,
         defaults,
-        {name: attribute.type.value for name, attribute in attributes.items()},
+        {name: int(attribute.type) for name, attribute in attributes.items()},
         frozenset(name for name, attribute in attributes.items() if attribute.required),
         tuple(i for i, formal in enumerate(definition.inputs) if formal.option == single),
     )

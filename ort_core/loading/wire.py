@@ -65,7 +65,8 @@ class _Walk:
 
     def message(self, kind: _Message, end: int, depth: int) -> bytes:
         """The message from the stream's position up to `end`."""
-        stream, parts, has_data = self._stream, [], False
+        stream, has_data = self._stream, False
+        parts: list[bytes] = []
         position = unread = stream.tell()
         while position < end:
             header, (number, wire_type) = position, divmod(self._varint(), 8)

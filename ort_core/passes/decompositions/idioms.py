@@ -21,7 +21,7 @@ def integers(g: GraphBuilder, *parts: int | Value) -> Value:
 
 def size_of(g: GraphBuilder, x: Value, axis: int) -> Value:
     """The size of one axis, as a vector of one element."""
-    return g.op("Shape", x, start=axis, **({} if axis == -1 else {"end": axis + 1}))
+    return g.op("Shape", x, start=-1) if axis == -1 else g.op("Shape", x, start=axis, end=axis + 1)
 
 
 def counting(g: GraphBuilder, length: Value) -> Value:

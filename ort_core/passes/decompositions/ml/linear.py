@@ -149,7 +149,9 @@ def svm_classifier(
     votes = _affine(g, wins, ((each == first).astype(int) - (each == second)).T, each)
     label = best_label(g, votes, labels)
     if prob_a:
-        slopes, offsets = (g.constant(-np.float32(values[:pairs])) for values in (prob_a, prob_b))
+        slopes, offsets = (
+            g.constant(-np.array(values[:pairs], np.float32)) for values in (prob_a, prob_b)
+        )
         chances = g.op("Sigmoid", plus(g, g.op("Mul", scores, slopes), offsets))
         scores = g.op("PairwiseCoupling", chances, domain=INNER, classes=classes)
     elif classes == 2:

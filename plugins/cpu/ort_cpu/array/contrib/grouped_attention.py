@@ -109,9 +109,9 @@ class GroupQueryAttention:
             raise IndexError(f"a position is out of range for a cos_cache of {len(cos)} rows")
         cos, sin = (table[positions][:, None].astype(np.float32) for table in (cos, sin))
         half = cos.shape[-1]
-        real, imaginary = np.s_[..., :half], np.s_[..., half : 2 * half]
+        real, imaginary = np.s_[..., 0:half:1], np.s_[..., half : 2 * half : 1]
         if self.rotary_interleaved:
-            real, imaginary = np.s_[..., : 2 * half : 2], np.s_[..., 1 : 2 * half : 2]
+            real, imaginary = np.s_[..., 0 : 2 * half : 2], np.s_[..., 1 : 2 * half : 2]
         y = x.copy()
         y[real] = x[real] * cos - x[imaginary] * sin
         y[imaginary] = x[imaginary] * cos + x[real] * sin

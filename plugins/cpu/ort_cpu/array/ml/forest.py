@@ -196,7 +196,7 @@ def _read_listed(attributes: Mapping[str, Any], dtype: DType) -> _Listing:
 def _keys(trees: Array, ids: Array) -> Array:
     _require_range(trees, -(2**31), 2**31, "a tree id")
     _require_range(ids, -(2**31), 2**31, "a node id")
-    return (trees << 32) + ids
+    return np.asarray((trees << 32) + ids)
 
 
 def _leaf_table(listing: _Listing, columns: int, aggregate: str) -> tuple[Array, Array]:
