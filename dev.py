@@ -5,6 +5,9 @@ test [PYTEST ARGS]     run the tests
 lint                   run ruff and mypy
 bench [NAME] [ARGS]    run benchmarks/NAME.py, by default the scoreboard
 zoo list|fetch|check   manage the benchmarks' models
+clients [JOB ...]      run real libraries on onnxruntime and on ort-core
+fuzz                   run the randomised tests with 50 times the seeds
+operators              rewrite docs/operators.md
 python [ARGS]          run the Python that has the project and its plugins
 """
 
@@ -31,6 +34,8 @@ def editable(*projects: str) -> list[str]:
 
 DEMO = editable(".[demo]")
 DEVELOPMENT = editable(".[demo,test,lint]", *(f"{plugin}[test]" for plugin in PLUGINS))
+PACKAGING = ["build", "twine"]
+CLIENTS = [*editable("."), "-r", "benchmarks/clients.txt"]
 OPENVINO = ["--no-deps", "openvino"]  # its dependencies would add telemetry
 EXPORTERS = ["torch==2.13.0", "transformers", "scikit-learn", "pillow", "skl2onnx", "onnx-ir"]
 EXPORTERS += ["onnxruntime", "onnxruntime-genai", "huggingface_hub"]
@@ -75,13 +80,27 @@ def lint() -> None:
 def bench(*arguments: str) -> None:
     if not arguments or not (ROOT / "benchmarks" / f"{arguments[0]}.py").is_file():
         arguments = ("scoreboard", *arguments)
-    run(environment(DEVELOPMENT, OPENVINO), "-m", f"benchmarks.{arguments[0]}", *arguments[1:])
+    python = environment(DEVELOPMENT, OPENVINO, PACKAGING)
+    run(python, "-m", f"benchmarks.{arguments[0]}", *arguments[1:])
 
 
 def zoo(*arguments: str) -> None:
     is_export = arguments[:1] == ("fetch",)
     python = environment(EXPORTERS, folder=".venv-zoo") if is_export else environment(DEVELOPMENT)
     run(python, "-m", "benchmarks.zoo", *arguments)
+
+
+def clients(*arguments: str) -> None:
+    run(environment(CLIENTS, folder=".venv-clients"), "benchmarks/clients.py", *arguments)
+
+
+def fuzz() -> None:
+    os.environ["ORT_CORE_FUZZ_ROUNDS"] = "50"
+    test("tests/loading/test_mutations.py", "tests/rewrites")
+
+
+def operators() -> None:
+    python("-m", "tests.conformance.operator_table")
 
 
 def python(*arguments: str) -> None:
@@ -91,7 +110,8 @@ def python(*arguments: str) -> None:
 if __name__ == "__main__":
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("ort-core needs Python 3.11 or later")
-    commands = {command.__name__: command for command in (demo, test, lint, bench, zoo, python)}
+    functions = demo, test, lint, bench, zoo, clients, fuzz, operators, python
+    commands = {function.__name__: function for function in functions}
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         sys.exit(__doc__)
     os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
