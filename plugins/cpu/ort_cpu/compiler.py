@@ -10,6 +10,7 @@ from typing import Any
 from ort_core.provider import (
     BuildContext,
     Call,
+    Formula,
     Graph,
     KernelSequence,
     Node,
@@ -21,7 +22,9 @@ from ort_core.provider.passes import free_inputs, specialize, speculate
 from ort_core.provider.qdq import is_dequantize, separate_dequantizers
 from ort_core.provider.shapes import Dim, DimFunction, SymbolicDim
 from ort_cpu.codegen.target import choose_target
+from ort_cpu.fusion.duplicates import merge_duplicates
 from ort_cpu.fusion.epilogues import fuse_epilogues
+from ort_cpu.fusion.half_precision import widen_half
 from ort_cpu.fusion.loops import fuse_loops
 from ort_cpu.lowering.assembly import plan_region
 from ort_cpu.options import CpuOptions
@@ -30,6 +33,7 @@ from ort_cpu.runtime.memory import ArenaPool, WeightStore
 from ort_cpu.runtime.region import Region
 from ort_cpu.staging import ShapeValue, SizeReader, Stager
 from ort_cpu.translation.graph import translate
+from ort_cpu.translation.translator import translations
 
 
 @dataclass(frozen=True)
@@ -50,16 +54,17 @@ class Compiler:
             if isinstance(dim, SymbolicDim)
         ]
         symbols = [inputs[number].shape[axis] for number, axis in axes]
+        graph = widen_half(self.graph, self._is_translatable)
         if speculative:
-            speculation = speculate(self.graph, inputs, self._fold)
+            speculation = speculate(graph, inputs, self._fold)
             graph, guards = speculation.graph, speculation.guards
         else:
-            graph, guards = specialize(self.graph, inputs, self._fold), ()
+            graph, guards = specialize(graph, inputs, self._fold), ()
         options: CpuOptions = self.context.provider
         target, store, arenas = choose_target(options.target), WeightStore(), ArenaPool()
-        op_types = {node.name: node.op_type for node in graph.nodes}
+        op_types = {node.name: node.op_type for node in self.graph.nodes}
         graph = translate(separate_dequantizers(graph), self.context, target, self.foreign)
-        stager = Stager(fuse_epilogues(fuse_loops(graph)), symbols)
+        stager = Stager(fuse_epilogues(fuse_loops(merge_duplicates(graph))), symbols)
 
         def compile_region(part: Graph, sizes: Sequence[Dim]) -> Region:
             return Region(plan_region(part, sizes, op_types, options, target, store), arenas)
@@ -82,6 +87,13 @@ class Compiler:
             n.name: "array tier" if n.name in on_arrays else "generated" for n in self.graph.nodes
         }
         return variant, tiers
+
+    def _is_translatable(self, node: Node) -> bool:
+        if node.op_type in self.foreign or node.bodies:
+            return False
+        return bool(translations.find(node)) or isinstance(
+            self.context.build(Unit.of(node)), Formula
+        )
 
     def _fold(self, node: Node) -> Sequence[Any] | None:
         """Quantized weights stay, for the integer kernels. Biases and the like are folded."""

@@ -5,8 +5,11 @@ from __future__ import annotations
 from ort_cpu.codegen.values import I8, I16, I32, U8, U16, Val
 
 
-def dot4(unsigned: Val, signed: Val, total: Val) -> Val:
-    """`total` plus the products of the uint8 and the int8 values that each int32 lane packs."""
+def dot4(unsigned: Val, signed: Val, total: Val, is_small: bool = False) -> Val:
+    """`total` plus the products of the uint8 and the int8 values that each int32 lane packs.
+
+    `is_small` promises that the unsigned values are below 128.
+    """
     f, features, bits = total.f, total.f.target.features, 32 * total.lanes
     if features & {"avx512vnni", "avxvnni"}:
         operands = (unsigned.bits_as(U8), signed.bits_as(I8))
@@ -14,10 +17,17 @@ def dot4(unsigned: Val, signed: Val, total: Val) -> Val:
     if "dotprod" in features:
         # sdot is signed in both. A value of A is twice its half plus its low bit.
         a, name = unsigned.bits_as(U8), "aarch64.neon.sdot.v4i32.v16i8"
-        for part in (a >> 1, a >> 1, a & 1):
+        for part in (a,) if is_small else (a >> 1, a >> 1, a & 1):
             total = f.intrinsic(name, total, total, part, signed.bits_as(I8))
         return total
-    # In 16 bits, even and odd bytes apart. pmaddubsw would be quicker, but it saturates.
+    if is_small and "ssse3" in features:
+        name = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
+        ones = f.constant(1, I16, 2 * total.lanes)
+        pairs = f.intrinsic(
+            f"x86.{name[total.lanes]}", ones, unsigned.bits_as(U8), signed.bits_as(I8)
+        )
+        return total + _pair_sums(pairs, ones, total)
+    # In 16 bits, even and odd bytes apart, since pmaddubsw would saturate.
     a, b = unsigned.bits_as(U16), signed.bits_as(I16)
     for x, y in ((a & 0xFF, (b << 8) >> 8), (a >> 8, b >> 8)):
         total = total + _pair_sums(x.bits_as(I16), y, total)

@@ -76,7 +76,7 @@ def _rounding(name: str) -> Callable[[Val], Val]:
     return lambda x: x.f.apply(name, x) if x.dtype.kind == "f" else x
 
 
-def _round_to_int(x: Val) -> Val:
+def round_to_int32(x: Val) -> Val:
     rounder = x.like(1.5 * 2**23)
     return (x + rounder).bits_as(I32) - rounder.bits_as(I32)
 
@@ -122,7 +122,7 @@ _FLOAT32: dict[str, Callable[..., Val]] = {
     "sigmoid": float_math.sigmoid,
     "sin": float_math.sin,
     "cos": float_math.cos,
-    "round_to_int": _round_to_int,
+    "round_to_int": round_to_int32,
 }
 _EMITTERS = _ANY_TYPE | _NUMBERS | _FLOATS | _FLOAT32
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ort_cpu.codegen.function import Function, Variable, ceil_div, dot, unravel
 from ort_cpu.codegen.values import I64, U8, Index, Ptr, Val
 from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, Kernel, Size
+from ort_cpu.kernels.blocks import Dequantize
 from ort_cpu.kernels.tile import Panel, Tile
 
 
@@ -32,6 +33,7 @@ class Product(Kernel):
     row_block: Size
     taps: tuple[int, ...] = ()
     tap_strides: tuple[Size, ...] = ()
+    unpacking: Dequantize | None = None  # turns a stored panel into the one that the tile reads
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
         tile, width = self.tile, self.tile.vectors * f.lanes
@@ -42,7 +44,17 @@ class Product(Kernel):
         a, epilogue = self.a.at(batch), self.epilogue.at(batch)
         steps = self.steps * math.prod(self.taps)
         panel_bytes = steps * tile.step_bytes(f.lanes)
-        panel = self.b.at(batch).pointer.cast(U8) + number * panel_bytes
+        stored = self.b.at(batch).pointer.cast(U8)
+        if self.unpacking is None:
+            panel = stored + number * panel_bytes
+        else:
+            panel, blocks = scratch, ceil_div(steps, self.unpacking.block_size)
+            f.run(
+                self.unpacking,
+                stored + number * (blocks * self.unpacking.step_bytes(f.lanes)),
+                blocks,
+                panel,
+            )
         first = block * self.row_block
         last = f.min(first + self.row_block, row_count)
         # The block's tiles share the prefetching of the next panel between them.

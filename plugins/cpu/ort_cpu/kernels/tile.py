@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 from ort_core.provider import DType
 from ort_cpu.codegen.dot_products import dot4
-from ort_cpu.codegen.function import Function
+from ort_cpu.codegen.function import Function, Variable
 from ort_cpu.codegen.target import Target
 from ort_cpu.codegen.values import F16, F32, I32, I64, U8, U32, Index, Ptr, Val
 from ort_cpu.kernels.base import CACHE_LINE
@@ -59,6 +59,11 @@ class Tile:
     def sum_dtype(self) -> DType:
         return I32 if self.storage == "int8" else F32
 
+    @property
+    def words_per_step(self) -> int:
+        """How many words of a row one step reads."""
+        return 1
+
     def step_bytes(self, lanes: int) -> int:
         return _BYTES[self.storage] * self.vectors * lanes
 
@@ -81,19 +86,24 @@ class Tile:
             offset = (offsets + tap).load() if self.taps else 0
             starts = [(row.cast(U8) + offset).cast(a.dtype) for row in rows]
             with f.loop(steps) as step:
-                weights = self._weights(f, f.pointer(panel.get(), U8))
                 for line in range(self.prefetches):
                     (f.pointer(upcoming.get(), U8) + line * CACHE_LINE).prefetch(level=2)
-                for row, start in enumerate(starts):
-                    element = (start + step * self.depth_stride).load().spread(f.lanes)
-                    for vector, weight in enumerate(weights):
-                        total = totals[row * self.vectors + vector]
-                        multiply = dot4 if self.storage == "int8" else f.fma
-                        total.set(multiply(element, weight, total.get()))
+                self.multiply_step(f, starts, step, f.pointer(panel.get(), U8), totals)
                 panel.set(panel.get() + self.step_bytes(f.lanes))
                 upcoming.set(upcoming.get() + ahead_step)
         for place, total in zip(places, totals, strict=True):
             place.store(total.get())
+
+    def multiply_step(
+        self, f: Function, starts: list[Ptr], step: Val, block: Ptr, totals: list[Variable]
+    ) -> None:
+        weights = self._weights(f, block)
+        multiply = dot4 if self.storage == "int8" else f.fma
+        for row, start in enumerate(starts):
+            element = (start + step * self.depth_stride).load().spread(f.lanes)
+            for vector, weight in enumerate(weights):
+                total = totals[row * self.vectors + vector]
+                total.set(multiply(element, weight, total.get()))
 
     def _weights(self, f: Function, step: Ptr) -> list[Val]:
         def vectors(dtype: DType, count: int) -> list[Val]:

@@ -1,5 +1,5 @@
 """From the generated tier's ops to steps: layouts, blocking, packed weights and the arena."""
 
-from ort_cpu.lowering import attention, convolution, movement, products
+from ort_cpu.lowering import attention, blocks, convolution, movement, products, sequences, trees
 
-__all__ = ["attention", "convolution", "movement", "products"]
+__all__ = ["attention", "blocks", "convolution", "movement", "products", "sequences", "trees"]

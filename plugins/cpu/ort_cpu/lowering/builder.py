@@ -52,8 +52,9 @@ class RegionBuilder:
             self.views[value] = self.constant(value.array)
         return self.views[value]
 
-    def constant(self, data: Array) -> View:
-        if data.nbytes < _COPIED_BELOW or not data.flags.c_contiguous:
+    def constant(self, data: Array, keep: bool = True) -> View:
+        """Unless the array is large and may be kept as it is, it is copied among the weights."""
+        if not keep or data.nbytes < _COPIED_BELOW or not data.flags.c_contiguous:
             data = self.store.copy(data)
         return self.weights(data)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from ort_core.provider import Expr, Value
@@ -24,9 +25,14 @@ _WORTH_TRANSPOSING = 8
 
 @lowerings.register("Loop", domain=NATIVE)
 def loop(region: RegionBuilder, *inputs: Value, body: LoopBody) -> View:
-    views = [region.view(value).broadcast(body.shape) for value in inputs]
+    views = [region.view(value) for value in inputs]
     whole = [
-        view for view in views if not view.is_broadcast and view.buffer and view.buffer.data is None
+        replace(view, shape=body.shape) if view.lookup != (0, 0) else view
+        for view in views
+        if view.buffer
+        and view.buffer.data is None
+        and len(view.shape) == len(body.shape)
+        and (view.lookup != (0, 0) or not view.broadcast(body.shape).is_broadcast)
     ]
     natural = tuple(range(len(body.shape)))
     order = next((view.order for view in whole if view.order != natural), natural)
@@ -60,6 +66,10 @@ def dense_along(region: RegionBuilder, view: View, axis: int) -> View:
     if view.buffer is not None and view.is_dense_along(axis):
         return view
     return copied(region, view, [*(other for other in view.order if other != axis), axis])
+
+
+def contiguous(region: RegionBuilder, view: View) -> View:
+    return view if view.buffer and view.is_contiguous else copied(region, view)
 
 
 def copied(region: RegionBuilder, view: View, order: Sequence[int] | None = None) -> View:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ort_core.provider import Node, Value
 from ort_core.provider.shapes import Dim, Shape, product
 from ort_cpu.lowering.builder import RegionBuilder, lowerings, placers
-from ort_cpu.lowering.loops import add_copy, copied
+from ort_cpu.lowering.loops import add_copy, contiguous, copied
 from ort_cpu.lowering.views import Buffer, View, typical
 from ort_cpu.translation.translator import NATIVE
 
@@ -39,6 +39,15 @@ def expand(region: RegionBuilder, x: Value) -> View:
     return region.view(x).broadcast(region.node.output.shape)
 
 
+@lowerings.register("Bytes", domain=NATIVE)
+def bytes_(region: RegionBuilder, x: Value) -> View:
+    view, output = contiguous(region, region.view(x)), region.node.output
+    assert view.buffer is not None
+    return replace(
+        View.dense(view.buffer, output.dtype, output.shape), offset=view.offset * x.dtype.itemsize
+    )
+
+
 @lowerings.register("Counter", domain=NATIVE)
 def counter(region: RegionBuilder, *, origin: Dim, strides: Shape) -> View:
     output = region.node.output
@@ -48,7 +57,11 @@ def counter(region: RegionBuilder, *, origin: Dim, strides: Shape) -> View:
 @lowerings.register("Table", domain=NATIVE)
 def table(region: RegionBuilder, x: Value, *, axis: int) -> View:
     view, shape = region.view(x), region.node.output.shape
-    strides = (*view.strides[:axis], *[0] * (len(shape) - x.rank + 1), *view.strides[axis + 1 :])
+    strides = (
+        *view.strides[:axis],
+        *[view.strides[axis]] * (len(shape) - x.rank + 1),
+        *view.strides[axis + 1 :],
+    )
     return replace(view, shape=shape, strides=strides, lookup=(view.strides[axis], x.shape[axis]))
 
 

@@ -12,7 +12,7 @@ from ort_cpu.runtime.memory import WeightStore
 
 # The time that a column takes, by the vectors in a panel, for 32 and for 16 registers.
 _SLOWNESS = {32: {4: 1.0, 3: 1.01, 2: 1.05, 1: 1.4}, 16: {2: 1.0, 3: 1.1, 1: 1.5}}
-_NARROWED_FROM = 1 << 14  # weights: fewer than this stay in the cache anyway
+_NARROWED_FROM = 1 << 12  # weights: fewer than this stay in the cache anyway
 
 
 def choose_tile(target: Target, columns: int, weights: Array | None = None) -> Tile:
@@ -26,24 +26,20 @@ def choose_tile(target: Target, columns: int, weights: Array | None = None) -> T
     rows = most_rows(target, vectors)
     if weights is None:
         return Tile(rows, vectors)
-    storage = _storage(target, weights, vectors)
+    storage = exact_storage(target, weights, bfloat16=vectors % 2 == 0)
     lines = Tile(rows, vectors, storage).step_bytes(target.lanes) // 64
     return Tile(rows, vectors, storage, prefetches=min(max(lines, 1), 2))
 
 
-def _storage(target: Target, weights: Array, vectors: int) -> Storage:
+def exact_storage(target: Target, weights: Array, bfloat16: bool = True) -> Storage:
     if weights.dtype == I8:
         return "int8"
     if weights.size >= _NARROWED_FROM:
-        sample = weights[:1]
-        if vectors % 2 == 0 and not any(
-            (part.view(U32) & 0xFFFF).any() for part in (sample, weights)
-        ):
+        parts = weights[:1], weights  # the first row settles most cases
+        if bfloat16 and not any((part.view(U32) & 0xFFFF).any() for part in parts):
             return "bfloat16"
         with np.errstate(over="ignore"):
-            if target.has_half and all(
-                (part.astype(F16) == part).all() for part in (sample, weights)
-            ):
+            if target.has_half and all((part.astype(F16) == part).all() for part in parts):
                 return "float16"
     return "float32"
 

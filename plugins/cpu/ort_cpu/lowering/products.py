@@ -11,6 +11,7 @@ from ort_core.provider import Array, Value
 from ort_core.provider.shapes import Dim, ceil_div, max_dim, min_dim, product
 from ort_cpu.codegen.values import F32, U8
 from ort_cpu.kernels.base import Late, Work
+from ort_cpu.kernels.blocks import Dequantize
 from ort_cpu.kernels.product import Product
 from ort_cpu.kernels.tile import Tile
 from ort_cpu.lowering.builder import RegionBuilder, lowerings
@@ -44,6 +45,7 @@ def add_product(
     results: Results,
     batch_rank: int = 0,
     taps: Taps = _NO_TAPS,
+    unpacking: Dequantize | None = None,
 ) -> None:
     """`a` is [batch..., rows..., depth] and the results are [batch..., rows..., columns].
 
@@ -62,7 +64,9 @@ def add_product(
     )
     steps = ceil_div(depth, 4) if tile.storage == "int8" else depth
     row_count, panel_count = product(rows), ceil_div(columns, tile.vectors * lanes)
-    row_block = _row_block(region, tile, row_count, product(batch) * panel_count, steps)
+    row_block = _row_block(
+        region, tile, row_count, product(batch) * panel_count, steps * tile.words_per_step
+    )
     kernel = Product(
         replace(tile, taps=bool(taps.sizes)),
         a.access(a_strides),
@@ -75,11 +79,13 @@ def add_product(
         Late(row_block),
         taps.sizes,
         tuple(stride * a.dtype.itemsize for stride in taps.strides),
+        unpacking,
     )
     vectors = product(batch) * (row_count + 2) * panel_count * tile.vectors
     items = product(batch) * ceil_div(row_count, row_block) * panel_count
-    cycles = vectors * (steps * math.prod(taps.sizes) // 2 + results.cycles)
-    region.add(Work(kernel, items, cycles, 8 * math.prod(taps.sizes)))
+    cycles = vectors * (steps * tile.words_per_step * math.prod(taps.sizes) // 2 + results.cycles)
+    scratch = (steps + unpacking.block_size) * tile.step_bytes(lanes) if unpacking else 0
+    region.add(Work(kernel, items, cycles, scratch + 8 * math.prod(taps.sizes)))
 
 
 def _row_block(region: RegionBuilder, tile: Tile, rows: Dim, panels: Dim, steps: Dim) -> Dim:

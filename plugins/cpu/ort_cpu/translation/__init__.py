@@ -2,6 +2,26 @@
 the array tier, so a translation is also that tier's capability query.
 """
 
-from ort_cpu.translation import convolution, movement, products, quantization, reductions
+from ort_cpu.translation import (
+    convolution,
+    language,
+    movement,
+    products,
+    quantization,
+    recurrent,
+    reductions,
+    resampling,
+    trees,
+)
 
-__all__ = ["convolution", "movement", "products", "quantization", "reductions"]
+__all__ = [
+    "convolution",
+    "language",
+    "movement",
+    "products",
+    "quantization",
+    "recurrent",
+    "reductions",
+    "resampling",
+    "trees",
+]

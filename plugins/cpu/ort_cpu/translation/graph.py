@@ -17,7 +17,7 @@ from ort_core.provider import (
 )
 from ort_core.provider.shapes import Dim, Inference, is_symbol, symbols_of
 from ort_cpu.codegen.target import Target
-from ort_cpu.translation.translator import VIEWS, Translator, translations
+from ort_cpu.translation.translator import VIEWS, Translator, is_used, translations
 
 
 def dims_of(values: Iterable[Value]) -> list[Dim]:
@@ -35,7 +35,9 @@ def translate(
     translated: dict[Node, list[Node]] = {}
     for node in graph.nodes:
         if node.op_type not in foreign and node.output.content is None:
-            is_sized = bound.issuperset(symbols_of(*dims_of([*node.reads, *node.outputs])))
+            values = [*node.reads, *(value for value in node.outputs if is_used(graph, value))]
+            is_typed = all(value.has_shape and value.has_dtype for value in values)
+            is_sized = is_typed and bound.issuperset(symbols_of(*dims_of(values)))
             if is_sized and (nodes := _translated(graph, node, context, target)):
                 translated[node] = nodes
         bound.update(dim for dim in dims_of(node.outputs) if is_symbol(dim))
@@ -48,8 +50,6 @@ def _translated(
     graph: Graph, node: Node, context: BuildContext, target: Target
 ) -> list[Node] | None:
     t = Translator(graph, node, target)
-    if not all(value.has_shape and value.has_dtype for value in (*node.reads, *node.outputs)):
-        return None
     try:
         if translation := translations.find(node):
             results = call_with_node(translation, t, node)

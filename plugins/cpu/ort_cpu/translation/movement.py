@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from ort_core.provider import Array, Expr, Unsupported, Value
@@ -12,7 +10,6 @@ from ort_core.provider.shapes import (
     Dim,
     Inference,
     axis_slices,
-    exact_quotient,
     normal_axis,
     pad_amounts,
     permutation,
@@ -25,11 +22,11 @@ from ort_cpu.translation.translator import Translator, translations
 
 @translations.register("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 def reshape(t: Translator, x: Value, *_: Value | None) -> Value:
-    _require_known(*t.source.reads[1:])
+    require_known(*t.source.reads[1:])
     return t.reshape(x, t.shape)
 
 
-def _require_known(*values: Value) -> None:
+def require_known(*values: Value) -> None:
     """The output's shape can be relied on only if no value of the run has a say in it."""
     for value in values:
         if value.constant is None and value.content is None:
@@ -43,7 +40,7 @@ def transpose(t: Translator, x: Value) -> Value:
 
 @translations.register("Expand")
 def expand(t: Translator, x: Value, shape: Value) -> Value:
-    _require_known(shape)
+    require_known(shape)
     return t.expand(x, t.shape)
 
 
@@ -65,7 +62,7 @@ def slice_(t: Translator, x: Value, *_: Value | None) -> Value:
 
 @translations.register("Split", since=13)
 def split(t: Translator, x: Value, *sizes: Value, axis: int) -> list[Value]:
-    _require_known(*sizes)
+    require_known(*sizes)
     axis, parts = normal_axis(axis, x.rank), []
     start: Dim = 0
     for output in t.source.outputs:
@@ -114,14 +111,14 @@ def gather_elements(t: Translator, data: Value, indices: Value, *, axis: int) ->
 
 @translations.register("ConstantOfShape")
 def constant_of_shape(t: Translator, shape: Value, *, value: Array | None = None) -> Value:
-    _require_known(shape)
+    require_known(shape)
     element = t.constant(np.float32(0) if value is None else value.reshape(()))
     return t.expand(element, t.shape)
 
 
 @translations.register("Range")
 def range_(t: Translator, start: Value, limit: Value, delta: Value) -> Value:
-    _require_known(start, limit, delta)
+    require_known(start, limit, delta)
     if start.dtype.kind != "i":
         raise Unsupported("it counts in floats")
     return t.cast(t.counter(start.integers[0], t.shape[0], delta.integers[0]), start.dtype)
@@ -170,39 +167,3 @@ def _pad_from_edges(
         t.require(size, 1 - step * amount, "it pads {} onto an axis of size {}", amount, size)
         sides.append([t.slice(x, axis, start, amount, step)] if amount != 0 else [])
     return t.concat([*sides[0], x, *sides[1]], axis)
-
-
-@translations.register("Resize", since=11)
-def resize(
-    t: Translator,
-    x: Value,
-    _: Value | None = None,
-    scales: Value | None = None,
-    sizes: Value | None = None,
-    **attributes: Any,
-) -> Value:
-    """Repeating each element a whole number of times, which is what upsampling layers do."""
-    rule = attributes["coordinate_transformation_mode"], attributes["nearest_mode"]
-    is_repeat = rule in (("asymmetric", "floor"), ("asymmetric", "simple")) or (
-        rule[0] in ("half_pixel", "pytorch_half_pixel") and rule[1].startswith("round")
-    )
-    factors = [exact_quotient(new, old) for new, old in zip(t.shape, x.shape, strict=True)]
-    is_whole = scales is None or sizes is not None or not (scales.array % 1).any()
-    whole = [factor for factor in factors if isinstance(factor, int)]
-    if attributes["mode"] != "nearest" or not (is_repeat and is_whole) or len(whole) < x.rank:
-        raise Unsupported("it does more than repeat elements")
-    _require_known(*filter(None, [sizes]))
-    spaced = t.reshape(x, tuple(dim for size in x.shape for dim in (size, 1)))
-    repeated = tuple(dim for pair in zip(x.shape, whole, strict=True) for dim in pair)
-    return t.reshape(t.expand(spaced, repeated), t.shape)
-
-
-@translations.register("DepthToSpace")
-def depth_to_space(t: Translator, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    if x.rank != 4 or not isinstance(x.shape[1], int) or blocksize < 1 or x.shape[1] % blocksize**2:
-        raise Unsupported("its channels do not form blocks")
-    (batch, depth, height, width), block = x.shape, (blocksize, blocksize)
-    parts = (*block, depth // blocksize**2) if mode == "DCR" else (depth // blocksize**2, *block)
-    perm = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
-    spaced = t.transpose(t.reshape(x, (batch, *parts, height, width)), perm)
-    return t.reshape(spaced, (batch, depth // blocksize**2, height * blocksize, width * blocksize))

@@ -4,11 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from ort_core.provider import Expr, Unsupported, Value
 from ort_core.provider import expr as e
-from ort_core.provider.shapes import Inference, normal_axis, product, reduced_axes
+from ort_core.provider.shapes import (
+    Inference,
+    fixed_integers,
+    normal_axes,
+    normal_axis,
+    product,
+    reduced_axes,
+)
 from ort_cpu.array.special import log1p
 from ort_cpu.codegen.primitives import count, decay, highest, lowest, peak, total
+from ort_cpu.codegen.values import I32, I64
 from ort_cpu.translation.translator import Translator, translations
 
 
@@ -110,3 +120,33 @@ def batch_normalization(
     factor = scale / (variance + epsilon) ** 0.5
     vectors = [t.constant(vector, x.dtype) for vector in (factor, bias - average * factor)]
     return t.loop(lambda x, a, b: x * a + b, x, *(t.along(v, 1, x.rank) for v in vectors))
+
+
+@translations.register("ArgMax", "ArgMin")
+def arg_extreme(t: Translator, x: Value, *, axis: int, select_last_index: int = 0) -> Value:
+    axis = normal_axis(axis, x.rank)
+    size, extreme = x.shape[axis], highest if t.source.op_type == "ArgMax" else lowest
+    t.require(size, 1, "the axis is empty")
+    index_type = I32 if isinstance(size, int) and size < 2**31 else I64
+
+    def position(x: Expr, index: Expr) -> Expr:
+        is_found = e.equal(x, extreme(x)) | ~e.equal(x, x)
+        pick, none = (highest, 0) if select_last_index else (lowest, np.iinfo(index_type).max)
+        return pick(e.where(is_found, index.astype(index_type), none)).astype(I64)
+
+    indices = t.along(t.counter(0, size), axis, x.rank)
+    return t.reshape(t.loop(position, x, indices, axes=[axis], reduces=True), t.shape)
+
+
+@translations.register("CumSum")
+def cumulative_sum(t: Translator, x: Value, axes: Value, *, exclusive: int, reverse: int) -> Value:
+    if x.dtype.itemsize < 4:
+        raise Unsupported(f"it sums {x.dtype}")
+    (axis,) = normal_axes(fixed_integers(axes), x.rank)
+
+    def flipped(x: Value) -> Value:
+        return t.slice(x, axis, x.shape[axis] - 1, x.shape[axis], -1) if reverse else x
+
+    return flipped(
+        t.node("RunningSum", [flipped(x)], x.dtype, x.shape, axis=axis, exclusive=bool(exclusive))
+    )

@@ -20,7 +20,7 @@ from ort_core.provider import (
     Value,
 )
 from ort_core.provider.expr import INPUT, constant, make_expr, variable, walk
-from ort_core.provider.shapes import Dim, Shape, provably_at_least
+from ort_core.provider.shapes import Dim, Inference, Shape, provably_at_least
 from ort_cpu.codegen.primitives import LOOKUP, can_emit, is_native_dtype
 from ort_cpu.codegen.target import Target
 from ort_cpu.codegen.values import I64
@@ -81,9 +81,12 @@ class Translator:
     def finish(self, results: Sequence[Value]) -> list[Node]:
         """The nodes, writing the source's own outputs."""
         renamed: dict[Value, Value] = {}
-        if len(results) < len(self.source.outputs):
-            raise Unsupported("it has further outputs")
-        for result, output in zip(results, self.source.outputs, strict=False):
+        for index, output in enumerate(self.source.outputs):
+            if not is_used(self.graph, output):
+                continue
+            if index >= len(results):
+                raise Unsupported("it has further outputs")
+            result = results[index]
             if result.type != output.type:
                 raise Unsupported(f"it would give {result.type}, not {output.type}")
             if result in renamed or all(node.output is not result for node in self.nodes):
@@ -102,6 +105,14 @@ class Translator:
             if isinstance(dim - floor, int):
                 raise Unsupported(message.format(*shown))
             self.checks.append(Check(dim - floor, False, message, shown))
+
+    def require_shape(self, x: Value, shape: Shape) -> None:
+        if x.rank != len(shape):
+            raise Unsupported(f"{x.name!r} has rank {x.rank}")
+        infer = Inference(self.source, None)
+        for size, wanted in zip(x.shape, shape, strict=True):
+            infer.equal(size, wanted, "an input's size and the size that the op needs")
+        self.checks += infer.checks
 
     def loop(
         self,
@@ -161,6 +172,14 @@ class Translator:
         shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
         return self.node("Slice", [x], x.dtype, shape, axis=axis, start=start, step=step)
 
+    def fitted(self, x: Value, shape: Shape) -> Value:
+        """`x` under other names for its sizes, which the graph assumes to be equal."""
+        for axis, (size, wanted) in enumerate(zip(x.shape, shape, strict=True)):
+            if size != wanted:
+                self.require(size, wanted, "the sizes {} and {} differ", size, wanted)
+                x = self.slice(x, axis, 0, wanted)
+        return x
+
     def expand(self, x: Value, shape: Shape) -> Value:
         return x if x.shape == tuple(shape) else self.node("Expand", [x], x.dtype, shape)
 
@@ -198,6 +217,10 @@ class Translator:
         parts = [self.counter(dim, 1) for dim in value.integers]
         joined = self.concat(parts, 0) if len(parts) > 1 else parts[0]
         return self.cast(self.reshape(joined, value.shape), value.dtype)
+
+
+def is_used(graph: Graph, value: Value) -> bool:
+    return bool(graph.consumers(value)) or graph.is_output(value)
 
 
 def _as_expr(value: Value, position: int) -> Expr:
