@@ -66,7 +66,11 @@ def schema_function(node: Node) -> Graph | None:
     if not versions or not content:
         return None
     opsets = {"": max(versions), node.domain: max(versions)}
-    return Converter().function(onnx.FunctionProto.FromString(content), node.attributes, opsets)
+    proto = onnx.FunctionProto.FromString(content)
+    # A body that is made for this node still lists the outputs that the node omits.
+    made = {name for inner in proto.node for name in inner.output}
+    proto.output[:] = [name if name in made else proto.output[0] for name in proto.output]
+    return Converter().function(proto, node.attributes, opsets)
 
 
 def _encoded(value: Any) -> Any:

@@ -120,6 +120,6 @@ def _require_shape(infer: Inference, x: Value, shape: Shape, name: str) -> None:
         infer.equal(found, wanted, f"the size of {name} along axis {axis} and the expected one")
 
 
-@shape_rules.register("Inverse", domain=_MICROSOFT)
-def inverse(_: Inference, x: Value) -> Shape:
+@shape_rules.register("Inverse", "MoE", "QMoE", domain=_MICROSOFT)
+def same_as_input(_: Inference, x: Value, *others: Value | None) -> Shape:
     return x.shape

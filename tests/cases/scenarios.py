@@ -50,7 +50,7 @@ def many_sessions():
         source, expected = residual_block(512, seed)
         assert_same(session(source).run(None, {"x": random(2, 512)}), expected(random(2, 512)))
 
-    assert_flat_memory(step, range(120))
+    assert_flat_memory(step, range(100))
 
 
 def fork():

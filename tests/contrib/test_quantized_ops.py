@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from ort_core.errors import InvalidArgument
-from tests.models import check, one_op, oracle, random, session
+from tests.models import assert_same, check, one_op, oracle, random, session
 
 MS = "com.microsoft"
 both_signs = pytest.mark.parametrize("dtype", [np.uint8, np.int8])
@@ -38,7 +38,14 @@ def quantized(dtype, *shape, scale=0.0213, zero=3, seed=0):
 def test_binary(dtype, op_type, scales):
     a, b = quantized(dtype, 40, 50, scale=scales[0]), quantized(dtype, 50, scale=scales[1], zero=-8)
     check_levels(op_type, *a, *b, *quantization(dtype, scales[2], 5))
-    check_levels(op_type, *a[:2], None, *b[:2], None, np.float32(scales[2]))
+
+
+@both_signs
+def test_an_omitted_zero_point_is_0(dtype):
+    (a, scale, _), zero = quantized(dtype, 50), dtype(0)
+    source, feeds = one_op("QLinearAdd", a, scale, None, a, scale, None, scale * 4, domain=MS)
+    whole = one_op("QLinearAdd", a, scale, zero, a, scale, zero, scale * 4, zero, domain=MS)
+    assert_same(session(source).run(None, feeds), session(whole[0]).run(None, whole[1]))
 
 
 @both_signs

@@ -4,11 +4,13 @@ from ort_core.passes.decompositions import (
     activations,
     adopted,
     attention,
+    gated,
     matrices,
     ml,
     normalizations,
     quantized,
     quantized_products,
+    rotary,
 )
 from ort_core.passes.decompositions.table import decompositions
 
@@ -17,9 +19,11 @@ __all__ = [
     "adopted",
     "attention",
     "decompositions",
+    "gated",
     "matrices",
     "ml",
     "normalizations",
     "quantized",
     "quantized_products",
+    "rotary",
 ]

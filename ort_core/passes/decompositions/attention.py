@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -189,29 +189,3 @@ def _unmasked(g: GraphBuilder, mask: Value, batch: Value, keys: Value) -> Value:
     starts = g.op("Where", has_starts, _part(g, edges, 0, 1), g.constant(0, like=mask))
     is_before_end = g.op("Less", position, _part(g, edges, 0, 0))
     return g.op("And", is_before_end, g.op("GreaterOrEqual", position, starts))
-
-
-@decompositions.register("RotaryEmbedding", domain=MICROSOFT)
-def rotary_embedding(
-    g: GraphBuilder,
-    x: Value,
-    positions: Value,
-    cos: Value,
-    sin: Value,
-    *,
-    interleaved: int = 0,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
-) -> Value:
-    length = size_of(g, x, -2)
-    if positions.rank < 2:  # the position of the first token
-        positions = plus(g, counting(g, length), scalar(g, positions))
-    positions = g.op("Expand", positions, integers(g, size_of(g, x, 0), length))
-    if x.rank == 3 and not num_heads:
-        width, half = x.shape[2], cos.shape[-1]
-        if not (isinstance(width, int) and isinstance(half, int) and half):
-            raise Unsupported("num_heads is not set, and the shapes do not tell it")
-        num_heads = width // (2 * half)
-    attributes: dict[str, Any] = {"num_heads": num_heads} if x.rank == 3 else {}
-    attributes |= {"interleaved": interleaved, "rotary_embedding_dim": rotary_embedding_dim}
-    return g.op("RotaryEmbedding", x, cos, sin, positions, **attributes)
