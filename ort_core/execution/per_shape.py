@@ -34,6 +34,7 @@ _PARAMETERS = {
     **dict.fromkeys(("Reshape", "Expand", "Tile", "Squeeze", "Unsqueeze"), slice(1, None)),
     **dict.fromkeys(("Slice", "Split", "Pad", "Resize", "Upsample", "Reduce"), slice(1, None)),
     **dict.fromkeys(("TopK", "CumSum", "CumProd", "Trilu", "OneHot"), slice(1, 2)),
+    "MaxUnpool": slice(2, 3),
 }
 
 

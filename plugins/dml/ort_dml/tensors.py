@@ -165,7 +165,7 @@ class Tensor:
 
 
 def merge_axes(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Tensors of one shape, without the axes of size 1, and with neighbours joined where all can."""
+    """Tensors of one shape, without axes of size 1, and with neighbours joined where all can."""
     sizes: list[int] = []
     columns: list[list[int]] = []
     for axis, size in enumerate(tensors[0].sizes):

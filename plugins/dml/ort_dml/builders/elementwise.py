@@ -163,6 +163,33 @@ def gelu(emitter: Emitter, x: Tensor, *, approximate: str) -> Tensor:
     return emitter.map(dml.ActivationGelu, x)
 
 
+@lowers("Mish")
+def mish(emitter: Emitter, x: Tensor) -> Tensor:
+    gate = emitter.map(dml.ActivationTanh, emitter.map(dml.ActivationSoftplus, x, steepness=1.0))
+    return emitter.map(dml.ElementWiseMultiply, x, gate)
+
+
+@lowers("Expm1")
+def exp_minus_one(emitter: Emitter, x: Tensor) -> Tensor:
+    """It is `tanh(x / 2) * (exp(x) + 1)`, which has no cancellation."""
+    wide = emitter.cast(x, FLOAT32)
+    tangent = emitter.map(dml.ActivationTanh, scaled(emitter, wide, 0.5))
+    factor = shifted(emitter, emitter.map(dml.ElementWiseExp, wide), 1)
+    return emitter.cast(emitter.map(dml.ElementWiseMultiply, tangent, factor), x.dtype)
+
+
+@lowers("Log1p")
+def log_one_plus(emitter: Emitter, x: Tensor) -> Tensor:
+    """Near 0 it is `2 * atanh(x / (2 + x))`, which does not round `x` away."""
+    wide = emitter.cast(x, FLOAT32)
+    ratio = emitter.map(dml.ElementWiseDivide, wide, shifted(emitter, wide, 2))
+    near = scaled(emitter, emitter.map(dml.ElementWiseAtanh, ratio), 2)
+    far = emitter.map(dml.ElementWiseLog, shifted(emitter, wide, 1))
+    size, limit = emitter.map(dml.ElementWiseAbs, wide), constant(0.5, FLOAT32)
+    is_near = emitter.map(dml.ElementWiseLogicalLessThan, size, limit, dtype=BOOL)
+    return emitter.cast(emitter.map(dml.ElementWiseIf, is_near, near, far, dtype=FLOAT32), x.dtype)
+
+
 @lowers("Shrink")
 def shrink(emitter: Emitter, x: Tensor, *, bias: float, lambd: float) -> Tensor:
     return emitter.map(dml.ActivationShrink, x, bias=bias, threshold=lambd)

@@ -15,7 +15,7 @@ from ort_core.provider.shapes import Window, windows
 from ort_dml import operators as dml
 from ort_dml.builders.geometry import Geometry, lifted, unlifted
 from ort_dml.builders.registry import BYTES, FLOATS, MICROSOFT, lowers
-from ort_dml.lowering.emitter import Emitter, constant
+from ort_dml.lowering.emitter import Emitter, IndexCheck, constant
 from ort_dml.tensors import INT32, INT64, UINT32, Sizes, Tensor, channels_last
 
 WindowFields = tuple[Sizes, Sizes, Sizes, Sizes, Sizes]
@@ -59,12 +59,16 @@ def max_pool(emitter: Emitter, x: Tensor, *, node: Node, storage_order: int = 0)
 
 @lowers("MaxUnpool")
 def max_unpool(
-    emitter: Emitter, x: Tensor, indices: Tensor, shape: Tensor | None = None, *, node: Node
+    emitter: Emitter, x: Tensor, indices: Tensor, _shape: Tensor | None = None, *, node: Node
 ) -> Tensor:
-    if shape or x.rank != 4:
-        raise Unsupported("it has an output_shape, or not two spatial axes")
-    output = emitter.new(x.dtype, node.output.fixed_shape)
-    return emitter.emit(dml.MaxUnpooling(x, emitter.cast(indices, UINT32), output))
+    """The indices are flat, so any rank can pass for the four axes that DirectML wants."""
+    shape = node.output.fixed_shape
+    emitter.index_checks.append(IndexCheck(indices, np.array(math.prod(shape)), node.name))
+    x, indices = (
+        emitter.reshape(t, (1, 1, 1, x.count)) for t in (x, emitter.cast(indices, UINT32))
+    )
+    output = emitter.new(x.dtype, (1, 1, 1, math.prod(shape)))
+    return emitter.reshape(emitter.emit(dml.MaxUnpooling(x, indices, output)), shape)
 
 
 @lowers("LpPool", since=2)

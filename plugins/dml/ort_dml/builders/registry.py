@@ -17,6 +17,7 @@ from ort_core.provider import (
 )
 from ort_core.provider.per_shape import PerShapeRegistry, parameters
 from ort_core.provider.qdq import QDQ_DOMAIN
+from ort_core.provider.shapes import shape_rules
 from ort_dml.backend import Backend
 from ort_dml.lowering.emitter import Emitter
 from ort_dml.lowering.steps import Step
@@ -77,7 +78,9 @@ def _tried_step(node: Node, *, unit: Unit, context: BuildContext) -> Step:
 def _untried_step(unit: Unit, context: BuildContext) -> Step:
     """For a node whose shapes only a run can tell. A refusal then would make that run fail."""
     must_try = context.settings.config.get("session.disable_cpu_ep_fallback") == "1"
-    is_likely_to_work = all(value.has_shape for value in unit.node.reads)
+    is_likely_to_work = shape_rules.find(unit.node) and all(
+        value.has_shape for value in unit.node.reads
+    )
     if unit.node.domain == QDQ_DOMAIN or not (must_try or is_likely_to_work):
         raise Unsupported("its shapes depend on values that are only known in a run")
     return _step(unit, context)

@@ -73,7 +73,7 @@ class Emitter:
         dtype: DType | None = None,
         **fields: Any,
     ) -> Tensor:
-        """An element-wise operator on `inputs`, which broadcast. By default, of the first's type."""
+        """An element-wise operator that broadcasts. `dtype` defaults to the first's."""
         given = [tensor for tensor in inputs if tensor]
         try:
             shape = np.broadcast_shapes(*(tensor.sizes for tensor in given))

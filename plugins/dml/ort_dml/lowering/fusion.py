@@ -57,7 +57,7 @@ def _joined(first: dml.Operator, second: dml.Operator, operand: Tensor) -> dml.O
             return replace(first, output_tensor=output, fused_activation=second)
         case _, dml.ElementWiseAdd(a, b) if operand.viewed(output.sizes) == first.writes[0]:
             addend = (b if operand is a else a).viewed(output.sizes)
-            return addend and _with_addend(first, addend, output)
+            return _with_addend(first, addend, output) if addend else None
     return None
 
 

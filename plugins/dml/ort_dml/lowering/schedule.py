@@ -22,7 +22,7 @@ class Slot:
 
 @dataclass(frozen=True)
 class Schedule:
-    """Inputs and outputs are row-major, each in a buffer of its own. Operators write the outputs."""
+    """Inputs and outputs are row-major, each in a buffer of its own. Outputs are computed."""
 
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]

@@ -67,7 +67,7 @@ class Operator(Description):
 
 
 @cache
-def _tensor_fields(kind: type[Operator], outputs: bool) -> list[str]:
+def _tensor_fields(kind: Any, outputs: bool) -> list[str]:
     names = (field.name for field in fields(kind) if "Tensor" in str(field.type))
     return [name for name in names if (name in _OUTPUT_FIELDS) == outputs]
 

@@ -50,19 +50,11 @@ class WebGpuBackend:
         with _using(self.device) as device:
             memory = {b: self._slot(slot) for b, slot in schedule.slots(stored_size).items()}
             memory |= {b: self._weight(b) for d in work for b in d.buffers if b.load is not None}
-            sizes = [stored_size(tensor.buffer) for tensor in schedule.outputs]
             return WebGpuRunner(
                 self.device,
                 tuple(memory[tensor.buffer] for tensor in schedule.inputs),
                 tuple(self._commands(work, memory)),
-                tuple(
-                    _Output(
-                        tensor,
-                        memory[tensor.buffer],
-                        device.create_buffer(size=size, usage="MAP_READ|COPY_DST"),
-                    )
-                    for tensor, size in zip(schedule.outputs, sizes, strict=True)
-                ),
+                tuple(_Output(device, t, memory[t.buffer]) for t in schedule.outputs),
                 tuple(b for d in work for b in d.buffers if b.load is not None),
                 tuple(memory.values()),
             )
@@ -111,11 +103,25 @@ class _Command:
     workgroups: tuple[int, int]
 
 
-@dataclass(frozen=True)
 class _Output:
-    tensor: Tensor
-    memory: Any
-    readback: Any
+    def __init__(self, device: Any, tensor: Tensor, memory: Any) -> None:
+        self._device, self._tensor, self._memory = device, tensor, memory
+        self._readback: Any = None
+
+    def encode_copy(self, encoder: Any) -> None:
+        size = stored_size(self._tensor.buffer)
+        # A run that was interrupted may have left the last buffer waiting to be mapped.
+        if self._readback is None or self._readback.map_state != "unmapped":
+            self._readback = self._device.create_buffer(size=size, usage="MAP_READ|COPY_DST")
+        encoder.copy_buffer_to_buffer(self._memory, 0, self._readback, 0, size)
+
+    def download(self) -> Array:
+        tensor = self._tensor
+        self._readback.map_sync("READ_NOSYNC")  # plain READ would submit an empty command buffer
+        data = self._readback.read_mapped(copy=False)
+        array = np.frombuffer(data, stored_dtype(tensor.buffer), tensor.count).copy()
+        self._readback.unmap()
+        return array.reshape(tensor.sizes)
 
 
 @dataclass(frozen=True)
@@ -144,27 +150,9 @@ class WebGpuRunner:
                 compute.dispatch_workgroups(*command.workgroups)
             compute.end()
             for output in self.outputs:
-                encoder.copy_buffer_to_buffer(
-                    output.memory, 0, output.readback, 0, output.readback.size
-                )
+                output.encode_copy(encoder)
             device.queue.submit([encoder.finish()])
-            return [_downloaded(output) for output in self.outputs]
-
-
-def _downloaded(output: _Output) -> Array:
-    readback, tensor = output.readback, output.tensor
-    if readback.map_state != "unmapped":
-        raise EPFail("the device is still busy with a run that was interrupted")
-    readback.map_sync("READ_NOSYNC")  # plain READ would submit an empty command buffer first
-    try:
-        data = readback.read_mapped(copy=False)
-        return (
-            np.frombuffer(data, stored_dtype(tensor.buffer), tensor.count)
-            .reshape(tensor.sizes)
-            .copy()
-        )
-    finally:
-        readback.unmap()
+            return [output.download() for output in self.outputs]
 
 
 def _padded(array: Array, multiple: int) -> Array:

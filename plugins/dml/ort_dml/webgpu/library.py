@@ -157,7 +157,9 @@ fn float_of_long(x: vec2u) -> f32 {
   return select(1.0, -1.0, i32(x.y) < 0) * (f32(size.y) * 4294967296.0 + f32(size.x));
 }
 
-fn long_less(a: vec2u, b: vec2u) -> bool { return select(i32(a.y) < i32(b.y), a.x < b.x, a.y == b.y); }
+fn long_less(a: vec2u, b: vec2u) -> bool {
+  return select(i32(a.y) < i32(b.y), a.x < b.x, a.y == b.y);
+}
 
 // A negative index counts from the end. As in DirectML, one that is out of range is clamped.
 fn position(index: i32, size: u32) -> u32 {

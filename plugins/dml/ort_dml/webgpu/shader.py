@@ -163,17 +163,14 @@ class Shader:
 
     def each(self, count: int, body: str, iterations: int = 0) -> Dispatch:
         """Run `body` for each `index` below `count`. Its loops run `iterations` times in all."""
-        start = f"let index = group * {WORKGROUP_SIZE}u + lane; if (index >= {self.uint(count)}) {{ return; }}"
-        return self.each_group(
-            -(-count // WORKGROUP_SIZE), WORKGROUP_SIZE, f"{start}\n{body}", iterations
-        )
+        start = f"let index = group * {WORKGROUP_SIZE}u + lane;"
+        body = f"{start} if (index >= {self.uint(count)}) {{ return; }}\n{body}"
+        return self.each_group(-(-count // WORKGROUP_SIZE), WORKGROUP_SIZE, body, iterations)
 
     def each_group(self, count: int, size: int, body: str, iterations: int = 0) -> Dispatch:
         """Run `body` for each `group` below `count`, and each `lane` below `size`."""
-        if iterations > (self.tuning.loop_limit or iterations):
-            raise Unsupported(
-                f"it loops {iterations} times, and a software adapter stops at {self.tuning.loop_limit}"
-            )
+        if (limit := self.tuning.loop_limit) and iterations > limit:
+            raise Unsupported(f"it loops {iterations} times, and this adapter stops at {limit}")
         rows = -(-count // _MAX_WORKGROUPS)
         columns = -(-count // rows)
         main = f"""@compute @workgroup_size({size})

@@ -110,7 +110,9 @@ _FLOATS: Table = {
     dml.ActivationCelu: "select(a, {alpha} * exp_minus_one(a / {alpha}), a < 0)",
     dml.ActivationSoftsign: "a / (1.0 + abs(a))",
     dml.ActivationSoftplus: "max(a, 0.0) + log_one_plus(exp(-abs({steepness} * a))) / {steepness}",
-    dml.ActivationShrink: "select(select(0.0, a - {bias}, a > {threshold}), a + {bias}, a < -{threshold})",
+    dml.ActivationShrink: (
+        "select(select(0.0, a - {bias}, a > {threshold}), a + {bias}, a < -{threshold})"
+    ),
     dml.BatchNormalization: "(a - b) * inverseSqrt(c + {epsilon}) * d + e",
 }
 _SATURATING = (dml.ElementWiseQuantizeLinear, dml.ElementWiseQuantizedLinearAdd)

@@ -59,9 +59,11 @@ def padding(operator: dml.Padding1, tuning: Tuning) -> Iterator[Dispatch]:
     yield shader.each(grid.count, "\n".join([*lines, shader.store(output, grid.at, value, lanes)]))
 
 
-def _position(shader: Shader, indices: Tensor, at: Sequence[str | None], size: int) -> str:
-    index = shader.load(indices, at) + (".x" if indices.dtype == INT64 else "")
-    return f"position(i32({index}), {shader.uint(size)})"
+def _position(
+    shader: Shader, indices: Tensor, at: Sequence[str | None], size: int, read: str = ""
+) -> str:
+    index = f"{read or shader.reader(indices)}({shader.offset(indices, at)})"
+    return f"position(i32({index}{'.x' * (indices.dtype == INT64)}), {shader.uint(size)})"
 
 
 @dispatches.register
@@ -86,9 +88,8 @@ def gather_nd(operator: dml.GatherNd1, tuning: Tuning) -> Iterator[Dispatch]:
     grid = shader.grid(output.sizes)
     batch, row, inner = grid.at
     read = shader.reader(indices)
-    low_word = ".x" if indices.dtype == INT64 else ""
     positions = (
-        f"position(i32({read}({shader.offset(indices, [batch, row, f'{depth}u'])}){low_word}), {shader.uint(size)})"
+        _position(shader, indices, [batch, row, f"{depth}u"], size, read)
         for depth, size in enumerate(x.sizes[1:-1])
     )
     store = shader.store(output, grid.at, shader.load(x, [batch, *positions, inner]))

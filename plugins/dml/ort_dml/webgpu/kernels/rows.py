@@ -159,11 +159,15 @@ def softmax(
     rows = Rows(tuning, [x, output], operator.axes)
     element = rows.element(x)
     rows.fold_extreme("peak", x, element)
-    rows.fold("total", "f32", "0", f"exp({element} - peak)", "a + b")
     if isinstance(operator, dml.ActivationSoftmax1):
+        rows.fold("total", "f32", "0", f"exp({element} - peak)", "a + b")
         rows.each(rows.store(output, f"exp({element} - peak) / total"))
     else:
-        rows.let("total = logarithm(total);")
+        # The peaks are counted apart, so that the 1 of a peak does not swallow small terms.
+        body = "return select(vec2f(exp(v), 0.0), vec2f(0.0, 1.0), v == 0.0);"
+        term = rows.shader.function("term", "(v: f32) -> vec2f", body)
+        rows.fold("sums", "vec2f", "0.0", f"{term}({element} - peak)", "a + b")
+        rows.let("let total = log_one_plus(sums.x + max(sums.y - 1.0, 0.0));")
         rows.each(rows.store(output, f"{element} - peak - total"))
     yield rows.dispatch()
 
@@ -211,5 +215,7 @@ def scan(
     steps = [f"total {sign}= {shader.load(x, at)};", shader.store(output, at, "total")]
     body = f"""{grid.code}
 var total = {wgsl_type(x.dtype)}({initial});
-for (var j = 0u; j < {shader.uint(length)}; j++) {{ {" ".join(steps[:: -1 if is_exclusive else 1])} }}"""
+for (var j = 0u; j < {shader.uint(length)}; j++) {{
+  {" ".join(steps[:: -1 if is_exclusive else 1])}
+}}"""
     yield shader.each(grid.count, body, length)

@@ -94,14 +94,18 @@ def _declare_operands(shader: Shader, product: Product) -> None:
     left += " - row.zero" * bool(product.a_zero)
     right += " - zero" * bool(product.b_zero)
     if product.depth % 4:
-        left = f"select({vector}(), {left}, vec4u(k) + vec4u(0, 1, 2, 3) < vec4u({uint(product.depth)}))"
-        right = f"select({vector}(), {right}, k < {uint(product.depth)})"
+        depth = uint(product.depth)
+        left = f"select({vector}(), {left}, k + vec4u(0, 1, 2, 3) < vec4u({depth}))"
+        right = f"select({vector}(), {right}, k < {depth})"
     if axes:
         left = f"select({vector}(), {left}, start != {_OUTSIDE})"
     shader.declare(f"""
 struct Row {{ base: u32, start: vec3u, zero: {scalar} }}
 struct Tap {{ b: u32, step: vec3u }}
-fn batch_at(i: u32) -> vec2u {{ return vec2u(i / {uint(output.sizes[1])}, i % {uint(output.sizes[1])}); }}
+fn batch_at(i: u32) -> vec2u {{
+  let inner = {uint(output.sizes[1])};
+  return vec2u(i / inner, i % inner);
+}}
 fn row_at(g: vec2u, wanted: u32) -> Row {{
   let m = min(wanted, {uint(product.rows - 1)});
   {unravel_row}

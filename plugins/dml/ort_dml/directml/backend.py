@@ -1,0 +1,243 @@
+"""Running schedules on DirectML: each is recorded once as a command list, and runs replay it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from ctypes import c_uint32, c_uint64
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from ort_core.provider import Array, DType, EPFail, Unsupported
+from ort_dml.adapters import Adapter
+from ort_dml.directml import com
+from ort_dml.directml import interfaces as api
+from ort_dml.directml.com import NULL, ComObject, c_array, c_struct, pointer_to
+from ort_dml.directml.d3d12 import CommandList, Device, Heap, Resource, State
+from ort_dml.directml.marshal import operator_desc
+from ort_dml.lowering.schedule import Schedule, Slot
+from ort_dml.operators import Operator
+from ort_dml.options import DmlOptions
+from ort_dml.tensors import Buffer, Tensor
+
+_MINIMUM_FEATURE_LEVEL = 0x5000
+_DISABLE_META_COMMANDS = 2
+_NO_BINDING, _BUFFER_BINDING = 0, 1
+_MAX_BYTES = 1 << 32
+
+
+@dataclass(frozen=True)
+class _Dispatchable:
+    """A compiled operator or an initializer, and what it needs in order to run."""
+
+    handle: ComObject
+    descriptor_count: int
+    temporary_size: int
+    persistent_size: int
+
+    @staticmethod
+    def of(handle: ComObject) -> _Dispatchable:
+        needs = c_struct(c_uint32(), c_uint64(), c_uint64())
+        handle.struct_from(api.IDMLDispatchable.GetBindingProperties, needs)
+        return _Dispatchable(handle, max(needs.member0, 1), needs.member1, needs.member2)
+
+
+@dataclass(frozen=True)
+class _Work:
+    dispatchable: _Dispatchable
+    inputs: Sequence[Resource | None]
+    outputs: Sequence[Resource | None]
+    persistent: Resource | None = None
+
+
+class DirectMlBackend:
+    prefers_channels_last = False
+
+    def __init__(self, adapter: Adapter, options: DmlOptions) -> None:
+        self.adapter, self._device = adapter, Device(adapter)
+        make = com.load_library("DirectML.dll", options.library_path).DMLCreateDevice1
+        arguments = self._device.handle.pointer, c_uint32(0), c_uint32(_MINIMUM_FEATURE_LEVEL)
+        name = "DMLCreateDevice1, for feature level 5.0,"
+        self._dml = ComObject.made_by(make, name, api.DML_DEVICE, *arguments)
+        self._recorder = self._dml.create(
+            api.IDMLDevice.CreateCommandRecorder, api.DML_COMMAND_RECORDER
+        )
+        self._flags = _DISABLE_META_COMMANDS * options.disable_metacommands
+        self._lock = threading.Lock()
+        self._weights: WeakKeyDictionary[Buffer, Resource] = WeakKeyDictionary()
+        self._slots: WeakValueDictionary[Slot, Resource] = WeakValueDictionary()
+
+    def check_size(self, dtype: DType, count: int, computed: bool) -> None:
+        if count * dtype.itemsize >= _MAX_BYTES:
+            raise Unsupported(
+                f"a tensor needs {count * dtype.itemsize} bytes, and the limit is 4 GiB"
+            )
+
+    def refusal(self, operator: Operator) -> str | None:
+        """DirectML itself knows which operators, types and ranks its feature level has."""
+        try:
+            self._created(operator)
+        except Unsupported as refusal:
+            return str(refusal)
+        return None
+
+    def compile(self, schedule: Schedule) -> DirectMlRunner:
+        compiled = [self._compiled(operator) for operator in schedule.operators]
+        weights = {t.buffer: None for op in schedule.operators for t in op.reads if t.is_constant}
+        with self._lock:
+            memory = {b: self._slot(slot) for b, slot in schedule.slots(_size_of).items()}
+            memory |= self._uploaded(list(weights))
+            work = [
+                _Work(
+                    dispatchable,
+                    [memory[tensor.buffer] if tensor else None for tensor in operator.inputs],
+                    [memory[tensor.buffer] if tensor else None for tensor in operator.outputs],
+                    persistent,
+                )
+                for operator, dispatchable, persistent in zip(
+                    schedule.operators, compiled, self._initialized(compiled), strict=True
+                )
+            ]
+            uploads = [
+                self._device.buffer(_size_of(t.buffer), Heap.UPLOAD) for t in schedule.inputs
+            ]
+            readbacks = [
+                self._device.buffer(_size_of(t.buffer), Heap.READBACK) for t in schedule.outputs
+            ]
+            commands = self._device.command_list()
+            for tensor, upload in zip(schedule.inputs, uploads, strict=True):
+                commands.copy(upload, memory[tensor.buffer])
+                commands.transition(memory[tensor.buffer], State.COPY_DEST, State.UNORDERED_ACCESS)
+            recorded = self._record(commands, work)
+            for tensor, readback in zip(schedule.outputs, readbacks, strict=True):
+                commands.transition(
+                    memory[tensor.buffer], State.UNORDERED_ACCESS, State.COPY_SOURCE
+                )
+                commands.copy(memory[tensor.buffer], readback)
+            commands.close()
+        outputs = tuple(zip(schedule.outputs, readbacks, strict=True))
+        kept = (self._dml, work, recorded, weights, memory)
+        return DirectMlRunner(self._device, self._lock, commands, tuple(uploads), outputs, kept)
+
+    def _created(self, operator: Operator) -> ComObject:
+        try:
+            return self._dml.create(
+                api.IDMLDevice.CreateOperator, api.DML_OPERATOR, operator_desc(operator)
+            )
+        except EPFail as error:
+            self._dml.checked(api.IDMLDevice.GetDeviceRemovedReason)
+            raise Unsupported(f"DirectML refuses {operator}: {error}") from None
+
+    def _compiled(self, operator: Operator) -> _Dispatchable:
+        arguments = api.DML_COMPILED_OPERATOR, self._created(operator), self._flags
+        try:
+            return _Dispatchable.of(self._dml.create(api.IDMLDevice.CompileOperator, *arguments))
+        except EPFail as error:
+            raise Unsupported(f"DirectML cannot compile {operator}: {error}") from None
+
+    def _slot(self, slot: Slot) -> Resource:
+        if (resource := self._slots.get(slot)) is None:
+            resource = self._slots[slot] = self._device.buffer(slot.size)
+        return resource
+
+    def _uploaded(self, weights: list[Buffer]) -> dict[Buffer, Resource]:
+        if new := {b: self._device.buffer(_size_of(b)) for b in weights if b not in self._weights}:
+            commands, uploads = self._device.command_list(), []
+            for buffer, resource in new.items():
+                assert buffer.load is not None
+                uploads.append(self._device.buffer(resource.size, Heap.UPLOAD))
+                uploads[-1].write(buffer.load())
+                commands.copy(uploads[-1], resource)
+            commands.close()
+            self._device.run(commands)
+            self._weights.update(new)
+        return {buffer: self._weights[buffer] for buffer in weights}
+
+    def _initialized(self, compiled: list[_Dispatchable]) -> list[Resource | None]:
+        """The persistent resource of each operator, which must be initialized even without one."""
+        handles = c_array([operator.handle.pointer for operator in compiled])
+        method, interface = api.IDMLDevice.CreateOperatorInitializer, api.DML_OPERATOR_INITIALIZER
+        initializer = _Dispatchable.of(self._dml.create(method, interface, len(compiled), handles))
+        persistent = [self._scratch(operator.persistent_size) for operator in compiled]
+        commands = self._device.command_list()
+        recorded = self._record(commands, [_Work(initializer, [], persistent)])
+        commands.close()
+        self._device.run(commands)
+        del recorded
+        return persistent
+
+    def _scratch(self, size: int) -> Resource | None:
+        return self._device.buffer(size) if size else None
+
+    def _record(self, commands: CommandList, work: Sequence[_Work]) -> list[object]:
+        """Record the dispatches in order. Returns what must outlive the list's last run."""
+        descriptors = self._device.descriptors(sum(w.dispatchable.descriptor_count for w in work))
+        temporary = self._scratch(max(w.dispatchable.temporary_size for w in work))
+        kept: list[object] = [descriptors, temporary]
+        commands.use(descriptors)
+        offset = 0
+        for item in work:
+            needs = item.dispatchable
+            handles = (
+                c_uint64(descriptors.cpu_start + offset),
+                c_uint64(descriptors.gpu_start + offset),
+            )
+            description = c_struct(needs.handle.pointer, *handles, c_uint32(needs.descriptor_count))
+            table = self._dml.create(
+                api.IDMLDevice.CreateBindingTable, api.DML_BINDING_TABLE, description
+            )
+            if item.inputs:
+                table.call(
+                    api.IDMLBindingTable.BindInputs, len(item.inputs), _bindings(item.inputs)
+                )
+            table.call(api.IDMLBindingTable.BindOutputs, len(item.outputs), _bindings(item.outputs))
+            if needs.temporary_size:
+                table.call(api.IDMLBindingTable.BindTemporaryResource, _bindings([temporary]))
+            if item.persistent:
+                table.call(
+                    api.IDMLBindingTable.BindPersistentResource, _bindings([item.persistent])
+                )
+            self._recorder.call(
+                api.IDMLCommandRecorder.RecordDispatch, commands.handle, needs.handle, table
+            )
+            commands.wait_for_writes()
+            kept.append(table)
+            offset += needs.descriptor_count * descriptors.increment
+        self._dml.checked(api.IDMLDevice.GetDeviceRemovedReason)  # how a bad binding is reported
+        return kept
+
+
+@dataclass(frozen=True)
+class DirectMlRunner:
+    """`kept` is all that `commands` use."""
+
+    device: Device
+    lock: threading.Lock
+    commands: CommandList
+    uploads: tuple[Resource, ...]
+    outputs: tuple[tuple[Tensor, Resource], ...]
+    kept: object
+
+    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+        with self.lock:
+            for upload, array in zip(self.uploads, arrays, strict=True):
+                upload.write(array)
+            self.device.run(self.commands)
+            return [readback.read(tensor.dtype, tensor.sizes) for tensor, readback in self.outputs]
+
+
+def _size_of(buffer: Buffer) -> int:
+    return (buffer.count * buffer.dtype.itemsize + 15) & ~15
+
+
+def _bindings(resources: Sequence[Resource | None]) -> Any:
+    """An array of DML_BINDING_DESC."""
+
+    def binding(resource: Resource | None) -> Any:
+        if resource is None:
+            return c_struct(c_uint32(_NO_BINDING), NULL)
+        whole = c_struct(resource.handle.pointer, c_uint64(0), c_uint64(resource.size))
+        return c_struct(c_uint32(_BUFFER_BINDING), pointer_to(whole))
+
+    return c_array([binding(resource) for resource in resources])

@@ -1,0 +1,184 @@
+"""The little of Direct3D 12 that DirectML needs: buffers, command lists and a queue.
+
+Buffers rest in the common state. A command list promotes them on first use, and they decay when it
+ends, so the only transitions are those within one list.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import c_int32, c_uint16, c_uint32, c_uint64, c_void_p
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from ort_core.provider import Array, DType
+from ort_dml.adapters import Adapter
+from ort_dml.directml import com
+from ort_dml.directml import interfaces as api
+from ort_dml.directml.com import NULL, ComObject, c_array, c_struct, pointer_to
+
+_LEVEL_11_0, _LEVEL_1_0_CORE = 0xB000, 0x1000
+_DIRECT_LIST, _COMPUTE_LIST = 0, 2
+_TRANSITION_BARRIER, _UAV_BARRIER, _ALL_SUBRESOURCES = 0, 2, 0xFFFFFFFF
+_BUFFER_DIMENSION, _ROW_MAJOR, _ALLOW_UNORDERED_ACCESS = 1, 1, 4
+_VIEW_DESCRIPTORS, _SHADER_VISIBLE = 0, 1
+
+
+class Heap(IntEnum):
+    DEFAULT = 1
+    UPLOAD = 2
+    READBACK = 3
+
+
+class State(IntEnum):
+    COMMON = 0
+    UNORDERED_ACCESS = 0x8
+    COPY_DEST = 0x400
+    COPY_SOURCE = 0x800
+    GENERIC_READ = 0xAC3
+
+
+_FIRST_STATES = {
+    Heap.DEFAULT: State.COMMON,
+    Heap.UPLOAD: State.GENERIC_READ,
+    Heap.READBACK: State.COPY_DEST,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Resource:
+    handle: ComObject
+    size: int
+
+    def write(self, array: Array) -> None:
+        data = np.ascontiguousarray(array)
+        assert data.nbytes <= self.size
+        ctypes.memmove(self._map(), data.ctypes.data, data.nbytes)
+        self.handle.call(api.ID3D12Resource.Unmap, 0, NULL)
+
+    def read(self, dtype: DType, shape: tuple[int, ...]) -> Array:
+        array = np.empty(shape, dtype)
+        ctypes.memmove(array.ctypes.data, self._map(), array.nbytes)
+        self.handle.call(api.ID3D12Resource.Unmap, 0, NULL)
+        return array
+
+    def _map(self) -> c_void_p:
+        address = c_void_p()
+        self.handle.checked(api.ID3D12Resource.Map, 0, NULL, pointer_to(address))
+        return address
+
+
+@dataclass(frozen=True)
+class Descriptors:
+    """A heap of descriptors that shaders can see, with the handles of its first."""
+
+    handle: ComObject
+    cpu_start: int
+    gpu_start: int
+    increment: int
+
+
+@dataclass(frozen=True)
+class CommandList:
+    """It holds no reference to what its commands use: whoever runs it must."""
+
+    handle: ComObject
+    allocator: ComObject
+
+    def copy(self, source: Resource, target: Resource) -> None:
+        size, start = c_uint64(min(source.size, target.size)), c_uint64(0)
+        method = api.ID3D12GraphicsCommandList.CopyBufferRegion
+        self.handle.call(method, target.handle, start, source.handle, start, size)
+
+    def transition(self, resource: Resource, before: State, after: State) -> None:
+        self._barrier(
+            _TRANSITION_BARRIER, resource.handle.pointer, _ALL_SUBRESOURCES, before, after
+        )
+
+    def wait_for_writes(self) -> None:
+        self._barrier(_UAV_BARRIER, NULL, 0, 0, 0)
+
+    def use(self, descriptors: Descriptors) -> None:
+        heaps = c_array([descriptors.handle.pointer])
+        self.handle.call(api.ID3D12GraphicsCommandList.SetDescriptorHeaps, 1, heaps)
+
+    def close(self) -> None:
+        self.handle.checked(api.ID3D12GraphicsCommandList.Close)
+
+    def _barrier(self, kind: int, resource: c_void_p, *rest: int) -> None:
+        barrier = c_struct(c_uint32(kind), c_uint32(0), resource, *map(c_uint32, rest))
+        self.handle.call(api.ID3D12GraphicsCommandList.ResourceBarrier, 1, barrier)
+
+
+class Device:
+    """A device with one queue. Only one thread at a time may `run`."""
+
+    def __init__(self, adapter: Adapter) -> None:
+        is_npu = adapter.kind == "npu"
+        level = c_uint32(_LEVEL_1_0_CORE if is_npu else _LEVEL_11_0)
+        make = com.load_library("d3d12.dll").D3D12CreateDevice
+        self.handle = ComObject.made_by(
+            make, "D3D12CreateDevice", api.DEVICE, adapter.handle.pointer, level
+        )
+        self._list_type = _COMPUTE_LIST if is_npu else _DIRECT_LIST
+        queue = c_struct(c_uint32(self._list_type), c_int32(0), c_uint32(0), c_uint32(0))
+        self._queue = self.handle.create(
+            api.ID3D12Device.CreateCommandQueue, api.COMMAND_QUEUE, queue
+        )
+        self._fence = self.handle.create(api.ID3D12Device.CreateFence, api.FENCE, c_uint64(0), 0)
+        self._submissions = 0
+
+    def buffer(self, size: int, heap: Heap = Heap.DEFAULT) -> Resource:
+        properties = c_struct(*map(c_uint32, (heap, 0, 0, 1, 1)))
+        description = c_struct(
+            c_uint32(_BUFFER_DIMENSION),
+            c_uint64(0),  # alignment
+            c_uint64(size),
+            c_uint32(1),  # height
+            c_uint16(1),  # depth
+            c_uint16(1),  # mip levels
+            *map(c_uint32, (0, 1, 0)),  # no format, one sample of quality 0
+            c_uint32(_ROW_MAJOR),
+            c_uint32(_ALLOW_UNORDERED_ACCESS if heap == Heap.DEFAULT else 0),
+        )
+        arguments = properties, 0, description, _FIRST_STATES[heap], NULL
+        method = api.ID3D12Device.CreateCommittedResource
+        return Resource(self.handle.create(method, api.RESOURCE, *arguments), size)
+
+    def descriptors(self, count: int) -> Descriptors:
+        description = c_struct(*map(c_uint32, (_VIEW_DESCRIPTORS, count, _SHADER_VISIBLE, 0)))
+        heap = self.handle.create(
+            api.ID3D12Device.CreateDescriptorHeap, api.DESCRIPTOR_HEAP, description
+        )
+        cpu, gpu = (
+            heap.struct_from(method, c_array([c_uint64()]))[0]
+            for method in (
+                api.ID3D12DescriptorHeap.GetCPUDescriptorHandleForHeapStart,
+                api.ID3D12DescriptorHeap.GetGPUDescriptorHandleForHeapStart,
+            )
+        )
+        method = api.ID3D12Device.GetDescriptorHandleIncrementSize
+        return Descriptors(
+            heap, cpu, gpu, self.handle.call(method, _VIEW_DESCRIPTORS, returns=c_uint32)
+        )
+
+    def command_list(self) -> CommandList:
+        create, kind = self.handle.create, self._list_type
+        allocator = create(api.ID3D12Device.CreateCommandAllocator, api.COMMAND_ALLOCATOR, kind)
+        handle = create(
+            api.ID3D12Device.CreateCommandList, api.COMMAND_LIST, 0, kind, allocator, NULL
+        )
+        return CommandList(handle, allocator)
+
+    def run(self, commands: CommandList) -> None:
+        """Execute a closed list, and wait for it."""
+        self._submissions += 1
+        done = c_uint64(self._submissions)
+        self._queue.call(
+            api.ID3D12CommandQueue.ExecuteCommandLists, 1, c_array([commands.handle.pointer])
+        )
+        self._queue.checked(api.ID3D12CommandQueue.Signal, self._fence, done)
+        self._fence.checked(api.ID3D12Fence.SetEventOnCompletion, done, NULL)  # no event: it blocks
+        self.handle.checked(api.ID3D12Device.GetDeviceRemovedReason)

@@ -1,0 +1,181 @@
+"""The directml back end against the published field tables and a stand-in for Windows."""
+
+import ctypes
+import dataclasses
+import gc
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from ort_core import errors
+from ort_dml import operators as dml
+from ort_dml.directml import com
+from ort_dml.directml.marshal import operator_desc
+from ort_dml.tensors import FLOAT16, Buffer, Tensor
+from plugins.dml.tests import published, stand_in
+from plugins.dml.tests.cases import FAMILIES, NO_FALLBACK, POOLS, family_tests, quantized_pool
+from tests.models import assert_same, check, model, node, one_op, oracle, random, session
+
+DML = "DmlExecutionProvider"
+KINDS = [k for k in vars(dml).values() if isinstance(k, type) and getattr(k, "code", 0)]
+LAYERS = model(
+    [
+        node("MatMul", "x w", "a"),
+        node("Add", "a bias", "b"),
+        node("Relu", "b", "c"),
+        node("Mul", "c x", "d"),
+        node("Transpose", "d", "y"),
+    ],
+    {"x": (np.float32, ["rows", 6])},
+    "y c",
+    {"w": random(6, 6), "bias": random(6)},
+)
+
+
+def directml(**options):
+    return [(DML, {"backend": "directml", **options})]
+
+
+@pytest.fixture
+def windows(monkeypatch):
+    """It also checks that each COM object is released, once."""
+    system = stand_in.Windows()
+    monkeypatch.setattr(com, "load_library", system.load_library)
+    yield system
+    gc.collect()
+    assert not system.faults, system.faults[0]
+    assert not system.live
+
+
+def sample(field, number):
+    """A value for the field, and the members that it should become."""
+    kind = field.type.removesuffix(" | None")
+    tensor = Tensor.dense(Buffer(FLOAT16, 3 * number), (3, number), order=(1, 0))
+    desc = published.TensorDesc(FLOAT16, (3, number), (1, 3), (6 * number + 3) // 4 * 4)
+    fields = {"InputTensor": None, "OutputTensor": None, "Alpha": 0.25}
+    fused = published.OperatorDesc("ACTIVATION_ELU", fields, [None], [None])
+    integers, floats = (number, 7), (number / 2, -1.5)
+    return {
+        "Tensor": (tensor, [desc]),
+        "CountedTensors": ((tensor, tensor), [2, [desc, desc]]),
+        "Unary": (dml.ActivationElu(tensor, tensor, 0.25), [fused]),
+        "ScaleBias": (None, [0]),
+        "TypedScalar": (np.int8(-2), [8, 0xFE]),
+        "float": (number / 4, [number / 4]),
+        "UInts": (integers, [integers]),
+        "Ints": ((-number, 7), [(-number, 7)]),
+        "Floats": (floats, [floats]),
+        "CountedUInts": (integers, [2, integers]),
+        "CountedFloats": (floats, [2, floats]),
+    }.get(kind, (number, [number]))
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
+def test_struct_layout(kind):
+    fields = dataclasses.fields(kind)
+    samples = [sample(field, number) for number, field in enumerate(fields, 2)]
+    operator = kind(*(value for value, _ in samples))
+    struct = operator_desc(operator)
+    gc.collect()
+    found = published.OperatorDesc.at(ctypes.addressof(struct))
+    assert found.name.replace("_", "") == kind.__name__.upper()
+    assert list(found.fields.values()) == [member for _, members in samples for member in members]
+    values = iter(found.fields)
+    names = [[next(values) for _ in members][-1].lower() for _, members in samples]
+    assert names == [field.name.replace("_", "") for field in fields]
+    assert (len(found.inputs), len(found.outputs)) == (len(operator.inputs), len(operator.outputs))
+
+
+def test_a_model_runs_through_the_com_tables(windows):
+    ours = session(LAYERS, directml(), NO_FALLBACK)
+    feeds = [{"x": random(rows, 6)} for rows in (3, 40, 1)] * 4
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda feed: ours.run(None, feed), feeds))
+    assert_same(results, [oracle(LAYERS, feed) for feed in feeds])
+    assert windows.operators[0].fields["FusedActivation"].name == "ACTIVATION_RELU"
+    assert windows.loaded == ["dxcore.dll", "d3d12.dll", "DirectML.dll"]
+
+
+def test_a_warm_run_replays_one_command_list(windows):
+    feeds = {"x": random(3, 6)}
+    ours = check(LAYERS, feeds, directml())
+    windows.calls.clear()
+    ours.run(None, feeds)
+    waiting = ["ExecuteCommandLists", "Signal", "SetEventOnCompletion", "GetDeviceRemovedReason"]
+    assert [call for call in windows.calls if call not in ("Map", "Unmap")] == waiting
+
+
+def test_a_new_shape_uploads_no_weights(windows):
+    ours = check(LAYERS, {"x": random(3, 6)}, directml())
+    windows.calls.clear()
+    ours.run(None, {"x": random(5, 6)})
+    assert windows.calls.count("Map") == 3  # the input and the two outputs
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_descriptions_and_bindings_are_well_formed(family, windows):
+    for test in family_tests(family)[::3]:
+        session(test.model, directml(), NO_FALLBACK).run(None, test.feeds)
+    for operator in windows.operators:
+        tensors = [tensor for tensor in operator.inputs + operator.outputs if tensor]
+        assert len({len(tensor.sizes) for tensor in tensors}) == 1, operator
+        if operator.name.startswith("ELEMENT_WISE") and "LINEAR_ADD" not in operator.name:
+            assert len({tensor.sizes for tensor in tensors}) == 1, operator
+        assert all(0 not in (tensor.strides or ()) for tensor in operator.outputs if tensor)
+
+
+def test_channels_last_pooling_is_described_by_strides(windows):
+    session(quantized_pool(*POOLS["2d-counted"], 1, np.int8)[0], directml(), NO_FALLBACK)
+    (fields,) = (operator.fields for operator in windows.operators)
+    assert fields["InputTensor"] == published.TensorDesc(
+        np.int8, (2, 8, 9, 11), (792, 1, 88, 8), 1584
+    )
+    assert fields["InputScaleTensor"].sizes == (1, 1, 1, 1)
+    names = "DimensionCount Strides WindowSize StartPadding EndPadding Dilations IncludePadding"
+    assert [fields[name] for name in names.split()] == [
+        2,
+        (2, 1),
+        (3, 4),
+        (1, 2),
+        (2, 1),
+        (1, 1),
+        1,
+    ]
+
+
+def test_what_directml_refuses_runs_on_the_cpu_or_unfused(windows):
+    windows.refused = ("ELEMENT_WISE_SIN", "ELEMENT_WISE_ADD1")
+    nodes = [node("Sin", "x", "s"), node("Add", "s x", "a"), node("Relu", "a", "y")]
+    feeds = {"x": random(5)}
+    reason = check(model(nodes, feeds, "y"), feeds, directml()).explain()["s"].refusals[DML]
+    assert "refuses ElementWiseSin(float32[5])" in reason and "0x80070057" in reason
+    assert [op.name for op in windows.operators] == ["ELEMENT_WISE_ADD", "ACTIVATION_RELU"]
+
+
+def test_options_reach_the_libraries(windows):
+    windows.adapters = [("Basic Render", "software"), ("GPU", "integrated"), ("NPU", "npu")]
+    options = directml(
+        device_filter="npu", disable_metacommands="1", library_path="C:/a/DirectML.dll"
+    )
+    ours = check(*one_op("Relu", random(3)), options)
+    live = {type(item): item for item in windows.live.values()}
+    assert (live[stand_in.Device].adapter.name, live[stand_in.Device].level) == ("NPU", 0x1000)
+    assert (live[stand_in.Queue].kind, live[stand_in.Compiled].flags) == (2, 2)
+    assert windows.loaded[-1] == "C:/a/DirectML.dll"
+    del ours
+
+
+def test_a_removed_device_is_an_error(windows):
+    source, feeds = one_op("Relu", random(3))
+    ours = session(source, directml())
+    windows.is_removed = True
+    with pytest.raises(errors.EPFail, match="the device was removed"):
+        ours.run(None, feeds)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="this machine runs Windows")
+def test_directml_is_never_loaded_off_windows():
+    with pytest.raises(errors.EPFail, match="only be run on Windows"):
+        com.load_library("DirectML.dll")

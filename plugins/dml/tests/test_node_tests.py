@@ -1,0 +1,33 @@
+"""ONNX's node tests, on the webgpu back end with fallback off."""
+
+import pytest
+
+from ort_core import errors
+from ort_core.testing.node_tests import assert_same
+from plugins.dml.tests.cases import FAMILIES, NO_FALLBACK, family_tests
+from tests.models import session
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_supported_types_pass(family, webgpu):
+    tests, failures = family_tests(family), {}
+    for test in tests:
+        try:
+            outputs = session(test.model, webgpu, NO_FALLBACK).run(None, test.feeds)
+            assert_same(outputs, test.expected, test.rtol, test.atol)
+        except Exception as error:
+            failures[test.name] = error
+    assert {test.op_type for test in tests} == set(FAMILIES[family].split())
+    assert not failures
+
+
+def test_other_types_are_refused_with_the_reason(webgpu):
+    tests = [test for family in FAMILIES for test in family_tests(family, supported=False)]
+    assert len(tests) > 100
+    for test in tests:
+        try:
+            refusing = session(test.model, webgpu, NO_FALLBACK)
+        except errors.Fail as error:
+            assert "is not supported for" in str(error), test.name
+        else:  # it was simplified away
+            assert_same(refusing.run(None, test.feeds), test.expected, test.rtol, test.atol)

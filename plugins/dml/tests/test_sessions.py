@@ -1,0 +1,169 @@
+"""Sessions on the webgpu back end: shapes, memory, threads, limits and errors."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import wgpu
+
+from ort_core import errors
+from ort_core.testing.kit import Kit
+from ort_dml.adapters import choose_adapter
+from ort_dml.options import DmlOptions
+from ort_dml.webgpu import device as webgpu_device
+from plugins.dml.tests.cases import NO_FALLBACK, family_tests
+from tests.models import assert_same, check, model, node, one_op, oracle, random, session
+
+DML = "DmlExecutionProvider"
+TOKENS = model(
+    [
+        node("Gather", "table ids", "embedded"),
+        node("Shape", "ids", "length", start=1),
+        node("Slice", "positions zero length", "used"),
+        node("Add", "embedded used", "x"),
+        node("MatMul", "x w", "product"),
+        node("Cast", "length", "count", to=1),
+        node("Sqrt", "count", "root"),
+        node("Div", "product root", "scaled"),
+        node("Softmax", "scaled", "y"),
+    ],
+    {"ids": (np.int64, ["batch", "length"])},
+    "y length",
+    {
+        "table": random(50, 64),
+        "positions": random(32, 64),
+        "w": random(64, 4096),
+        "zero": np.array([0]),
+    },
+)
+
+
+def ids(*shape):
+    return {"ids": np.random.default_rng(shape).integers(0, 50, shape)}
+
+
+@pytest.fixture
+def device(webgpu):
+    options = DmlOptions.parse(webgpu[0][1])
+    return webgpu_device.device_for(choose_adapter(webgpu_device.adapters(), options))
+
+
+def device_bytes():
+    return wgpu.diagnostics.object_counts.get_dict()["Buffer"].get("resource_mem", 0)
+
+
+def test_shape_arithmetic_stays_on_the_host_and_splits_nothing(webgpu):
+    explanation = check(TOKENS, ids(2, 5), webgpu).explain()
+    assert {(node.provider, node.partition) for node in explanation} == {(DML, 0)}
+    on_host = {node.name for node in explanation if "host" in node.note}
+    assert on_host == {"length", "used", "count", "root"}
+
+
+def test_a_new_shape_reuses_pipelines_and_weights(webgpu, device):
+    ours = check(TOKENS, ids(2, 5), webgpu, NO_FALLBACK)
+    pipelines, before = len(device.pipelines), device_bytes()
+    for shape in (2, 3), (3, 2), (2, 4):
+        assert_same(ours.run(None, ids(*shape)), oracle(TOKENS, ids(*shape)))
+    assert len(device.pipelines) == pipelines
+    assert device_bytes() - before < 64 * 4096 * 4
+
+
+def test_a_run_is_one_submit(webgpu, device, monkeypatch):
+    ours = check(TOKENS, ids(2, 5), webgpu)
+    submits, submit = [], device.handle.queue.submit
+    monkeypatch.setattr(device.handle.queue, "submit", lambda work: submits.append(submit(work)))
+    ours.run(None, ids(2, 5))
+    assert len(submits) == 1
+
+
+def test_device_memory_is_freed_with_the_session(webgpu):
+    gc.collect()
+    before = device_bytes()
+    gc.disable()
+    try:
+        ours = check(TOKENS, ids(2, 5), webgpu)
+        assert device_bytes() - before > 64 * 4096 * 4
+        del ours
+        assert device_bytes() == before
+    finally:
+        gc.enable()
+
+
+def test_threads_share_a_session_across_more_shapes_than_it_keeps(webgpu):
+    ours = session(TOKENS, webgpu, NO_FALLBACK)
+    feeds = [ids(batch, length) for batch in (1, 2) for length in range(1, 12)]
+    expected = [oracle(TOKENS, feed) for feed in feeds]
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda feed: ours.run(None, feed), feeds * 3))
+    assert_same(results, expected * 3)
+
+
+def test_an_empty_batch(webgpu):
+    outputs = session(TOKENS, webgpu, NO_FALLBACK).run(None, ids(0, 3))
+    assert_same(outputs, [np.empty((0, 3, 4096), np.float32), np.array([3])])
+
+
+def test_a_parameter_that_the_device_computes_starts_a_new_partition(webgpu):
+    nodes = [
+        node("Abs", "n", "a"),
+        node("Cast", "a", "end", to=7),
+        node("Slice", "x zero end", "y"),
+    ]
+    feeds = {"x": random(9, 2), "n": np.float32([-4])}
+    source = model(nodes, feeds, "y", {"zero": np.array([0])})
+    ours = check(source, feeds, webgpu, NO_FALLBACK)
+    feeds["n"] = np.float32([7])
+    assert_same(ours.run(None, feeds), oracle(source, feeds))
+
+
+def test_refused_nodes_run_on_the_cpu(webgpu):
+    nodes = [node("Relu", "x", "r"), node("NonZero", "r", "n"), node("Cast", "n", "y", to=1)]
+    feeds = {"x": random(4, 5)}
+    explanation = check(model(nodes, feeds, "y"), feeds, webgpu).explain()
+    assert [node.provider for node in explanation] == [DML, "CPUExecutionProvider", DML]
+    assert explanation["n"].refusals[DML] == "no builder for NonZero"
+
+
+def test_bad_input_is_named_and_does_no_harm(webgpu):
+    ours = session(TOKENS, webgpu, NO_FALLBACK)
+    with pytest.raises(errors.InvalidArgument, match=r"'embedded'.* index 50 is out of bounds"):
+        ours.run(None, {"ids": np.array([[3, 50]])})
+    with pytest.raises(errors.Fail, match=r"'x' \(Add\).* 40 and 32 do not broadcast"):
+        ours.run(None, ids(1, 40))
+    assert_same(ours.run(None, ids(1, 2)), oracle(TOKENS, ids(1, 2)))
+
+
+def test_a_tensor_past_the_binding_limit_is_refused(webgpu, device, monkeypatch):
+    monkeypatch.setattr(device, "binding_limit", 1 << 19)
+    large = random(512, 512)
+    for case in one_op("Relu", large), one_op("MatMul", large[:1], large, constant=[1], free=True):
+        assert "binding limit" in check(*case, webgpu, atol=1e-4).explain()["y0"].refusals[DML]
+    source, feeds = one_op("Relu", large, free=True)
+    with pytest.raises(errors.Fail, match=r"needs 1\.0 MiB.* binding limit is 0\.5 MiB"):
+        session(source, webgpu).run(None, feeds)
+
+
+def test_more_workgroups_than_one_dimension_takes(webgpu):
+    check(*one_op("Neg", random(65535 * 256 + 9, dtype=np.int8)), webgpu, NO_FALLBACK)
+
+
+def test_a_loop_that_a_software_adapter_would_cut_short_is_never_wrong(webgpu):
+    check(*one_op("CumSum", np.ones(70000, np.int32), np.array(0), constant=[1]), webgpu)
+
+
+def test_context_model_with_free_shapes(webgpu, tmp_path):
+    path = tmp_path / "tokens_ctx.onnx"
+    session(TOKENS, webgpu, {"ep.context_enable": 1, "ep.context_file_path": path})
+    assert b"EPContext" in path.read_bytes()
+    loaded = session(path, webgpu, NO_FALLBACK)
+    for shape in (1, 3), (2, 7):
+        assert_same(loaded.run(None, ids(*shape)), oracle(TOKENS, ids(*shape)))
+
+
+@pytest.mark.parametrize("family", ["convolution", "layout"])
+def test_the_provider_kit(family, webgpu):
+    kit = Kit(*webgpu[0])
+    claimed = kit.claim(family_tests(family)[0])
+    for check_with_kit in kit.check_ownership, kit.check_threads, kit.check_context:
+        check_with_kit(*claimed)
