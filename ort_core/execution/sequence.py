@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ort_core.errors import SESSION_ERRORS, Fail, InvalidArgument, RuntimeException
-from ort_core.execution.run_state import Event, current_run
+from ort_core.execution.run_state import Event, RunState, current_run
 from ort_core.graph.nodes import Node, Value
 
 Kernel: TypeAlias = Callable[..., Any]
@@ -35,64 +37,117 @@ class Call:
         return Call(kernel, node.operands, node.outputs, node.name, node.op_type)
 
 
-@dataclass(frozen=True, slots=True)
-class _Step:
-    kernel: Kernel
-    reads: tuple[int, ...]
-    writes: tuple[int, ...]
-    frees: tuple[int, ...]
-    name: str
-    op_type: str
-
-
 class KernelSequence:
-    """A program that makes the calls in order, and drops each value after its last use."""
+    """A program that makes the calls in order, and drops each value after its last use.
+
+    Its outputs are fresh if only kernels that have `fresh_outputs` write and read them.
+    """
 
     def __init__(
         self, inputs: Sequence[Value], outputs: Sequence[Value], calls: Sequence[Call]
     ) -> None:
-        slots: dict[Value | None, int] = {value: index for index, value in enumerate(inputs)}
-        last_use: dict[Value | None, Call] = {}
+        fresh: set[Value] = set()
+        shared: set[Value | None] = set()
         for call in calls:
-            last_use |= dict.fromkeys((*call.reads, *call.writes), call)
-        for value in (*last_use, *outputs):
-            slots.setdefault(value, len(slots))
-        kept = set(outputs)
-        self._preset = [value and value.constant for value in slots][len(inputs) :]
-        self._outputs = [slots[value] for value in outputs]
-        self._steps = [
-            _Step(
-                call.kernel,
-                tuple(slots[value] for value in call.reads),
-                tuple(slots[value] for value in call.writes),
-                tuple(slots[v] for v in {*call.reads, *call.writes} - kept if last_use[v] is call),
-                call.name,
-                call.op_type,
-            )
-            for call in calls
-        ]
+            is_fresh = getattr(call.kernel, "fresh_outputs", False)
+            fresh.update(call.writes if is_fresh else ())
+            shared.update(() if is_fresh else call.reads)
+        self.fresh_outputs = len((fresh - shared).intersection(outputs)) == len(outputs)
+        constants = {v: None for c in calls for v in c.reads if v and v.constant is not None}
+        constants |= {value: None for value in outputs if value.constant is not None}
+        self._source = _source(inputs, outputs, calls, list(constants))
+        self._constants = [value.constant for value in constants]
+        self._steps = [(call.kernel, call.name, call.op_type) for call in calls]
+        self._link()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_run"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._link()
+
+    def _link(self) -> None:
+        scope: dict[str, Any] = {
+            "c": self._constants,
+            "ndarray": np.ndarray,
+            "as_outputs": as_outputs,
+            "Failure": _Failure,
+        }
+        exec(self._source, scope)  # the source holds numbered variables, never a name
+        self._run: Callable[..., tuple[Any, ...]] = np.errstate(all="ignore")(scope.pop("run"))
+        self._kernels = [kernel for kernel, _, _ in self._steps]
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
-        values, run = [*inputs, *self._preset], current_run()
-        with np.errstate(all="ignore"):
-            for step in self._steps:
-                if run is not None:
-                    run.check_cancelled()
-                    start = perf_counter()
-                try:
-                    results = as_outputs(step.kernel(*[values[slot] for slot in step.reads]))
-                    for index, slot in enumerate(step.writes):
-                        values[slot] = results[index]
-                except SESSION_ERRORS:
-                    raise
-                except Exception as error:
-                    where = f"node {step.name!r} ({step.op_type})" if step.op_type else step.name
-                    raise run_error(where, error) from error
-                for slot in step.frees:
-                    values[slot] = None
-                if run is not None and run.events is not None and step.op_type:
-                    run.events.append(Event(step.name, step.op_type, start, perf_counter() - start))
-        return tuple([values[slot] for slot in self._outputs])
+        return self.run_on((), inputs)
+
+    def run_on(self, first: tuple[Any, ...], rest: Sequence[Any]) -> tuple[Any, ...]:
+        """Run on inputs that come in two parts."""
+        state = current_run()
+        kernels = (
+            self._kernels
+            if state is None
+            else [partial(_watched, state, *step) for step in self._steps]
+        )
+        try:
+            return self._run(kernels, (*first, *rest))
+        except _Failure as failure:
+            (_, name, op_type), error = self._steps[failure.args[0]], failure.args[1]
+        if isinstance(error, SESSION_ERRORS):
+            raise error
+        raise run_error(f"node {name!r} ({op_type})" if op_type else name, error) from error
+
+
+class _Failure(Exception):
+    """Carries the number of the call that failed, and its exception."""
+
+
+def _source(
+    inputs: Sequence[Value],
+    outputs: Sequence[Value],
+    calls: Sequence[Call],
+    constants: Sequence[Value],
+) -> str:
+    """Straight-line code, which takes a third of the time of a loop over the calls."""
+    names: dict[Value | None, str] = {value: f"c[{i}]" for i, value in enumerate(constants)}
+    last_use = {value: call for call in calls for value in (*call.writes, *call.reads)}
+    kept = {None, *outputs, *constants}
+    idle: list[str] = []
+
+    def listed(values: Iterable[Value | None]) -> str:
+        return "".join(f"{names[value] if value else None}, " for value in values)
+
+    names |= {value: f"v{index}" for index, value in enumerate(inputs)}
+    variables = itertools.count(len(inputs))
+    lines = ["step = 0", f"({listed(inputs)}) = inputs"]
+    for number, call in enumerate(calls):
+        lines.append(f"step = {number}; r = k[{number}]({listed(call.reads)})")
+        names |= {value: idle.pop() if idle else f"v{next(variables)}" for value in call.writes}
+        if len(call.writes) == 1:
+            lines.append(f"{names[call.writes[0]]} = r if type(r) is ndarray else as_outputs(r)[0]")
+        elif getattr(call.kernel, "fresh_outputs", False) and not call.op_type:  # a program
+            lines.append(f"({listed(call.writes)}) = r")
+        else:
+            lines.append(f"[{listed(call.writes)} *r] = as_outputs(r)")
+        spent = [
+            names[v]
+            for v in dict.fromkeys((*call.reads, *call.writes))
+            if v not in kept and last_use[v] is call
+        ]
+        lines.append(" = ".join(["r", *spent, "None"]))
+        idle += spent
+    body = "\n  ".join([*lines, f"return ({listed(outputs)})"])
+    handler = "except Exception as error:\n  raise Failure(step, error)"
+    return f"def run(k, inputs):\n try:\n  {body}\n {handler}"
+
+
+def _watched(state: RunState, kernel: Kernel, name: str, op_type: str, *operands: Any) -> Any:
+    state.check_cancelled()
+    start = perf_counter()
+    result = kernel(*operands)
+    if state.events is not None and op_type:
+        state.events.append(Event(name, op_type, start, perf_counter() - start))
+    return result
 
 
 def as_outputs(result: Any) -> list[Any]:

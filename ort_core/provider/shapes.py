@@ -30,6 +30,7 @@ from ort_core.shapes.inference import (
 from ort_core.shapes.layout_rules import (
     AxisSlice,
     axis_slices,
+    fitted_sizes,
     pad_amounts,
     permutation,
     scaled_size,
@@ -49,6 +50,7 @@ __all__ = [
     "ceil_div",
     "evaluate_dims",
     "exact_quotient",
+    "fitted_sizes",
     "fixed_integers",
     "is_symbol",
     "max_dim",

@@ -14,6 +14,7 @@ from ort_core.provider import (
     Partition,
     Program,
     Settings,
+    Unsupported,
     hookimpl,
 )
 from ort_cpu.array import ops
@@ -43,7 +44,10 @@ def ort_compile(provider: CpuOptions, partition: Partition) -> Program:
         return ArrayProgram(partition)
     pairs = zip(partition.units, partition.built, strict=True)
     foreign = {unit.node.op_type for unit, kernel in pairs if not _is_own(kernel)}
-    return CpuProgram(partition.graph, partition.context, foreign)
+    try:
+        return CpuProgram(partition.graph, partition.context, foreign)
+    except Unsupported:  # its sizes are too complex to plan for
+        return ArrayProgram(partition)
 
 
 def _is_own(kernel: Kernel) -> bool:

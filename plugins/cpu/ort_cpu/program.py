@@ -10,7 +10,7 @@ from typing import Any
 
 from ort_core.provider import Array, BuildContext, Graph, KernelSequence, detached
 from ort_core.provider.shapes import DimFunction
-from ort_cpu.runtime.region import Frame, Region
+from ort_cpu.runtime.region import Frame, Region, shape_of
 
 _MAX_SHAPES = 256
 
@@ -54,7 +54,7 @@ class Variant:
                 return None
         if self.only_region:
             return self.only_region.bind(sizes, inputs)
-        return lambda inputs: self.steps(*sizes, *inputs)
+        return partial(self.steps.run_on, tuple(sizes))
 
 
 class CpuProgram:
@@ -66,7 +66,7 @@ class CpuProgram:
         self.graph, self._context, self._foreign = graph, context, foreign
         self._usual, self.notes = self._compile(speculative=True)
         self._general: Variant | None = None
-        self.fresh_outputs = self._usual.only_region is not None
+        self.fresh_outputs = self._usual.steps.fresh_outputs
         self.__setstate__({})
 
     def __getstate__(self) -> dict[str, Any]:
@@ -80,7 +80,10 @@ class CpuProgram:
         self._lock = threading.Lock()
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
-        shapes = tuple([getattr(value, "shape", None) for value in inputs])
+        try:
+            shapes = (*map(shape_of, inputs),)
+        except AttributeError:  # a sequence, a map or an empty optional
+            shapes = tuple([getattr(value, "shape", None) for value in inputs])
         return (self._bound.get(shapes) or self._bind(shapes, inputs))(inputs)
 
     def _bind(self, shapes: tuple[Any, ...], inputs: Sequence[Any]) -> Bound:

@@ -21,10 +21,10 @@ def dot4(unsigned: Val, signed: Val, total: Val, is_small: bool = False) -> Val:
             total = f.intrinsic(name, total, total, part, signed.bits_as(I8))
         return total
     if is_small and "ssse3" in features:
-        name = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
+        names = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
         ones = f.constant(1, I16, 2 * total.lanes)
         pairs = f.intrinsic(
-            f"x86.{name[total.lanes]}", ones, unsigned.bits_as(U8), signed.bits_as(I8)
+            f"x86.{names[total.lanes]}", ones, unsigned.bits_as(U8), signed.bits_as(I8)
         )
         return total + _pair_sums(pairs, ones, total)
     # In 16 bits, even and odd bytes apart, since pmaddubsw would saturate.

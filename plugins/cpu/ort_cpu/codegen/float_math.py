@@ -11,6 +11,12 @@ from ort_cpu.codegen.function import Function
 from ort_cpu.codegen.values import F32, I32, Val
 
 _EXP = (1, 1, 0.499999934, 0.166665205, 0.0416683899, 0.00836873581, 0.00138145599)
+_EXP2 = (1, 0.693151312, 0.24016445, 0.0557999143, 0.00901702859, 0.00186713088)
+_LOG2_ERFC = (
+    *(-1.6279086, -0.918416354, -0.148481845, 0.0282542885),
+    *(-0.000775454178, -0.00148885013, 0.000445295558, -4.53288194e-5),
+)
+_PLAINLY = ("i16 -1", "i32 4")  # all lanes, and the current rounding
 _ERF_END = 3.92
 _ERF_ABOVE = (1.12837915, 0.190406552, 0.0527487387, 0.00376562156, 0.000284882983, 2.05008875e-6)
 _ERF_BELOW = (1, 0.502076154, 0.114109151, 0.014969226, 0.0011625369, 3.80917435e-5)
@@ -49,18 +55,43 @@ def _minus_multiple(x: Val, count: Val, parts: Sequence[float]) -> Val:
     return x
 
 
-def exp(x: Val, at_most_zero: bool = False) -> Val:
+def exp(x: Val) -> Val:
+    x = x.f.max(x.f.min(x, 89), -104)
+    power = x.f.fma(x, 1 / math.log(2), _ROUNDER) - _ROUNDER
+    return _scaled(polynomial(_minus_multiple(x, power, _LN2_PARTS), _EXP), power)
+
+
+def quick_exp(x: Val) -> Val:
+    """Its relative error grows with the size of `x`, which is harmless next to a term of 1."""
+    return _exp2(x * (1 / math.log(2)))
+
+
+def _exp2(x: Val) -> Val:
     f = x.f
-    x = f.max(x if at_most_zero else f.min(x, 89), -104)
-    shifted = f.fma(x, 1 / math.log(2), _ROUNDER)
-    power = shifted - _ROUNDER
-    fraction = polynomial(_minus_multiple(x, power, _LN2_PARTS), _EXP)
-    if "avx512f" in f.target.features:
-        return f.intrinsic(f"ldexp.{x.suffix}.{(n := power.to(I32)).suffix}", x, fraction, n)
-    whole = shifted.bits_as(I32) - x.like(_ROUNDER).bits_as(I32)
+    if not _has_avx512(x):
+        x = f.max(f.min(x, 129), -151)
+        return _scaled(polynomial(x - (power := f.apply("floor", x)), _EXP2), power)
+
+    def fraction(part: Val) -> Val:  # rounding down; infinity gives 0
+        return f.intrinsic("x86.avx512.mask.reduce.ps.512", part, part, "i32 9", part, *_PLAINLY)
+
+    return _scaled(polynomial(f.by_register(fraction, x), _EXP2), x)
+
+
+def _has_avx512(x: Val) -> bool:
+    return "avx512dq" in x.f.target.features and x.lanes >= 16
+
+
+def _scaled(x: Val, power: Val) -> Val:
+    """x * 2 ** floor(power). Without AVX-512 the power must be whole, and within about 150."""
+    f = x.f
+    if _has_avx512(x):
+        name = "x86.avx512.mask.scalef.ps.512"
+        return f.by_register(lambda a, b: f.intrinsic(name, a, a, b, a, *_PLAINLY), x, power)
+    whole = (power + _ROUNDER).bits_as(I32) - x.like(_ROUNDER).bits_as(I32)
     for part in (whole >> 1, whole - (whole >> 1)):  # in halves, to reach subnormals and infinity
-        fraction = fraction * ((part + 127) << 23).bits_as(F32)
-    return fraction
+        x = x * ((part + 127) << 23).bits_as(F32)
+    return x
 
 
 def log(x: Val) -> Val:
@@ -100,12 +131,18 @@ def erf(x: Val) -> Val:
     return _saturating(x, _ERF_END, _ERF_ABOVE, _ERF_BELOW)
 
 
+def erfc(x: Val) -> Val:
+    size = x.f.apply("fabs", x)
+    tail = _exp2(size * polynomial(size, _LOG2_ERFC))
+    return x.f.select(x < 0, 2 - tail, tail)
+
+
 def tanh(x: Val) -> Val:
     return _saturating(x, _TANH_END, _TANH_ABOVE, _TANH_BELOW)
 
 
 def sigmoid(x: Val) -> Val:
-    return 1 / (exp(-x) + 1)
+    return 1 / (_exp2(x * (-1 / math.log(2))) + 1)
 
 
 def sin(x: Val) -> Val:

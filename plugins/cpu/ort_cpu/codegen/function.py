@@ -194,6 +194,16 @@ class Function:
             vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
         return vector.lane(0)
 
+    def by_register(self, function: Callable[..., Val], *operands: Val) -> Val:
+        """`function` of each register of wider vectors, for intrinsics that take just one."""
+        if (lanes := operands[0].lanes) == self.lanes:
+            return function(*operands)
+        low, high = (
+            self.by_register(function, *(operand.shuffle(half) for operand in operands))
+            for half in (range(lanes // 2), range(lanes // 2, lanes))
+        )
+        return low.shuffle(range(lanes), high)
+
     def first_lanes(self, count: Index, lanes: int) -> Val:
         """A mask of the first `count` lanes. The count may be negative or large."""
         if isinstance(count, int):

@@ -24,7 +24,7 @@ def _native(name: str) -> Primitive:
 total, highest, lowest, peak = map(_native, ("total", "highest", "lowest", "peak"))
 REDUCTIONS = (total, highest, lowest, peak)
 decay = _native("decay")  # exp of what is at most 0
-fma = _native("fma")
+erfc, fma = _native("erfc"), _native("fma")
 _COUNT, LOOKUP, _ROUND = _native("count"), _native("lookup"), _native("round_to_int")
 
 
@@ -113,11 +113,12 @@ _FLOATS: dict[str, Callable[..., Val]] = {
 }
 _FLOAT32: dict[str, Callable[..., Val]] = {
     "exp": float_math.exp,
-    "decay": lambda x: float_math.exp(x, at_most_zero=True),
+    "decay": float_math.quick_exp,
     "expm1": float_math.expm1,
     "log": float_math.log,
     "log1p": float_math.log1p,
     "erf": float_math.erf,
+    "erfc": float_math.erfc,
     "tanh": float_math.tanh,
     "sigmoid": float_math.sigmoid,
     "sin": float_math.sin,

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from ort_core.provider import Expr, Graph, Node, Value
 from ort_core.provider.expr import variable
+from ort_cpu.fusion.algebra import simplified
 from ort_cpu.translation.translator import NATIVE, LoopBody, with_inputs
 
 _MAX_NODES, _MAX_INPUTS = 48, 12
@@ -81,7 +82,7 @@ def _merged(group: _Group) -> Node:
         operands = {position: exprs[value] for position, value in enumerate(node.reads)}
         exprs[node.output] = with_inputs(node.attributes["body"].expr, operands)
     reduces = any(node.attributes["body"].axes for node in group.nodes)
-    expr = exprs[root.output]
+    expr = simplified(exprs[root.output])
     body = replace(group.space, expr=expr) if reduces else LoopBody(expr, root.output.shape)
     checks = dict.fromkeys(check for node in reversed(group.nodes) for check in node.checks)
     return replace(root, inputs=tuple(inputs), attributes={"body": body}, checks=tuple(checks))

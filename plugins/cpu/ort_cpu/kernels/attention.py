@@ -88,7 +88,7 @@ class Attention(Kernel):
                 self._weigh(f, keys, scores, mask, highest, total, results)
                 self._add_values(f, self.v.at(batch), first, keys, scores, results)
 
-        inverse = 1 / total.get()
+        inverse = f.select(self.keys > 0, 1 / total.get(), 0)
         with f.loop(self.value_depth) as row:
             (results + row * width).store((results + row * width).load(width) * inverse)
         for column in self._columns(f):
@@ -154,11 +154,11 @@ class Attention(Kernel):
                 score = f.select(bias <= RULED_OUT, bias, score) if self.replaces else score + bias
                 (scores + key * width).store(score)
             highest.set(f.max(highest.get(), score))
-        shrink = float_math.exp(before - highest.get(), at_most_zero=True)
+        shrink = float_math.quick_exp(before - highest.get())
         total.set(total.get() * shrink)
         with f.loop(keys) as key:
             score = (scores + key * width).load(width)
-            weight = float_math.exp(score - highest.get(), at_most_zero=True)
+            weight = float_math.quick_exp(score - highest.get())
             (scores + key * width).store(weight)
             total.set(total.get() + weight)
         with f.when(f.any(~shrink.equals(1))), f.loop(self.value_depth) as row:

@@ -139,6 +139,10 @@ class Winograd(Kernel):
 
     `x` is padded to whole tiles and dense along the channels, and like the epilogue it has strides
     for the images, rows and columns. `weights` are laid out by panel, point and input channel.
+
+    A long 1-D kernel is cut into `tap_groups`, each as long as a tile's outputs. The input of a
+    tile's next group is then the next tile, so the groups are just more depth. With a `dilation`,
+    the rows are the signal's phases, and `width` is the length of the whole signal.
     """
 
     tile: Tile
@@ -154,6 +158,8 @@ class Winograd(Kernel):
     filters: int
     tile_block: Size
     panel_block: Size
+    tap_groups: int = 1
+    dilation: int = 1
 
     def scratch_bytes(self, lanes: int) -> Size:
         points = self.down.points * self.across.points
@@ -162,24 +168,26 @@ class Winograd(Kernel):
     def _row_length(self, lanes: int) -> int:
         """Not a large power of two, so that the tile's rows do not compete for a cache set."""
         padded: int = ceil_div(self.channels, lanes) * lanes
-        return padded + 16 * (padded % 256 == 0)
+        return padded + 16 * (padded % 256 == 0 and self.tap_groups == 1)
 
     def _point_strides(self, lanes: int) -> tuple[Size, Size]:
         widths = self._row_length(lanes), self.tile.vectors * lanes
-        return self.tile_block * widths[0] + 16, self.tile_block * widths[1] + 16
+        return (self.tile_block + self.tap_groups - 1) * widths[0] + 16, self.tile_block * widths[
+            1
+        ] + 16
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
         tile, down, across = self.tile, self.down, self.across
         grid = [
             self.images,
             ceil_div(self.height, down.outputs),
-            ceil_div(self.width, across.outputs),
+            ceil_div(self.width, across.outputs * self.dilation) + self.tap_groups - 1,
         ]
         points, panel_width = down.points * across.points, tile.vectors * f.lanes
         panels = ceil_div(self.filters, panel_width)
         block, group = unravel(item, [0, ceil_div(panels, self.panel_block)])
         first = block * self.tile_block
-        count = f.min(math.prod(grid) - first, self.tile_block)
+        count = f.min(math.prod(grid) - (self.tap_groups - 1) - first, self.tile_block)
         row_length = self._row_length(f.lanes)
         input_stride, sum_stride = self._point_strides(f.lanes)
         inputs = scratch.cast(F32)
@@ -189,7 +197,7 @@ class Winograd(Kernel):
             image, row, column = unravel(first + number, grid)
             return [image, row * down.outputs, column * across.outputs]
 
-        with f.loop(count) as number:
+        with f.loop(f.min(math.prod(grid) - first, count + self.tap_groups - 1)) as number:
             source, target = self.x.at(corner(number)).pointer, inputs + number * row_length
             f.run(
                 _Forward(down, across),
@@ -215,10 +223,10 @@ class Winograd(Kernel):
                     outputs,
                 )
                 image, top, left = corner(number)
-                sizes = (
-                    f.min(self.height - top, down.outputs),
-                    f.min(self.width - left, across.outputs),
+                width = (
+                    ceil_div(self.width - top, self.dilation) if self.dilation > 1 else self.width
                 )
+                sizes = f.min(self.height - top, down.outputs), f.min(width - left, across.outputs)
                 with f.loops(sizes) as (row, column):
                     line = self.epilogue.at([image, top + row, left + column])
                     results = outputs + dot([row, column], [across.outputs, 1]) * panel_width
@@ -230,7 +238,8 @@ class Winograd(Kernel):
         tile, step_bytes = self.tile, self.tile.step_bytes(f.lanes)
         share = ceil_div(step_bytes, ceil_div(count, tile.rows))
         ahead_step = f.min(share, tile.prefetches * CACHE_LINE)
-        ahead = f.variable(self.channels * step_bytes)
+        depth = self.channels * self.tap_groups
+        ahead = f.variable(depth * step_bytes)
         addresses = f.array(tile.rows, I64)
         with f.loop(0, count, tile.rows) as top:
             for row in range(tile.rows):
@@ -239,5 +248,5 @@ class Winograd(Kernel):
                 )
             panel = Panel(weights, weights + ahead.get(), ahead_step)
             target = sums + top * (tile.vectors * f.lanes)
-            tile.multiply(f, f.min(count - top, tile.rows), addresses, self.channels, panel, target)
-            ahead.set(ahead.get() + ahead_step * self.channels)
+            tile.multiply(f, f.min(count - top, tile.rows), addresses, depth, panel, target)
+            ahead.set(ahead.get() + ahead_step * depth)

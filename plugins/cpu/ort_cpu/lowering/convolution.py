@@ -22,6 +22,7 @@ from ort_cpu.lowering.products import Taps, add_product, with_slack
 from ort_cpu.lowering.views import View
 from ort_cpu.translation.convolution import channels_last
 from ort_cpu.translation.translator import NATIVE
+from ort_cpu.translation.winograd_choice import Method
 
 _STENCIL_COLUMNS = 128
 _TRANSFORMED_BYTES = 420 << 10  # of a block of tiles, kept in the second-level cache
@@ -125,31 +126,32 @@ def stencil(
 
 
 @lowerings.register("Winograd", domain=NATIVE)
-def winograd(
-    region: RegionBuilder, x: Value, *, weights: Array, transforms: Sequence[Transform]
-) -> View:
+def winograd(region: RegionBuilder, x: Value, *, weights: Array, method: Method) -> View:
     pixels, lanes, threads = (
         with_slack(region, _pixels(region, x)),
         region.target.lanes,
         region.threads,
     )
     results = Results.of(region, F32, channels_last(x.rank))
-    if len(transforms) == 1:
-        transforms, weights = (Transform(1, 1), *transforms), weights[:, :, None]
-        pixels, results = _as_one_row(pixels), results.changed(_as_one_row)
-    (down, across), (filters, channels) = transforms, weights.shape[:2]
-    images, height, width, _ = results.views[-1].shape
+    (filters, channels), (images, *_, width, _) = weights.shape[:2], results.views[-1].shape
+    down, across = (Transform(1, 1), *method.transforms)[-2:]
+    if x.rank == 3:
+        pixels = _by_phase(pixels, method.dilation)
+        results = results.changed(lambda view: _by_phase(view, method.dilation))
+        weights = np.pad(weights, [(0, 0), (0, 0), (0, -weights.shape[2] % across.taps)])
+    height = results.views[-1].shape[1]
     points, tile = (
         down.points * across.points,
         replace(choose_tile(region.target, filters), prefetches=2),
     )
     both = np.kron(down.matrices[1], across.matrices[1]).astype(F32)
-    matrices = (both @ weights.transpose(2, 3, 1, 0).reshape(both.shape[1], -1)).reshape(
-        points, channels, filters
-    )
+    by_tap = weights.reshape(filters, channels, method.tap_groups, -1).transpose(3, 2, 1, 0)
+    matrices = (both @ by_tap.reshape(len(by_tap), -1)).reshape(points, -1, filters)
     packed = region.weights(pack_panels(region.store, tile, lanes, matrices, inner=1))
 
-    tiles = images * ceil_div(height, down.outputs) * ceil_div(width, across.outputs)
+    spare = method.tap_groups - 1
+    per_row = ceil_div(width, across.outputs * method.dilation) + spare
+    tiles = max_dim(images * ceil_div(height, down.outputs) * per_row - spare, 0)
     panels = ceil_div(filters, tile.vectors * lanes)
     fitting = _TRANSFORMED_BYTES // (4 * points * (channels + tile.vectors * lanes))
     most = min(max(fitting // tile.rows, 3), 8) * tile.rows
@@ -172,16 +174,17 @@ def winograd(
         filters,
         tile_block,
         panel_block,
+        method.tap_groups,
+        method.dilation,
     )
     items = ceil_div(tiles, tile_block) * ceil_div(panels, panel_block)
-    cycles = tiles * points * (channels + 16) * panels * tile.vectors // 2
+    cycles = tiles * points * (channels * method.tap_groups + 16) * panels * tile.vectors // 2
     region.add(Work(kernel, items, cycles, kernel.scratch_bytes(lanes)))
     return region.output()
 
 
-def _as_one_row(view: View) -> View:
-    return replace(
-        view,
-        shape=(view.shape[0], 1, *view.shape[1:]),
-        strides=(view.strides[0], 0, *view.strides[1:]),
-    )
+def _by_phase(view: View, phases: int) -> View:
+    """[images, length, channels] as [images, phases, length / phases, channels]."""
+    (images, length, channels), (outer, step, inner) = view.shape, view.strides
+    shape = (images, phases, ceil_div(length, phases), channels)
+    return replace(view, shape=shape, strides=(outer, step, step * phases, inner))

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter, call
 from time import perf_counter
 from typing import Any
 
@@ -22,12 +25,14 @@ from ort_core.provider import (
 from ort_core.provider.shapes import DimFunction
 from ort_cpu.codegen.jit import MachineCode
 from ort_cpu.runtime.memory import ArenaPool
+from ort_cpu.runtime.outputs import RECYCLED_FROM, OutputMemory
 from ort_cpu.runtime.scheduler import HEADER, SHARED_CYCLES
 from ort_cpu.runtime.team import shared_team
 
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64, ctypes.c_int64)
 _CYCLES_BETWEEN_SIGNALS = 200_000_000
 _MAX_FRAMES = 256
+shape_of = attrgetter("shape")
 
 
 @dataclass(frozen=True)
@@ -90,12 +95,14 @@ class Frame:
     slots: Array
     arena_bytes: int
     input_shapes: list[tuple[int, ...]]
-    outputs: list[tuple[tuple[int, ...], DType]]
+    outputs: list[Callable[[], Array]]
     wants_team: bool
 
 
 class Region:
     """A kernel that takes the values of its symbols and then its inputs."""
+
+    fresh_outputs = True
 
     def __init__(self, plan: RegionPlan, arenas: ArenaPool) -> None:
         self._plan, self._arenas = plan, arenas
@@ -107,6 +114,7 @@ class Region:
         self._run_steps = _RUN(plan.runner.address)
         self._team = shared_team(plan.threads, plan.spinning)
         self._dtypes = [port.dtype for port in plan.inputs]
+        self._memories = [OutputMemory() for _ in plan.outputs]
         self._frames: dict[tuple[int, ...], Frame] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -119,7 +127,8 @@ class Region:
             if len(self._frames) >= _MAX_FRAMES:
                 self._frames.clear()
             frame = self._frames[sizes] = self.frame(sizes)
-        self.check_shapes(frame, [array.shape for array in inputs])
+        if (shapes := [*map(shape_of, inputs)]) != frame.input_shapes:
+            self.check_shapes(frame, shapes)
         return self.run(frame, inputs)
 
     def frame(self, sizes: Sequence[int]) -> Frame:
@@ -131,21 +140,21 @@ class Region:
             np.array(slots, np.int64),
             slots[plan.arena_slot],
             [tuple([slots[slot] for slot in port.shape]) for port in plan.inputs],
-            [(tuple([slots[slot] for slot in port.shape]), port.dtype) for port in plan.outputs],
+            [
+                _allocator(tuple([slots[slot] for slot in port.shape]), port.dtype, memory)
+                for port, memory in zip(plan.outputs, self._memories, strict=True)
+            ],
             plan.threads > 1 and slots[plan.cycles_slot] >= 8 * SHARED_CYCLES,
         )
 
     def check_shapes(self, frame: Frame, shapes: list[tuple[int, ...]]) -> None:
         """Generated code trusts the inferred shapes, so this is what keeps it within its inputs."""
-        if shapes != frame.input_shapes:
-            for port, shape, wanted in zip(
-                self._plan.inputs, shapes, frame.input_shapes, strict=True
-            ):
-                if shape != wanted:
-                    raise Fail(f"{port.name!r} has shape {list(shape)}, not {list(wanted)}")
+        for port, shape, wanted in zip(self._plan.inputs, shapes, frame.input_shapes, strict=True):
+            if shape != wanted:
+                raise Fail(f"{port.name!r} has shape {list(shape)}, not {list(wanted)}")
 
     def run(self, frame: Frame, inputs: Sequence[Array]) -> tuple[Array, ...]:
-        outputs = [np.empty(shape, dtype) for shape, dtype in frame.outputs]
+        outputs = (*map(call, frame.outputs),)
         team, arena = self._team, self._arenas.take(frame.arena_bytes)
         dense = map(np.ascontiguousarray, inputs, self._dtypes)
         arrays = (self._table, frame.slots, arena, team.state, *dense, *outputs)
@@ -160,7 +169,7 @@ class Region:
             label = self._plan.labels[-position]
             failure = label.failure.format(*frame.slots[list(label.shown)])
             raise InvalidArgument(f"node {label.name!r} ({label.op_type}) failed: {failure}")
-        return tuple(outputs)
+        return outputs
 
     def _watched(self, state: RunState) -> Callable[[Any, int, int], int]:
         """Stops often enough to be cancelled or, in a profile, after every step."""
@@ -176,6 +185,15 @@ class Region:
             return onward
 
         return run_steps
+
+
+def _allocator(shape: tuple[int, ...], dtype: DType, memory: OutputMemory) -> Callable[[], Array]:
+    size = math.prod(shape) * dtype.itemsize
+    return (
+        partial(np.empty, shape, dtype)
+        if size < RECYCLED_FROM
+        else partial(memory.take, shape, dtype, size)
+    )
 
 
 def verify(checks: Sequence[SlotCheck], slots: Sequence[int]) -> None:

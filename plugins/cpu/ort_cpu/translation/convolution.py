@@ -11,7 +11,7 @@ import numpy as np
 
 from ort_core.provider import Array, Expr, Unsupported, Value
 from ort_core.provider import expr as e
-from ort_core.provider.shapes import Dim, Window, ceil_div, max_dim, windows
+from ort_core.provider.shapes import Dim, Window, max_dim, windows
 from ort_cpu.codegen.primitives import highest, total
 from ort_cpu.codegen.values import F32, I32
 from ort_cpu.translation.integers import (
@@ -23,26 +23,30 @@ from ort_cpu.translation.integers import (
 )
 from ort_cpu.translation.products import less_zero_point
 from ort_cpu.translation.translator import Translator, translations
-from ort_cpu.translation.winograd_choice import choose_transforms
+from ort_cpu.translation.winograd_choice import choose_method
 
 
 def channels_last(rank: int) -> tuple[int, ...]:
     return (0, *range(2, rank), 1)
 
 
-def _padded(
-    t: Translator, x: Value, axes: Sequence[Window[Dim]], fill: Value, tiles: Sequence[int] = ()
+def _padded(t: Translator, x: Value, axes: Sequence[Window[Dim]], fill: Value) -> Value:
+    """`x` with room for every window."""
+    if t.source.attributes.get("ceil_mode"):
+        return _padded_to(t, x, axes, [(a.output - 1) * a.stride + a.span for a in axes], fill)
+    amounts = [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)]
+    is_padded = any(amount != (0, 0) for amount in amounts)
+    return t.pad(x, amounts, fill, channels_last(x.rank)) if is_padded else x
+
+
+def _padded_to(
+    t: Translator, x: Value, axes: Sequence[Window[Dim]], reaches: Sequence[Dim], fill: Value
 ) -> Value:
-    """`x` with room for every window, also those that fill up the last of some `tiles`."""
-    amounts: list[tuple[Dim, Dim]] = [(0, 0), (0, 0)]
-    for axis, tile in zip(axes, tiles or [1] * len(axes), strict=True):
-        reach = (ceil_div(axis.output, tile) * tile - 1) * axis.stride + axis.span
-        may_overhang = tile > 1 or t.source.attributes.get("ceil_mode")
-        after = max_dim(reach - axis.before - axis.size, 0) if may_overhang else axis.after
-        amounts.append((axis.before, after))
-    if not tiles and all(amount == (0, 0) for amount in amounts):
-        return x
-    return t.pad(x, amounts, fill, channels_last(x.rank))
+    amounts = [
+        (a.before, max_dim(reach - a.before - a.size, 0))
+        for a, reach in zip(axes, reaches, strict=True)
+    ]
+    return t.pad(x, [(0, 0), (0, 0), *amounts], fill, channels_last(x.rank))
 
 
 def with_bias(t: Translator, y: Value, bias: Value | None) -> Value:
@@ -75,9 +79,9 @@ def convolve(t: Translator, x: Value, weights: Array, axes: list[Window[Dim]], g
     shape, zero = (x.shape[0], len(weights), *(axis.output for axis in axes)), t.constant(0, F32)
     if group == len(weights) > 1 and weights.shape[1] == 1:
         return _stencil(t, _padded(t, x, axes, zero), axes, total(e.variable(0, F32)), weights)
-    if group == 1 and (transforms := choose_transforms(weights, axes)):
-        padded = _padded(t, x, axes, zero, [transform.outputs for transform in transforms])
-        return t.node("Winograd", [padded], F32, shape, weights=weights, transforms=transforms)
+    if group == 1 and (method := choose_method(weights, axes)):
+        padded = _padded_to(t, x, axes, method.reaches(axes), zero)
+        return t.node("Winograd", [padded], F32, shape, weights=weights, method=method)
     padded = _padded(t, x, axes, zero)
     return t.node("Conv", [padded], F32, shape, weights=weights, axes=tuple(axes), group=group)
 

@@ -40,10 +40,19 @@ def translate(
             is_sized = is_typed and bound.issuperset(symbols_of(*dims_of(values)))
             if is_sized and (nodes := _translated(graph, node, context, target)):
                 translated[node] = nodes
-        bound.update(dim for dim in dims_of(node.outputs) if is_symbol(dim))
+        shapes = (value.shape for value in node.outputs if value.has_shape)
+        bound.update(dim for shape in shapes for dim in shape if is_symbol(dim))
     _leave_idle_views(graph, translated)
     nodes = [part for node in graph.nodes for part in translated.get(node, [node])]
-    return Graph.pruned(graph.inputs, graph.outputs, nodes)
+    # An array kernel may be needed just for the size of its result.
+    sized = [
+        v
+        for n in graph.nodes
+        if n not in translated and n.output.content is None
+        for v in n.outputs
+    ]
+    kept = Graph.pruned(graph.inputs, [*graph.outputs, *sized], nodes)
+    return Graph(graph.inputs, graph.outputs, kept.nodes)
 
 
 def _translated(

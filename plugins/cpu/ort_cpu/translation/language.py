@@ -121,7 +121,7 @@ def group_query_attention(
     past_key: Value,
     past_value: Value,
     last_positions: Value,
-    _: Value,
+    _total_length: Value,
     cos: Value | None = None,
     sin: Value | None = None,
     **attributes: Any,
@@ -149,8 +149,8 @@ def group_query_attention(
             return x
         if cos is None or sin is None or cos.rank != 2 or cos.shape != sin.shape:
             raise Unsupported("its rotary tables are missing")
-        tables = (take(t, table, positions, 0) for table in (cos, sin))
-        return _rotated(t, x, *tables, bool(attributes.get("rotary_interleaved")))
+        cosines, sines = (take(t, table, positions, 0) for table in (cos, sin))
+        return _rotated(t, x, cosines, sines, bool(attributes.get("rotary_interleaved")))
 
     if key is None or value is None:
         packed = split(query, heads + 2 * shared)

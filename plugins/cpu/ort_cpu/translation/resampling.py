@@ -139,7 +139,7 @@ def conv_transpose(
 
 
 def _phase_filters(weights: Array, axes: list[Window[Dim]], group: int) -> Array:
-    """[channels, filters, kernel...] as [group * phases * filters, channels of a group, taps...]."""
+    """[channels, filters, kernel...] as [group * phases * filters, channels / group, taps...]."""
     rank, (channels, filters) = len(axes), weights.shape[:2]
     taps = [math.ceil(axis.span / axis.stride) for axis in axes]
     full = np.zeros(

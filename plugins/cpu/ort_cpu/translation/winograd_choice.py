@@ -3,35 +3,62 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from ort_core.provider import Array
-from ort_core.provider.shapes import Dim, Window
+from ort_core.provider.shapes import Dim, Window, ceil_div
 from ort_cpu.kernels.winograd import Transform
 
 # Costs, in multiply-adds of the micro-kernel.
 _PER_WEIGHT = 20  # to bring a weight from memory
-_PER_POINT = 14  # to transform one point of one channel
-_FREE_SIZE = 32
+_PER_POINT = {1: 20, 2: 24}  # to transform one point of one channel, by the number of axes
+_FREE_SIZE = {1: 400, 2: 48}
+# Beyond this many points, rounding errors grow quickly.
+_MAX_POINTS = {1: 8, 2: 6}
 
 
-def choose_transforms(weights: Array, axes: Sequence[Window[Dim]]) -> tuple[Transform, ...] | None:
-    if len(axes) > 2 or any((axis.stride, axis.dilation) != (1, 1) for axis in axes):
+@dataclass(frozen=True)
+class Method:
+    transforms: tuple[Transform, ...]
+    tap_groups: int = 1
+    dilation: int = 1
+
+    def tiles(self, outputs: Sequence[Dim]) -> list[Dim]:
+        """Along each axis, for one phase of the dilation."""
+        pairs = zip(outputs, self.transforms, strict=True)
+        return [ceil_div(n, t.outputs * self.dilation) + self.tap_groups - 1 for n, t in pairs]
+
+    def reaches(self, axes: Sequence[Window[Dim]]) -> list[Dim]:
+        """How much of the padded input the tiles read along each axis."""
+        pairs = zip(self.tiles([axis.output for axis in axes]), self.transforms, strict=True)
+        return [(count * t.outputs + t.taps - 1) * self.dilation for count, t in pairs]
+
+
+def choose_method(weights: Array, axes: Sequence[Window[Dim]]) -> Method | None:
+    rank, (filters, channels) = len(axes), map(int, weights.shape[:2])
+    if rank > 2 or any(axis.stride > 1 or (axis.dilation > 1 and rank > 1) for axis in axes):
         return None
-    filters, channels = map(int, weights.shape[:2])
-    sizes = [axis.output if isinstance(axis.output, int) else _FREE_SIZE for axis in axes]
+    sizes = [axis.output if isinstance(axis.output, int) else _FREE_SIZE[rank] for axis in axes]
 
-    def cost(transforms: Sequence[Transform]) -> float:
-        tiles = math.prod(math.ceil(n / t.outputs) for n, t in zip(sizes, transforms, strict=True))
-        points = math.prod(transform.points for transform in transforms)
-        products = max(tiles, _PER_WEIGHT) * channels * filters
-        return points * (products + _PER_POINT * tiles * (channels + filters))
+    def cost(method: Method) -> int:
+        tiles = method.dilation * math.prod(n for n in method.tiles(sizes) if isinstance(n, int))
+        products = max(tiles, _PER_WEIGHT) * method.tap_groups * channels * filters
+        transforming = _PER_POINT[rank] * tiles * (channels + filters)
+        return math.prod(t.points for t in method.transforms) * (products + transforming)
 
-    options = [
-        tuple(Transform(outputs if axis.kernel > 1 else 1, axis.kernel) for axis in axes)
-        for outputs in (2, 4)
-        if all(outputs + axis.kernel - 1 <= (6 if len(axes) == 2 else 8) for axis in axes)
-    ]
+    best = min(_methods(axes, channels), key=cost, default=None)
     direct = max(math.prod(sizes), _PER_WEIGHT) * weights.size
-    best = min(options, key=cost, default=None)
-    return best if best and cost(best) < 0.85 * direct else None
+    return best if best and cost(best) < 0.9 * direct else None
+
+
+def _methods(axes: Sequence[Window[Dim]], channels: int) -> Iterator[Method]:
+    for outputs in (2, 3, 4, 6):
+        transforms = tuple(Transform(outputs if a.kernel > 1 else 1, a.kernel) for a in axes)
+        if all(transform.points <= _MAX_POINTS[len(axes)] for transform in transforms):
+            yield Method(transforms, dilation=axes[0].dilation)
+    if len(axes) == 1 and channels % 16 == 0:  # the groups' channels must follow with no gap
+        for size in (3, 4):
+            yield Method(
+                (Transform(size, size),), math.ceil(axes[0].kernel / size), axes[0].dilation
+            )
