@@ -12,7 +12,7 @@ from typing import Any
 import pluggy
 
 from ort_core.execution.sequence import Program
-from ort_core.graph.nodes import Graph
+from ort_core.graph.nodes import Graph, Node
 from ort_core.plugins.records import Context, Device, Partition, Settings, Unit
 from ort_core.plugins.registry import OpRegistry
 
@@ -61,10 +61,28 @@ def ort_compile(provider: Any, partition: Partition) -> Program:
 
 
 @hookspec(firstresult=True)
-def ort_save_context(provider: Any, program: Program) -> Context | None:
-    """`program` as portable data for a context model, or None if the provider has no such form."""
+def ort_save_context(provider: Any, programs: Mapping[str, Program]) -> Context | None:
+    """The programs, by name, as portable data. None leaves their nodes as plain ONNX."""
 
 
 @hookspec(firstresult=True)
-def ort_load_context(provider: Any, context: Context) -> Program | None:
-    """The program that `ort_save_context` saved."""
+def ort_load_context(
+    provider: Any, context: Context, nodes: Mapping[str, Node]
+) -> Mapping[str, Program | Graph] | None:
+    """For each of the EPContext `nodes` that the context holds: its program, or its graph."""
+
+
+@hookspec
+def ort_cache_key(provider: Any) -> str | None:
+    """What cached programs depend on besides the model, the options and the installed packages."""
+
+
+@hookspec(firstresult=True)
+def ort_save_cached(provider: Any, programs: Mapping[str, Program]) -> Any:
+    """The programs as anything that pickles, for this machine. By default, their context."""
+
+
+@hookspec(firstresult=True)
+def ort_load_cached(provider: Any, cached: Any) -> Mapping[str, Program]:
+    """The programs that `ort_save_cached` saved, under the same names."""
+    raise NotImplementedError

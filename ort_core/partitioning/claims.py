@@ -8,6 +8,8 @@ from typing import Any
 
 from ort_core.errors import Unsupported
 from ort_core.graph.nodes import Graph, Node
+from ort_core.graph.ordering import CycleError
+from ort_core.partitioning.units import in_running_order
 from ort_core.plugins.records import BuildContext, Unit
 from ort_core.plugins.started import StartedProvider
 
@@ -31,16 +33,21 @@ def claim_nodes(
     graph: Graph,
     offered: Collection[Node],
     expand: Callable[[Node], list[Node] | None] = lambda _: None,
+    placed: Collection[Unit] = (),
 ) -> Claims:
+    """`placed` are the partitions that other providers have made of the rest of the graph."""
     claims, free = Claims(), set(offered)
     fusion_refusals: dict[Node, str] = {}
     for unit in provider.fused_units(graph):
-        if free.issuperset(unit.members) and _is_closed(graph, unit):
+        if unit.members and free.issuperset(unit.members) and _is_closed(graph, unit):
             try:
                 claims.built[unit] = provider.build(unit, context)
                 free.difference_update(unit.members)
             except Unsupported as refusal:
                 fusion_refusals |= dict.fromkeys(unit.members, f"{refusal}; alone: ")
+    for unit in _closing_a_cycle(graph, claims.built, placed):
+        del claims.built[unit]
+        free.update(unit.members)
 
     def build_whole_or_expanded(node: Node, depth: int) -> dict[Unit, Any]:
         try:
@@ -64,6 +71,24 @@ def claim_nodes(
         if (parts := [unit.node for unit in built]) != [node]:
             claims.expansions[node] = parts
     return claims
+
+
+def _closing_a_cycle(graph: Graph, fused: Collection[Unit], placed: Collection[Unit]) -> list[Unit]:
+    """The units to give up if they cannot all run. Only one with several exits can be to blame."""
+    suspects = [unit for unit in fused if _exits(graph, unit) > 1]
+    try:
+        if suspects:
+            in_running_order(graph, [*fused, *placed])
+    except CycleError:
+        return suspects
+    return []
+
+
+def _exits(graph: Graph, unit: Unit) -> int:
+    """How many members are read from outside the unit, or by nothing."""
+    inside = set(unit.members)
+    readers = ({r for value in node.outputs for r in graph.consumers(value)} for node in inside)
+    return sum(not found or not found <= inside for found in readers)
 
 
 def _is_closed(graph: Graph, unit: Unit) -> bool:

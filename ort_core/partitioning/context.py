@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,9 @@ import numpy as np
 from ort_core.errors import Unsupported
 from ort_core.execution.sequence import Program, as_outputs
 from ort_core.graph.nodes import Graph, Node, Value
-from ort_core.graph.ordering import group_in_order
 from ort_core.partitioning.claims import claim_nodes
-from ort_core.passes.simplify import specialize
+from ort_core.partitioning.units import in_running_order
+from ort_core.passes.qdq import separate_dequantizers
 from ort_core.plugins.records import Partition, Settings, Unit
 from ort_core.plugins.started import StartedProvider
 
@@ -29,20 +29,23 @@ class SessionContext:
         host: SessionContext | None = None,
     ) -> None:
         self.started, self.provider, self.settings = started, started.state, settings
-        self._compile_graph = weakref.WeakMethod(compile_graph)  # programs outlive the planner
         self._host = host
         self._bodies: dict[Graph, Program] = {}
+        self._compile_graph: weakref.WeakMethod[Callable[[Graph], Program]] | None
+        self._compile_graph = weakref.WeakMethod(compile_graph)  # programs outlive the planner
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_compile_graph": None}
 
     def build(self, unit: Unit) -> Any:
         return self.started.build(unit, self)
 
     def rebuild(self, graph: Graph) -> Partition:
+        graph = graph if self._host is None else separate_dequantizers(graph)
         claims = claim_nodes(self.started, self, graph, graph.nodes)
         for node, reason in claims.refusals.items():
             raise Unsupported(f"{node}: {reason}")
-        position = {node: index for index, node in enumerate(graph.nodes)}
-        units = sorted(claims.built, key=lambda unit: max(map(position.__getitem__, unit.members)))
-        ordered = tuple(unit for group in group_units(units) for unit in group)
+        ordered = tuple(unit for group in in_running_order(graph, claims.built) for unit in group)
         return Partition(graph, ordered, tuple(claims.built[unit] for unit in ordered), self)
 
     def fold(self, node: Node) -> Sequence[Any] | None:
@@ -59,22 +62,13 @@ class SessionContext:
         return results if is_whole and all(isinstance(r, np.ndarray) for r in results) else None
 
     def specialize(self, graph: Graph, inputs: Sequence[Value]) -> Graph:
+        from ort_core.passes.simplify import specialize  # imports onnx
+
         return specialize(graph, inputs, self.fold)
 
     def compile_body(self, body: Graph) -> Program:
         if body not in self._bodies:
-            if (compile_graph := self._compile_graph()) is None:
+            if not (compile_graph := self._compile_graph and self._compile_graph()):
                 raise Unsupported("a new body cannot be compiled once the session is made")
             self._bodies[body] = compile_graph(body)
         return self._bodies[body]
-
-
-def group_units(
-    units: Iterable[Unit], colour: Callable[[Unit], int] = lambda _: 0
-) -> list[list[Unit]]:
-    return group_in_order(list(units), unit_reads, lambda unit: unit.node.outputs, colour)
-
-
-def unit_reads(unit: Unit) -> list[Value]:
-    made = {value for node in unit.members for value in node.outputs}
-    return [value for node in unit.members for value in node.reads if value not in made]

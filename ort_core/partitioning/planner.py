@@ -4,55 +4,35 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ort_core import errors
 from ort_core.errors import Unsupported
-from ort_core.execution.sequence import Call, KernelSequence, Program
+from ort_core.execution.sequence import Program
 from ort_core.graph.nodes import Graph, Node, Value
-from ort_core.graph.ordering import CycleError
 from ort_core.loading.schemas import find_schema
 from ort_core.partitioning.claims import claim_nodes
-from ort_core.partitioning.context import SessionContext, group_units
+from ort_core.partitioning.context import SessionContext
 from ort_core.partitioning.explanation import Explanation, Placement
+from ort_core.partitioning.plan import CompiledPartition, Plan
+from ort_core.partitioning.units import in_running_order
+from ort_core.passes.decompositions import decompositions
 from ort_core.passes.expansion import expand
+from ort_core.passes.qdq import separate_dequantizers
 from ort_core.plugins.discovery import CPU
 from ort_core.plugins.records import Partition, Settings, Unit
 from ort_core.plugins.started import StartedProvider
 
 
-@dataclass(frozen=True)
-class CompiledPartition:
-    provider: StartedProvider
-    graph: Graph
-    program: Program
-
-
-@dataclass(frozen=True)
-class Plan:
-    """`partitions` are in running order."""
-
-    graph: Graph
-    partitions: tuple[CompiledPartition, ...]
-
-    def program(self) -> Program:
-        graph = self.graph
-        match self.partitions:
-            case [only] if (only.graph.inputs, only.graph.outputs) == (graph.inputs, graph.outputs):
-                return only.program
-        calls = [
-            Call(part.program, part.graph.inputs, part.graph.outputs, part.provider.name)
-            for part in self.partitions
-        ]
-        return KernelSequence(graph.inputs, graph.outputs, calls)
-
-
 class Planner:
-    """Plans a model's graph and its bodies. Unless `cpu_fallback`, the cpu provider only folds."""
+    """Plans a model's graph and its bodies. `partitions` has all that it has compiled.
 
-    def __init__(
-        self, providers: Sequence[StartedProvider], settings: Settings, cpu_fallback: bool = True
-    ) -> None:
+    If fallback to the cpu provider is disabled, that one only folds constants.
+    """
+
+    def __init__(self, providers: Sequence[StartedProvider], settings: Settings) -> None:
+        is_disabled = settings.config.get("session.disable_cpu_ep_fallback") == "1"
+        cpu_fallback = not is_disabled or len(providers) == 1
         cpu = next(provider for provider in providers if provider.name == CPU)
         self.host = SessionContext(cpu, settings, self._compile_body)
         self._contexts = [
@@ -63,20 +43,31 @@ class Planner:
         self._placements: dict[str, Placement] = {}
         self._refusals: dict[str, dict[str, str]] = defaultdict(dict)
         self._origins: dict[str, str] = {}  # of the nodes that expansions made
-        self._partition_count = 0
+        self.partitions: list[CompiledPartition] = []
 
-    def plan(self, graph: Graph) -> Plan:
+    def plan(
+        self, graph: Graph, loaded: Mapping[str, tuple[StartedProvider, Program]] | None = None
+    ) -> Plan:
+        """`loaded` has, by name, the nodes that a context already holds a program for."""
+        if self._contexts[0] is not self.host:
+            graph = separate_dequantizers(graph)
         compiled: dict[Unit, CompiledPartition] = {}
+        for node in graph.nodes:
+            if loaded and node.name in loaded:
+                provider, program = loaded[node.name]
+                part = Graph(tuple(node.reads), node.outputs, (node,))
+                self._place(CompiledPartition(provider, part, program), compiled)
         for context in self._contexts:
             graph = self._offer(context, graph, compiled)
         for node in _unplaced(graph, compiled):
             raise self._no_provider(node)
-        order = [unit for group in group_units(compiled) for unit in group]
+        order = [unit for group in in_running_order(graph, compiled) for unit in group]
         return Plan(graph, tuple(compiled[unit] for unit in order))
 
     def explanation(self, node_types: Mapping[str, str]) -> Explanation:
+        placed = self._placements
         placements = (
-            replace(self._placements.get(name) or Placement(name, ""), op_type=op_type)
+            replace(placed[name], op_type=op_type) if name in placed else Placement(name, op_type)
             for name, op_type in node_types.items()
         )
         return Explanation(tuple(placements))
@@ -91,15 +82,21 @@ class Planner:
         provider, offered = context.started, _unplaced(graph, compiled)
         if not offered:
             return graph
-        claims = claim_nodes(provider, context, graph, offered, lambda n: expand(n, context.fold))
+        claims = claim_nodes(
+            provider, context, graph, offered, lambda node: expand(node, context.fold), compiled
+        )
         for node, reason in claims.refusals.items():
             self._refuse(provider, [node], reason)
         for node, parts in claims.expansions.items():
             self._origins |= {part.name: self._origin(node) for part in parts}
-        nodes = (part for node in graph.nodes for part in claims.expansions.get(node, [node]))
-        graph = replace(graph, nodes=tuple(nodes))
+        if claims.expansions:
+            nodes = (part for node in graph.nodes for part in claims.expansions.get(node, [node]))
+            graph = replace(graph, nodes=tuple(nodes))
+        position = {node: index for index, node in enumerate(graph.nodes)}
         for units in self._groups(provider, graph, compiled, list(claims.built)):
-            members = [node for unit in units for node in unit.members]
+            members = [
+                node for unit in units for node in sorted(unit.members, key=position.__getitem__)
+            ]
             part = _in_outer_order(graph.part(members), graph)
             partition = Partition(
                 part, tuple(units), tuple(map(claims.built.__getitem__, units)), context
@@ -109,9 +106,7 @@ class Planner:
             except Unsupported as refusal:
                 self._refuse(provider, members, str(refusal))
                 continue
-            whole = Unit(Node("Partition", part.inputs, part.outputs), part.nodes)
-            compiled[whole] = CompiledPartition(provider, part, program)
-            self._place(provider, members, getattr(program, "notes", {}))
+            self._place(CompiledPartition(provider, part, program), compiled)
         return graph
 
     def _groups(
@@ -121,19 +116,12 @@ class Planner:
         compiled: Mapping[Unit, CompiledPartition],
         claimed: list[Unit],
     ) -> list[list[Unit]]:
-        unit_of = {node: unit for unit in (*compiled, *claimed) for node in unit.members}
-        position = {node: index for index, node in enumerate(graph.nodes)}
-        units = list(dict.fromkeys(unit_of.get(node) or Unit.of(node) for node in graph.nodes))
-        units.sort(key=lambda unit: max(map(position.__getitem__, unit.members)))
-
         def grouped(colours: Mapping[Unit, int]) -> list[list[Unit]]:
-            try:
-                groups = group_units(units, lambda unit: colours.get(unit, 0))
-            except CycleError as cycle:
-                message = f"the units of {provider.name} form a cycle at {cycle.member.node}"
-                raise errors.EPFail(message) from None
+            groups = in_running_order(graph, [*compiled, *claimed], lambda u: colours.get(u, 0))
             return [group for group in groups if group[0] in colours]
 
+        if not claimed:
+            return []
         proposed = grouped(dict.fromkeys(claimed, 1))
         chosen = provider.hooks.ort_partition(
             provider=provider.state, proposed=[list(group) for group in proposed]
@@ -141,6 +129,7 @@ class Planner:
         if chosen == proposed:
             return proposed
         colours = {unit: number for number, group in enumerate(chosen, 1) for unit in group}
+        colours = {unit: colours[unit] for unit in claimed if unit in colours}
         dropped = [node for unit in claimed if unit not in colours for node in unit.members]
         self._refuse(provider, dropped, "the provider left it out of its partitions")
         return grouped(colours)  # sorted again, so that no choice can make a cycle
@@ -152,21 +141,17 @@ class Planner:
         for node in nodes:
             self._refusals[self._origin(node)][provider.name] = reason
 
-    def _place(
-        self, provider: StartedProvider, nodes: Sequence[Node], notes: Mapping[str, str]
-    ) -> None:
-        for node in nodes:
-            for name in (node.name, self._origin(node)):
-                refusals = self._refusals.get(self._origin(node), {})
-                self._placements[name] = Placement(
-                    name,
-                    "",
-                    provider.name,
-                    self._partition_count,
-                    refusals,
-                    notes.get(node.name, ""),
-                )
-        self._partition_count += 1
+    def _place(self, partition: CompiledPartition, compiled: dict[Unit, CompiledPartition]) -> None:
+        part, provider = partition.graph, partition.provider.name
+        compiled[Unit(Node("Partition", part.inputs, part.outputs), part.nodes)] = partition
+        notes, number = getattr(partition.program, "notes", {}), len(self.partitions)
+        self.partitions.append(partition)
+        for node in part.nodes:
+            origin, note = self._origin(node), notes.get(node.name, "")
+            asked = self._refusals.get(origin, {})
+            refusals = {name: reason for name, reason in asked.items() if name != provider}
+            for name in {node.name, origin}:
+                self._placements[name] = Placement(name, "", provider, number, refusals, note)
 
     def _no_provider(self, node: Node) -> Exception:
         reasons = "; ".join(f"{p}: {why}" for p, why in self._refusals[self._origin(node)].items())
@@ -177,7 +162,7 @@ class Planner:
         is_known = find_schema(node.domain, node.op_type, node.version) or any(
             context.started.knows(node) for context in self._contexts
         )
-        if is_known or node.function:
+        if is_known or node.function or decompositions.find(node):
             return errors.NotImplemented(f"no provider can run {node}. {reasons}")
         return errors.InvalidGraph(
             f"{node} is not an op that ONNX or a provider defines. {reasons}"

@@ -71,7 +71,14 @@ def full_name(name: str) -> str:
 
 
 def load_hooks(name: str) -> pluggy.HookRelay:
-    """Import a provider and its extensions into a plugin manager of their own."""
+    return load_provider(name)[0]
+
+
+def load_provider(name: str) -> tuple[pluggy.HookRelay, list[metadata.EntryPoint]]:
+    """Import a provider and its extensions into a plugin manager of their own.
+
+    Also returns their entry points, or none if the provider is not an installed package.
+    """
     manager = pluggy.PluginManager("ort")
     manager.add_hookspecs(hookspecs)
     manager.register(defaults)
@@ -81,16 +88,18 @@ def load_hooks(name: str) -> pluggy.HookRelay:
         manager.check_pending()
     except Exception as error:
         raise EPFail(f"the plugin for {name} is broken: {_told(error)}. Reinstall it") from error
+    loaded = list(_entry_points("ort.providers").select(name=name))
     for entry in sorted(_entry_points(f"ort.extensions.{short_name(name)}"), key=lambda e: e.name):
         try:
             manager.register(entry.load(), entry.value)
             manager.check_pending()
+            loaded.append(entry)
         except Exception as error:
             if manager.has_plugin(entry.value):
                 manager.unregister(name=entry.value)
             message = f"the extension {entry.name!r} of {name} is broken: {_told(error)}"
             warnings.warn(message, PluginWarning, stacklevel=2)
-    return manager.hook
+    return manager.hook, [] if name in _registered else loaded
 
 
 @dataclass(frozen=True)

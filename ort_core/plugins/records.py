@@ -85,7 +85,12 @@ class Partition:
 
 @dataclass(frozen=True)
 class Context:
-    """A compiled partition in a form that can be part of a model file."""
+    """A provider's compiled partitions, in a form that can be part of a model file.
 
-    data: bytes
+    `attributes` are those of its EPContext nodes. On loading, `data` may be a view of the side file
+    at `path`, which can change later: copy what must be kept.
+    """
+
+    data: bytes | memoryview
     attributes: Mapping[str, int | str] = field(default_factory=dict)
+    path: Path | None = None

@@ -9,7 +9,7 @@ import pluggy
 
 from ort_core.errors import EPFail, InvalidArgument, Unsupported
 from ort_core.graph.nodes import Graph, Node
-from ort_core.plugins.discovery import load_hooks
+from ort_core.plugins.discovery import load_provider
 from ort_core.plugins.records import BuildContext, Settings, Unit
 from ort_core.plugins.registry import OpRegistry
 
@@ -18,7 +18,8 @@ class StartedProvider:
     """Its capability hooks are captured here, so that building later needs no plugin manager."""
 
     def __init__(self, name: str, options: Mapping[str, str], settings: Settings) -> None:
-        self.name, self.options, self.hooks = name, dict(options), load_hooks(name)
+        self.name, self.options = name, dict(options)
+        self.hooks, self.plugins = load_provider(name)
         try:
             self.state: Any = self.hooks.ort_create_provider(options=options, settings=settings)
             self.registries: list[OpRegistry] = self.hooks.ort_op_builders(provider=self.state)

@@ -1,16 +1,20 @@
-"""From a model file to a program: load, simplify, partition and compile."""
+"""A session's model, from the start-up cache or else compiled.
+
+The compiler is imported only when it is needed: onnx takes longer to import than a warm start.
+"""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
+from ort_core.cache.start_up import StartUpCache
+from ort_core.context.request import is_on
 from ort_core.execution.sequence import Program
-from ort_core.graph.description import ModelDescription, NodeArg
-from ort_core.graph.dims import Dim
-from ort_core.graph.nodes import Value
-from ort_core.graph.types import TensorType, ValueType
+from ort_core.graph.description import ModelDescription
+from ort_core.graph.nodes import Graph, Value
 from ort_core.partitioning.explanation import Explanation
 from ort_core.plugins.records import Settings
 from ort_core.plugins.started import StartedProvider
@@ -18,9 +22,13 @@ from ort_core.plugins.started import StartedProvider
 
 @dataclass(frozen=True)
 class PreparedModel:
+    """`files` are the model's side files, by the locations that it gives them."""
+
     description: ModelDescription
     program: Program
     explanation: Explanation
+    files: Mapping[str, Path]
+    from_cache: bool = False
 
 
 def prepare(
@@ -29,27 +37,24 @@ def prepare(
     settings: Settings,
     free_dimensions: Mapping[str, int],
 ) -> PreparedModel:
-    # Imported here because they import onnx, which takes most of a second.
-    from ort_core.loading.model import load_model
-    from ort_core.partitioning.planner import Planner
-    from ort_core.passes.builder import Policy
-    from ort_core.passes.simplify import simplify
-    from ort_core.shapes.merging import map_dims
+    def compile_saved_graph(graph: Graph, inputs: Sequence[Value]) -> Program:
+        from ort_core.session.compilation import compile_graph
 
-    def overridden(dim: Dim) -> Dim:
-        return dim if isinstance(dim, int) else free_dimensions.get(repr(dim), dim)
+        return compile_graph(providers, settings, graph, inputs)
 
-    def fixed(kind: ValueType) -> ValueType:
-        return map_dims(kind, overridden) if isinstance(kind, TensorType) else kind
+    cache = None
+    if not any(
+        is_on(settings.config, key) for key in ("ep.context_enable", "ep.share_ep_contexts")
+    ):
+        cache = StartUpCache(source, providers, settings, sorted(free_dimensions.items()))
+        if found := cache.find(compile_saved_graph):
+            (description, program, explanation), files = found
+            return PreparedModel(description, program, explanation, files, from_cache=True)
+    start = time.perf_counter()
+    from ort_core.session.compilation import compile_model
 
-    model = load_model(source)
-    description = replace(
-        model.description,
-        inputs=tuple(NodeArg(a.name, fixed(a.value_type)) for a in model.description.inputs),
-        outputs=tuple(NodeArg(a.name, fixed(a.value_type)) for a in model.description.outputs),
-    )
-    cpu_fallback = settings.config.get("session.disable_cpu_ep_fallback") != "1"
-    planner = Planner(providers, settings, cpu_fallback or len(providers) == 1)
-    inputs = [Value(value.name, map_dims(value.type, overridden)) for value in model.graph.inputs]
-    plan = planner.plan(simplify(model.graph, inputs, Policy(planner.host.fold)))
-    return PreparedModel(description, plan.program(), planner.explanation(model.node_types))
+    compiled = compile_model(source, providers, settings, free_dimensions)
+    parts = compiled.description, compiled.program, compiled.explanation
+    if cache and not compiled.is_precompiled:
+        cache.store(parts, compiled.partitions, compiled.files, time.perf_counter() - start)
+    return PreparedModel(*parts, compiled.files)

@@ -1,0 +1,176 @@
+"""The cache's folder: whether it can be trusted, atomic writes, and keeping its size bounded.
+
+Files whose names have the same stem belong together, and are evicted together.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from ort_core.cache.entry import read_index
+from ort_core.errors import InvalidArgument
+
+ENTRY, NOTE = ".entry", ".note"
+TURNED_OFF = "it is turned off by ORT_CORE_CACHE=0"
+_DEFAULT_LIMIT_MB = 8192
+_MAX_STEMS = 4096
+_OUR_NAMES = re.compile(r"[0-9a-f]{32}\.(entry|note|partial)")
+_ABANDONED_AFTER = 3600  # seconds, for a write that never finished
+
+
+@dataclass(frozen=True)
+class EntryInfo:
+    model: str
+    providers: tuple[str, ...]
+    size: int
+    last_used: float
+
+
+@dataclass(frozen=True)
+class _Group:
+    paths: list[Path]
+    size: int
+    last_used: float
+
+
+@dataclass(frozen=True)
+class CacheFolder:
+    """`limit` is in bytes."""
+
+    path: Path
+    limit: int = _DEFAULT_LIMIT_MB << 20
+    is_on: bool = True
+
+    @staticmethod
+    def from_environment() -> CacheFolder:
+        if not (path := os.environ.get("ORT_CORE_CACHE_DIR")):
+            from platformdirs import user_cache_dir
+
+            path = user_cache_dir("ort-core", appauthor=False)
+        switch = os.environ.get("ORT_CORE_CACHE") or "1"
+        if switch not in ("0", "1"):
+            raise InvalidArgument(f"ORT_CORE_CACHE is {switch!r}, and must be 0 or 1")
+        megabytes = os.environ.get("ORT_CORE_CACHE_MAX_MB") or str(_DEFAULT_LIMIT_MB)
+        if not megabytes.isdecimal():
+            raise InvalidArgument(f"ORT_CORE_CACHE_MAX_MB is {megabytes!r}, not a whole number")
+        folder = Path(os.path.expanduser(path)).absolute()
+        return CacheFolder(folder, int(megabytes) << 20, switch == "1")
+
+    def problem(self) -> str:
+        """Why the cache is not used, or "". A folder that does not exist yet is no problem."""
+        if not self.is_on:
+            return TURNED_OFF
+        if os.name == "nt" and not self.path.resolve().is_relative_to(Path.home().resolve()):
+            return "it lies outside the user's profile, where other users may write"
+        with suppress(OSError):
+            if not _is_private(self.path.stat()):
+                return "another user owns it or may write to it (chmod go-w mends the latter)"
+        return ""
+
+    def open(self, name: str) -> BinaryIO:
+        """The file itself is checked too, since a folder above ours may be anyone's to rename."""
+        stream = (self.path / name).open("rb")
+        if not _is_private(os.fstat(stream.fileno())):
+            stream.close()
+            raise PermissionError(f"another user may have written {name}")
+        return stream
+
+    def write(self, name: str, chunks: Iterable[bytes | memoryview], durable: bool = False) -> None:
+        """A `durable` file reaches the disk before it gets its name. It is dated in the past, so
+        that even a change within the same tick of the clock shows.
+        """
+        self.path.mkdir(0o700, parents=True, exist_ok=True)
+        draft = self.path / f"{os.urandom(16).hex()}.partial"
+        try:
+            with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
+                out.writelines(chunks)
+                if durable:
+                    out.flush()
+                    os.fsync(out.fileno())
+                    os.utime(draft, (time.time() - 2,) * 2)
+            draft.replace(self.path / name)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def read_note(self, stem: str) -> str | None:
+        """Reading a note counts as a use of its stem."""
+        try:
+            with self.open(stem + NOTE) as stream:
+                text = stream.read().decode(errors="replace")
+        except OSError:
+            return None
+        with suppress(OSError):
+            os.utime(self.path / (stem + NOTE))
+        return text
+
+    def write_note(self, stem: str, text: str) -> None:
+        with suppress(OSError):
+            self.write(stem + NOTE, [text.encode()])
+
+    def entries(self) -> list[EntryInfo]:
+        """The most recently used comes first."""
+        found = []
+        for group in self._groups():
+            for path in (path for path in group.paths if path.suffix == ENTRY):
+                try:
+                    with path.open("rb") as stream:
+                        index = read_index(stream)
+                    model, providers = index.model, tuple(index.providers)
+                except (OSError, ValueError):
+                    model, providers = "(damaged)", ()
+                found.append(EntryInfo(model, providers, group.size, group.last_used))
+        return found
+
+    def clear(self) -> int:
+        """Remove the cache's own files, and return how many bytes that frees."""
+        return sum(map(_remove, self._groups()))
+
+    def make_room(self, size: int) -> None:
+        """Evict what was used longest ago. A process that has it mapped keeps its pages."""
+        for count, group in enumerate(self._groups()):
+            if group.paths[0].suffix == ".partial":
+                if time.time() - group.last_used > _ABANDONED_AFTER:
+                    _remove(group)
+            elif (size := size + group.size) > self.limit or count >= _MAX_STEMS:
+                _remove(group)
+
+    def _groups(self) -> list[_Group]:
+        files: dict[str, dict[Path, os.stat_result]] = defaultdict(dict)
+        with suppress(OSError):
+            for path in self.path.iterdir():
+                with suppress(OSError):
+                    if _OUR_NAMES.fullmatch(path.name):
+                        files[path.stem][path] = path.stat()
+        groups = (
+            _Group(
+                list(group),
+                sum(status.st_size for status in group.values()),
+                max(status.st_mtime for status in group.values()),
+            )
+            for group in files.values()
+            if group
+        )
+        return sorted(groups, key=lambda group: -group.last_used)
+
+
+def _remove(group: _Group) -> int:
+    try:
+        for path in group.paths:
+            path.unlink(missing_ok=True)
+    except OSError:  # Windows keeps a file that is in use
+        return 0
+    return group.size
+
+
+def _is_private(status: os.stat_result) -> bool:
+    is_shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    return os.name == "nt" or (status.st_uid == os.geteuid() and not is_shared)

@@ -1,0 +1,1 @@
+"""Context models: ONNX files whose partitions are already compiled. See docs/contexts.md."""

@@ -1,0 +1,91 @@
+"""From a model file to a program: load, simplify, partition and compile. This imports onnx."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ort_core.context.names import with_file_names
+from ort_core.context.opening import open_contexts
+from ort_core.context.publishing import check_target
+from ort_core.context.request import ContextRequest
+from ort_core.context.saving import PlannedModel, save
+from ort_core.errors import InvalidArgument
+from ort_core.execution.sequence import Program
+from ort_core.graph.description import ModelDescription, NodeArg
+from ort_core.graph.dims import Dim
+from ort_core.graph.nodes import Graph, Value
+from ort_core.graph.types import TensorType
+from ort_core.loading.model import load_model
+from ort_core.partitioning.explanation import Explanation
+from ort_core.partitioning.plan import CompiledPartition
+from ort_core.partitioning.planner import Planner
+from ort_core.passes.builder import Policy
+from ort_core.passes.simplify import simplify
+from ort_core.plugins.records import Settings
+from ort_core.plugins.started import StartedProvider
+from ort_core.shapes.merging import map_dims
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """`is_precompiled` if some of the partitions came as programs from a context."""
+
+    description: ModelDescription
+    program: Program
+    explanation: Explanation
+    files: Mapping[str, Path]
+    partitions: Sequence[CompiledPartition]
+    is_precompiled: bool
+
+
+def compile_model(
+    source: Path | bytes,
+    providers: Sequence[StartedProvider],
+    settings: Settings,
+    free_dimensions: Mapping[str, int],
+) -> Compilation:
+    """Also writes the context model, if the settings ask for one."""
+
+    def overridden(dim: Dim) -> Dim:
+        return dim if isinstance(dim, int) else free_dimensions.get(repr(dim), dim)
+
+    def fixed(arg: NodeArg) -> NodeArg:
+        is_tensor = isinstance(arg.value_type, TensorType)
+        return NodeArg(arg.name, map_dims(arg.value_type, overridden)) if is_tensor else arg
+
+    sources = [source] if isinstance(source, Path) else []
+    if request := ContextRequest.of(settings):
+        check_target(request.path, request.may_overwrite, sources)
+    opened = open_contexts(load_model(source), providers, settings)
+    model, loaded = opened.model, opened.programs
+    if request and loaded:
+        raise InvalidArgument("it is a context model already: compile the original model instead")
+    description = replace(
+        model.description,
+        inputs=tuple(map(fixed, model.description.inputs)),
+        outputs=tuple(map(fixed, model.description.outputs)),
+    )
+    planner = Planner(providers, settings)
+    inputs = [Value(value.name, map_dims(value.type, overridden)) for value in model.graph.inputs]
+    graph = simplify(model.graph, inputs, Policy(planner.host.fold))
+    node_types, files = model.node_types, model.external_files
+    del model, opened  # frees the weights that folding has replaced
+    if request:
+        graph = with_file_names(graph, [arg.name for arg in description.outputs])
+    plan = planner.plan(graph, loaded)
+    if request:
+        save(PlannedModel(request, description, plan, [*sources, *files.values()]))
+    explanation = planner.explanation(node_types)
+    return Compilation(
+        description, plan.program(), explanation, files, planner.partitions, bool(loaded)
+    )
+
+
+def compile_graph(
+    providers: Sequence[StartedProvider], settings: Settings, graph: Graph, inputs: Sequence[Value]
+) -> Program:
+    """A program for a graph that a context held."""
+    planner = Planner(providers, settings)
+    return planner.plan(simplify(graph, inputs, Policy(planner.host.fold))).program()
