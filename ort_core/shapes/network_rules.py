@@ -65,6 +65,20 @@ def pool(infer: Inference, x: Value, *, kernel_shape: tuple[int, ...]) -> list[T
     return [TensorType(x.dtype, shape), TensorType(np.dtype(np.int64), shape)]
 
 
+@shape_rules.register("MaxUnpool")
+def unpool(
+    infer: Inference,
+    x: Value,
+    indices: Value,
+    shape: Value | None = None,
+    *,
+    kernel_shape: tuple[int, ...],
+) -> Shape:
+    infer.same_shape(indices.shape, x.shape, "the indices")
+    axes = transposed_windows(x.shape[2:], kernel_shape, infer.node.attributes)
+    return (shape and infer.sizes(shape)) or (*x.shape[:2], *(axis.output for axis in axes))
+
+
 @shape_rules.register("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
 def global_pool(_: Inference, x: Value) -> Shape:
     return (*x.shape[:2], *[1] * (x.rank - 2))

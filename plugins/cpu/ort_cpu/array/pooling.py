@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ort_core.provider import Array, Kernel, Node
-from ort_core.provider.shapes import Window, windows
+from ort_core.provider.shapes import Window, transposed_windows, windows
 from ort_cpu.array.convolution import window_view
 from ort_cpu.array.indexing import checked
 from ort_cpu.array.layout import integers
@@ -112,12 +112,9 @@ def max_unpool(
     output_shape: Array | None = None,
     *,
     kernel_shape: tuple[int, ...],
-    strides: tuple[int, ...] = (),
-    pads: tuple[int, ...] = (),
+    **geometry: Any,
 ) -> Array:
-    rank = len(kernel_shape)
-    trimmed = np.reshape(pads or [0] * 2 * rank, (2, rank)).sum(0)
-    sizes = (np.array(x.shape[2:]) - 1) * (strides or 1) + kernel_shape - trimmed
+    sizes = (axis.output for axis in transposed_windows(x.shape[2:], kernel_shape, geometry))
     y = np.zeros(integers(output_shape) or (*x.shape[:2], *sizes), x.dtype)
     y.ravel()[checked(indices, y.size, 0)] = x
     return y

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from ort_core.provider import Array
-from ort_core.provider.shapes import normal_axes, scaled_size
+from ort_core.provider.shapes import fitted_sizes, normal_axes, scaled_size
 from ort_cpu.array.interpolation import as_floats, as_type, filter_taps
 from ort_cpu.array.layout import allocate, integers
 from ort_cpu.array.registry import ops
@@ -61,13 +61,10 @@ def _targets(
         raise ValueError(f"it has {len(wanted or factors)} sizes or scales for {len(lengths)} axes")
     if not wanted:
         return [(cast("int", scaled_size(n, s)), s) for n, s in zip(lengths, factors, strict=True)]
-    ratios = [size / n if n else 1.0 for size, n in zip(wanted, lengths, strict=True)]
     if policy == "stretch":
-        return list(zip(wanted, ratios, strict=True))
-    if policy not in ("not_larger", "not_smaller"):
-        raise ValueError(f"{policy!r} is not a keep_aspect_ratio_policy")
-    scale = min(ratios) if policy == "not_larger" else max(ratios)
-    return [(int(scale * n + 0.5), scale) for n in lengths]
+        return [(size, size / n if n else 1.0) for size, n in zip(wanted, lengths, strict=True)]
+    fitted, scale = fitted_sizes(lengths, wanted, policy)
+    return [(size, scale) for size in fitted]
 
 
 def _nearest(positions: Array, mode: str, scale: float) -> Array:
