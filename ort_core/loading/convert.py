@@ -41,6 +41,7 @@ class _Scope:
     prefix: str = ""
     outer: _Scope | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict)  # of the enclosing function
+    argument_kinds: Mapping[str, int] = field(default_factory=dict)
     values: dict[str, Value] = field(default_factory=dict)
     captured: dict[Value, Value] = field(default_factory=dict)  # from outer to inner
 
@@ -147,7 +148,9 @@ class Converter:
         if function is not None:
             if captures:
                 raise InvalidGraph(f"{reader} hands its function a body that reads outer values")
-            body = self._function(function, attributes, _Scope(scope.opsets, f"{name}/"))
+            kinds = {a.name: a.type for a in (*function.attribute_proto, *proto.attribute)}
+            inner = _Scope(scope.opsets, f"{name}/", argument_kinds=kinds)
+            body = self._function(function, attributes, inner)
         elif schema:
             version, attributes = schema.version, {**schema.defaults, **attributes}
         outputs = tuple(Value(n, hints.get(n)) for n in _trimmed(proto.output))
@@ -162,9 +165,11 @@ class Converter:
         bodies: dict[str, Graph] = {}
         captured: dict[Value, Value] = {}
         for attribute in proto.attribute:
-            if attribute.ref_attr_name:
-                if attribute.ref_attr_name in scope.arguments:
-                    attributes[attribute.name] = scope.arguments[attribute.ref_attr_name]
+            if source := attribute.ref_attr_name:
+                if scope.argument_kinds.get(source, attribute.type) != attribute.type:
+                    raise InvalidGraph(f"a function's attribute {source!r} has the wrong type")
+                if source in scope.arguments:
+                    attributes[attribute.name] = scope.arguments[source]
             elif attribute.type == onnx.AttributeProto.GRAPH:
                 values = self._initializers(attribute.g)
                 inner = replace(scope, outer=scope, values=values, captured=captured)

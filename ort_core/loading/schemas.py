@@ -38,7 +38,8 @@ def find_schema(domain: str, op_type: str, opset: int) -> Schema | None:
         for name, attribute in definition.attributes.items()
         if attribute.default_value.type
     }
-    attributes, single = definition.attributes, onnx.defs.OpSchema.FormalParameterOption.Single
+    attributes: Mapping[str, Any] = definition.attributes
+    single = onnx.defs.OpSchema.FormalParameterOption.Single
     return Schema(
         definition,
         definition.since_version,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ort_core.errors import Unsupported
 from ort_core.graph.dims import Dim, Shape, ceil_div, max_dim, product
 from ort_core.graph.nodes import Value
-from ort_core.graph.types import TensorType
+from ort_core.graph.types import TensorType, is_float
 from ort_core.shapes.inference import Inference, normal_axis, shape_rules, with_dim
 
 _MICROSOFT = "com.microsoft"
@@ -31,6 +31,15 @@ def matmul_n_bits(
     blocks = N * ceil_div(K, block_size)
     infer.equal(product(b.shape), blocks * block_size * bits // 8, "the bytes of B and its blocks")
     infer.equal(product(scales.shape), blocks, "the counts of the scales and the blocks")
+    if b.dtype != "uint8" or not is_float(a.dtype):
+        raise ValueError(f"it takes floats and packed bytes, not {a.dtype} and {b.dtype}")
+    _require_dtype(a, scales, bias)
+    if zero_points is not None:
+        packed = N * ceil_div(ceil_div(K, block_size) * bits, 8)
+        count = packed if zero_points.dtype == "uint8" else blocks
+        infer.equal(
+            product(zero_points.shape), count, "the size of zero_points and the expected one"
+        )
     if bias is not None:
         infer.equal(product(bias.shape), N, "the length of the bias and N")
     return _product_shape(infer, a, K, N)
@@ -66,6 +75,9 @@ def gather_block_quantized(
     if bits not in (2, 4, 8) or block_size < 1 or scales.rank != data.rank:
         raise ValueError("it takes 2, 4 or 8 bits, a positive block size and scales of equal rank")
     axis, blocked = normal_axis(gather_axis, data.rank), normal_axis(quantize_axis, data.rank)
+    if not is_float(scales.dtype) or is_float(data.dtype) or indices.dtype.kind != "i":
+        raise ValueError("it takes integers as its data and its indices, and floats as its scales")
+    _require_dtype(data, zero_points)
     shape = data.shape
     if data.dtype == "uint8":  # packed along the last axis
         shape = (*shape[:-1], shape[-1] * (8 // bits))
@@ -91,6 +103,9 @@ def group_query_attention(
 ) -> list[Shape]:
     if query.rank != 3 or min(num_heads, kv_num_heads) < 1 or num_heads % kv_num_heads:
         raise ValueError("the query must have rank 3, and kv_num_heads must divide num_heads")
+    if any(map(infer.node.optional_input, (12, 13))):
+        raise Unsupported("its cache is quantized")
+    _require_dtype(query, key, value, past_key, past_value)
     batch, length, width = query.shape
     heads_in_query = num_heads if key else num_heads + 2 * kv_num_heads
     size = width // heads_in_query
@@ -111,6 +126,12 @@ def group_query_attention(
         total, capacity = infer.fresh(), infer.fresh()
     cache = (batch, kv_num_heads, capacity, size)
     return [(batch, length, num_heads * size), cache, cache, (batch, num_heads, length, total)]
+
+
+def _require_dtype(first: Value, *others: Value | None) -> None:
+    for other in others:
+        if other and other.dtype != first.dtype:
+            raise ValueError(f"{other.name!r} holds {other.dtype}, not {first.dtype}")
 
 
 def _require_shape(infer: Inference, x: Value, shape: Shape, name: str) -> None:

@@ -98,6 +98,16 @@ def test_a_chain_of_ten_thousand_nodes():
     assert_same(session(source).run(None, {"t0": x}), [np.abs(x + 1) + 4999], rtol=0, atol=0)
 
 
+def test_hundreds_of_inputs_and_outputs():
+    feeds = {f"x{i}": random(2, seed=i) for i in range(300)}
+    text = " ".join(f"y{i} = Neg(x{i})" for i in range(300)) + " z = Unique(x0) w = Neg(z)"
+    source = from_text(
+        text, feeds, [*(f"y{i}" for i in reversed(range(300))), "w", "x0"], free=False
+    )
+    expected = [*(-x for x in reversed(feeds.values())), -np.unique(feeds["x0"]), feeds["x0"]]
+    assert_same(session(source).run(None, feeds), expected)
+
+
 def command(scenario):
     return [sys.executable, "-m", "tests.cases.scenarios", scenario]
 

@@ -34,7 +34,9 @@ def quantized(dtype, *shape, scale=0.0213, zero=3, seed=0):
 
 @both_signs
 @pytest.mark.parametrize("op_type", ["QLinearAdd", "QLinearMul"])
-@pytest.mark.parametrize("scales", [(0.0213, 0.0171, 0.0437), (0.25, 0.25, 0.5)])
+@pytest.mark.parametrize(
+    "scales", [(0.0213, 0.0171, 0.0437), (0.25, 0.25, 0.5), (2 / 255, 1 / 255, 2 / 255)]
+)
 def test_binary(dtype, op_type, scales):
     a, b = quantized(dtype, 40, 50, scale=scales[0]), quantized(dtype, 50, scale=scales[1], zero=-8)
     check_levels(op_type, *a, *b, *quantization(dtype, scales[2], 5))

@@ -181,6 +181,15 @@ def test_deeper_nesting_is_refused(depth):
     refused(nested_calls(depth, 1), f"more than {MAX_NESTING} deep")
 
 
+def test_a_function_is_given_an_attribute_of_the_wrong_type():
+    inner = node("LeakyRelu", "a", "b")
+    inner.attribute.add(name="alpha", ref_attr_name="slope", type=onnx.AttributeProto.FLOAT)
+    imports = [helper.make_opsetid("", 21)]
+    function = helper.make_function("local", "F", ["a"], ["b"], [inner], imports, ["slope"])
+    call = node("F", "x", "y", domain="local", slope="steep")
+    refused(model([call], {"x": X}, "y", functions=[function]), "'slope' has the wrong type")
+
+
 def test_a_function_that_calls_itself():
     refused(nested_calls(2, 2, last="F0"), "calls itself")
 

@@ -37,9 +37,9 @@ def _quantized(g: GraphBuilder, y: Value, scale: Value, zero: Value) -> Value:
     return g.op("QuantizeLinear", y, scalar(g, scale), scalar(g, zero))
 
 
-def _quantized_with_zero_first(g: GraphBuilder, y: Value, scale: Value, zero: Value) -> Value:
+def _rounded_with_zero_first(g: GraphBuilder, steps: Value, zero: Value) -> Value:
     """Some of onnxruntime's kernels add the zero point before rounding, which moves ties."""
-    steps = plus(g, g.op("Div", y, scalar(g, scale)), cast(g, scalar(g, zero), np.float32))
+    steps = plus(g, steps, cast(g, scalar(g, zero), np.float32))
     return rounded(g, steps, g.constant(0, like=zero))
 
 
@@ -64,9 +64,12 @@ def binary(
     *,
     node: Node,
 ) -> Value:
-    operands = _real(g, a, a_scale, a_zero), _real(g, b, b_scale, b_zero)
-    y = g.op(node.op_type.removeprefix("QLinear"), *operands)
-    return _quantized_with_zero_first(g, y, scale, zero or g.constant(0, like=a))
+    """The scales are divided first. Where their ratio is a power of 2, ties then stay exact."""
+    op_type = node.op_type.removeprefix("QLinear")
+    a_scale = g.op("Div", a_scale, scale)
+    b_scale = g.op("Div", b_scale, scale) if op_type == "Add" else b_scale
+    steps = g.op(op_type, _real(g, a, a_scale, a_zero), _real(g, b, b_scale, b_zero))
+    return _rounded_with_zero_first(g, steps, zero or g.constant(0, like=a))
 
 
 @decompositions.register("QLinearSigmoid", "QLinearLeakyRelu", domain=MICROSOFT)
@@ -148,7 +151,7 @@ def average_pool(
         attributes = _with_overhang_as_padding(attributes, kernel_shape)
     real = _real(g, channels_first(g, x, rank) if channels_last else x, x_scale, x_zero)
     y = g.op("AveragePool", real, count_include_pad=count_include_pad, **attributes)
-    y = _quantized_with_zero_first(g, y, scale, zero or g.constant(0, like=x))
+    y = _rounded_with_zero_first(g, g.op("Div", y, scalar(g, scale)), zero or g.constant(0, like=x))
     return channels_at_end(g, y, rank) if channels_last else y
 
 

@@ -57,11 +57,9 @@ class Mixture:
     def of_levels(self, x: Array, logits: Array, *others: Array | None) -> Array:
         """`others` are the weights, scales and bias of three layers, and then their zero points."""
         given = dict(enumerate(others))
-        layers = (
-            self._quantized_layer(*(given.get(3 * i + j) for j in range(3)), given.get(9 + i))
-            for i in range(2)
-        )
-        return self._mix(x, logits, given.get(12), *layers)
+        first = self._quantized_layer(*map(given.get, (0, 1, 2, 9)))
+        second = self._quantized_layer(*map(given.get, (3, 4, 5, 10)))
+        return self._mix(x, logits, given.get(12), first, second)
 
     def _quantized_layer(
         self, packed: Array | None, scales: Array | None, bias: Array | None, zeros: Array | None
