@@ -118,9 +118,9 @@ def _host_edge(provider: QnnProvider, partition: Partition) -> _Edge:
     return _Edge(
         frozenset(filter(None, firsts + lasts)),
         tuple(n.output if n else v for n, v in zip(firsts, graph.inputs, strict=True)),
-        tuple(node and Quantization.of(node).quantize for node in firsts),
+        tuple(Quantization.of(node).quantize if node else None for node in firsts),
         tuple(n.input(0) if n else v for n, v in zip(lasts, graph.outputs, strict=True)),
-        tuple(node and Quantization.of(node).dequantize for node in lasts),
+        tuple(Quantization.of(node).dequantize if node else None for node in lasts),
     )
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ort_core.provider import Array, Context, InvalidGraph, Node, Program, Unsupported, Value
+from ort_core.provider import Array, Context, Node, Program, Unsupported, Value
 from ort_qnn.binding.binaries import BinaryContents, read_contents
 from ort_qnn.binding.graphs import Port, QnnContext
 from ort_qnn.binding.library import QnnError, sdk_version
@@ -43,7 +43,7 @@ def save_context(provider: QnnProvider, programs: Mapping[str, Program]) -> Cont
 def load_context(
     provider: QnnProvider, context: Context, nodes: Mapping[str, Node]
 ) -> dict[str, Program]:
-    """Programs for those of `nodes` that the binary has a graph for."""
+    """Programs for those of `nodes` that the binary has a graph for. The core reports ValueErrors."""
     binary = np.frombuffer(context.data, np.uint8)
     contents = _checked_contents(provider, binary)
     names = {name: name for name in nodes if name in contents.graphs}
@@ -66,11 +66,10 @@ def load_context(
         ]
         made = {at: key for key, at in _positions(ports.outputs, node.outputs).items()}
         if len(made) != len(node.outputs):
-            raise InvalidGraph(f"{node} has more outputs than its QNN graph, {list(ports.outputs)}")
+            raise ValueError(f"{node} has more outputs than its QNN graph, {list(ports.outputs)}")
         outputs = [_port_for(v, ports.outputs[made[at]]) for at, v in enumerate(node.outputs)]
         graph = loaded.retrieve(graph_name, inputs, outputs)
-        programs[name] = program = QnnProgram(provider, graph_name, graph, feeds)
-        program.notes = {node.name: provider.description}
+        programs[name] = QnnProgram(provider, graph_name, graph, feeds)
     return programs
 
 
@@ -79,10 +78,10 @@ def _checked_contents(provider: QnnProvider, binary: Array) -> BinaryContents:
     try:
         contents = read_contents(library.path.parent, binary)
     except QnnError as error:
-        raise InvalidGraph(f"the context is damaged, or is not a QNN binary: {error}") from None
+        raise ValueError(f"it is damaged, or is not a QNN binary: {error}") from None
     if contents.backend_kind != library.kind:
-        raise InvalidGraph(
-            f"the context is for QNN's {contents.backend_kind} back end, and not for {library.kind}"
+        raise ValueError(
+            f"it is for QNN's {contents.backend_kind} back end, and not for {library.kind}"
         )
     return contents
 
@@ -95,7 +94,7 @@ def _loaded(provider: QnnProvider, binary: Array, contents: BinaryContents) -> Q
         cause = "is damaged, or was made for another chip"
         if sdk_version(contents.build) > sdk_version(ours):
             cause = f"was made by SDK {contents.build}, which is newer than this one, {ours}"
-        raise InvalidGraph(f"the context {cause}: {error}") from None
+        raise ValueError(f"it {cause}: {error}") from None
 
 
 def _positions(ports: Mapping[str, Port], values: Sequence[Value]) -> dict[str, int]:
@@ -106,7 +105,7 @@ def _positions(ports: Mapping[str, Port], values: Sequence[Value]) -> dict[str, 
     strangers = sorted(set(ports) - set(by_name), key=lambda name: ports[name].descriptor.id)
     spare = [index for name, index in by_name.items() if name not in ports]
     if len(strangers) != len(spare):
-        raise InvalidGraph(f"the QNN graph has {list(ports)}, and its node has {list(by_name)}")
+        raise ValueError(f"the QNN graph has {list(ports)}, and its node has {list(by_name)}")
     return {n: by_name[n] for n in ports if n in by_name} | dict(zip(strangers, spare, strict=True))
 
 
@@ -115,7 +114,7 @@ def _port_for(value: Value, port: Port) -> Port:
     is_fixed = value.has_shape and all(isinstance(size, int) for size in value.shape)
     shape = value.fixed_shape if is_fixed else port.shape
     if math.prod(shape) != math.prod(port.shape) or (value.has_dtype and value.dtype != port.dtype):
-        raise InvalidGraph(
+        raise ValueError(
             f"{value.name!r} is {port.dtype} {list(port.shape)} in the context, and the model "
             f"declares {value.dtype} {list(shape)}"
         )

@@ -11,7 +11,7 @@ import numpy as np
 from ort_core.provider import BuildContext, Node, Unsupported, Value, bind_attributes
 from ort_core.provider.per_shape import PerShapeRegistry
 from ort_core.provider.qdq import QDQ_DOMAIN, Quantization, is_dequantize, is_quantize
-from ort_qnn.network.assembly import Fragment, device_dtype
+from ort_qnn.network.assembly import Fragment, device_dtype, whole_numbers
 from ort_qnn.network.emitter import INT32, Emitter
 from ort_qnn.network.ops import Tensor, needed_ops
 
@@ -92,13 +92,16 @@ def _fragment(
     function: Lowering, node: Node, encodings: Encodings, check: Callable[..., None], in_float: bool
 ) -> Fragment:
     g = Emitter(node.name, None if in_float else encodings.outputs[0])
-    inputs: dict[Tensor, Value] = {}
-    operands: list[Tensor | None] = []
-    for value, encoding in zip(node.inputs, encodings.inputs, strict=True):
-        tensor = value and _tensor_for(value, encoding)
-        if value and tensor and tensor.data is None:
-            inputs[tensor] = value
-        operands.append(g.dequantize(tensor) if tensor and in_float else tensor)
+    pairs = list(zip(node.inputs, encodings.inputs, strict=True))
+    tensors = {
+        (value, encoding): _tensor_for(value, encoding) for value, encoding in pairs if value
+    }
+    inputs = {tensor: value for (value, _), tensor in tensors.items() if tensor.data is None}
+    if in_float:
+        tensors = {
+            key: g.dequantize(tensor) if key[1] else tensor for key, tensor in tensors.items()
+        }
+    operands = [value and tensors[value, encoding] for value, encoding in pairs]
     first = node.output
     keywords = bind_attributes(function, node, shape=first.fixed_shape if first.name else ())
     returned = function(g, *operands, **keywords)
@@ -121,12 +124,14 @@ def _tensor_for(value: Value, encoding: Quantization | None) -> Tensor:
     if data is None:
         if 0 in value.shape:
             raise Unsupported(f"{value.name!r} is empty, and QNN has no empty tensors")
-        return Tensor(device_dtype(value.dtype), value.fixed_shape, encoding)
+        return Tensor(
+            device_dtype(value.dtype), value.fixed_shape, encoding or whole_numbers(value.dtype)
+        )
     if data.dtype == np.int64 and _fits_int32(data):
         data = data.astype(INT32)
     elif data.dtype.name in ("int4", "uint4") and encoding:
         data = data.astype(data.dtype.name.replace("4", "8"))
-    return Tensor.of(data, encoding)
+    return Tensor.of(data, encoding or whole_numbers(data.dtype))
 
 
 def _fits_int32(data: Any) -> bool:

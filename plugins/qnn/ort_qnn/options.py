@@ -77,7 +77,7 @@ def _option(default: Any, parse: Parser) -> Any:
 
 
 _switch = _choice({"0": False, "1": True})
-_mode = _choice(PERFORMANCE_MODES)
+_mode = _choice(list(PERFORMANCE_MODES))
 _PRIORITIES = {"low": 0, "normal": 100, "normal_high": 150, "high": 200}
 
 

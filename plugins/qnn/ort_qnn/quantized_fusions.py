@@ -10,6 +10,7 @@ import numpy as np
 from ort_core.provider import Graph, Node, Unit, Unsupported, Value
 from ort_core.provider.qdq import Quantization, is_dequantize, is_quantize
 from ort_qnn.lowering import Encodings, quantized_node
+from ort_qnn.network.assembly import whole_numbers
 from ort_qnn.network.block_expansion import BlockExpansion
 
 _MAX_FACTOR = 16  # of a block of 4-bit weights, which then still fit 8 bits
@@ -29,7 +30,7 @@ def conversion_units(graph: Graph) -> Iterator[Unit]:
 
 def _source_encoding(node: Node) -> Quantization | None:
     if node.is_op("Cast") and node.input(0).dtype == np.uint8:
-        return Quantization(np.ones((), np.float32), np.zeros((), np.uint8))
+        return whole_numbers(node.input(0).dtype)
     return Quantization.of(node) if is_dequantize(node) else None
 
 
@@ -57,10 +58,8 @@ def _block_expansion_unit(graph: Graph, target: Node) -> Iterator[Unit]:
     encoding = _block_expansion(weights, scales, channel_axis)
     integers, members = _weight_integers(graph, weights, scales)
     inputs = [node.input(0) if node else v for node, v in zip(before, target.inputs, strict=True)]
-    encodings = [
-        node and (encoding if node is weights else Quantization.of(node)) for node in before
-    ]
-    inputs[1] = integers
+    encodings = [Quantization.of(n) if n and n is not weights else None for n in before]
+    inputs[1], encodings[1] = integers, encoding
     node = quantized_node(
         target, inputs, after.outputs, Encodings(encodings, [Quantization.of(after)])
     )

@@ -34,8 +34,10 @@ def blank_tensor(name: bytes, role: int, type_code: int, shape: tuple[int, ...])
     )
 
 
-def describe_tensor(tensor: Tensor, name: str, role: abi.Role | None = None) -> Any:
+def describe_tensor(tensor: Tensor | None, name: str, role: abi.Role | None = None) -> Any:
     """The result keeps alive all that it points to, as long as `tensor` lives."""
+    if tensor is None:
+        return blank_tensor(name.encode(), abi.Role.ABSENT, abi.UNDEFINED, ())
     if not 0 < tensor.size * tensor.dtype.itemsize <= _MAX_BYTES:
         raise Unsupported(f"QNN has no empty tensors and none over 4 GB: {list(tensor.shape)}")
     if role is None:
@@ -49,7 +51,7 @@ def describe_tensor(tensor: Tensor, name: str, role: abi.Role | None = None) -> 
     return result
 
 
-def describe_op(op: Op, name: str, describe: Callable[[Tensor], Any]) -> Any:
+def describe_op(op: Op, name: str, describe: Callable[[Tensor | None], Any]) -> Any:
     """`describe` gives the structure of each operand and tensor parameter."""
     parameters = (abi.Parameter * len(op.parameters))()
     tensors = []
@@ -61,7 +63,7 @@ def describe_op(op: Op, name: str, describe: Callable[[Tensor], Any]) -> Any:
         else:
             tensors.append(Tensor.of(_as_array(value)))
             slot.is_tensor, slot.value.tensor = True, describe(tensors[-1])
-    inputs = [_ABSENT if tensor is None else describe(tensor) for tensor in op.inputs]
+    inputs = [describe(tensor) for tensor in op.inputs]
     outputs = [describe(tensor) for tensor in op.outputs]
     result = abi.OpConfig(
         1,
@@ -120,6 +122,3 @@ def _describe_encoding(result: Any, encoding: Quantization) -> None:
     else:
         result.encoding_kind = abi.EncodingKind.PER_AXIS
         result.encoding.per_axis = abi.PerAxis(encoding.axis, scales.size, pairs.ctypes.data)
-
-
-_ABSENT = blank_tensor(b"absent", abi.Role.ABSENT, abi.UNDEFINED, ())

@@ -73,11 +73,12 @@ class QnnContext:
         roles = {t: (n, abi.Role.INPUT) for n, t in network.inputs.items()}
         roles |= {t: (n, abi.Role.OUTPUT) for n, t in network.outputs.items()}
         inner_names = _names_other_than({*network.inputs, *network.outputs})
-        created: dict[Tensor, Any] = {}
+        created: dict[Tensor | None, Any] = {}
 
-        def create(tensor: Tensor) -> Any:
+        def create(tensor: Tensor | None) -> Any:
             if tensor not in created:
-                created[tensor] = describe_tensor(tensor, *roles.get(tensor) or [next(inner_names)])
+                label, role = (tensor and roles.get(tensor)) or (next(inner_names), None)
+                created[tensor] = describe_tensor(tensor, label, role)
                 library.call("tensorCreateGraphTensor", graph, byref(created[tensor]))
             return created[tensor]
 

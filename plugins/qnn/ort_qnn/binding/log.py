@@ -13,6 +13,7 @@ from ort_qnn.binding import abi
 
 ERROR, WARNING, INFO, VERBOSE, DEBUG = range(1, 6)
 _REASONS_SHOWN = 3
+_BOILERPLATE = re.compile(r"failed 3110|Failed to validate op|Op specific validation failed")
 _DECORATION = re.compile(r"^\s*(QnnDsp\w*|QnnBackend\w*|<[EW]>|\[[^]]*]|\S+:\d+:+(ERROR:)?|\s)+")
 
 
@@ -37,7 +38,9 @@ class Log:
 
     def errors_since(self, count: int) -> list[str]:
         lines = list(self._errors)[count - self.count :] if self.count > count else []
-        return list(dict.fromkeys(_DECORATION.sub("", line) for line in lines))[:_REASONS_SHOWN]
+        telling = [line for line in lines if not _BOILERPLATE.search(line)] or lines
+        reasons = dict.fromkeys(_DECORATION.sub("", line).rstrip(".") for line in telling)
+        return list(reasons)[:_REASONS_SHOWN]
 
     def _receive(self, template: bytes, level: int, _time: int, arguments: int) -> None:
         if level != ERROR and self.level < INFO:

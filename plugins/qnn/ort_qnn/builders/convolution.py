@@ -5,18 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
 from ort_core.provider import Array, Node, Unsupported
+from ort_core.provider.qdq import Quantization
 from ort_core.provider.shapes import Window, transposed_windows, windows
-from ort_qnn.builders.movement import padded
-from ort_qnn.builders.quantization import bias_for
+from ort_qnn.builders.indexing import take
+from ort_qnn.builders.quantization import as_weights, bias_for
+from ort_qnn.builders.reductions import global_pool
 from ort_qnn.builders.registry import ops
-from ort_qnn.network.emitter import Emitter
+from ort_qnn.network.emitter import INT32, Emitter
 from ort_qnn.network.ops import Parameter, Tensor
 
 _Axes = Sequence[Window[int]]
+_FEW_CHANNELS = 4
 _UNIT_AXIS = Window(1, 1, 1, 1, 0, 0, 1)
 
 
@@ -47,7 +51,45 @@ def _filters(g: Emitter, w: Tensor, axes: _Axes, inputs: int, outputs: int) -> T
 def conv(
     g: Emitter, x: Tensor, w: Tensor, b: Tensor | None = None, *, group: int, node: Node
 ) -> Tensor:
-    axes = _widened(windows(x.shape[2:], w.shape[2:], node.attributes))
+    return _convolved(g, x, w, b, group, windows(x.shape[2:], w.shape[2:], node.attributes))
+
+
+def _trimmed(g: Emitter, x: Tensor, axes: _Axes) -> tuple[Tensor, _Axes]:
+    """The HTP can give wrong numbers for padding or a stride that no window makes use of."""
+    plain = list(axes)
+    for index, axis in enumerate(axes):
+        reach = (axis.output - 1) * axis.stride + axis.span - axis.before
+        plain[index] = axis = replace(axis, after=max(reach - axis.size, 0))
+        if axis.output == 1 < axis.stride and reach > 0:
+            plain[index] = replace(axis, size=min(reach, axis.size), stride=1)
+            x = g.slice(x, {2 + index: range(plain[index].size)})
+    return x, plain
+
+
+def _safely_grouped(x: Tensor, w: Tensor, group: int) -> tuple[Tensor, int]:
+    """Quantized filters in a form that the HTP gets right.
+
+    It does not with a few channels in groups, or with one scale for all groups of 16-bit inputs.
+    """
+    if w.data is None or w.encoding is None or w.encoding.zero_point.any():
+        return w, group
+    encoding, (outputs, inputs, *kernel) = w.encoding, w.shape
+    if encoding.axis is None and w.dtype == np.int8:
+        encoding = Quantization(np.full(outputs, encoding.scale), np.zeros(outputs, w.dtype), 0)
+    if x.shape[1] > _FEW_CHANNELS or encoding.axis:
+        return Tensor.of(w.data, encoding), group
+    dense = np.zeros((outputs, group, inputs, *kernel), w.dtype)
+    dense[np.arange(outputs), np.arange(outputs) * group // outputs] = w.data
+    return Tensor.of(dense.reshape(outputs, -1, *kernel), encoding), 1
+
+
+def _convolved(
+    g: Emitter, x: Tensor, w: Tensor, b: Tensor | None, group: int, axes: _Axes
+) -> Tensor:
+    x, axes = _trimmed(g, x, axes)
+    if x.encoding and group > 1:
+        w, group = _safely_grouped(x, w, group)
+    axes, w = _widened(axes), as_weights(g, w)
     operands = [
         _image(g, x, axes),
         _filters(g, w, axes, 1, 0),
@@ -69,21 +111,14 @@ def conv(
 def conv_transpose(
     g: Emitter, x: Tensor, w: Tensor, b: Tensor | None = None, *, group: int, node: Node
 ) -> Tensor:
-    axes = _widened(transposed_windows(x.shape[2:], w.shape[2:], node.attributes))
-    if any(axis.dilation > 1 for axis in axes):
-        raise Unsupported("QNN's transposed convolution has no dilation")
-    filters, channels = _filters(g, w, axes, 0, 1), w.shape[1] * group
-    if group > 1:  # ONNX lists the groups along the inputs, and QNN along the outputs
-        grouped = g.reshape(
-            filters, (math.prod(w.shape[2:]), group, w.shape[0] // group, w.shape[1])
-        )
-        filters = g.reshape(
-            g.move_axis(grouped, 1, 2), (*filters.shape[:-2], w.shape[0] // group, channels)
-        )
+    axes: _Axes = transposed_windows(x.shape[2:], w.shape[2:], node.attributes)
+    if len(axes) > 2 or any(axis.dilation > 1 for axis in axes):
+        return _spread_and_convolved(g, x, w, b, group, axes)
+    axes, w = _widened(axes), as_weights(g, w)
     y = g.compute(
-        f"TransposeConv{len(axes)}d",
-        [_image(g, x, axes), filters, *([bias_for(g, x, w, b)] if b else [])],
-        (x.shape[0], *(axis.output for axis in axes), channels),
+        "TransposeConv2d",
+        [_image(g, x, axes), _filters(g, w, axes, 0, 1), *([bias_for(g, x, w, b)] if b else [])],
+        (x.shape[0], *(axis.output for axis in axes), w.shape[1] * group),
         stride=[axis.stride for axis in axes],
         pad_amount=_pads(axes),
         output_padding=[
@@ -94,17 +129,44 @@ def conv_transpose(
     return _restored(g, y, x.rank)
 
 
+def _spread_and_convolved(
+    g: Emitter, x: Tensor, w: Tensor, b: Tensor | None, group: int, axes: _Axes
+) -> Tensor:
+    """A transposed convolution as a plain one, over an input with zeros between its elements.
+
+    QNN's own has no dilation, and on the HTP gives wrong numbers in three dimensions.
+    """
+    for index, axis in enumerate(axes, 2):
+        places = np.arange(axis.output + axis.span - 1) - (axis.span - 1 - axis.before)
+        sources, between = np.divmod(places, axis.stride)
+        sources[(between > 0) | (sources < 0) | (sources >= axis.size)] = axis.size
+        x = g.pad(x, [(0, int(other == index)) for other in range(x.rank)], _zero(x))
+        x = take(g, x, Tensor.of(sources.astype(INT32)), index)
+    inputs, outputs, *kernel = w.shape
+    w = g.move_axis(g.reshape(w, (group, inputs // group, outputs, math.prod(kernel))), 1, 2)
+    w = g.slice(w, {3: range(w.shape[3])[::-1]})
+    w = g.reshape(w, (group * outputs, inputs // group, *kernel))
+    dilations = {"dilations": [axis.dilation for axis in axes]}
+    return _convolved(g, x, w, b, group, windows(x.shape[2:], kernel, dilations))
+
+
+def _zero(x: Tensor) -> int:
+    return int(x.encoding.zero_point) if x.encoding else 0
+
+
 def _pool(g: Emitter, op_type: str, x: Tensor, axes: _Axes, **parameters: Parameter) -> Tensor:
     """What `ceil_mode` adds becomes padding."""
     if any(axis.dilation > 1 for axis in axes):
         raise Unsupported("QNN's pooling has no dilation")
+    # The HTP crashes on a window of one element with a stride, which is only a slice.
+    x = g.slice(x, {i: range(0, a.size, a.stride) for i, a in enumerate(axes, 1) if a.kernel == 1})
     pads = [(axis.before, axis.after + _overhang(axis)) for axis in axes]
     return (g.move if "Max" in op_type else g.compute)(
         f"{op_type}{len(axes)}d",
         [x],
         (x.shape[0], *(axis.output for axis in axes), x.shape[-1]),
         filter_size=[axis.kernel for axis in axes],
-        stride=[axis.stride for axis in axes],
+        stride=[axis.stride if axis.kernel > 1 else 1 for axis in axes],
         pad_amount=np.array(pads, np.uint32),
         **parameters,
     )
@@ -136,10 +198,35 @@ def max_pool(g: Emitter, x: Tensor, *, kernel_shape: Sequence[int], node: Node) 
 def average_pool(
     g: Emitter, x: Tensor, *, kernel_shape: Sequence[int], count_include_pad: int = 0, node: Node
 ) -> Tensor:
-    axes = _widened(windows(x.shape[2:], kernel_shape, node.attributes))
-    image, counts_pads = _image(g, x, axes), bool(count_include_pad)
-    if counts_pads and any(map(_overhang, axes)):  # the padding counts, and the overhang does not
-        image, counts_pads = padded(g, image, [(0, 0), *_pads(axes), (0, 0)]), False
-        pairs = zip(image.shape[1:-1], axes, strict=True)
-        axes = [replace(axis, size=size, before=0, after=0) for size, axis in pairs]
-    return _restored(g, _pool(g, "PoolAvg", image, axes, count_pad_for_edges=counts_pads), x.rank)
+    """As a convolution: with most kinds of padding, the HTP's own op gives wrong numbers."""
+    axes = windows(x.shape[2:], kernel_shape, node.attributes)
+    if all(axis.kernel == axis.size and axis.before == axis.after == 0 for axis in axes):
+        return global_pool(g, x, node=node)
+    shares = reduce(np.multiply.outer, [_counted_share(axis, count_include_pad) for axis in axes])
+    if x.encoding and shares.min() < 1 and len(axes) == 2 and all(map(_is_same_padding, axes)):
+        y = _pool(
+            g, "PoolAvg", _image(g, x, axes), axes, count_pad_for_edges=bool(count_include_pad)
+        )
+        return _restored(g, y, x.rank)
+    weight = Quantization(np.array(1 / math.prod(kernel_shape), np.float32), np.zeros((), np.int8))
+    filters = Tensor.of(np.ones((x.shape[1], 1, *kernel_shape), np.int8), weight)
+    y = _convolved(
+        g, x, filters if x.encoding else g.dequantize(filters, x.dtype), None, x.shape[1], axes
+    )
+    return g.binary("Multiply", y, g.constant(1 / shares, y)) if shares.min() < 1 else y
+
+
+def _is_same_padding(axis: Window[int]) -> bool:
+    """The one kind of padding that the HTP's average gets right."""
+    total = max((axis.output - 1) * axis.stride + axis.kernel - axis.size, 0)
+    fits = axis.output == -(-axis.size // axis.stride) and (axis.size > axis.kernel or not total)
+    return fits and (axis.before, axis.after) == (total // 2, total - total // 2)
+
+
+def _counted_share(axis: Window[int], counts_pads: int) -> Array:
+    """How much of each window counts towards its average."""
+    low, high = (-axis.before, axis.size + axis.after) if counts_pads else (0, axis.size)
+    starts = np.arange(axis.output) * axis.stride - axis.before
+    taps = starts[:, None] + np.arange(axis.kernel) * axis.dilation
+    counts: Array = ((low <= taps) & (taps < high)).sum(1)
+    return np.maximum(counts, 1) / axis.kernel

@@ -7,18 +7,19 @@ from functools import partial, reduce
 import numpy as np
 
 from ort_core.provider import Node, Unsupported
+from ort_core.provider.qdq import Quantization
 from ort_qnn.builders.registry import MICROSOFT, ops
-from ort_qnn.network.assembly import device_dtype
+from ort_qnn.network.assembly import device_dtype, whole_numbers
 from ort_qnn.network.emitter import BOOL, FLOAT32, Emitter
 from ort_qnn.network.ops import Tensor
 
 _UNARY = {
-    **{name: f"ElementWise{name}" for name in ("Abs", "Asin", "Atan", "Ceil", "Cos", "Exp")},
+    **{name: f"ElementWise{name}" for name in ("Abs", "Atan", "Ceil", "Cos", "Exp")},
     **{
         name: f"ElementWise{name}"
         for name in ("Floor", "Log", "Neg", "Not", "Round", "Sign", "Sin")
     },
-    **{name: name for name in ("HardSwish", "Relu", "Sigmoid", "Tanh")},
+    **{name: name for name in ("HardSwish", "Relu")},
     "Sqrt": "ElementWiseSquareRoot",
 }
 _BINARY = {
@@ -41,8 +42,14 @@ _COMPARISONS = {
 _HARD_SIGMOID = 2  # an operation of ElementWiseNeuron
 
 
+def _refuse_16_bits(x: Tensor, applies: bool = True) -> None:
+    if applies and x.encoding and x.dtype.itemsize == 2:
+        raise Unsupported("the HTP's 16-bit form of this op is not accurate")
+
+
 @ops.lowering(*_UNARY)
 def unary(g: Emitter, x: Tensor, *, node: Node) -> Tensor:
+    _refuse_16_bits(x, node.op_type == "Log")
     return g.compute(_UNARY[node.op_type], [x], x.shape)
 
 
@@ -53,6 +60,8 @@ def binary(g: Emitter, a: Tensor, b: Tensor, *, node: Node) -> Tensor:
 
 @ops.lowering(*_VARIADIC)
 def variadic(g: Emitter, *operands: Tensor, node: Node) -> Tensor:
+    if node.op_type != "Sum":  # the HTP drops Max(x, x) together with its rescaling
+        operands = tuple(dict.fromkeys(operands))
     return reduce(partial(g.binary, _VARIADIC[node.op_type]), operands)
 
 
@@ -77,23 +86,41 @@ def power(g: Emitter, x: Tensor, exponent: Tensor) -> Tensor:
 
 @ops.lowering("Mod")
 def modulo(g: Emitter, a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
-    if fmod:  # the sign is the dividend's
-        return g.binary(
-            "Multiply", g.unary("Sign", a), _floor_mod(g, *(g.unary("Abs", x) for x in (a, b)))
-        )
-    return _floor_mod(g, a, b)
-
-
-def _floor_mod(g: Emitter, a: Tensor, b: Tensor) -> Tensor:
-    if not a.is_real:
+    if not (fmod or a.is_real):
         return g.binary("Mod", a, b)
-    quotient = g.unary("Floor", g.binary("Divide", a, b))
+    quotient = g.binary("Divide", a, b)
+    if a.is_real:
+        quotient = _truncated(g, quotient) if fmod else g.unary("Floor", quotient)
     return g.binary("Subtract", a, g.binary("Multiply", quotient, b))
+
+
+def _truncated(g: Emitter, x: Tensor) -> Tensor:
+    return g.select(g.compare("Less", x, 0), g.unary("Ceil", x), g.unary("Floor", x))
+
+
+@ops.lowering("Asin")
+def arcsine(g: Emitter, x: Tensor) -> Tensor:
+    """The HTP has this op only for quantized values. Floats go by the half-angle formula."""
+    if x.encoding:
+        return g.unary("Asin", x)
+    square = g.binary("Multiply", g.binary("Subtract", g.constant(1, x), x), g.binary("Add", x, 1))
+    half = g.unary("Atan", g.binary("Divide", x, g.binary("Add", g.unary("SquareRoot", square), 1)))
+    return g.binary("Add", half, half)
+
+
+@ops.lowering("Sigmoid", "Tanh")
+def squash(g: Emitter, x: Tensor, *, node: Node) -> Tensor:
+    """With 16 bits the HTP writes only one encoding, which spans the function's range."""
+    if x.encoding is None or x.dtype != np.uint16:
+        return g.compute(node.op_type, [x], x.shape)
+    steps, zero_point = (1 << 15, 1 << 15) if node.op_type == "Tanh" else (1 << 16, 0)
+    encoding = Quantization(np.array(1 / steps, FLOAT32), np.array(zero_point, x.dtype))
+    return g.emit(node.op_type, [x], Tensor(x.dtype, x.shape, encoding))
 
 
 @ops.lowering("Reciprocal")
 def reciprocal(g: Emitter, x: Tensor) -> Tensor:
-    return g.binary("Divide", g.constant(1, x), x)
+    return g.binary("Divide", g.weights(1, like=x), x)
 
 
 @ops.lowering("Tan")
@@ -113,11 +140,22 @@ def where(g: Emitter, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 @ops.lowering("Cast", "CastLike", since=6)
 def cast(g: Emitter, x: Tensor, *_: Tensor, node: Node) -> Tensor:
+    """The HTP's own Cast may round where ONNX truncates, and takes plain bytes for booleans."""
     dtype = device_dtype(node.output.dtype)
-    if g.result_encoding:
+    if g.result_encoding or x.encoding not in (None, whole_numbers(x.dtype)):
         raise Unsupported("QNN's Cast ignores quantization")
-    if dtype == BOOL and x.dtype != BOOL:
+    if whole_numbers(dtype):
+        if x.dtype.kind in "iu" and not np.can_cast(x.dtype, dtype):
+            raise Unsupported(f"QNN saturates where a Cast to {dtype} wraps around")
+    elif x.dtype == dtype:
+        return x
+    x = g.dequantize(x, FLOAT32)
+    if dtype == BOOL:
         return g.compare("NotEqual", x, 0)
+    if dtype.kind in "iu" and x.is_real:
+        x = _truncated(g, x)
+    if encoding := whole_numbers(dtype):
+        return g.quantize(g.cast(x, FLOAT32), encoding)
     return g.cast(x, dtype)
 
 
@@ -148,6 +186,7 @@ def gelu(g: Emitter, x: Tensor, *, approximate: str = "none") -> Tensor:
 
 @ops.lowering("HardSigmoid")
 def hard_sigmoid(g: Emitter, x: Tensor, *, alpha: float, beta: float) -> Tensor:
+    _refuse_16_bits(x)
     return g.compute(
         "ElementWiseNeuron", [x], x.shape, operation=_HARD_SIGMOID, alpha=alpha, beta=beta
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from ort_core.provider import Unsupported
 from ort_qnn.builders.registry import ops
 from ort_qnn.network.emitter import INT32, Emitter
-from ort_qnn.network.ops import Shape, Tensor
+from ort_qnn.network.ops import USUAL_RANK, Shape, Tensor
 
 _REDUCTIONS = {"none": 0, "add": 1, "mul": 2, "max": 3}
 
@@ -25,10 +26,21 @@ def _from_start(g: Emitter, indices: Tensor, sizes: Sequence[int]) -> Tensor:
     return g.select(g.compare("Less", indices, 0), g.binary("Add", indices, limits), indices)
 
 
+def in_usual_rank(g: Emitter, x: Tensor, axis: int) -> tuple[Tensor, int]:
+    """If its rank is too high, `x` with the axes before and after `axis` merged, and that axis."""
+    axis %= x.rank
+    if x.rank <= USUAL_RANK:
+        return x, axis
+    before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    return g.reshape(x, (before, x.shape[axis], after)), 1
+
+
 def take(g: Emitter, x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """Gather, with the indices flattened so that the rank does not grow."""
-    shape = (*x.shape[:axis], indices.size, *x.shape[axis + 1 :])
-    return g.move("Gather", [x, g.reshape(indices, [indices.size])], shape, axis=np.int32(axis))
+    source, along = in_usual_rank(g, x, axis)
+    shape = (*source.shape[:along], indices.size, *source.shape[along + 1 :])
+    y = g.move("Gather", [source, g.reshape(indices, [indices.size])], shape, axis=np.int32(along))
+    return g.reshape(y, (*x.shape[:axis], indices.size, *x.shape[axis + 1 :]))
 
 
 @ops.lowering("Gather")
@@ -62,20 +74,24 @@ def gather_elements(g: Emitter, x: Tensor, indices: Tensor, *, axis: int) -> Ten
 
 
 @ops.lowering("GatherND")
-def gather_nd(
-    g: Emitter, x: Tensor, indices: Tensor, *, batch_dims: int = 0, shape: Shape
-) -> Tensor:
-    indices = _from_start(g, indices, x.shape[batch_dims : batch_dims + indices.shape[-1]])
-    if indices.rank == 1:
-        indices, shape = g.with_rank(indices, 2), (1, *shape)
-    return g.move("GatherNd", [x, indices], shape, batch_dims=batch_dims)
+def gather_nd(g: Emitter, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    """As a Gather of rows, since the HTP's own op ignores `batch_dims`."""
+    depth, batches = batch_dims + indices.shape[-1], math.prod(x.shape[:batch_dims])
+    sizes, rows = x.shape[batch_dims:depth], math.prod(x.shape[:depth])
+    columns = _from_start(g, indices, sizes)
+    columns = g.reshape(columns, (batches, columns.size // batches // len(sizes), len(sizes)))
+    flat = Tensor.of(np.arange(0, rows, rows // batches, dtype=INT32).reshape(-1, 1, 1))
+    for axis in range(len(sizes)):
+        column = g.slice(columns, {2: range(axis, axis + 1)})
+        flat = g.binary("Add", flat, g.binary("Multiply", column, math.prod(sizes[axis + 1 :])))
+    return take(g, g.reshape(x, (rows, x.size // rows)), flat, 0)
 
 
 @ops.lowering("ScatterElements")
 def scatter_elements(
     g: Emitter, x: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: str = "none"
 ) -> Tensor:
-    operands = [x, _from_start(g, indices, [x.shape[axis]]), updates]
+    operands = _scattered(g, x, _from_start(g, indices, [x.shape[axis]]), updates, reduction)
     code = _reduction_code(reduction)
     return g.compute("ScatterElements", operands, x.shape, axis=axis % x.rank, reduction=code)
 
@@ -84,8 +100,20 @@ def scatter_elements(
 def scatter_nd(
     g: Emitter, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none"
 ) -> Tensor:
-    operands = [x, _from_start(g, indices, x.shape[: indices.shape[-1]]), updates]
+    indices = _from_start(g, indices, x.shape[: indices.shape[-1]])
+    operands = _scattered(g, x, indices, updates, reduction)
     return g.compute("ScatterNd", operands, x.shape, reduction=_reduction_code(reduction))
+
+
+def _scattered(
+    g: Emitter, x: Tensor, indices: Tensor, updates: Tensor, reduction: str
+) -> list[Tensor]:
+    """The operands of a scatter. The HTP copies quantized integers without rescaling them."""
+    if g.result_encoding is None:
+        return [x, indices, updates]
+    if reduction != "none":
+        raise Unsupported("QNN does not rescale what it scatters")
+    return [g.quantize(x, g.result_encoding), indices, g.quantize(updates, g.result_encoding)]
 
 
 def _reduction_code(reduction: str) -> int:

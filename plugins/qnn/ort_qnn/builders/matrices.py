@@ -8,14 +8,13 @@ import numpy as np
 
 from ort_core.provider import Array, Unsupported
 from ort_core.provider.qdq import Quantization
-from ort_qnn.builders.quantization import bias_for, scaled
+from ort_qnn.builders.quantization import as_weights, bias_for, scaled
 from ort_qnn.builders.registry import MICROSOFT, ops
 from ort_qnn.fusions import FUSED
 from ort_qnn.network.emitter import Emitter
-from ort_qnn.network.ops import Tensor
+from ort_qnn.network.ops import USUAL_RANK, Tensor
 
 _ACTIVATIONS = ("Relu", "Sigmoid", "Tanh", "Gelu")
-_MAX_MATMUL_RANK = 4
 
 
 @ops.lowering("FullyConnected", domain=FUSED)
@@ -25,6 +24,7 @@ def matmul(g: Emitter, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tens
     if not a.is_real:
         raise Unsupported("QNN multiplies no matrices of plain integers")
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
+    b = as_weights(g, b)
     a, b = g.with_rank(a, 2), g.reshape(b, (b.size, 1)) if b.rank == 1 else b
     if b.rank > 2 or b.data is None:
         y = g.reshape(_batched(g, a, b), shape)
@@ -41,7 +41,7 @@ def _batched(g: Emitter, a: Tensor, b: Tensor) -> Tensor:
     rank = max(a.rank, b.rank)
     a, b = g.with_rank(a, rank), g.with_rank(b, rank)
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    if rank > _MAX_MATMUL_RANK and a.shape[:-2] == b.shape[:-2]:
+    if rank > USUAL_RANK and a.shape[:-2] == b.shape[:-2]:
         batch = (math.prod(batch),)
         a, b = g.reshape(a, batch + a.shape[-2:]), g.reshape(b, batch + b.shape[-2:])
     return g.compute("MatMul", [a, b], (*batch, a.shape[-2], b.shape[-1]))
@@ -120,7 +120,7 @@ def matmul_n_bits(
     steps = scales.array.reshape(N, -1)
     if zero_points is None:
         zeros = np.full(steps.shape, 1 << bits - 1)
-    elif zero_points.is_real:
+    elif zero_points.dtype.kind == "f":
         zeros = zero_points.array.reshape(steps.shape)
     else:
         zeros = _unpacked(zero_points, N, bits)[:, : steps.shape[1]]
@@ -132,7 +132,9 @@ def matmul_n_bits(
 
 def _unpacked(packed: Tensor, rows: int, bits: int) -> Array:
     shifts = np.arange(0, 8, bits, dtype=np.uint8)
-    return (packed.array[..., None] >> shifts & np.uint8((1 << bits) - 1)).reshape(rows, -1)
+    return (packed.array.astype(np.uint8)[..., None] >> shifts & np.uint8((1 << bits) - 1)).reshape(
+        rows, -1
+    )
 
 
 @ops.lowering("Inverse", domain=MICROSOFT)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
 from ort_core.provider import Node, Unsupported
 from ort_core.provider.shapes import Inference, axis_slices, pad_amounts, permutation
+from ort_qnn.builders.indexing import take
 from ort_qnn.builders.registry import ops
 from ort_qnn.fusions import FUSED
-from ort_qnn.network.emitter import Emitter
-from ort_qnn.network.ops import Op, Parameter, Shape, Tensor
-
-_PAD_SCHEMES = {"constant": 0, "reflect": 2, "edge": 3}
+from ort_qnn.network.emitter import INT32, Emitter
+from ort_qnn.network.ops import USUAL_RANK, Op, Shape, Tensor
 
 
 @ops.lowering("Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -53,6 +53,11 @@ def slice_(g: Emitter, x: Tensor, *_: Tensor | None, node: Node, shape: Shape) -
 @ops.lowering("Expand", "Tile", since=6)
 def tile(g: Emitter, x: Tensor, _: Tensor, *, shape: Shape) -> Tensor:
     x = g.with_rank(x, len(shape))
+    ones = np.ones([whole if part == 1 else 1 for whole, part in zip(shape, x.shape, strict=True)])
+    if ones.size > 1:  # the HTP may drop a Tile along an axis of size 1, as if a broadcast did it
+        spread = Tensor(x.dtype, np.broadcast_shapes(x.shape, ones.shape), x.encoding)
+        op_type = "ElementWiseAnd" if x.dtype == bool else "ElementWiseMultiply"
+        x = g.emit(op_type, [x, g.weights(ones, like=x)], spread)
     multiples = [whole // part for whole, part in zip(shape, x.shape, strict=True)]
     return x if x.shape == shape else g.move("Tile", [x], shape, multiples=multiples)
 
@@ -65,37 +70,39 @@ def pad(
     value: Tensor | None = None,
     axes: Tensor | None = None,
     *,
-    mode: str,
+    mode: Any,
     node: Node,
 ) -> Tensor:
     amounts = np.array(pad_amounts(node), np.int64)
-    if mode not in _PAD_SCHEMES:
-        raise Unsupported(f"QNN's Pad has no mode {mode!r}")
     crops = np.minimum(amounts, 0).tolist()
     x = g.slice(x, {axis: range(-a, x.shape[axis] + b) for axis, (a, b) in enumerate(crops)})
-    if mode == "reflect" and (amounts.max(1) >= x.shape).any():
-        raise Unsupported("QNN's Pad reflects no further than the input's size")
-    return padded(
-        g, x, np.maximum(amounts, 0), mode, value.array.item() if value and value.size else 0
-    )
+    amounts = np.maximum(amounts, 0)
+    if mode == "constant":
+        return padded(g, x, amounts, value.array.item() if value and value.size else 0)
+    if mode not in ("reflect", "edge", "wrap"):
+        raise Unsupported(f"there is no mode {mode!r}")
+    # The HTP's own edge mode gives wrong floats, and it has no wrap mode.
+    for axis in np.flatnonzero(amounts.any(1)).tolist():
+        indices = np.pad(np.arange(x.shape[axis], dtype=INT32), amounts[axis], mode)
+        x = take(g, x, Tensor.of(indices), axis)
+    return x
 
 
-def padded(
-    g: Emitter, x: Tensor, pairs: object, mode: str = "constant", value: float = 0
-) -> Tensor:
-    """`pairs` has what to add before and after each axis."""
+def padded(g: Emitter, x: Tensor, pairs: object, value: float = 0) -> Tensor:
+    """`pairs` has how many times to add `value` before and after each axis."""
     amounts = np.array(pairs, np.uint32)
     if not amounts.any():
         return x
-    parameters: dict[str, Parameter] = {"scheme": _PAD_SCHEMES[mode], "pad_amount": amounts}
-    if mode == "constant" and x.encoding:
-        stored = x.encoding.quantize(np.array(value))
-        if abs(x.encoding.dequantize(stored) - value) > x.encoding.scale:
+    stored: Any = float(value) if x.is_real else value
+    if x.encoding:
+        integer = x.encoding.quantize(np.array(value))
+        if abs(x.encoding.dequantize(integer) - value) > x.encoding.scale:
             raise Unsupported("the padding lies outside the range of the quantized input")
-        parameters["pad_constant_value"] = np.int32(stored)
-    elif mode == "constant":
-        parameters["pad_constant_value"] = float(value) if x.is_real else np.int32(value)
-    return g.move("Pad", [x], (x.shape + amounts.sum(1, np.int64)).tolist(), **parameters)
+        stored = np.int32(integer)
+    if x.rank > USUAL_RANK or not x.is_real:
+        return g.pad(x, amounts.tolist(), stored)
+    shape = (x.shape + amounts.sum(1, np.int64)).tolist()
+    return g.move("Pad", [x], shape, scheme=0, pad_amount=amounts, pad_constant_value=stored)
 
 
 @ops.lowering("DepthToSpace", "SpaceToDepth")

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ort_core.provider import Node, Unsupported
-from ort_qnn.builders.quantization import bias_for
+from ort_qnn.builders.quantization import as_weights, bias_for
 from ort_qnn.builders.reductions import reduced
 from ort_qnn.builders.registry import ops
 from ort_qnn.network.emitter import Emitter
@@ -41,7 +41,7 @@ def batch_normalization(
         raise Unsupported("QNN takes it only for inference, and with an axis of channels")
     factors = scale.array / np.sqrt(variance.array.astype(np.float64) + epsilon)
     offsets = bias.array - mean.array * factors
-    weights = g.weights(factors, like=x)
+    weights = as_weights(g, g.weights(factors, like=x))
     shift = Tensor.of(offsets.astype(np.float32 if x.encoding else x.dtype))
     return _by_channel(g, "Batchnorm", x, weights, bias_for(g, x, weights, shift))
 
@@ -90,7 +90,7 @@ def layer_normalization(
     if any(g.with_rank(v, x.rank).shape != (1,) * axis + x.shape[axis:] for v in (scale, bias)):
         raise Unsupported("QNN takes only a scale and a bias of the normalized shape")
     rows = g.reshape(x, (*x.shape[:axis], width) if 0 < axis < 4 else (x.size // width, width))
-    operands = [rows, g.reshape(scale, [width]), g.reshape(bias, [width])]
+    operands = [rows, g.reshape(as_weights(g, scale), [width]), g.reshape(bias, [width])]
     op_type = "LayerNorm" if node.op_type == "LayerNormalization" else "RmsNorm"
     return g.compute(op_type, operands, rows.shape, epsilon=epsilon, axes=[rows.rank - 1])
 

@@ -12,12 +12,24 @@ from ort_qnn.builders.registry import MICROSOFT, ops
 from ort_qnn.network.emitter import FLOAT32, INT32, Emitter
 from ort_qnn.network.ops import Tensor
 
+_MIDDLE = 1 << 15
+
 
 @ops.lowering("QuantizeLinear", "DequantizeLinear", domain=MICROSOFT)
 @ops.lowering("QuantizeLinear", "DequantizeLinear", "Identity")
 def identity(g: Emitter, x: Tensor, *_: Tensor | None) -> Tensor:
     """Every result is brought to the type and encoding of its value, which is all that these do."""
     return x
+
+
+def as_weights(g: Emitter, x: Tensor) -> Tensor:
+    """The HTP takes a 16-bit second operand only with its zero in the middle."""
+    if x.encoding is None or x.encoding.axis is not None or x.dtype != np.uint16:
+        return x
+    zero_point = int(x.encoding.zero_point)
+    widening = max(zero_point / _MIDDLE, (2 * _MIDDLE - 1 - zero_point) / (_MIDDLE - 1))
+    scale = np.asarray(x.encoding.scale * widening, x.encoding.scale.dtype)
+    return g.quantize(x, Quantization(scale, np.array(_MIDDLE, x.dtype)))
 
 
 def bias_for(g: Emitter, x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
@@ -40,8 +52,6 @@ def scaled(g: Emitter, x: Tensor, factor: float) -> Tensor:
     if x.data is not None and x.encoding and factor > 0:
         scale = np.asarray(x.encoding.scale * np.float32(factor))
         return Tensor.of(x.data, replace(x.encoding, scale=scale))
-    if x.data is not None and x.encoding is None and x.is_real:
-        return Tensor.of(x.data * x.dtype.type(factor))
     if not x.is_real and factor != int(factor):
         raise Unsupported(f"QNN cannot scale integers by {factor}")
     return g.binary("Multiply", x, factor)

@@ -38,7 +38,9 @@ def lstm(
         wi, wo, wf, wc = _gates(g, w, direction, 4)
         ri, ro, rf, rc = _gates(g, r, direction, 4)
         biases = _gates(g, b, direction, 8)
-        bi, bo, bf, bc = (_added(g, *pair) for pair in zip(biases[:4], biases[4:], strict=True))
+        bi, bo, bf, bc = (
+            g.binary("Add", *pair) for pair in zip(biases[:4], biases[4:], strict=True)
+        )
         pi, po, pf = _gates(g, peepholes, direction, 3) if peepholes else [None] * 3
 
         def step(x: Tensor, states: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -128,10 +130,6 @@ def _gates(g: Emitter, weights: Tensor, direction: int, count: int) -> list[Tens
         for i in range(count)
     )
     return [g.reshape(g.slice(weights, span), (size, *weights.shape[2:])) for span in spans]
-
-
-def _added(g: Emitter, a: Tensor, b: Tensor) -> Tensor:
-    return g.binary("Add", a, b) if a.data is None else Tensor.of(a.array + b.array)
 
 
 def _step_count(lengths: Tensor | None, longest: int) -> int:

@@ -9,11 +9,10 @@ import numpy as np
 
 from ort_core.provider import Node, Unsupported
 from ort_core.provider.shapes import reduced_axes
+from ort_qnn.builders.indexing import in_usual_rank
 from ort_qnn.builders.registry import ops
 from ort_qnn.network.emitter import INT32, Emitter
-from ort_qnn.network.ops import Op, Tensor
-
-_MAX_RANK = 4  # of most of these ops on the HTP
+from ort_qnn.network.ops import USUAL_RANK, Op, Tensor
 
 
 def reduced(g: Emitter, op_type: str, x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -21,7 +20,12 @@ def reduced(g: Emitter, op_type: str, x: Tensor, axes: Sequence[int]) -> Tensor:
     shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
     if tuple(shape) == x.shape:
         return x
-    return g.compute(op_type, [x], shape, axes=list(axes), keep_dims=True)
+    # The HTP takes no higher rank, and gives wrong numbers across a batch of quantized images.
+    if x.rank < USUAL_RANK or (x.rank == USUAL_RANK and shape[0] == x.shape[0]):
+        return g.compute(op_type, [x], shape, axes=list(axes), keep_dims=True)
+    rows = g.transpose(x, sorted(range(x.rank), key=lambda axis: axis in axes))
+    rows = g.reshape(rows, (math.prod(shape), x.size // math.prod(shape)))
+    return g.reshape(reduced(g, op_type, rows, [1]), shape)
 
 
 @ops.lowering("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", since=13)
@@ -58,7 +62,7 @@ def global_pool(g: Emitter, x: Tensor, *, node: Node) -> Tensor:
 def arg_extreme(
     g: Emitter, x: Tensor, *, axis: int, select_last_index: int = 0, node: Node
 ) -> Tensor:
-    x, axis = _in_low_rank(g, x, axis)
+    x, axis = in_usual_rank(g, x, axis)
     size, shape = x.shape[axis], (*x.shape[:axis], 1, *x.shape[axis + 1 :])
     if select_last_index:
         x = g.slice(x, {axis: range(size)[::-1]})
@@ -66,23 +70,16 @@ def arg_extreme(
     return g.binary("Subtract", g.constant(size - 1, found), found) if select_last_index else found
 
 
-def _in_low_rank(g: Emitter, x: Tensor, axis: int) -> tuple[Tensor, int]:
-    axis %= x.rank
-    if x.rank <= _MAX_RANK:
-        return x, axis
-    return g.reshape(
-        x, (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
-    ), 1
-
-
 def _axis_last(g: Emitter, x: Tensor, axis: int) -> tuple[Tensor, int]:
     """`x` with `axis` moved last, and where to move it back to."""
-    x, axis = _in_low_rank(g, x, axis)
+    x, axis = in_usual_rank(g, x, axis)
     return g.move_axis(x, axis, -1), axis
 
 
 @ops.lowering("Softmax", "LogSoftmax", since=13)
 def softmax(g: Emitter, x: Tensor, *, axis: int, beta: float = 1.0, node: Node) -> Tensor:
+    if x.shape[axis] == 1 and node.op_type == "LogSoftmax":  # which the HTP gets wrong
+        return g.binary("Subtract", x, x)
     x, axis = _axis_last(g, x, axis)
     return g.move_axis(g.compute(node.op_type, [x], x.shape, axis=x.rank - 1, beta=beta), -1, axis)
 
@@ -103,7 +100,9 @@ def running_sum(g: Emitter, x: Tensor, along: Tensor, *, exclusive: int, reverse
     """The library accepts its own `exclusive` and `reverse` for floats, and then cannot compile."""
     if not -x.rank <= along.array.item() < x.rank:
         raise Unsupported(f"axis {along.array.item()} is out of range for rank {x.rank}")
-    x, axis = _in_low_rank(g, x, int(along.array.item()))
+    if x.encoding:
+        raise Unsupported("the HTP's quantized CumulativeSum gives wrong numbers")
+    x, axis = in_usual_rank(g, x, int(along.array.item()))
     size = x.shape[axis]
     order = {axis: range(size)[:: -1 if reverse else 1]}
     x = g.slice(x, order)

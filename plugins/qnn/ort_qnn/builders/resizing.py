@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from ort_core.provider import Array, Unsupported
-from ort_qnn.builders.indexing import take
+from ort_qnn.builders.indexing import in_usual_rank, take
 from ort_qnn.builders.matrices import matmul
 from ort_qnn.builders.registry import ops
 from ort_qnn.network.emitter import INT32, Emitter
@@ -72,7 +72,11 @@ def resize(
             x = take(g, x, Tensor.of(at.astype(INT32)), axis)
         else:
             weights = _weights(at, x.shape[axis], mode, cubic_coeff_a, exclude_outside)
-            x = g.move_axis(matmul(g, g.move_axis(x, axis, -1), g.constant(weights, x)), -1, axis)
+            lines, along = in_usual_rank(g, x, axis)
+            lines = matmul(g, g.move_axis(lines, along, -1), g.constant(weights, x))
+            x = g.reshape(
+                g.move_axis(lines, -1, along), (*x.shape[:axis], len(at), *x.shape[axis + 1 :])
+            )
     return x
 
 

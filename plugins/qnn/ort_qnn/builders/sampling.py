@@ -6,7 +6,8 @@ import secrets
 
 import numpy as np
 
-from ort_core.provider import Node, Unsupported
+from ort_core.provider import Unsupported
+from ort_core.provider.qdq import Quantization
 from ort_qnn.builders.registry import ops
 from ort_qnn.network.emitter import FLOAT32, Emitter
 from ort_qnn.network.ops import Shape, Tensor
@@ -86,11 +87,12 @@ def short_time_fourier_transform(
 
 @ops.lowering("RandomUniformLike")
 def random_uniform_like(
-    g: Emitter, x: Tensor, *, low: float, high: float, seed: float | None = None, node: Node
+    g: Emitter, x: Tensor, *, low: float, high: float, seed: float | None = None
 ) -> Tensor:
+    """The HTP draws only quantized values: 256 equally likely ones from 0 to 1."""
     seed = secrets.randbelow(1 << 24) if seed is None else seed
-    operands = [
-        Tensor.of(np.array(x.device_shape, np.uint32)),
-        Tensor.of(np.array([seed], FLOAT32)),
-    ]
-    return g.emit("RandomUniformLike", operands, Tensor(FLOAT32, x.shape), low=low, high=high)
+    operands = [Tensor.of(np.array([x.size], np.uint32)), Tensor.of(np.array([seed], FLOAT32))]
+    steps = Quantization(np.array(1 / 256, FLOAT32), np.zeros((), np.uint8))
+    drawn = Tensor(steps.dtype, (x.size,), steps)
+    y = g.dequantize(g.emit("RandomUniformLike", operands, drawn, low=0.0, high=1.0))
+    return g.binary("Add", g.binary("Multiply", y, high - low), low)

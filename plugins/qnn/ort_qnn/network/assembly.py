@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 
 from ort_core.provider import DType, Graph, Unsupported, Value
+from ort_core.provider.qdq import Quantization
+from ort_qnn.network.adjustments import adjusted
 from ort_qnn.network.channels_last import emit_channels_last
 from ort_qnn.network.emitter import INT32, Emitter, permutation_of
 from ort_qnn.network.ops import Network, Op, Tensor, needed_ops
@@ -32,6 +35,14 @@ def device_dtype(dtype: DType) -> DType:
     return INT32 if dtype == np.int64 else dtype
 
 
+@cache
+def whole_numbers(dtype: DType) -> Quantization | None:
+    """The HTP has narrow integers only as quantized values, so they are given a scale of 1."""
+    if dtype.kind not in "iu" or dtype.itemsize > 2:
+        return None
+    return Quantization(np.ones((), np.float32), np.zeros((), dtype))
+
+
 def assemble(graph: Graph, fragments: Sequence[Fragment]) -> Network:
     """The network for `graph`. Inputs that nothing needs are left out."""
     g = Emitter()
@@ -42,11 +53,7 @@ def assemble(graph: Graph, fragments: Sequence[Fragment]) -> Network:
         for wanted, value in fragment.inputs.items():
             if value not in known:
                 inputs[value.name] = Tensor(value.dtype, wanted.shape, wanted.encoding)
-                known[value] = (
-                    g.cast(inputs[value.name], INT32)
-                    if value.dtype == np.int64
-                    else inputs[value.name]
-                )
+                known[value] = _as_input(g, inputs[value.name])
             tensors[wanted] = g.encoded_as(known[value], wanted.encoding)
         for op in fragment.ops:
             g.origin = op.origin
@@ -71,21 +78,24 @@ def _emit(g: Emitter, op: Op) -> Sequence[Tensor]:
         return [g.reshape(op.source, op.outputs[0].shape)]
     if op.type == "Transpose":
         return [g.transpose(op.source, permutation_of(op))]
+    op = adjusted(g, op)
     if outputs := emit_channels_last(g, op):
         return outputs
-    g.add(_without_flattening(g, op) if op.type == "FullyConnected" else op)
+    g.add(op)
     return op.outputs
 
 
-def _without_flattening(g: Emitter, op: Op) -> Op:
-    """FullyConnected flattens its input's leading axes by itself."""
-    reshape = g.producer(op.source, "Reshape")
-    if reshape and 2 < reshape.source.rank <= 4 and reshape.source.shape[-1] == op.source.shape[-1]:
-        return replace(op, inputs=(reshape.source, *op.inputs[1:]))
-    return op
+def _as_input(g: Emitter, x: Tensor) -> Tensor:
+    if x.dtype != np.int64:
+        return x
+    narrow = Tensor(INT32, x.device_shape)
+    g.ops.append(Op("Cast", (x,), (narrow,)))
+    return g.reshape(narrow, x.shape)
 
 
 def _as_output(g: Emitter, x: Tensor, value: Value, taken: set[Tensor]) -> Tensor:
     if x.dtype != value.dtype:
-        return g.emit("Cast", [x], Tensor(value.dtype, x.shape))
+        wide = Tensor(value.dtype, x.shape)
+        g.ops.append(Op("Cast", (g.reshape(x, wide.device_shape),), (wide,)))
+        return wide
     return g.move("Reshape", [x], x.shape) if x in taken or x.data is not None else x

@@ -15,22 +15,6 @@ import numpy as np
 from ort_qnn.network.emitter import Emitter, permutation_of
 from ort_qnn.network.ops import Op, Parameter, Shape, Tensor
 
-_ELEMENTWISE = frozenset(
-    [
-        "Cast",
-        "Convert",
-        "Dequantize",
-        "Quantize",
-        "Elu",
-        "Gelu",
-        "HardSwish",
-        "IsNan",
-        "Relu",
-        "ReluMinMax",
-        "Sigmoid",
-        "Tanh",
-    ]
-)
 _Rewrite = Callable[[Any, Shape], Parameter]
 
 
@@ -58,15 +42,13 @@ _AXIS_PARAMETERS: Mapping[str, tuple[str, _Rewrite]] = {
 
 def emit_channels_last(g: Emitter, op: Op) -> list[Tensor] | None:
     """If `op` can read channels-last data that is at hand, emit it so and return its outputs."""
-    is_elementwise = op.type.startswith("ElementWise") or op.type in _ELEMENTWISE
-    is_elementwise |= op.type == "Prelu" and all(t and t.size == 1 for t in op.inputs[1:])
-    if not is_elementwise and op.type not in _AXIS_PARAMETERS:
+    if not op.is_elementwise and op.type not in _AXIS_PARAMETERS:
         return None
     rank, inputs = op.outputs[0].rank, [tensor for tensor in op.inputs if tensor]
     if rank < 3 or not any(x.rank == rank and _was_channels_last(g, x) for x in inputs):
         return None
     perm, parameters = (0, *range(2, rank), 1), dict(op.parameters)
-    if not is_elementwise:
+    if not op.is_elementwise:
         name, rewrite = _AXIS_PARAMETERS[op.type]
         parameters[name] = rewrite(parameters[name], perm)
     inputs = [

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ort_core.provider import Unsupported
 from ort_core.provider.qdq import Quantization
-from ort_qnn.network.ops import MAX_RANK, Op, Parameter, Shape, Tensor
+from ort_qnn.network.ops import MAX_RANK, USUAL_RANK, Op, Parameter, Shape, Tensor
 
 FLOAT32, INT32, BOOL = np.dtype(np.float32), np.dtype(np.int32), np.dtype(bool)
+_FOLDED = {"Add": np.add, "Multiply": np.multiply}
 
 
 class Emitter:
@@ -31,7 +33,11 @@ class Emitter:
         self._has_computed = False
 
     def add(self, op: Op) -> None:
-        if op.type != "Reshape" and any(t and t.rank > MAX_RANK for t in op.inputs + op.outputs):
+        rank = max(tensor.rank for tensor in op.inputs + op.outputs if tensor)
+        if op.is_elementwise and rank > USUAL_RANK and (merged := self._with_merged_axes(op)):
+            self.add(merged)
+            op = Op("Reshape", merged.outputs, op.outputs, origin=op.origin)
+        elif rank > MAX_RANK and op.type != "Reshape":
             raise Unsupported(f"QNN's {op.type} takes no rank above {MAX_RANK}")
         self.ops.append(op)
         self._producers.update(dict.fromkeys(op.outputs, op))
@@ -90,6 +96,8 @@ class Emitter:
 
     def binary(self, name: str, a: Tensor, b: Tensor | float) -> Tensor:
         operands, shape = self._broadcast(a, b)
+        if name in _FOLDED and all(x.data is not None and not x.encoding for x in operands):
+            return Tensor.of(np.asarray(_FOLDED[name](*(x.array for x in operands))))
         return self.compute(f"ElementWise{name}", operands, shape)
 
     def compare(self, name: str, a: Tensor, b: Tensor | float) -> Tensor:
@@ -120,7 +128,17 @@ class Emitter:
             return x
         if x.data is not None:
             return Tensor.of(x.data, encoding)
-        return self.emit("Cast", [x], Tensor(x.dtype, x.shape, encoding))
+        if not (encoding and x.encoding) or x.dtype.itemsize > 2:
+            raise Unsupported(f"QNN cannot read the same {x.dtype} values plain and quantized")
+        zero_point = x.encoding.zero_point
+        # Cast would requantize. These steps change the real numbers just as the encoding does.
+        if (factor := encoding.scale / x.encoding.scale) != 1:
+            rescaled = Tensor(x.dtype, x.shape, replace(x.encoding, scale=encoding.scale))
+            x = self.emit("ElementWiseMultiply", [x, self.weights(factor, x)], rescaled)
+        if shift := (int(zero_point) - int(encoding.zero_point)) * encoding.scale:
+            shifted = Tensor(x.dtype, x.shape, encoding)
+            x = self.emit("ElementWiseAdd", [x, self.weights(shift, x)], shifted)
+        return x
 
     def dequantize(self, x: Tensor, dtype: DTypeLike | None = None) -> Tensor:
         if x.encoding is None:
@@ -193,8 +211,34 @@ class Emitter:
             return first
         shape = list(first.shape)
         shape[axis] = sum(part.shape[axis] for part in parts)
+        if first.rank > USUAL_RANK:
+            rows = math.prod(shape[:axis])
+            flat = [self.reshape(part, (rows, part.size // rows)) for part in parts]
+            return self.reshape(self.concat(flat, 1), shape)
         is_uniform = all(part.encoding == first.encoding for part in others)
         return (self.move if is_uniform else self.compute)("Concat", parts, shape, axis=axis)
+
+    def _with_merged_axes(self, op: Op) -> Op | None:
+        """An element-wise op of lower rank: neighbouring axes that broadcast alike become one."""
+        (y,), inputs = op.outputs, list(filter(None, op.inputs))
+        shapes = [(1,) * (y.rank - x.rank) + x.shape for x in inputs]
+        axes = (axis for axis, size in enumerate(y.shape) if size > 1)
+        runs = [list(run) for _, run in groupby(axes, lambda a: [s[a] > 1 for s in shapes])]
+        if len(runs) == y.rank:
+            return None
+        *merged, result = (
+            [math.prod(s[a] for a in run) for run in runs] for s in [*shapes, y.shape]
+        )
+        operands = tuple(map(self.reshape, inputs, merged))
+        return replace(op, inputs=operands, outputs=(replace(y, shape=tuple(result)),))
+
+    def pad(self, x: Tensor, amounts: Sequence[Sequence[int]], stored: float) -> Tensor:
+        """Padding by Concat, which takes more types and ranks than Pad."""
+        for axis, pair in enumerate(amounts):
+            shapes = ((*x.shape[:axis], amount, *x.shape[axis + 1 :]) for amount in pair)
+            before, after = (Tensor.of(np.full(s, stored, x.dtype), x.encoding) for s in shapes)
+            x = self.concat([part for part in (before, x, after) if part.size], axis)
+        return x
 
     def _rearrange(
         self, op_type: str, x: Tensor, shape: Shape, how: Shape, **parameters: Parameter

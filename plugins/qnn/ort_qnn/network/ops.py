@@ -14,6 +14,23 @@ from ort_core.provider import Array, DType, Unsupported
 from ort_core.provider.qdq import Quantization
 
 MAX_RANK = 5
+USUAL_RANK = 4  # the most that many ops take on the HTP
+_ELEMENTWISE = frozenset(
+    {
+        "Cast",
+        "Convert",
+        "Dequantize",
+        "Quantize",
+        "Elu",
+        "Gelu",
+        "HardSwish",
+        "IsNan",
+        "Relu",
+        "ReluMinMax",
+        "Sigmoid",
+        "Tanh",
+    }
+)
 Shape: TypeAlias = tuple[int, ...]
 Parameter: TypeAlias = "bool | int | float | np.int32 | Sequence[int] | Array"
 """An int is sent as uint32, a sequence as a tensor of uint32, and an array as it is."""
@@ -42,10 +59,13 @@ class Tensor:
 
     @property
     def device_shape(self) -> Shape:
-        """QNN has no scalars and no rank above 5, so such tensors are stored reshaped."""
-        if self.rank <= MAX_RANK:
+        """QNN has no scalars and no rank above 5, and crashes on int64 of rank 5. Such tensors are
+        stored reshaped.
+        """
+        kept = (USUAL_RANK if self.dtype == np.int64 else MAX_RANK) - 1
+        if self.rank <= kept:
             return self.shape or (1,)
-        return math.prod(self.shape[: 1 - MAX_RANK]), *self.shape[1 - MAX_RANK :]
+        return math.prod(self.shape[:-kept]), *self.shape[-kept:]
 
     @property
     def is_real(self) -> bool:
@@ -63,13 +83,7 @@ class Tensor:
     def buffer(self) -> Array:
         """A constant as the library reads it. 4-bit values take a byte each."""
         assert self.data is not None
-        if self.data.ndim > 2 and not self.data.flags.c_contiguous:
-            return _copied_by_matrix(self.data)
         return np.ascontiguousarray(self.data)
-
-
-def _copied_by_matrix(view: Array) -> Array:
-    return np.ascontiguousarray(view)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +95,12 @@ class Op:
     outputs: tuple[Tensor, ...]
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
     origin: str = ""
+
+    @property
+    def is_elementwise(self) -> bool:
+        if self.type == "Prelu":
+            return all(slope and slope.size == 1 for slope in self.inputs[1:])
+        return self.type.startswith("ElementWise") or self.type in _ELEMENTWISE
 
     @property
     def source(self) -> Tensor:

@@ -1,0 +1,133 @@
+"""The QNN provider beside onnxruntime's, on the same HTP library: accuracy, partitions and times.
+
+Each engine has a process of its own, and the two take turns. Exits with 1 if a limit is missed.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import statistics
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from multiprocessing import get_context
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from benchmarks import zoo
+
+QNN = "QNNExecutionProvider"
+ENGINES = ("ort_core", "onnxruntime")
+ERROR_LIMITS = {"resnet50-qdq": 0.03, "minilm": 0.015}  # as a share of the output's norm
+TIME_LIMITS = {"make": (1.5, 0.0), "load": (1.25, 0.010), "run": (1.05, 0.0)}  # ratio, seconds
+
+
+@cache
+def _free_dimensions(name: str) -> dict[str, int]:
+    import onnx
+
+    feeds, graph = zoo.feeds(name), onnx.load(zoo.model_path(name)).graph
+    return {
+        dim.dim_param: size
+        for value in graph.input
+        for dim, size in zip(value.type.tensor_type.shape.dim, feeds[value.name].shape, strict=True)
+        if dim.dim_param
+    }
+
+
+@cache
+def _onnxruntime_devices() -> tuple[list[Any], dict[str, str]]:
+    import onnxruntime
+    import onnxruntime_qnn
+
+    onnxruntime.set_default_logger_severity(3)
+    onnxruntime.register_execution_provider_library(QNN, onnxruntime_qnn.get_library_path())
+    devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == QNN]
+    return devices, {"backend_path": onnxruntime_qnn.get_qnn_htp_path(), "soc_model": "60"}
+
+
+def _session(engine: str, name: str, path: Path, config: dict[str, str]) -> Any:
+    module = __import__(engine)
+    options = module.SessionOptions()
+    for entry in {"session.disable_cpu_ep_fallback": "1", **config}.items():
+        options.add_session_config_entry(*entry)
+    for override in _free_dimensions(name).items():
+        options.add_free_dimension_override_by_name(*override)
+    if engine == "ort_core":
+        return module.InferenceSession(path, options, [(QNN, {"soc_model": "60"})])
+    options.add_provider_for_devices(*_onnxruntime_devices())
+    return module.InferenceSession(str(path), options)
+
+
+@cache
+def _kept_session(engine: str, name: str) -> Any:
+    return _session(engine, name, zoo.model_path(name), {})
+
+
+def prepare(engine: str, name: str, context: Path) -> tuple[int, float]:
+    """Write the context model. Returns the number of partitions, and the error against the CPU."""
+    import onnx
+    import onnxruntime
+
+    path, feeds = zoo.model_path(name), zoo.feeds(name)
+    _session(engine, name, path, {"ep.context_enable": "1", "ep.context_file_path": str(context)})
+    partitions = sum(node.op_type == "EPContext" for node in onnx.load(context).graph.node)
+    cpu = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+    pairs = zip(_kept_session(engine, name).run(None, feeds), cpu.run(None, feeds), strict=True)
+    return partitions, max(float(np.linalg.norm(a - b) / np.linalg.norm(b)) for a, b in pairs)
+
+
+def measure(engine: str, name: str, context: Path, task: str) -> float:
+    feeds, start = zoo.feeds(name), perf_counter()
+    if task == "run":
+        result = _kept_session(engine, name).run(None, feeds)
+    else:
+        result = _session(engine, name, context if task == "load" else zoo.model_path(name), {})
+    seconds = perf_counter() - start
+    del result  # only now, so that freeing it is not timed
+    return seconds
+
+
+def compare(name: str, rounds: int, folder: Path) -> bool:
+    zoo.fetch(name)
+    contexts = [folder / f"{name}-{engine}.onnx" for engine in ENGINES]
+    spawn = get_context("spawn")
+    with ProcessPoolExecutor(1, spawn) as ours, ProcessPoolExecutor(1, spawn) as theirs:
+
+        def both(function: Any, *more: str) -> list[Any]:
+            turns = zip((ours, theirs), ENGINES, contexts, strict=True)
+            return [pool.submit(function, e, name, at, *more).result() for pool, e, at in turns]
+
+        (partitions, error), (peer_partitions, peer_error) = both(prepare)
+        limit = ERROR_LIMITS.get(name, np.inf)
+        holds = partitions == 1 and error <= limit
+        print(f"{name}: {partitions} partition(s), error {error:.4f} (limit {limit});", end=" ")
+        print(f"onnxruntime: {peer_partitions}, {peer_error:.4f}")
+        for task, (ratio, allowance) in TIME_LIMITS.items():
+            _, *warm = (both(measure, task) for _ in range(rounds + 1))
+            mine, peer = (statistics.median(times) for times in zip(*warm, strict=True))
+            is_met = mine <= peer * ratio + allowance
+            holds &= is_met
+            times = f"{mine * 1e3:8.1f} ms against {peer * 1e3:8.1f} ms, ratio {mine / peer:.2f}"
+            print(f"  {task:5}{times}{'' if is_met else '  MISSED'}", flush=True)
+    return holds
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=list(ERROR_LIMITS), help="names in the zoo")
+    parser.add_argument("--rounds", type=int, default=7)
+    arguments = parser.parse_args()
+    os.environ["ORT_CORE_CACHE"] = "0"
+    with tempfile.TemporaryDirectory() as folder:
+        results = [compare(name, arguments.rounds, Path(folder)) for name in arguments.models]
+    return int(not all(results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
