@@ -11,7 +11,7 @@ import onnx
 from ort_core.passes.decompositions import decompositions
 from ort_core.passes.upgrades import REPLACED
 from ort_core.plugins.discovery import CPU, load_hooks
-from tests.conformance.known_failures import KNOWN_FAILURES, KNOWN_NAMES
+from tests.conformance.known_failures import DEFAULT_FAILURES, KNOWN_FAILURES, KNOWN_NAMES
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 NODE_TESTS = 2228
@@ -28,8 +28,8 @@ The cpu provider runs opsets 7 to {opset} of the default domain, in every type t
 
 ## Conformance
 
-The cpu provider passes {passed:,} of the {total:,} node tests of onnx 1.24, with and without
-generated code (`python dev.py test tests/conformance`). These are the others:
+The cpu provider passes {passed:,} of the {total:,} node tests of onnx 1.24, and {plain:,} with
+`codegen=0` (`python dev.py test tests/conformance`). These are the others:
 
 {failures}
 
@@ -82,7 +82,8 @@ def page():
     lines = [
         INTRODUCTION.format(
             opset=onnx.defs.onnx_opset_version(),
-            passed=NODE_TESTS - len(KNOWN_NAMES),
+            passed=NODE_TESTS - len(DEFAULT_FAILURES),
+            plain=NODE_TESTS - len(KNOWN_NAMES),
             total=NODE_TESTS,
             failures="\n".join(failures),
         )

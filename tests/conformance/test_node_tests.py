@@ -6,7 +6,7 @@ import pytest
 
 from ort_core.testing.node_tests import assert_same, node_tests
 from tests.conformance.inferred_types import ARRAY_TIER, check_types
-from tests.conformance.known_failures import KNOWN_NAMES
+from tests.conformance.known_failures import DEFAULT_FAILURES, KNOWN_NAMES
 from tests.conformance.operator_table import NODE_TESTS
 from tests.models import session
 
@@ -14,11 +14,11 @@ SHARES = 4
 all_tests = cache(node_tests)
 
 
-def assert_each(share, check):
+def assert_each(share, check, excused=KNOWN_NAMES):
     failures = []
     for test in all_tests()[share::SHARES]:
         try:
-            if test.name not in KNOWN_NAMES:
+            if test.name not in excused:
                 check(test)
         except Exception as error:
             failures.append(
@@ -35,7 +35,7 @@ def check_results(test, providers):
 
 @pytest.mark.parametrize("share", range(SHARES))
 def test_results_by_default(share):
-    assert_each(share, lambda test: check_results(test, ["CPUExecutionProvider"]))
+    assert_each(share, lambda test: check_results(test, ["CPUExecutionProvider"]), DEFAULT_FAILURES)
 
 
 @pytest.mark.parametrize("share", range(SHARES))
