@@ -52,8 +52,8 @@ class Attention(Kernel):
     depth: int
     value_depth: int
     scale: float
-    vectors: int
-    replaces: bool = False
+    replaces: bool
+    vectors: int = 1
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
         width, count = self.vectors * f.lanes, math.prod(self.queries)

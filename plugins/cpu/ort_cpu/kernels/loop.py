@@ -13,6 +13,7 @@ from ort_cpu.codegen.function import Function, ceil_div, dot, is_zero, unravel
 from ort_cpu.codegen.primitives import COUNT, LOOKUP, REDUCTIONS, emit_expr
 from ort_cpu.codegen.values import Index, Ptr, Val
 from ort_cpu.kernels.base import Access, Kernel, Size
+from ort_cpu.kernels.counting import Cursor
 
 _WORTH_KEEPING = 16  # instructions
 
@@ -28,7 +29,7 @@ def kept_between_sweeps(root: Expr) -> Expr | None:
 
 @dataclass(frozen=True)
 class Loop(Kernel):
-    """The axes are `outer`, `rows`, `reduced` and `columns`, along which vectors run.
+    """The axes are `rows`, `reduced` and `columns`, along which vectors run.
 
     If `reduces_columns`, the columns are reduced too. Otherwise each lane reduces on its own.
     An item takes `row_block` rows and `column_block` columns.
@@ -37,8 +38,7 @@ class Loop(Kernel):
     expr: Expr
     operands: tuple[Access, ...]
     out: Access
-    outer: tuple[Size, ...]
-    rows: Size
+    rows: tuple[Size, ...]
     reduced: tuple[Size, ...]
     columns: Size
     reduces_columns: bool
@@ -47,17 +47,16 @@ class Loop(Kernel):
     lanes: int
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
-        row_blocks = ceil_div(self.rows, self.row_block)
         column_blocks = ceil_div(self.columns, self.column_block) if self.column_block else 1
-        *outer, row_block, column_block = unravel(item, [*self.outer, row_blocks, column_blocks])
+        row_block, column_block = unravel(item, [0, column_blocks])
         start: Index = 0
-        first_row, stop = row_block * self.row_block, self.columns
+        first, stop = row_block * self.row_block, self.columns
         if self.column_block:
             start = column_block * self.column_block
             stop = f.min(start + self.column_block, self.columns)
-        operands, out = [operand.at(outer) for operand in self.operands], self.out.at(outer)
-        with f.loop(first_row, f.min(first_row + self.row_block, self.rows)) as row:
-            line = _Line(self, f, [a.at([row]) for a in operands], out.at([row]), scratch)
+        count = f.min(math.prod(self.rows) - first, self.row_block)
+        with Cursor(f, first, self.rows).take(count) as (_, row):
+            line = _Line(self, f, [a.at(row) for a in self.operands], self.out.at(row), scratch)
             if self.reduced and not self.reduces_columns:
                 for column, mask in self.vectors(f, start, stop):
                     line.compute(_Sweep(self, f, column, mask))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ort_cpu.codegen.function import Function, Variable, ceil_div, dot, unravel
+from ort_cpu.codegen.function import Function, ceil_div, dot, unravel
 from ort_cpu.codegen.values import I64, U8, Index, Ptr, Val
 from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, Kernel, Size
 from ort_cpu.kernels.blocks import Dequantize
+from ort_cpu.kernels.counting import Cursor
 from ort_cpu.kernels.tile import Panel, Tile
 
 
@@ -66,16 +66,16 @@ class Product(Kernel):
         counts = (
             [tile.rows, row_count % tile.rows or tile.rows] if isinstance(row_count, int) else []
         )
-        reader, writer = (_RowCounter(f, first, self.rows) for _ in range(2))
+        reader, writer = (Cursor(f, first, self.rows) for _ in range(2))
         with f.loop(first, last, tile.rows) as top:
             count = f.min(last - top, tile.rows)
-            with f.loop(count) as row:
-                (addresses + row).store(a.at(reader.take()).pointer.address())
+            with reader.take(count) as (row, place):
+                (addresses + row).store(a.at(place).pointer.address())
             b = Panel(panel, panel + ahead.get(), ahead_step)
             tile.multiply(f, count, addresses, self.steps, b, sums, taps, counts)
             ahead.set(ahead.get() + ahead_step * steps)
-            with f.loop(count) as row:
-                line = epilogue.at(writer.take())
+            with writer.take(count) as (row, place):
+                line = epilogue.at(place)
                 store_panel_row(f, line, sums + row * width, number * width, width, self.columns)
 
     def _tap_table(self, f: Function, table: Ptr) -> tuple[Ptr, Index] | None:
@@ -99,22 +99,3 @@ def store_panel_row(
     is_whole = isinstance(columns, int) and columns % f.lanes == 0
     for column, mask in f.vectors(0, f.min(columns - first, width), f.lanes, tail=not is_whole):
         line.store(f, first + column, (sums + column).load(f.lanes), mask)
-
-
-class _RowCounter:
-    """The coordinates of successive rows, without a division for each."""
-
-    def __init__(self, f: Function, first: Index, sizes: Sequence[Index]) -> None:
-        self._f, self._sizes = f, sizes
-        self._coordinates: list[Variable] = [f.variable(c) for c in unravel(first, sizes)]
-
-    def take(self) -> list[Index]:
-        current = [coordinate.get() for coordinate in self._coordinates]
-        carry: Index = 1
-        for axis in reversed(range(len(current))):
-            following = current[axis] + carry
-            if axis:
-                wraps = following.equals(self._sizes[axis])
-                following, carry = self._f.select(wraps, 0, following), wraps.to(I64)
-            self._coordinates[axis].set(following)
-        return list(current)

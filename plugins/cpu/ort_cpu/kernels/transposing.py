@@ -100,3 +100,27 @@ class Transposition(Kernel):
             # Backwards, so that the true last row is written after those that stand in for it.
             for row, line in reversed(list(zip(clamped(top, self.rows), lines, strict=True))):
                 out.at([row, left]).pointer.cast(F32).store(line, column_mask)
+
+
+@dataclass(frozen=True)
+class Interleaving(Kernel):
+    """A transposition to a few `columns`, such as an image's colours, that `out` holds densely."""
+
+    source: Access
+    out: Access
+    outer: tuple[Size, ...]
+    rows: Size
+    columns: int
+    band: int
+
+    def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
+        *outer, band = unravel(item, [*self.outer, ceil_div(self.rows, self.band)])
+        source, out, first = self.source.at(outer), self.out.at(outer), band * self.band
+        places = [(row, column) for row in range(f.lanes) for column in range(self.columns)]
+        for top, mask in f.vectors(first, f.min(first + self.band, self.rows), f.lanes):
+            planes = [source.at([top, n]).pointer.load(f.lanes, mask) for n in range(self.columns)]
+            planes += planes[:1] * (4 - self.columns)
+            low, high = (planes[n].shuffle(range(2 * f.lanes), planes[n + 1]) for n in (0, 2))
+            woven = low.shuffle([column * f.lanes + row for row, column in places], high)
+            kept = None if mask is None else mask.shuffle([row for row, _ in places])
+            out.at([top]).pointer.store(woven, kept)

@@ -14,6 +14,7 @@ from ort_core.provider import Array
 from ort_cpu.codegen.function import Function, ceil_div, dot, unravel
 from ort_cpu.codegen.values import F32, I64, U8, Index, Ptr, Val
 from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, Kernel, Size
+from ort_cpu.kernels.counting import Cursor
 from ort_cpu.kernels.product import store_panel_row
 from ort_cpu.kernels.tile import Panel, Tile
 
@@ -193,12 +194,15 @@ class Winograd(Kernel):
         inputs = scratch.cast(F32)
         sums = inputs + points * input_stride
 
-        def corner(number: Index) -> list[Index]:
-            image, row, column = unravel(first + number, grid)
-            return [image, row * down.outputs, column * across.outputs]
+        def corner(place: Sequence[Index]) -> list[Index]:
+            return [place[0], place[1] * down.outputs, place[2] * across.outputs]
 
-        with f.loop(f.min(math.prod(grid) - first, count + self.tap_groups - 1)) as number:
-            source, target = self.x.at(corner(number)).pointer, inputs + number * row_length
+        sources = Cursor(f, first, grid)
+        with sources.take(f.min(math.prod(grid) - first, count + self.tap_groups - 1)) as (
+            number,
+            place,
+        ):
+            source, target = self.x.at(corner(place)).pointer, inputs + number * row_length
             f.run(
                 _Forward(down, across),
                 source,
@@ -215,14 +219,14 @@ class Winograd(Kernel):
                     f, count, inputs + point * input_stride, weights, sums + point * sum_stride
                 )
             outputs = f.array(down.outputs * across.outputs * panel_width, F32)
-            with f.loop(count) as number:
+            with Cursor(f, first, grid).take(count) as (number, place):
                 f.run(
                     _Back(down, across, panel_width),
                     sums + number * panel_width,
                     sum_stride,
                     outputs,
                 )
-                image, top, left = corner(number)
+                image, top, left = corner(place)
                 width = (
                     ceil_div(self.width - top, self.dilation) if self.dilation > 1 else self.width
                 )

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ort_core.provider import Value
-from ort_core.provider.shapes import Dim, ceil_div, max_dim, min_dim, product
+from ort_core.provider.shapes import Dim, ceil_div, product
 from ort_cpu.kernels.attention import Attention, scratch_floats
 from ort_cpu.kernels.base import Access, Late, Work
-from ort_cpu.lowering.builder import RegionBuilder, lowerings
+from ort_cpu.kernels.decoding import FewQueryAttention
+from ort_cpu.lowering.builder import RegionBuilder, at_most, lowerings
 from ort_cpu.lowering.loops import copied, dense_along
 from ort_cpu.lowering.views import View
 from ort_cpu.translation.translator import NATIVE
@@ -52,31 +55,48 @@ def attention(
     def by_key(view: View) -> Access:
         return view.access([*(Late(view.strides[axis]) for axis in heads), *view.strides[-2:]])
 
-    count = product(out.shape[axis] for axis in lanes)
-    is_few = min_dim(region.target.lanes // max_dim(count, 1), 1)
-    for vectors, is_chosen in ((1, is_few), (2, 1 - is_few)):
-        if is_chosen == 0:
-            continue
-        kernel = Attention(
-            by_query(query_view),
-            by_key(k_view),
-            by_key(v_view),
-            by_query(mask_view) if mask_view else None,
-            by_query(out),
-            tuple(Late(batch[axis]) for axis in heads),
-            tuple(out.shape[axis] for axis in lanes),
-            keys,
-            depth,
-            value_depth,
-            scale,
-            vectors,
-            replaces,
-        )
-        width = vectors * region.target.lanes
-        items: Dim = is_chosen * product(batch[axis] for axis in heads) * ceil_div(count, width)
-        cycles = items * vectors * (keys + 16) * (depth + value_depth + 20) // 2
-        region.add(Work(kernel, items, cycles, 4 * scratch_floats(width, depth, value_depth)))
+    count, head_count = (
+        product(out.shape[axis] for axis in lanes),
+        product(batch[axis] for axis in heads),
+    )
+    kernel = Attention(
+        by_query(query_view),
+        by_key(k_view),
+        by_key(v_view),
+        by_query(mask_view) if mask_view else None,
+        by_query(out),
+        tuple(Late(batch[axis]) for axis in heads),
+        tuple(out.shape[axis] for axis in lanes),
+        keys,
+        depth,
+        value_depth,
+        scale,
+        replaces,
+    )
+    _add_steps(
+        region, kernel, head_count, count, k_view.is_dense_along(-1) and v_view.is_dense_along(-1)
+    )
     return out
+
+
+def _add_steps(
+    region: RegionBuilder, kernel: Attention, heads: Dim, queries: Dim, is_dense: bool
+) -> None:
+    """One step for each range of the number of queries. A run skips all but one."""
+    lanes, depths = region.target.lanes, kernel.depth + kernel.value_depth
+    is_few = at_most(queries, lanes // 3) if is_dense else 0
+    fits_a_vector = at_most(queries, lanes)
+    with region.only_if(is_few):
+        cycles = heads * queries * (kernel.keys + 16) * (depths // lanes + 2)
+        region.add(
+            Work(FewQueryAttention(kernel), heads * queries, cycles, 4 * (kernel.keys + lanes))
+        )
+    for vectors, is_chosen in ((1, fits_a_vector - is_few), (2, 1 - fits_a_vector)):
+        items = heads * ceil_div(queries, vectors * lanes)
+        cycles = items * vectors * (kernel.keys + 16) * (depths + 20) // 2
+        scratch = 4 * scratch_floats(vectors * lanes, kernel.depth, kernel.value_depth)
+        with region.only_if(is_chosen):
+            region.add(Work(replace(kernel, vectors=vectors), items, cycles, scratch))
 
 
 def _with_fixed_strides(region: RegionBuilder, view: View) -> View:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ort_core.provider import Array, DType, Graph, Node, OpFunctions, Value
-from ort_core.provider.shapes import Dim, Shape
+from ort_core.provider.shapes import Dim, Shape, max_dim, min_dim
 from ort_cpu.codegen.target import Target
 from ort_cpu.kernels.base import Work
 from ort_cpu.lowering.views import Buffer, View, size_in_bytes
@@ -46,6 +47,7 @@ class RegionBuilder:
         }
         self._placed: dict[Value, View] = {}
         self._nesting = 0
+        self._condition: Dim = 1
 
     def view(self, value: Value) -> View:
         if value not in self.views:
@@ -96,4 +98,18 @@ class RegionBuilder:
         )
 
     def add(self, work: Work, failure: str = "", *shown: Dim) -> None:
-        self.steps.append(Step(work, self.node, failure, shown))
+        if (items := work.items * self._condition) != 0:
+            work = replace(work, items=items, cycles=work.cycles * self._condition)
+            self.steps.append(Step(work, self.node, failure, shown))
+
+    @contextmanager
+    def only_if(self, condition: Dim) -> Iterator[None]:
+        """Steps that are added here are skipped at the sizes where `condition` is 0, not 1."""
+        outer, self._condition = self._condition, self._condition * condition
+        yield
+        self._condition = outer
+
+
+def at_most(dim: Dim, limit: int) -> Dim:
+    """1 where `dim` is at most `limit`, and otherwise 0."""
+    return max_dim(min_dim(limit + 1 - dim, 1), 0)

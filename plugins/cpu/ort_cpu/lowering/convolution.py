@@ -14,7 +14,7 @@ from ort_cpu.codegen.values import F32, U8
 from ort_cpu.kernels.base import Late, Work
 from ort_cpu.kernels.stencil import Stencil
 from ort_cpu.kernels.winograd import Transform, Winograd
-from ort_cpu.lowering.builder import RegionBuilder, lowerings
+from ort_cpu.lowering.builder import RegionBuilder, at_most, lowerings
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.loops import dense_along
 from ort_cpu.lowering.packing import choose_tile, pack_panels
@@ -25,6 +25,7 @@ from ort_cpu.translation.translator import NATIVE
 from ort_cpu.translation.winograd_choice import Method
 
 _STENCIL_COLUMNS = 128
+_KEPT_TWICE = 1 << 20  # bytes of weights
 _TRANSFORMED_BYTES = 420 << 10  # of a block of tiles, kept in the second-level cache
 
 
@@ -126,7 +127,23 @@ def stencil(
 
 
 @lowerings.register("Winograd", domain=NATIVE)
-def winograd(region: RegionBuilder, x: Value, *, weights: Array, method: Method) -> View:
+def winograd(
+    region: RegionBuilder, x: Value, *, weights: Array, method: Method, axes: Sequence[Window[Dim]]
+) -> View:
+    """Where sizes are free and the weights are few, a run with few outputs takes the direct way."""
+    has_choice = weights.nbytes <= _KEPT_TWICE and not all(isinstance(a.output, int) for a in axes)
+    is_short = (
+        at_most(product(axis.output for axis in axes), method.fewest_outputs) if has_choice else 0
+    )
+    if has_choice:
+        with region.only_if(is_short):
+            conv(region, x, weights=weights, axes=axes, group=1)
+    with region.only_if(1 - is_short):
+        _add_winograd(region, x, weights, method)
+    return region.output()
+
+
+def _add_winograd(region: RegionBuilder, x: Value, weights: Array, method: Method) -> None:
     pixels, lanes, threads = (
         with_slack(region, _pixels(region, x)),
         region.target.lanes,
@@ -180,7 +197,6 @@ def winograd(region: RegionBuilder, x: Value, *, weights: Array, method: Method)
     items = ceil_div(tiles, tile_block) * ceil_div(panels, panel_block)
     cycles = tiles * points * (channels * method.tap_groups + 16) * panels * tile.vectors // 2
     region.add(Work(kernel, items, cycles, kernel.scratch_bytes(lanes)))
-    return region.output()
 
 
 def _by_phase(view: View, phases: int) -> View:

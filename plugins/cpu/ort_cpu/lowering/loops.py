@@ -12,12 +12,12 @@ from ort_core.provider.shapes import Dim, Shape, ceil_div, max_dim, product
 from ort_cpu.codegen import primitives
 from ort_cpu.kernels.base import Access, Late, Work
 from ort_cpu.kernels.loop import Loop, kept_between_sweeps
-from ort_cpu.kernels.transposing import Transposition
+from ort_cpu.kernels.transposing import Interleaving, Transposition
 from ort_cpu.lowering.builder import RegionBuilder, lowerings
 from ort_cpu.lowering.views import View, collapse, typical
 from ort_cpu.translation.translator import NATIVE, LoopBody
 
-_ITEM_CYCLES = 1500
+_ITEM_CYCLES = 2500
 _COLUMN_BLOCK = 4096
 _BAND = 64
 _WORTH_TRANSPOSING = 8
@@ -81,21 +81,32 @@ def copied(region: RegionBuilder, view: View, order: Sequence[int] | None = None
 def add_copy(region: RegionBuilder, source: View, out: View) -> None:
     source, order = source.broadcast(out.shape), out.order
     sizes, (reads, writes) = collapse(*_in_order(order, out.shape, [source, out]))
-    if source.buffer and source.dtype.itemsize == 4 and writes[-1:] == (1,) and 1 in reads[:-1]:
-        rows = reads.index(1)
-        if typical(sizes[rows]) >= _WORTH_TRANSPOSING and reads[-1] != 0:
-            perm = [*(axis for axis in range(len(sizes) - 1) if axis != rows), rows, -1]
-            *outer, row_count, columns = (sizes[axis] for axis in perm)
-            kernel = Transposition(
-                source.access([Late(reads[axis]) for axis in perm]),
-                out.access([Late(writes[axis]) for axis in perm]),
-                tuple(map(Late, outer)),
-                Late(row_count),
-                Late(columns),
-                _BAND,
+    rows = reads.index(1) if source.buffer and 1 in reads[:-1] else None
+    if (
+        rows is not None
+        and writes[-1] == 1
+        and reads[-1] != 0
+        and typical(sizes[rows]) >= _WORTH_TRANSPOSING
+    ):
+        perm = [*(axis for axis in range(len(sizes) - 1) if axis != rows), rows, -1]
+        *outer, row_count, columns = (sizes[axis] for axis in perm)
+        read, written = (
+            view.access([Late(strides[axis]) for axis in perm])
+            for view, strides in ((source, reads), (out, writes))
+        )
+        kernel: Interleaving | Transposition | None = None
+        if isinstance(columns, int) and columns <= 4 and writes[rows] == columns:
+            kernel = Interleaving(
+                read, written, tuple(map(Late, outer)), Late(row_count), columns, _COLUMN_BLOCK
             )
-            items = product(outer) * ceil_div(row_count, _BAND)
-            region.add(Work(kernel, items, product(sizes) // 2))
+        elif source.dtype.itemsize == 4:
+            kernel = Transposition(
+                read, written, tuple(map(Late, outer)), Late(row_count), Late(columns), _BAND
+            )
+        if kernel is not None:
+            region.add(
+                Work(kernel, product(outer) * ceil_div(row_count, kernel.band), product(sizes) // 2)
+            )
             return
     add_loop(region, variable(0, source.dtype), [source], out, order)
 
@@ -129,7 +140,7 @@ def add_loop(
     columns, column_strides = (
         reduced if reduces_columns else kept or [(1, (*unit[1][1:], 1))]
     ).pop()
-    rows, row_strides = (kept or [unit]).pop()
+    kept = kept or [unit]
     if not (reduced or reduces_columns) and any(
         e.primitive in primitives.REDUCTIONS for e in walk([expr])
     ):
@@ -146,7 +157,7 @@ def add_loop(
     row_block = max_dim(_ITEM_CYCLES // max_dim(row_cycles, 1), 1)
 
     def access(index: int) -> Access:
-        outer = [Late(strides[index]) for _, strides in (*kept, (rows, row_strides))]
+        outer = [Late(strides[index]) for _, strides in kept]
         inner = [strides[index] for _, strides in reduced]
         return views[index].access([*outer, *inner, column_strides[index]])
 
@@ -155,8 +166,7 @@ def add_loop(
         expr,
         tuple(map(access, range(len(operands)))),
         access(len(operands)),
-        outer=tuple(Late(size) for size, _ in kept),
-        rows=Late(rows),
+        rows=tuple(Late(size) for size, _ in kept),
         reduced=tuple(size for size, _ in reduced),
         columns=Late(columns) if is_shared and typical(columns) > 4 * lanes else columns,
         reduces_columns=reduces_columns,
@@ -165,9 +175,7 @@ def add_loop(
         lanes=lanes,
     )
     lines = product(size for size, _ in kept)
-    items = (
-        lines * ceil_div(rows, row_block) * (ceil_div(columns, column_block) if column_block else 1)
-    )
+    items = ceil_div(lines, row_block) * (ceil_div(columns, column_block) if column_block else 1)
     scratch: Dim = 0
     if saved := kept_between_sweeps(expr):
         scratch = depth * (columns + lanes if reduces_columns else lanes) * saved.dtype.itemsize
@@ -175,7 +183,7 @@ def add_loop(
     failure = "an index is out of range for an axis of size " + " or ".join(
         ["{}"] * len(table_sizes)
     )
-    region.add(Work(kernel, items, lines * rows * row_cycles, scratch), failure, *table_sizes)
+    region.add(Work(kernel, items, lines * row_cycles, scratch), failure, *table_sizes)
 
 
 def _lanes(region: RegionBuilder, expr: Expr, columns: Dim, reduces: bool) -> int:

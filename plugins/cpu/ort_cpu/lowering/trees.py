@@ -2,38 +2,75 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ort_core.provider import Array, Value
-from ort_core.provider.shapes import ceil_div, max_dim, min_dim
-from ort_cpu.kernels.base import Work
+from ort_core.provider.shapes import ceil_div
+from ort_cpu.kernels.base import Pointer, Work
+from ort_cpu.kernels.tree_scan import TreeScan, block_rows
 from ort_cpu.kernels.trees import ROW_BLOCK, TreeWalk
-from ort_cpu.lowering.builder import RegionBuilder, lowerings
+from ort_cpu.lowering.builder import RegionBuilder, at_most, lowerings
 from ort_cpu.lowering.loops import dense_along
+from ort_cpu.lowering.tree_tables import ScanTables, WalkTables
 from ort_cpu.lowering.views import View
 from ort_cpu.translation.translator import NATIVE
+from ort_cpu.translation.trees import Trees
 
 _FEW_ROWS = 12
 
 
 @lowerings.register("Trees", domain=NATIVE)
-def trees_(region: RegionBuilder, x: Value, *, nodes: Array, leaves: Array, trees: Array) -> View:
-    features, output = dense_along(region, region.view(x), 1), region.node.output
+def trees_(region: RegionBuilder, x: Value, *, trees: Trees) -> View:
+    features, output, lanes = (
+        dense_along(region, region.view(x), 1),
+        region.node.output,
+        region.target.lanes,
+    )
     out, (rows, columns) = region.temporary(output.dtype, output.shape), output.shape
     assert isinstance(columns, int)
-    tables = [region.constant(table).access(()).pointer for table in (nodes, leaves, trees)]
-    is_few = min_dim(_FEW_ROWS // max_dim(rows, 1), 1)
-    for by_row, items in ((True, is_few * rows), (False, (1 - is_few) * ceil_div(rows, ROW_BLOCK))):
-        kernel = TreeWalk(
-            features.access(features.strides),
-            out.access(out.strides),
-            nodes=tables[0],
-            leaves=tables[1],
-            trees=tables[2],
-            tree_count=len(trees),
-            rows=rows,
-            columns=columns,
-            width=leaves.shape[1] - 1,
-            by_row=by_row,
+
+    def stored(table: Array) -> Pointer:
+        return region.constant(table).access(()).pointer
+
+    walk = WalkTables.of(trees)
+    steps = int(walk.trees[:, 1].sum()) + 2 * len(trees.roots)
+    by_row = TreeWalk(
+        features.access(features.strides),
+        out.access(out.strides),
+        stored(walk.nodes),
+        stored(walk.leaves),
+        stored(walk.trees),
+        len(trees.roots),
+        rows,
+        columns,
+        trees.leaf_values.shape[1],
+        by_row=True,
+    )
+    with region.only_if(is_few := at_most(rows, _FEW_ROWS)):
+        region.add(Work(by_row, rows, 2 * steps * rows))
+    with region.only_if(1 - is_few):
+        if is_few == 1 or (scan := ScanTables.of(trees, columns, lanes, steps)) is None:
+            region.add(
+                Work(replace(by_row, by_row=False), ceil_div(rows, ROW_BLOCK), 2 * steps * rows)
+            )
+            return out
+        kernel = TreeScan(
+            by_row.x,
+            by_row.out,
+            stored(scan.ranks),
+            stored(scan.thresholds),
+            stored(scan.tests),
+            stored(scan.groups),
+            stored(scan.starts),
+            stored(scan.links),
+            stored(scan.leaves),
+            len(scan.ranks),
+            len(trees.roots),
+            int(trees.features.max()) + 1,
+            columns,
+            scan.dtype,
+            rows,
         )
-        steps = int(trees[:, 1].sum()) + 4 * len(trees)
-        region.add(Work(kernel, items, 2 * steps * items * (1 if by_row else ROW_BLOCK)))
+        items = ceil_div(rows, block_rows(lanes, scan.dtype))
+        region.add(Work(kernel, items, items * scan.tests.size, kernel.scratch_bytes(lanes)))
     return out

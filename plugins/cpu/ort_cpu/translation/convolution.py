@@ -11,7 +11,7 @@ import numpy as np
 
 from ort_core.provider import Array, Expr, Unsupported, Value
 from ort_core.provider import expr as e
-from ort_core.provider.shapes import Dim, Window, max_dim, windows
+from ort_core.provider.shapes import Dim, Window, ceil_div, max_dim, windows
 from ort_cpu.codegen.primitives import highest, total
 from ort_cpu.codegen.values import F32, I32
 from ort_cpu.translation.integers import (
@@ -79,11 +79,56 @@ def convolve(t: Translator, x: Value, weights: Array, axes: list[Window[Dim]], g
     shape, zero = (x.shape[0], len(weights), *(axis.output for axis in axes)), t.constant(0, F32)
     if group == len(weights) > 1 and weights.shape[1] == 1:
         return _stencil(t, _padded(t, x, axes, zero), axes, total(e.variable(0, F32)), weights)
+    if group == 1 and (count := _outputs_together(t, weights, axes[-1])) > 1:
+        return _convolve_together(t, x, weights, axes, count)
     if group == 1 and (method := choose_method(weights, axes)):
         padded = _padded_to(t, x, axes, method.reaches(axes), zero)
-        return t.node("Winograd", [padded], F32, shape, weights=weights, method=method)
+        return t.node(
+            "Winograd", [padded], F32, shape, weights=weights, method=method, axes=tuple(axes)
+        )
     padded = _padded(t, x, axes, zero)
     return t.node("Conv", [padded], F32, shape, weights=weights, axes=tuple(axes), group=group)
+
+
+def _outputs_together(t: Translator, weights: Array, last: Window[Dim]) -> int:
+    """How many neighbouring outputs should share a vector that the filters alone leave empty."""
+    count = t.target.lanes // len(weights)
+    is_long = not isinstance(last.output, int) or last.output >= 4 * count
+    widened = last.span + (count - 1) * last.stride
+    return count if is_long and 2 * widened <= count * last.kernel else 1
+
+
+def _convolve_together(
+    t: Translator, x: Value, weights: Array, axes: list[Window[Dim]], count: int
+) -> Value:
+    """A convolution with `count` shifted copies of the filters, and as many times the stride."""
+    *outer, last = axes
+    wide = np.zeros((count, *weights.shape[:-1], last.span + (count - 1) * last.stride), F32)
+    for number, shifted in enumerate(wide):
+        shifted[..., number * last.stride :][..., : last.span : last.dilation] = weights
+    steps = ceil_div(last.output, count)
+    axes = [
+        *outer,
+        replace(last, kernel=wide.shape[-1], dilation=1, stride=last.stride * count, output=steps),
+    ]
+    padded = _padded_to(
+        t, x, axes, [(a.output - 1) * a.stride + a.span for a in axes], t.constant(0, F32)
+    )
+    sizes, rank = [axis.output for axis in outer], len(axes)
+    shape = (x.shape[0], count * len(weights), *sizes, steps)
+    y = t.node(
+        "Conv",
+        [padded],
+        F32,
+        shape,
+        weights=wide.reshape(-1, *wide.shape[2:]),
+        axes=tuple(axes),
+        group=1,
+    )
+    y = t.reshape(
+        t.transpose(y, channels_last(x.rank)), (x.shape[0], *sizes, steps * count, len(weights))
+    )
+    return t.transpose(t.slice(y, rank, 0, last.output), (0, rank + 1, *range(1, rank + 1)))
 
 
 @translations.register("ConvInteger")

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from ort_core.provider import Array, Expr, Unsupported, Value
+from ort_core.provider.expr import where
 from ort_cpu.codegen.primitives import total
-from ort_cpu.codegen.values import F32, I32
+from ort_cpu.codegen.values import F32, I32, I64
 from ort_cpu.translation.attention import attention
 from ort_cpu.translation.integers import (
     Dequantized,
@@ -16,6 +17,7 @@ from ort_cpu.translation.integers import (
     float_weights,
     rescaled,
 )
+from ort_cpu.translation.movement import take
 from ort_cpu.translation.translator import Translator, translations
 
 
@@ -27,7 +29,7 @@ def dense(t: Translator, a: Value, weights: Array) -> Value:
 
 @translations.register("MatMul")
 def matmul(t: Translator, a: Value, b: Value) -> Value:
-    return attention(t, a, b) or _product(t, a, b, False, False)
+    return attention(t, a, b) or _one_hot_product(t, a, b) or _product(t, a, b, False, False)
 
 
 @translations.register("Gemm", since=7)
@@ -66,6 +68,32 @@ def _product(t: Translator, a: Value, b: Value, flip_a: bool, flip_b: bool) -> V
     batch = t.shape[: max(a.rank, b.rank, 2) - 2]
     shape = (*batch, rows.shape[-2], columns.shape[-1])
     return t.reshape(t.node("MatMul", [rows, columns], F32, shape), t.shape)
+
+
+def _one_hot_product(t: Translator, a: Value, b: Value) -> Value | None:
+    """An embedding that is written as `Cast(Equal(index, [0, 1, 2, ...])) @ table`."""
+    cast = t.graph.producer(a)
+    test = t.graph.producer(cast.input(0)) if cast and cast.is_op("Cast") else None
+    if (
+        test is None
+        or not test.is_op("Equal")
+        or b.constant is None
+        or b.rank != 2
+        or b.dtype != F32
+    ):
+        return None
+    count = len(b.constant)
+    index, classes = sorted(test.reads, key=lambda value: value.constant is not None)
+    if classes.constant is None or index.dtype.kind != "i" or index.shape != (*a.shape[:-1], 1):
+        return None
+    is_range = classes.shape[-1:] == (count,) and np.array_equal(
+        classes.constant.ravel(), range(count)
+    )
+    if not is_range or not np.isfinite(b.constant).all():
+        return None
+    rows = t.loop(lambda i: where((i >= 0) & (i.astype(I64) < count), i.astype(I64), count), index)
+    table = t.constant(np.pad(b.constant, [(0, 1), (0, 0)]))  # no match gives zeros
+    return take(t, table, t.reshape(rows, a.shape[:-1]), 0)
 
 
 def _quantized(t: Translator, a: Dequantized, b: Dequantized, flip_b: bool) -> Value:

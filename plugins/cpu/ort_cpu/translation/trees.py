@@ -2,16 +2,33 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from ort_core.provider import Array, Unsupported, Value
 from ort_core.provider import expr as e
-from ort_cpu.array.ml.forest import Forest, Mode, read_forest
-from ort_cpu.codegen.values import F32, I32, U32
-from ort_cpu.kernels.trees import NODE_BYTES
+from ort_cpu.array.ml.forest import Mode, read_forest
+from ort_cpu.codegen.values import F32
 from ort_cpu.translation.translator import Translator, translations
 
 _MAX_DEPTH = 64  # every walk takes as many steps as its tree is deep
+
+
+@dataclass(frozen=True, eq=False)
+class Trees:
+    """A forest in which a row goes `within` if its feature is at most the threshold, and otherwise
+    (also for NaN) `above`. A link is a test's index, or `~index` for a leaf.
+    """
+
+    roots: Array
+    features: Array
+    thresholds: Array
+    within: Array
+    above: Array
+    depth: int
+    leaf_values: Array
+    leaf_columns: Array
 
 
 @translations.register("TreeScores", domain="ort_core")
@@ -43,22 +60,14 @@ def tree_scores(t: Translator, x: Value) -> Value:
     above = np.where(is_flipped, branches.if_true, branches.if_false)
     within = np.where(is_flipped, branches.if_false, branches.if_true)
 
-    def offsets(links: Array) -> Array:
-        return NODE_BYTES * np.where(links < 0, len(features) + ~links, links)
-
-    leaves = np.column_stack([forest.leaf_columns.astype(I32).view(F32), forest.leaf_values])
-    numbers = np.arange(len(leaves))
-    tests = [thresholds.astype(F32).view(U32), features, offsets(above), offsets(within)]
-    ends = [numbers * leaves.shape[1], 0 * numbers, offsets(~numbers), offsets(~numbers)]
-    nodes = np.vstack([np.column_stack(tests), np.column_stack(ends)]).astype(U32)
-    trees = np.column_stack([offsets(forest.roots), _depths(forest)]).astype(U32)
-    return t.node("Trees", [x], F32, t.shape, nodes=nodes, leaves=leaves, trees=trees)
-
-
-def _depths(forest: Forest) -> Array:
-    """How many branches each tree's longest path has."""
-    links = np.maximum(np.stack([forest.branches.if_true, forest.branches.if_false]), -1)
-    heights = np.zeros(links.shape[1] + 1, int)  # the last stands for every leaf
-    for _ in range(forest.depth):
-        heights[:-1] = 1 + heights[links].max(0)
-    return np.asarray(heights[np.maximum(forest.roots, -1)])
+    trees = Trees(
+        forest.roots,
+        features,
+        thresholds.astype(F32),
+        within,
+        above,
+        forest.depth,
+        forest.leaf_values,
+        forest.leaf_columns,
+    )
+    return t.node("Trees", [x], F32, t.shape, trees=trees)

@@ -24,6 +24,11 @@ class Method:
     tap_groups: int = 1
     dilation: int = 1
 
+    @property
+    def fewest_outputs(self) -> int:
+        """With no more than this, there are too few tiles to share the larger weights."""
+        return 6 * self.dilation * math.prod(transform.outputs for transform in self.transforms)
+
     def tiles(self, outputs: Sequence[Dim]) -> list[Dim]:
         """Along each axis, for one phase of the dilation."""
         pairs = zip(outputs, self.transforms, strict=True)
@@ -53,7 +58,7 @@ def choose_method(weights: Array, axes: Sequence[Window[Dim]]) -> Method | None:
 
 
 def _methods(axes: Sequence[Window[Dim]], channels: int) -> Iterator[Method]:
-    for outputs in (2, 3, 4, 6):
+    for outputs in (2, 3, 4):
         transforms = tuple(Transform(outputs if a.kernel > 1 else 1, a.kernel) for a in axes)
         if all(transform.points <= _MAX_POINTS[len(axes)] for transform in transforms):
             yield Method(transforms, dilation=axes[0].dilation)
