@@ -128,7 +128,7 @@ def _source(
         elif getattr(call.kernel, "fresh_outputs", False) and not call.op_type:  # a program
             lines.append(f"({listed(call.writes)}) = r")
         else:
-            lines.append(f"[{listed(call.writes)} *r] = as_outputs(r)")
+            lines.append(f"[{listed(call.writes)}] = as_outputs(r)[:{len(call.writes)}]")
         spent = [
             names[v]
             for v in dict.fromkeys((*call.reads, *call.writes))

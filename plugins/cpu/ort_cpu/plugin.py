@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ort_cpu.context import ort_cache_key, ort_load_cached, ort_load_context, ort_save_cached, ort_save_context
 import platform
 from collections.abc import Mapping
 from functools import partial
@@ -21,6 +22,8 @@ from ort_cpu.array import ops
 from ort_cpu.array_program import ArrayProgram
 from ort_cpu.options import CpuOptions
 from ort_cpu.program import CpuProgram
+
+__all__ = ["ort_cache_key", "ort_load_cached", "ort_load_context", "ort_save_cached", "ort_save_context"]
 
 
 @hookimpl

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from ort_core.provider.shapes import bounds
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -26,6 +28,7 @@ from ort_cpu.codegen.target import Target
 from ort_cpu.codegen.values import I64
 
 NATIVE = "ort.cpu"  # the domain of the generated tier's ops
+_MAX_ELEMENTS = 1 << 40
 VIEWS = ("Reshape", "Transpose", "Slice", "Expand", "Table", "Counter")
 
 translations = OpFunctions()
@@ -74,6 +77,8 @@ class Translator:
         for value in (*inputs, output):
             if not is_native_dtype(value.dtype, self.target) or 0 in value.shape:
                 raise Unsupported(f"it has a value of type {value.type}")
+            if math.prod(max(bounds(dim)[0], 1) for dim in value.shape) > _MAX_ELEMENTS:
+                raise Unsupported(f"no memory holds {value.type}")
         operands = tuple(map(self._as_data, inputs))
         self.nodes.append(Node(op_type, operands, (output,), attributes, self.source.name, NATIVE))
         return output
