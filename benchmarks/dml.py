@@ -20,6 +20,7 @@ import onnxruntime
 import ort_core
 from benchmarks import zoo
 from benchmarks.agreement import relative_error
+from ort_dml.webgpu.device import adapters
 
 MODELS = ("resnet50", "resnet50-qdq", "minilm", "ocr-detect")
 PROVIDER = "DmlExecutionProvider"
@@ -63,8 +64,6 @@ def timed(run: Callable[..., Any], feeds: zoo.Feeds) -> float:
 @click.option("--size", type=click.Choice(["small", "large"]), default="small")
 @click.option("--runs", default=7, help="Timed runs of each engine.")
 def main(names: tuple[str, ...], check: bool, software: bool, size: zoo.Size, runs: int) -> None:
-    from ort_dml.webgpu.device import adapters
-
     print("Adapters:", "; ".join(f"{adapter.name} ({adapter.driver})" for adapter in adapters()))
     devices, agrees = [] if check else peer_devices(software), True
     for name in names or MODELS:

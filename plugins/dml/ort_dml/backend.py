@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from ort_core.provider import Array, DType, Settings
 from ort_dml.adapters import Adapter
-from ort_dml.lowering.schedule import Schedule
-from ort_dml.operators import Operator
+
+if TYPE_CHECKING:
+    from ort_dml.lowering.schedule import Schedule
+    from ort_dml.operators import Operator
 
 Runner = Callable[[Sequence[Array]], list[Array]]
 """Takes the arrays for a schedule's inputs, and returns new ones. Many threads may call it."""

@@ -1,4 +1,4 @@
-"""The provider's hooks."""
+"""The provider's hooks. They import what they need, so that listing devices stays quick."""
 
 from __future__ import annotations
 
@@ -22,8 +22,6 @@ from ort_core.provider.per_shape import PerShapeProgram, per_shape_groups, shape
 from ort_core.provider.qdq import qdq_units
 from ort_dml.adapters import Adapter, choose_adapter
 from ort_dml.backend import Backend, Provider
-from ort_dml.builders import builders
-from ort_dml.lowering.partition import PartitionCompiler
 from ort_dml.lowering.patterns import pattern_units
 from ort_dml.options import DmlOptions
 
@@ -70,6 +68,8 @@ def ort_create_provider(options: Mapping[str, str], settings: Settings) -> Provi
 
 @hookimpl
 def ort_op_builders() -> OpRegistry:
+    from ort_dml.builders import builders
+
     return builders
 
 
@@ -101,4 +101,26 @@ def ort_partition(provider: Provider, proposed: list[list[Unit]]) -> list[list[U
 
 @hookimpl
 def ort_compile(provider: Provider, partition: Partition) -> Program:
+    from ort_dml.lowering.partition import PartitionCompiler
+
     return PerShapeProgram.of(partition, PartitionCompiler(provider.backend, partition.graph))
+
+
+@hookimpl
+def ort_save_context(programs: Mapping[str, PerShapeProgram]) -> Context:
+    """The simplified graphs: neither DirectML nor WebGPU has a portable compiled form."""
+    from ort_core.provider.contexts import save_graphs
+
+    return Context(save_graphs({name: program.graph for name, program in programs.items()}))
+
+
+@hookimpl
+def ort_load_context(context: Context) -> Mapping[str, Graph]:
+    from ort_core.provider.contexts import load_graphs
+
+    return load_graphs(context.data)
+
+
+@hookimpl
+def ort_cache_key(provider: Provider) -> str:
+    return repr(provider.backend.adapter)

@@ -1,6 +1,9 @@
 """Sessions on the webgpu back end: shapes, memory, threads, limits and errors."""
 
 import gc
+import json
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,11 +11,10 @@ import pytest
 import wgpu
 
 from ort_core import errors
-from ort_core.testing.kit import Kit
 from ort_dml.adapters import choose_adapter
 from ort_dml.options import DmlOptions
 from ort_dml.webgpu import device as webgpu_device
-from plugins.dml.tests.cases import NO_FALLBACK, family_tests
+from plugins.dml.tests.cases import NO_FALLBACK
 from tests.models import assert_same, check, model, node, one_op, oracle, random, session
 
 DML = "DmlExecutionProvider"
@@ -161,9 +163,20 @@ def test_context_model_with_free_shapes(webgpu, tmp_path):
         assert_same(loaded.run(None, ids(*shape)), oracle(TOKENS, ids(*shape)))
 
 
-@pytest.mark.parametrize("family", ["convolution", "layout"])
-def test_the_provider_kit(family, webgpu):
-    kit = Kit(*webgpu[0])
-    claimed = kit.claim(family_tests(family)[0])
-    for check_with_kit in kit.check_ownership, kit.check_threads, kit.check_context:
-        check_with_kit(*claimed)
+def test_the_provider_kit(webgpu, tmp_path):
+    options = [f"--ort-option={name}={value}" for name, value in webgpu[0][1].items()]
+    command = [sys.executable, "-m", "pytest", "--ort-provider=dml", "--ort-only", *options]
+    chosen = "conv_with_strides or test_transpose_default or threads or context_round_trip"
+    subprocess.run([*command, "--ort-report=report.json", "-k", chosen], cwd=tmp_path, check=True)
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert len(report) > 4 and {test["outcome"] for test in report.values()} == {"passed"}
+
+
+def test_a_session_from_the_start_up_cache(webgpu, tmp_path, monkeypatch):
+    monkeypatch.setenv("ORT_CORE_CACHE", "1")
+    monkeypatch.setenv("ORT_CORE_CACHE_DIR", str(tmp_path / "cache"))
+    path = tmp_path / "tokens.onnx"
+    path.write_bytes(TOKENS)
+    cold, warm = (session(path, webgpu) for _ in range(2))
+    assert_same(warm.run(None, ids(2, 3)), oracle(TOKENS, ids(2, 3)))
+    assert warm.explain().counts() == cold.explain().counts()

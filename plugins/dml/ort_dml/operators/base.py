@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 from enum import IntEnum
-from functools import cache
+from functools import cached_property
 from typing import Any, ClassVar, TypeAlias, dataclass_transform
 
 import numpy as np
@@ -43,33 +43,28 @@ class Operator(Description):
     @property
     def inputs(self) -> list[Tensor | None]:
         """In the order in which they are bound."""
-        return self._tensors(_tensor_fields(type(self), outputs=False))
+        return self._tensors(outputs=False)
 
     @property
     def outputs(self) -> list[Tensor | None]:
-        return self._tensors(_tensor_fields(type(self), outputs=True))
+        return self._tensors(outputs=True)
 
-    @property
+    @cached_property
     def reads(self) -> list[Tensor]:
         return [tensor for tensor in self.inputs if tensor]
 
-    @property
+    @cached_property
     def writes(self) -> list[Tensor]:
         return [tensor for tensor in self.outputs if tensor]
 
-    def _tensors(self, names: list[str]) -> list[Tensor | None]:
-        values = (getattr(self, name) for name in names)
+    def _tensors(self, outputs: bool) -> list[Tensor | None]:
+        names = (field.name for field in fields(self) if "Tensor" in str(field.type))
+        values = (getattr(self, name) for name in names if (name in _OUTPUT_FIELDS) == outputs)
         return [item for v in values for item in (v if isinstance(v, tuple) else (v,))]
 
     def __repr__(self) -> str:
         operands = (f"{tensor.dtype}{list(tensor.sizes)}" for tensor in self.reads)
         return f"{type(self).__name__}({', '.join(operands)})"
-
-
-@cache
-def _tensor_fields(kind: Any, outputs: bool) -> list[str]:
-    names = (field.name for field in fields(kind) if "Tensor" in str(field.type))
-    return [name for name in names if (name in _OUTPUT_FIELDS) == outputs]
 
 
 class ReduceFunction(IntEnum):

@@ -5,13 +5,15 @@ from __future__ import annotations
 import threading
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import wgpu
 
 from ort_dml.adapters import Adapter, AdapterKind
 from ort_dml.webgpu.library import with_library
-from ort_dml.webgpu.shader import Dispatch
+
+if TYPE_CHECKING:
+    from ort_dml.webgpu.shader import Dispatch
 
 _KINDS: dict[str, AdapterKind] = {"DiscreteGPU": "discrete", "CPU": "software"}
 _creation_lock = threading.Lock()

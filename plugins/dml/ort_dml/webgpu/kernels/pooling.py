@@ -31,10 +31,10 @@ class _Pool:
         self.at, self.kind = self._grid.at, wgsl_type(self._x.dtype, self.lanes.width)
         self.element = self.shader.load(self._x, tap_coordinates(self.at), self.lanes)
 
-    def dispatch(self, before: str, each_tap: str, after: str) -> Dispatch:
+    def dispatch(self, before: str, each_tap: str, after: str, inner_loop: int = 1) -> Dispatch:
         loops = window_loops(self.shader, self._x, self.at, self._axes, each_tap)
         body = "\n".join([self._grid.code, before, loops, after])
-        return self.shader.each(self._grid.count, body, loop_count(self._axes))
+        return self.shader.each(self._grid.count, body, loop_count(self._axes) * inner_loop)
 
 
 @dispatches.register
@@ -59,7 +59,8 @@ def lp_pooling(operator: dml.LpPooling1, tuning: Tuning) -> Iterator[Dispatch]:
     pool = _Pool(operator, tuning, vectorized=False)
     p = pool.shader.real(operator.p)
     after = pool.shader.store(operator.output_tensor, pool.at, f"power(total, 1.0 / {p})")
-    yield pool.dispatch("var total = 0.0;", f"total += power(abs({pool.element}), {p});", after)
+    each_tap = f"total += power(abs({pool.element}), {p});"
+    yield pool.dispatch("var total = 0.0;", each_tap, after, operator.p.bit_length() + 2)
 
 
 @dispatches.register
