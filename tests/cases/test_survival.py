@@ -108,6 +108,12 @@ def test_hundreds_of_inputs_and_outputs():
     assert_same(session(source).run(None, feeds), expected)
 
 
+def test_one_node_with_hundreds_of_outputs():
+    words = np.array([f"word {i}" for i in range(300)], object)
+    source, feeds = one_op("Split", words, outputs=300, num_outputs=300)
+    assert_same(session(source).run(None, feeds), np.split(words, 300))
+
+
 def command(scenario):
     return [sys.executable, "-m", "tests.cases.scenarios", scenario]
 

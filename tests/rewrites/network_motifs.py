@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tests.rewrites.plain_motifs import elementwise, flags
+from tests.rewrites.plain_motifs import elementwise, flags, transposed
 from tests.rewrites.sketch import Abandoned
 
 MS = "com.microsoft"
@@ -13,6 +13,44 @@ MS = "com.microsoft"
 def plain_input(s):
     leading = [s.free_dim(2, 3, 7, 20) for _ in range(s.pick(0, 1, 1, 2, 2, 3))]
     return s.input([*leading, s.free_dim(5, 16, 37) if s.chance(0.3) else s.pick(1, 4, 16, 24, 67)])
+
+
+def large_input(s):
+    """Enough work for several threads, and for reductions in stages."""
+    shape = s.pick(
+        [s.free_dim(700, 1031), 131], [s.free_dim(2, 3), 40_003], [s.free_dim(9, 16), 70, 64]
+    )
+    return s.input(shape)
+
+
+def integers(s):
+    """Exact arithmetic, which wraps in the narrow types."""
+    dtype = s.pick(np.int64, np.int32, np.int8, np.uint8)
+
+    def numbers(shape):
+        return s.levels(shape, dtype, 100)
+
+    x = s.input([s.free_dim(2, 5), s.pick(1, 7, 33)], numbers)
+    for _ in range(s.pick(1, 2, 4)):
+        other = s.operand(x, numbers)
+        match s.rng.randrange(5):
+            case 0:
+                x = s.op(s.pick("Add", "Sub", "Max", "Min", "BitwiseXor"), x, other)
+            case 1:
+                x = s.op(s.pick("Div", "Mod"), x, dtype(s.pick(2, 7, 64)))
+            case 2:
+                x = s.op("Where", s.op(s.pick("Less", "Equal"), x, other), other, x)
+            case 3:
+                x = s.pick(transposed, sliced_rows)(s, x)
+            case 4:
+                x = s.op("Mul", x, dtype(3))
+    if s.chance(0.3):
+        x = s.op(s.pick("ArgMax", "ArgMin"), x, axis=s.axis(x), select_last_index=s.pick(0, 1))
+    return s.op("Mul", s.op("Cast", x, to=1), 2.0**-6)
+
+
+def sliced_rows(s, x):
+    return s.op("Slice", x, [-1], [-99], [s.axis(x)], [s.pick(-1, -2)])
 
 
 def image_dims(s, rank=None):
@@ -287,5 +325,7 @@ NETWORK_MOTIFS = [
     cached_attention,
     dynamically_quantized,
     few_bits,
+    integers,
+    large_input,
     recurrent,
 ]

@@ -232,9 +232,36 @@ def product(s, x):
     return elementwise(s, y) if s.chance(0.7) else y
 
 
+def through_a_sequence(s, x):
+    axis, flag = s.axis(x), s.pick(0, 1)
+    if s.chance(0.5):
+        join = f"ConcatFromSequence<axis={axis}, new_axis={flag}>"
+        return s.chain(x, f"l = SequenceConstruct(x, x) y = {join}(l)")
+    numbers = f"{number('n', s.pick(2, 3))} {number('i', s.pick(0, 1, -1))}"
+    split = s.pick(f"<axis={axis}, keepdims={flag}>(x)", f"<axis={axis}>(x, n)")
+    return s.chain(x, f"{numbers} l = SplitToSequence{split} y = SequenceAt(l, i)")
+
+
+def branched(s, x):
+    """A few turns of a loop, or a choice that depends on a size."""
+    if s.chance(0.5):
+        head = "g (int64 i, bool go, float[] v) => (bool on, float[] w)"
+        body = "{on = Identity(go) u = Mul(v, x) w = Tanh(u)}"
+        return s.chain(x, f"{number('n', s.pick(0, 1, 3))} y = Loop<body={head} {body}>(n, , x)")
+    test = f"n = Size(x) {number('m', x.example.size)} c = {s.pick('Equal', 'Less')}(n, m)"
+    first, second = "a () => (float[] p) {p = Relu(x)}", "b () => (float[] q) {q = Neg(x)}"
+    return s.chain(x, f"{test} y = If<then_branch={first}, else_branch={second}>(c)")
+
+
+def number(name, value):
+    return f"{name} = Constant<value_int={value}>()"
+
+
 PLAIN_MOTIFS = [
     *[elementwise, transposed, reshaped, sliced, grown, reduced, spelt_out, product] * 3,
     *[near_no_op, normalized, positional] * 2,
+    branched,
     long_chain,
+    through_a_sequence,
     repeated,
 ]

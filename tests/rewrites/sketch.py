@@ -1,9 +1,11 @@
 """A random graph under construction. onnxruntime computes each node as it is added."""
 
+import re
 from dataclasses import dataclass
 from random import Random
 
 import numpy as np
+import onnx
 import onnxruntime
 
 from tests.models import model, node
@@ -47,15 +49,15 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Step:
-    node: object
+    nodes: list
     inputs: list
     outputs: list
 
     def alone(self):
-        """The node as a model whose inputs have free sizes, so that no rewrite applies."""
+        """The step as a model whose inputs have free sizes, so that no rewrite applies."""
         fed = {x.name: (x.example.dtype, [None] * x.rank) for x in self.inputs if not x.is_constant}
         constants = {x.name: x.example for x in self.inputs if x.is_constant}
-        return model([self.node], fed, self.node.output, constants, opset=OPSET)
+        return model(self.nodes, fed, self.nodes[-1].output, constants, opset=OPSET)
 
     def feeds(self, run):
         return {x.name: x.arrays[run] for x in self.inputs if not x.is_constant}
@@ -118,7 +120,18 @@ class Sketch:
         tensors = [self._tensor(operand) for operand in operands]
         names = [self._name("t") for _ in range(outputs)]
         proto = node(op_type, [x.name if x else "" for x in tensors], names, **attributes)
-        step = Step(proto, list(filter(None, tensors)), [Tensor(name, {}) for name in names])
+        return self._add([proto], list(filter(None, tensors)))
+
+    def chain(self, x, text):
+        """Add nodes in ONNX's text syntax, from x to y. They may use sequences or bodies."""
+        prefix = self._name("t")
+        text = re.sub(
+            r"\b([a-z]|go|on)\b", lambda m: x.name if m[0] == "x" else prefix + m[0], text
+        )
+        return self._add(list(onnx.parser.parse_graph(f"chain () => () {{{text}}}").node), [x])
+
+    def _add(self, nodes, inputs):
+        step = Step(nodes, inputs, [Tensor(name, {}) for name in nodes[-1].output])
         results = _results(step, sorted(self.runs))
         if 0 not in results:
             raise Abandoned
@@ -127,7 +140,7 @@ class Sketch:
             for tensor, array in zip(step.outputs, arrays, strict=True):
                 tensor.arrays[run] = array
         self.steps.append(step)
-        return step.outputs if outputs > 1 else step.outputs[0]
+        return step.outputs if len(step.outputs) > 1 else step.outputs[0]
 
     def whole(self, outputs):
         """The model that computes `outputs`, and its inputs."""
@@ -142,7 +155,7 @@ class Sketch:
             for x in inputs
         }
         constants = {x.name: x.example for step in steps for x in step.inputs if x.is_constant}
-        nodes, names = [step.node for step in steps], [y.name for y in outputs]
+        nodes, names = [each for step in steps for each in step.nodes], [y.name for y in outputs]
         return model(nodes, declared, names, constants, opset=OPSET), inputs
 
     def _tensor(self, operand):
@@ -173,7 +186,7 @@ def _results(step, runs):
     results = {}
     for run in runs:
         is_empty = any(not x.arrays[run].size for x in step.inputs if not x.is_constant)
-        if is_empty and step.node.op_type in _NOT_EMPTY:
+        if is_empty and step.nodes[-1].op_type in _NOT_EMPTY:
             continue
         try:
             arrays = oracle.run(None, step.feeds(run))

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import pytest
 
+from ort_core.errors import Fail, InvalidArgument
 from ort_cpu.codegen.target import host_targets
 from tests.models import session
 from tests.rewrites.network_motifs import NETWORK_MOTIFS, plain_input
@@ -54,9 +55,8 @@ def attempt(s, motif, *operands):
         return motif(s, *operands)
 
 
-def fault(s, tensor, run, found):
+def fault(s, tensor, expected, found):
     """What is wrong with `found`, if anything."""
-    expected = tensor.arrays[run]
     if (found.dtype, found.shape) != (expected.dtype, expected.shape):
         return (
             f"{tensor.name} is {found.dtype} {found.shape}, not {expected.dtype} {expected.shape}"
@@ -64,7 +64,7 @@ def fault(s, tensor, run, found):
     wrong = found != expected
     if expected.dtype.kind == "f":
         scale = np.abs(expected[np.abs(expected) < 5e3]).max(initial=1)  # masks are larger
-        wrong = ~np.isclose(found, expected, rtol=TOLERANCE, atol=TOLERANCE * scale)
+        wrong = ~np.isclose(found, expected, rtol=TOLERANCE, atol=TOLERANCE * scale, equal_nan=True)
     elif tensor in s.rounded and wrong.sum() <= 1 + wrong.size // 200:
         wrong = np.abs(found.astype(int) - expected) > 1
     if wrong.any():
@@ -81,7 +81,7 @@ def first_fault(s, source, inputs, outputs, providers):
         for run in sorted(s.runs):
             feeds = {x.name: x.arrays[run] for x in inputs}
             for tensor, found in zip(outputs, ours.run(None, feeds), strict=True):
-                if message := fault(s, tensor, run, found):
+                if message := fault(s, tensor, tensor.arrays[run], found):
                     raise AssertionError(message)
     except Exception as error:
         shapes = {name: x.shape for name, x in feeds.items()}
@@ -105,6 +105,34 @@ def smallest_fault(s, outputs, providers):
     return next(filter(None, (first_fault(s, *s.whole(y), y, providers) for y in alone)), message)
 
 
+def odd_size_fault(s, outputs):
+    """With one free size changed, the generated tier fails or gives the array tier's answer."""
+    source, inputs = s.whole(outputs)
+    free = [(x, axis) for x in inputs for axis, dim in enumerate(x.dims) if isinstance(dim, tuple)]
+    if not free:
+        return None
+    sessions = [session(source, providers) for providers in (cpu(codegen="0"), cpu())]
+    for x, axis in s.rng.sample(free, min(len(free), 3)):
+        feeds = {each.name: each.example for each in inputs}
+        size = s.pick(1, 2, x.example.shape[axis] + 1)
+        feeds[x.name] = x.example.take(range(size), axis, mode="wrap")
+        expected, found = (outputs_or_none(each, feeds) for each in sessions)
+        if (expected is None) != (found is None):
+            message = f"only the {'array' if found else 'generated'} tier fails"
+        else:
+            pairs = zip(outputs, expected, found, strict=True) if found else ()
+            message = next(filter(None, (fault(s, *pair) for pair in pairs)), None)
+        if message:
+            shapes = {name: array.shape for name, array in feeds.items()}
+            return f"{message} for {shapes} in\n{as_text(source)}"
+    return None
+
+
+def outputs_or_none(ours, feeds):
+    with contextlib.suppress(Fail, InvalidArgument):
+        return ours.run(None, feeds)
+
+
 def faults(seed):
     s, outputs = draw(seed)
     for step in s.steps:
@@ -116,6 +144,8 @@ def faults(seed):
     for providers in (cpu(codegen="0"), cpu(target=target)):
         if message := smallest_fault(s, outputs, providers):
             yield f"with {providers[0][1]}: {message}"
+    if s.chance(0.5) and (message := odd_size_fault(s, outputs)):
+        yield f"at an odd size: {message}"
 
 
 @pytest.mark.parametrize("seed", range(GRAPHS))
@@ -127,5 +157,5 @@ def test_both_tiers_give_onnxruntimes_answers(seed):
 def test_the_graphs_are_not_trivial():
     sketches = [draw(seed)[0] for seed in range(40)]
     assert sum(len(s.steps) for s in sketches) > 300
-    assert len({step.node.op_type for s in sketches for step in s.steps}) > 50
+    assert len({step.nodes[-1].op_type for s in sketches for step in s.steps}) > 50
     assert sum(len(s.runs) == 5 for s in sketches) > 3

@@ -59,6 +59,7 @@ class GroupQueryAttention:
         q, k, v = self._heads(query, key, value)
         (batch, heads, length, size), total = q.shape, int(total_length.item())
         capacity = max(total, 0 if past_key is None else past_key.shape[2])
+        _check_shapes(q, k, v, past_key, past_value)
         ends = last_positions.reshape(batch).astype(np.int64) + 1
         starts = np.maximum(ends - (length if query_lengths is None else query_lengths), 0)
         held = starts if k.shape[2] else ends  # with no new keys, another layer wrote the cache
@@ -144,6 +145,17 @@ class GroupQueryAttention:
         weights /= weights.sum(-1, keepdims=True) + np.exp(floor - peak)
         y = (weights.reshape(self.kv_num_heads, -1, keys) @ v).reshape(heads, length, size)
         return y.swapaxes(0, 1), scores if self.qk_output == 1 else weights
+
+
+def _check_shapes(
+    q: Array, k: Array, v: Array, past_key: Array | None, past_value: Array | None
+) -> None:
+    if (k.shape, len(k)) != (v.shape, len(q)):
+        raise ValueError("the shapes of the query, the key and the value do not fit each other")
+    if past_key is not None:
+        wanted = (*k.shape[:2], past_key.shape[2], k.shape[3])
+        if past_value is None or not past_key.shape == past_value.shape == wanted:
+            raise ValueError(f"past_key and past_value must both have the shape {list(wanted)}")
 
 
 def _check_lengths(ends: Array, held: Array, new: int, past: Array | None, capacity: int) -> None:

@@ -55,9 +55,15 @@ def tokenizer(
     separators: tuple[str, ...] = (),
     tokenexp: str = "",
 ) -> Tokenizer:
-    try:  # as in onnxruntime's RE2, \w and \b know only ASCII
-        token = re.compile(tokenexp, re.ASCII) if tokenexp else None
-        patterns = tuple(re.compile(separator, re.ASCII) for separator in separators)
-    except re.error as error:
-        raise Unsupported(f"Python cannot read the pattern {error.pattern!r}: {error}") from error
+    token, patterns = _compiled(tokenexp) if tokenexp else None, tuple(map(_compiled, separators))
     return Tokenizer(token, patterns, max(mincharnum, 1), bool(mark), pad_value)
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """As in RE2, for which the patterns are written, the classes of characters know only ASCII."""
+    if re.search(r"\[:\^?[a-z]+:\]", pattern):
+        raise Unsupported(f"the pattern {pattern!r} has a POSIX class, which Python lacks")
+    try:
+        return re.compile(pattern, re.ASCII)
+    except (re.error, ValueError) as error:
+        raise Unsupported(f"Python cannot read the pattern {pattern!r}: {error}") from error
