@@ -20,7 +20,7 @@ SENTENCES = [
 
 
 def tokenize(sentences: list[str]) -> dict[str, np.ndarray]:
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
     rows = [tokenizer.encode(sentence).ids for sentence in sentences]
     rows = [[token for token in row if token] for row in rows]  # 0 is padding
     ids = np.zeros((len(rows), max(map(len, rows))), np.int64)

@@ -68,7 +68,7 @@ def _libraries(plugin: EntryPoint) -> list[str]:
     metadata = plugin.dist.metadata
     required = (line for line in metadata.get_all("Requires-Dist") or () if "extra ==" not in line)
     names = {_normal(re.split(r"[^\w.-]", line)[0]) for line in (metadata["Name"], *required)}
-    return list(_installed(names))
+    return list(dict.fromkeys(_installed(names)))
 
 
 def _installed(names: Collection[str]) -> Iterator[str]:

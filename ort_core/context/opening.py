@@ -68,7 +68,7 @@ def _owner(node: Node, providers: Sequence[StartedProvider]) -> StartedProvider:
         raise InvalidGraph(f"{node} has an omitted input")
     source = node.attributes.get("source", "")
     for provider in providers:
-        if short_name(provider.name) == short_name(source).removesuffix("executionprovider"):
+        if short_name(provider.name) == short_name(source):
             return provider
     raise InvalidGraph(
         f"{node} was compiled by {source or 'an unnamed provider'}, which is not among the "

@@ -15,6 +15,8 @@ from ort_core.plugins.started import StartedProvider
 
 _MAX_EXPANSIONS = 40  # in depth
 
+Expander = Callable[[Node], list[Node] | None]
+
 
 @dataclass
 class Claims:
@@ -32,7 +34,7 @@ def claim_nodes(
     context: BuildContext,
     graph: Graph,
     offered: Collection[Node],
-    expand: Callable[[Node], list[Node] | None] = lambda _: None,
+    expand: Expander = lambda _: None,
     placed: Collection[Unit] = (),
 ) -> Claims:
     """`placed` are the partitions that other providers have made of the rest of the graph."""
@@ -49,21 +51,9 @@ def claim_nodes(
         del claims.built[unit]
         free.update(unit.members)
 
-    def build_whole_or_expanded(node: Node, depth: int) -> dict[Unit, Any]:
-        try:
-            return {(unit := Unit.of(node)): provider.build(unit, context)}
-        except Unsupported as refusal:
-            if depth > _MAX_EXPANSIONS or (parts := expand(node)) is None:
-                raise
-            try:
-                built = [build_whole_or_expanded(part, depth + 1) for part in parts]
-            except Unsupported as inner:
-                raise Unsupported(f"{refusal}; expanded: {inner}") from None
-            return {unit: result for part in built for unit, result in part.items()}
-
     for node in (node for node in graph.nodes if node in free):
         try:
-            built = build_whole_or_expanded(node, 0)
+            built = _build_whole_or_expanded(provider, context, node, expand)
         except Unsupported as refusal:
             claims.refusals[node] = fusion_refusals.get(node, "") + str(refusal)
             continue
@@ -71,6 +61,23 @@ def claim_nodes(
         if (parts := [unit.node for unit in built]) != [node]:
             claims.expansions[node] = parts
     return claims
+
+
+def _build_whole_or_expanded(
+    provider: StartedProvider, context: BuildContext, node: Node, expand: Expander, depth: int = 0
+) -> dict[Unit, Any]:
+    try:
+        return {(unit := Unit.of(node)): provider.build(unit, context)}
+    except Unsupported as refusal:
+        if depth > _MAX_EXPANSIONS or (parts := expand(node)) is None:
+            raise
+        built: dict[Unit, Any] = {}
+        try:
+            for part in parts:
+                built |= _build_whole_or_expanded(provider, context, part, expand, depth + 1)
+        except Unsupported as inner:
+            raise Unsupported(f"{refusal}; expanded: {inner}") from None
+        return built
 
 
 def _closing_a_cycle(graph: Graph, fused: Collection[Unit], placed: Collection[Unit]) -> list[Unit]:

@@ -102,7 +102,7 @@ class Planner:
                 part, tuple(units), tuple(map(claims.built.__getitem__, units)), context
             )
             try:
-                program = provider.hooks.ort_compile(provider=provider.state, partition=partition)
+                program = provider.compile(partition)
             except Unsupported as refusal:
                 self._refuse(provider, members, str(refusal))
                 continue
@@ -123,9 +123,7 @@ class Planner:
         if not claimed:
             return []
         proposed = grouped(dict.fromkeys(claimed, 1))
-        chosen = provider.hooks.ort_partition(
-            provider=provider.state, proposed=[list(group) for group in proposed]
-        )
+        chosen = provider.partition(proposed)
         if chosen == proposed:
             return proposed
         colours = {unit: number for number, group in enumerate(chosen, 1) for unit in group}

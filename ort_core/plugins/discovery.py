@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -18,7 +19,6 @@ from ort_core.plugins import defaults
 from ort_core.plugins.records import Device
 
 CPU = "CPUExecutionProvider"
-_SUFFIX = "ExecutionProvider"
 _KNOWN_PACKAGES = {
     "QNNExecutionProvider": "ort-qnn-plugin",
     "DmlExecutionProvider": "ort-dml-plugin",
@@ -41,7 +41,7 @@ def unregister_provider(name: str) -> None:
 
 
 def short_name(name: str) -> str:
-    return name.removesuffix(_SUFFIX).lower()
+    return name.lower().removesuffix("executionprovider")
 
 
 def installed_providers() -> list[str]:
@@ -57,7 +57,8 @@ def full_name(name: str) -> str:
         if name in (candidate, short_name(candidate)):
             return candidate
     spellings = {short_name(known): known for known in (*_KNOWN_PACKAGES, *installed)}
-    close = difflib.get_close_matches(short_name(name), spellings, n=1, cutoff=0.65)
+    stem = re.sub("exec.*", "", name.lower())  # the suffix may be misspelt too
+    close = difflib.get_close_matches(stem, spellings, n=1, cutoff=0.66)
     meant = spellings[close[0]] if close else None
     if meant in installed:
         remedy = f"Did you mean {meant}?"
@@ -86,7 +87,7 @@ def load_provider(name: str) -> tuple[pluggy.HookRelay, list[metadata.EntryPoint
         for plugin in _registered.get(name) or [_entry_points("ort.providers")[name].load()]:
             manager.register(plugin)
         manager.check_pending()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise EPFail(f"the plugin for {name} is broken: {_told(error)}. Reinstall it") from error
     loaded = list(_entry_points("ort.providers").select(name=name))
     for entry in sorted(_entry_points(f"ort.extensions.{short_name(name)}"), key=lambda e: e.name):
@@ -94,7 +95,7 @@ def load_provider(name: str) -> tuple[pluggy.HookRelay, list[metadata.EntryPoint
             manager.register(entry.load(), entry.value)
             manager.check_pending()
             loaded.append(entry)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if manager.has_plugin(entry.value):
                 manager.unregister(name=entry.value)
             message = f"the extension {entry.name!r} of {name} is broken: {_told(error)}"
@@ -137,7 +138,7 @@ def get_available_providers() -> list[str]:
     return [status.name for status in statuses if status.is_available]
 
 
-def _told(error: Exception) -> str:
+def _told(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pluggy
 
-from ort_core.errors import EPFail, InvalidArgument, Unsupported
+from ort_core.errors import SESSION_ERRORS, EPFail, InvalidArgument, RuntimeException, Unsupported
+from ort_core.execution.sequence import Program
 from ort_core.graph.nodes import Graph, Node
 from ort_core.plugins.discovery import load_provider
-from ort_core.plugins.records import BuildContext, Settings, Unit
+from ort_core.plugins.records import BuildContext, Partition, Settings, Unit
 from ort_core.plugins.registry import OpRegistry
+
+_MEANT = (Unsupported, *SESSION_ERRORS)
 
 
 class StartedProvider:
@@ -32,12 +35,44 @@ class StartedProvider:
     def knows(self, node: Node) -> bool:
         return any(registry.find(node) for registry in self.registries)
 
-    def fused_units(self, graph: Graph) -> Iterator[Unit]:
-        for grouper in self._groupers:
-            yield from self._call(grouper, graph=graph) or ()
+    def fused_units(self, graph: Graph) -> list[Unit]:
+        try:
+            return [unit for hook in self._groupers for unit in self._call(hook, graph=graph) or ()]
+        except Unsupported:
+            return []
+        except Exception as error:
+            raise self._fault("group nodes", error) from error
+
+    def partition(self, proposed: Sequence[Sequence[Unit]]) -> list[list[Unit]]:
+        try:
+            chosen = self.hooks.ort_partition(provider=self.state, proposed=[*map(list, proposed)])
+            return [*map(list, chosen)]
+        except Exception as error:
+            raise self._fault("choose its partitions", error) from error
+
+    def compile(self, partition: Partition) -> Program:
+        try:
+            program: Program = self.hooks.ort_compile(provider=self.state, partition=partition)
+        except _MEANT:
+            raise
+        except Exception as error:
+            raise self._fault(f"compile from {partition.graph.nodes[0]} on", error) from error
+        return program
 
     def build(self, unit: Unit, context: BuildContext) -> Any:
         """What the first builder that accepts `unit` makes of it."""
+        try:
+            return self._build(unit, context)
+        except _MEANT:
+            raise
+        except Exception as error:
+            raise self._fault(f"build {unit.node}", error) from error
+
+    def _fault(self, task: str, error: Exception) -> Exception:
+        kind = RuntimeException if isinstance(error, MemoryError) else EPFail
+        return kind(f"{self.name} failed to {task}: {type(error).__name__}: {error}")
+
+    def _build(self, unit: Unit, context: BuildContext) -> Any:
         for checker in self._checkers:
             if reason := self._call(checker, unit=unit):
                 raise Unsupported(reason)

@@ -1,0 +1,89 @@
+"""Time and peak memory from `import` to the first result in a new process, beside onnxruntime.
+
+    python dev.py bench startup [NAME ...] [--rounds N]
+
+Each zoo model runs at its small size. NumPy and the feeds are loaded before the clock starts. The
+cold start has an empty cache. Warm starts take turns with onnxruntime, and a figure is the median.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import pickle
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import zoo
+from benchmarks.engines import ORACLE
+
+SUBJECT = "ort_core"
+HALF_TIME_MODEL = "smollm2"  # its warm start must take half of onnxruntime's time
+
+
+@dataclass(frozen=True)
+class Start:
+    seconds: float
+    megabytes: float
+    imported_onnx: bool = False
+
+    @staticmethod
+    def median(starts: Sequence[Start]) -> Start:
+        return Start(
+            statistics.median(start.seconds for start in starts),
+            statistics.median(start.megabytes for start in starts),
+            any(start.imported_onnx for start in starts),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.seconds:6.2f} s {self.megabytes:5.0f} MB"
+
+
+def measure(model: Path, feeds: zoo.Feeds, rounds: int) -> tuple[Start, Start, Start]:
+    """The peer's start, and ours cold and warm."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (feeds_file := Path(scratch, "feeds")).write_bytes(pickle.dumps(feeds))
+        environment = os.environ | {"ORT_CORE_CACHE": "1", "ORT_CORE_CACHE_DIR": f"{scratch}/cache"}
+
+        def start(engine: str) -> Start:
+            arguments = engine, model, feeds_file, str(os.cpu_count())
+            command = [sys.executable, "-m", "benchmarks.first_result", *arguments]
+            return Start(*json.loads(subprocess.check_output(command, env=environment)))
+
+        start(ORACLE)  # brings the model into the page cache
+        cold = start(SUBJECT)
+        peer, warm = zip(*((start(ORACLE), start(SUBJECT)) for _ in range(rounds)), strict=True)
+    return Start.median(peer), cold, Start.median(warm)
+
+
+def missed_goals(model: Path, peer: Start, cold: Start, warm: Start) -> list[str]:
+    budget = peer.seconds / 2 if model.parent.name == HALF_TIME_MODEL else peer.seconds + 0.2
+    goals = {
+        "cold time": cold.seconds <= 3 + 3 * peer.seconds,
+        "warm time": warm.seconds <= budget,
+        "warm memory": warm.megabytes <= peer.megabytes + 60,
+        "no import of onnx": not warm.imported_onnx,
+    }
+    return [goal for goal, is_met in goals.items() if not is_met]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", metavar="NAME", help="default: every workload")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    print(f"{'':19}{ORACLE:>17} |{'cold':>18} |{'warm':>18} | goals missed")
+    for name in args.names or zoo.WORKLOADS:
+        starts = measure(model := zoo.model_path(name), zoo.feeds(name), args.rounds)
+        missed = ", ".join(missed_goals(model, *starts))
+        print(f"{name:19}{' | '.join(map(str, starts))} | {missed}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,94 @@
+"""Who may import whom, read from the source."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PLUGINS = sorted(path for path in ROOT.glob("plugins/*/ort_*") if (path / "plugin.py").exists())
+ORACLES = ("onnxruntime", "onnx.reference", "openvino", "torch", "onnxscript")
+# These start the real onnxruntime on request: for its offline tools, and as a peer.
+MAY_IMPORT_ONNXRUNTIME = ("ort_core/drop_in/", "ort_core/cli/")
+
+# A folder of the core imports only from its own line and those above it.
+STAGES = [
+    "errors",
+    "graph",
+    "expressions loading",
+    "shapes",
+    "execution passes plugins hookspecs",
+    "partitioning",
+    "context",
+    "cache provider",
+    "session",
+]
+
+
+def imports(folder):
+    """Each import under `folder`, even within a function, as its file and a dotted name."""
+    for file in sorted(folder.rglob("*.py")):
+        for statement in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(statement, ast.Import | ast.ImportFrom):
+                assert not getattr(statement, "level", 0), f"{file} has a relative import"
+                prefix = f"{statement.module}." if isinstance(statement, ast.ImportFrom) else ""
+                for alias in statement.names:
+                    yield file.relative_to(ROOT).as_posix(), prefix + alias.name
+
+
+def within(name, *packages):
+    return f"{name}.".startswith(tuple(f"{package}." for package in packages))
+
+
+def test_the_core_imports_no_plugin():
+    plugins = [plugin.name for plugin in PLUGINS]
+    assert "ort_cpu" in plugins
+    assert not [found for found in imports(ROOT / "ort_core") if within(found[1], *plugins)]
+
+
+def test_the_core_holds_no_kernel():
+    from ort_core.plugins import defaults
+
+    assert not hasattr(defaults, "ort_op_builders")
+    for file in (ROOT / "ort_core").rglob("*.py"):
+        assert "= OpRegistry(" not in file.read_text("utf-8"), file
+    assert not [found for found in imports(ROOT / "ort_core") if within(found[1], "llvmlite")]
+
+
+@pytest.mark.parametrize(
+    "plugin",
+    [*PLUGINS, ROOT / "examples/provider", ROOT / "examples/extension"],
+    ids=lambda p: p.name,
+)
+def test_a_plugin_imports_only_the_provider_api(plugin):
+    for file, name in imports(plugin):
+        if name.startswith("ort_") and not within(name, plugin.name):
+            assert within(name, "ort_core.provider"), f"{file} imports {name}"
+            module, _, item = name.rpartition(".")
+            is_submodule = (ROOT / f"{name.replace('.', '/')}.py").exists()
+            assert is_submodule or item in __import__(module, fromlist=["__all__"]).__all__, name
+
+
+@pytest.mark.parametrize("package", [ROOT / "ort_core", *PLUGINS], ids=lambda path: path.name)
+def test_the_product_imports_no_oracle_and_is_all_python(package):
+    for file, name in imports(package):
+        is_allowed = within(name, "onnxruntime") and file.startswith(MAY_IMPORT_ONNXRUNTIME)
+        assert is_allowed or not within(name, *ORACLES), f"{file} imports {name}"
+    native = (".c", ".cc", ".cpp", ".h", ".o", ".a", ".so", ".dll", ".dylib", ".pyd", ".bin")
+    assert not [file for file in package.rglob("*") if file.suffix in native]
+
+
+def test_imports_within_the_core_point_one_way():
+    rank = {part: number for number, line in enumerate(STAGES) for part in line.split()}
+    for file, name in imports(ROOT / "ort_core"):
+        source = file.split("/")[1].removesuffix(".py")
+        if source in rank and within(name, "ort_core") and name != "ort_core.__version__":
+            assert rank.get(name.split(".")[1], len(STAGES)) <= rank[source], f"{file}: {name}"
+
+
+def test_importing_the_core_and_the_cpu_provider_imports_nothing_slow():
+    script = "import sys, ort_core.public, ort_core.provider, ort_cpu.plugin; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"onnx", "ml_dtypes", "numexpr", "click", "rich", "onnxruntime"} & set(modules)
