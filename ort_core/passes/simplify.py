@@ -35,7 +35,12 @@ class Speculation:
     """`graph` is right whenever the guards hold. They are over the symbols of the free inputs."""
 
     graph: Graph
-    guards: tuple[Check, ...]
+    assumptions: Assumptions | None = None
+
+    @property
+    def guards(self) -> tuple[Check, ...]:
+        """They include what is assumed later, by an `Inference` that is given `assumptions`."""
+        return tuple(self.assumptions.guards) if self.assumptions else ()
 
 
 def speculate(graph: Graph, inputs: Sequence[Value], fold: Folder) -> Speculation:
@@ -51,5 +56,5 @@ def speculate(graph: Graph, inputs: Sequence[Value], fold: Folder) -> Speculatio
             if assumptions.equalities == known:
                 break
     except InvalidGraph:
-        return Speculation(specialize(graph, inputs, fold), ())
-    return Speculation(result, tuple(assumptions.guards))
+        return Speculation(specialize(graph, inputs, fold))
+    return Speculation(result, assumptions)

@@ -19,6 +19,7 @@ from ort_core.graph.dims import (
     terms_of,
 )
 from ort_core.graph.windows import Window, transposed_windows, windows
+from ort_core.shapes.assumptions import Assumptions
 from ort_core.shapes.inference import (
     Inference,
     fixed_integers,
@@ -38,6 +39,7 @@ from ort_core.shapes.layout_rules import (
 from ort_core.shapes.math_rules import reduced_axes
 
 __all__ = [
+    "Assumptions",
     "AxisSlice",
     "Dim",
     "DimFunction",

@@ -18,7 +18,7 @@ from ort_core.provider import (
     Value,
     as_outputs,
 )
-from ort_core.provider.passes import free_inputs, specialize, speculate
+from ort_core.provider.passes import Speculation, free_inputs, specialize, speculate
 from ort_core.provider.qdq import is_dequantize, separate_dequantizers
 from ort_core.provider.shapes import Dim, DimFunction, SymbolicDim
 from ort_cpu.codegen.target import choose_target
@@ -33,7 +33,7 @@ from ort_cpu.runtime.memory import ArenaPool, WeightStore
 from ort_cpu.runtime.region import Region
 from ort_cpu.staging import ShapeValue, SizeReader, Stager
 from ort_cpu.translation.graph import translate
-from ort_cpu.translation.translator import translations
+from ort_cpu.translation.translator import Source, translations
 
 
 @dataclass(frozen=True)
@@ -57,13 +57,16 @@ class Compiler:
         graph = widen_half(self.graph, self._is_translatable)
         if speculative:
             speculation = speculate(graph, inputs, self._fold)
-            graph, guards = speculation.graph, speculation.guards
         else:
-            graph, guards = specialize(graph, inputs, self._fold), ()
+            speculation = Speculation(specialize(graph, inputs, self._fold))
         options: CpuOptions = self.context.provider
         target, store, arenas = choose_target(options.target), WeightStore(), ArenaPool()
         op_types = {node.name: node.op_type for node in self.graph.nodes}
-        graph = translate(separate_dequantizers(graph), self.context, target, self.foreign)
+        graph = separate_dequantizers(speculation.graph)
+        graph = translate(
+            Source(graph, target, speculation.assumptions), self.context, self.foreign
+        )
+        guards = speculation.guards
         stager = Stager(fuse_epilogues(fuse_loops(merge_duplicates(graph))), symbols)
 
         def compile_region(part: Graph, sizes: Sequence[Dim]) -> Region:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ort_cpu.context import ort_cache_key, ort_load_cached, ort_load_context, ort_save_cached, ort_save_context
 import platform
 from collections.abc import Mapping
 from functools import partial
@@ -20,10 +19,23 @@ from ort_core.provider import (
 )
 from ort_cpu.array import ops
 from ort_cpu.array_program import ArrayProgram
+from ort_cpu.context import (
+    ort_cache_key,
+    ort_load_cached,
+    ort_load_context,
+    ort_save_cached,
+    ort_save_context,
+)
 from ort_cpu.options import CpuOptions
 from ort_cpu.program import CpuProgram
 
-__all__ = ["ort_cache_key", "ort_load_cached", "ort_load_context", "ort_save_cached", "ort_save_context"]
+__all__ = [
+    "ort_cache_key",
+    "ort_load_cached",
+    "ort_load_context",
+    "ort_save_cached",
+    "ort_save_context",
+]
 
 
 @hookimpl

@@ -25,7 +25,8 @@ total, highest, lowest, peak = map(_native, ("total", "highest", "lowest", "peak
 REDUCTIONS = (total, highest, lowest, peak)
 decay = _native("decay")  # exp of what is at most 0
 erfc, fma = _native("erfc"), _native("fma")
-_COUNT, LOOKUP, _ROUND = _native("count"), _native("lookup"), _native("round_to_int")
+rescale = _native("rescale")  # the last product of a quantized op, which may be multiplied out
+_COUNT, LOOKUP, ROUND = _native("count"), _native("lookup"), _native("round_to_int")
 
 
 def count(dtype: DType) -> Expr:
@@ -40,7 +41,7 @@ def lookup(table: Expr, index: Expr) -> Expr:
 
 def round_to_int(x: Expr) -> Expr:
     """The nearest int32, halves to even, of a float32 that is below 2**22 in size."""
-    return make_expr(_ROUND, (x,), I32)
+    return make_expr(ROUND, (x,), I32)
 
 
 COUNT = count(I64)
@@ -109,6 +110,7 @@ _NUMBERS: dict[str, Callable[..., Val]] = {
 }
 _FLOATS: dict[str, Callable[..., Val]] = {
     "sqrt": lambda x: x.f.apply("sqrt", x),
+    "rescale": operator.mul,
     "fma": lambda a, b, c: a.f.fma(a, b, c),
 }
 _FLOAT32: dict[str, Callable[..., Val]] = {

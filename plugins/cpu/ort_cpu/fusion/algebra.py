@@ -2,22 +2,86 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
 import numpy as np
 
-from ort_core.provider import Expr
+from ort_core.provider import Array, Expr, Value
 from ort_core.provider import expr as e
-from ort_cpu.codegen.primitives import erfc
+from ort_cpu.codegen.primitives import ROUND, erfc, fma, rescale
 from ort_cpu.codegen.values import F32
+from ort_cpu.translation.translator import renumbered
 
+_MAX_PARAMETERS = 1 << 16
 _SMOOTH = ("erf", "tanh", "sigmoid")  # their results hardly feel the last bit of an argument
 
 
-def simplified(root: Expr) -> Expr:
-    done: dict[Expr, Expr] = {}
+def simplified(root: Expr, inputs: Sequence[Value]) -> tuple[Expr, list[Value]]:
+    """The new expression and its inputs, which may include new constants."""
+    operands, done = list(inputs), dict[Expr, Expr]()
     for expr in e.walk([root]):
         arguments = tuple(done[part] for part in expr.arguments)
         done[expr] = _rewritten(e.make_expr(expr.primitive, arguments, expr.dtype, expr.payload))
-    return done[root]
+        if expr.primitive == rescale:
+            done[expr] = _as_multiply_adds(arguments[0] * arguments[1], operands)
+    return renumbered(done[root], operands)
+
+
+@dataclass(frozen=True)
+class _Linear:
+    """The sum of `offset` and of each term times its factor."""
+
+    factors: Mapping[Expr, Array]
+    offset: Array
+
+    def times(self, factor: Array) -> _Linear:
+        return _Linear(
+            {term: own * factor for term, own in self.factors.items()}, self.offset * factor
+        )
+
+    def plus(self, other: _Linear) -> _Linear:
+        summed = {
+            term: self.factors.get(term, 0) + factor for term, factor in other.factors.items()
+        }
+        return _Linear({**self.factors, **summed}, self.offset + other.offset)
+
+
+def _linear(expr: Expr, forms: Mapping[Expr, _Linear], inputs: Sequence[Value]) -> _Linear:
+    constant = inputs[expr.payload].constant if expr.primitive == e.INPUT else expr.value
+    if constant is not None and constant.size <= _MAX_PARAMETERS:
+        return _Linear({}, constant.astype(float))
+    if expr.primitive in (e.add, e.subtract, e.multiply):
+        a, b = (forms[argument] for argument in expr.arguments)
+        if expr.primitive != e.multiply:
+            return a.plus(b if expr.primitive == e.add else b.times(np.array(-1.0)))
+        if not (a.factors and b.factors):
+            return a.times(b.offset) if a.factors else b.times(a.offset)
+    match expr:  # what was just quantized needs rounding, but no trip through an integer
+        case Expr(e.CAST, (Expr(e.CAST, (Expr(e.add, (Expr(rounding, (x,)), zero)),)),)):
+            if rounding == ROUND and zero.value is not None:
+                return _Linear({e.rint(x): np.array(1.0)}, zero.value.astype(float))
+    return _Linear({expr: np.array(1.0)}, np.array(0.0))
+
+
+def _as_multiply_adds(expr: Expr, inputs: list[Value]) -> Expr:
+    """A quantized op's scales, zero points and bias, multiplied out."""
+
+    def operand(data: Array) -> Expr:
+        if np.size(data) == 1:
+            return e.constant(np.reshape(data, ()), F32)
+        inputs.append(Value.of(data, F32))
+        return e.variable(len(inputs) - 1, F32)
+
+    forms: dict[Expr, _Linear] = {}
+    for part in e.walk([expr]):
+        if part.dtype == F32:
+            forms[part] = _linear(part, forms, inputs)
+    linear = forms[expr]
+    result = operand(linear.offset)
+    for term, factor in linear.factors.items():
+        result = fma(term, operand(factor), result)
+    return result
 
 
 def _rewritten(expr: Expr) -> Expr:

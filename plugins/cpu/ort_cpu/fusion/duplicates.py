@@ -25,7 +25,7 @@ def merge_duplicates(graph: Graph) -> Graph:
             graph.is_output(node.output) or _widens(node)
         ):
             inputs = tuple(map(_identity, node.reads))
-            key = node.op_type, inputs, node.output.type, node.checks, *node.attributes.values()
+            key = node.op_type, inputs, node.output.type, *node.attributes.values()
             if (earlier := first.setdefault(key, node)) is not node:
                 same[node.output] = earlier.output
                 continue

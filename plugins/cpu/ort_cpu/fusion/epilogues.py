@@ -7,10 +7,8 @@ from dataclasses import replace
 from ort_core.provider import Graph, Node
 from ort_core.provider.expr import variable, walk
 from ort_cpu.codegen.primitives import LOOKUP
-from ort_cpu.fusion.loops import is_loop
+from ort_cpu.fusion.loops import TAKE_EPILOGUES, is_loop
 from ort_cpu.translation.translator import NATIVE, with_inputs
-
-TAKE_EPILOGUES = ("Dense", "MatMul", "Conv", "Winograd", "Stencil", "BlockDense")
 
 
 def fuse_epilogues(graph: Graph) -> Graph:

@@ -13,6 +13,7 @@ from ort_core.provider.expr import variable
 from ort_cpu.fusion.algebra import simplified
 from ort_cpu.translation.translator import NATIVE, LoopBody, with_inputs
 
+TAKE_EPILOGUES = ("Dense", "MatMul", "Conv", "Winograd", "Stencil", "BlockDense")
 _MAX_NODES, _MAX_INPUTS = 48, 12
 
 
@@ -44,13 +45,13 @@ def is_loop(node: Node) -> bool:
 
 
 def fuse_loops(graph: Graph) -> Graph:
-    spaces = _spaces(graph)
+    spaces, cuts = _spaces(graph), _cuts(graph)
     groups: dict[Node, _Group] = {}
     group: _Group | None
     for node in reversed([node for node in graph.nodes if is_loop(node)]):
         users: list[_Group | None] = [groups.get(user) for user in graph.consumers(node.output)]
         is_private = all(user is users[0] for user in users) and not graph.is_output(node.output)
-        group = users[0] if users and is_private else None
+        group = users[0] if users and is_private and node.output not in cuts else None
         if group is None or not group.take(node, spaces[node]):
             (group := _Group(spaces[node])).take(node, spaces[node])
         groups[node] = group
@@ -70,6 +71,25 @@ def _spaces(graph: Graph) -> dict[Node, LoopBody]:
     return spaces
 
 
+def _cuts(graph: Graph) -> set[Value]:
+    """Where the results of two kernels meet, only the later can stay in registers. The other is
+    stored where it is narrowest, so that each kernel gets an epilogue.
+    """
+    cuts: set[Value] = set()
+    trails: dict[Value, tuple[int, Value]] = {}  # the kernel's position, and the narrowest value
+    for position, node in enumerate(graph.nodes):
+        if node.is_op(*TAKE_EPILOGUES, domain=NATIVE):
+            trails[node.output] = position, node.output
+        elif is_loop(node) and not node.attributes["body"].axes:
+            met = dict(trails[v] for v in node.reads if v in trails and graph.only_consumer(v))
+            if met:
+                narrowest = met.pop(latest := max(met))
+                cuts.update(met.values())
+                is_narrower = node.output.dtype.itemsize <= narrowest.dtype.itemsize
+                trails[node.output] = latest, node.output if is_narrower else narrowest
+    return cuts
+
+
 def _merged(group: _Group) -> Node:
     root = group.nodes[0]
     inputs: list[Value] = []
@@ -82,7 +102,7 @@ def _merged(group: _Group) -> Node:
         operands = {position: exprs[value] for position, value in enumerate(node.reads)}
         exprs[node.output] = with_inputs(node.attributes["body"].expr, operands)
     reduces = any(node.attributes["body"].axes for node in group.nodes)
-    expr = simplified(exprs[root.output])
+    expr, inputs = simplified(exprs[root.output], inputs)
     body = replace(group.space, expr=expr) if reduces else LoopBody(expr, root.output.shape)
     checks = dict.fromkeys(check for node in reversed(group.nodes) for check in node.checks)
     return replace(root, inputs=tuple(inputs), attributes={"body": body}, checks=tuple(checks))

@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from ort_core.provider import Array, Graph, Node, Value, call_with_node
+from ort_core.provider import Array, Check, Graph, Node, Value, call_with_node
 from ort_core.provider.shapes import Dim, DimFunction, max_dim, opaque, terms_of
 from ort_cpu.codegen.jit import MachineCode, compile_routine
 from ort_cpu.codegen.target import Target
@@ -31,18 +31,13 @@ class Slots:
     def __call__(self, dim: Dim) -> int:
         return self.dims.setdefault(dim, len(self.dims))
 
-    def checks(self, nodes: Sequence[Node], op_types: Mapping[str, str]) -> list[SlotCheck]:
-        first = {check: node for node in reversed(nodes) for check in reversed(node.checks)}
-        order = dict.fromkeys(check for node in nodes for check in node.checks)
+    def checks(self, nodes: Sequence[Node]) -> list[SlotCheck]:
+        first: dict[tuple[Dim, bool], Check] = {}
+        for check in (check for node in nodes for check in node.checks):
+            first.setdefault((check.slack, check.exact), check)
         return [
-            SlotCheck(
-                f"node {first[check].name!r} ({op_types.get(first[check].name, '')})",
-                check.message,
-                check.exact,
-                self(check.slack),
-                tuple(map(self, check.shown)),
-            )
-            for check in order
+            SlotCheck(check.message, check.exact, self(check.slack), tuple(map(self, check.shown)))
+            for check in first.values()
         ]
 
 
@@ -102,7 +97,7 @@ def plan_region(
         weights=weights,
         labels=labels,
         symbol_count=len(symbols),
-        checks=slots.checks(graph.nodes, op_types),
+        checks=slots.checks(graph.nodes),
         inputs=list(map(port, graph.inputs)),
         outputs=list(map(port, graph.outputs)),
         arena_slot=slots(arena_end + SLACK),

@@ -47,7 +47,6 @@ class StepLabel:
 
 @dataclass(frozen=True)
 class SlotCheck:
-    where: str
     message: str
     exact: bool
     slack: int
@@ -199,5 +198,4 @@ def _allocator(shape: tuple[int, ...], dtype: DType, memory: OutputMemory) -> Ca
 def verify(checks: Sequence[SlotCheck], slots: Sequence[int]) -> None:
     for entry in checks:
         if slots[entry.slack] < 0 or (entry.exact and slots[entry.slack]):
-            problem = entry.message.format(*(slots[slot] for slot in entry.shown))
-            raise Fail(f"{entry.where} failed: {problem}")
+            raise Fail(entry.message.format(*(slots[slot] for slot in entry.shown)))

@@ -16,8 +16,7 @@ from ort_core.provider import (
     call_with_node,
 )
 from ort_core.provider.shapes import Dim, Inference, is_symbol, symbols_of
-from ort_cpu.codegen.target import Target
-from ort_cpu.translation.translator import VIEWS, Translator, is_used, translations
+from ort_cpu.translation.translator import VIEWS, Source, Translator, is_used, translations
 
 
 def dims_of(values: Iterable[Value]) -> list[Dim]:
@@ -27,10 +26,9 @@ def dims_of(values: Iterable[Value]) -> list[Dim]:
     return [dim for dims in (*shapes, *contents) for dim in dims]
 
 
-def translate(
-    graph: Graph, context: BuildContext, target: Target, foreign: Collection[str]
-) -> Graph:
-    """`graph` in the generated tier's ops, as far as they go. `foreign` op types stay."""
+def translate(source: Source, context: BuildContext, foreign: Collection[str]) -> Graph:
+    """The graph in the generated tier's ops, as far as they go. `foreign` op types stay."""
+    graph = source.graph
     bound: set[Dim] = set(symbols_of(*dims_of(graph.inputs)))
     translated: dict[Node, list[Node]] = {}
     for node in graph.nodes:
@@ -38,7 +36,7 @@ def translate(
             values = [*node.reads, *(value for value in node.outputs if is_used(graph, value))]
             is_typed = all(value.has_shape and value.has_dtype for value in values)
             is_sized = is_typed and bound.issuperset(symbols_of(*dims_of(values)))
-            if is_sized and (nodes := _translated(graph, node, context, target)):
+            if is_sized and (nodes := _translated(Translator(source, node), context)):
                 translated[node] = nodes
         shapes = (value.shape for value in node.outputs if value.has_shape)
         bound.update(dim for shape in shapes for dim in shape if is_symbol(dim))
@@ -55,10 +53,8 @@ def translate(
     return Graph(graph.inputs, graph.outputs, kept.nodes)
 
 
-def _translated(
-    graph: Graph, node: Node, context: BuildContext, target: Target
-) -> list[Node] | None:
-    t = Translator(graph, node, target)
+def _translated(t: Translator, context: BuildContext) -> list[Node] | None:
+    node = t.source
     try:
         if translation := translations.find(node):
             results = call_with_node(translation, t, node)

@@ -8,12 +8,10 @@ from ort_core.provider import Array, Expr, Unsupported, Value
 from ort_core.provider import expr as e
 from ort_core.provider.shapes import (
     Dim,
-    Inference,
     axis_slices,
     normal_axis,
     pad_amounts,
     permutation,
-    provably_at_least,
     with_dim,
 )
 from ort_cpu.codegen.primitives import lookup
@@ -53,7 +51,7 @@ def tile(t: Translator, x: Value, repeats: Value) -> Value:
 
 @translations.register("Slice", since=10)
 def slice_(t: Translator, x: Value, *_: Value | None) -> Value:
-    for part in axis_slices(Inference(t.source, None)):
+    for part in axis_slices(t.infer):
         length = t.shape[part.axis]
         if length != x.shape[part.axis] or part.step != 1:
             x = t.slice(x, part.axis, part.start, length, part.step)
@@ -143,7 +141,7 @@ def pad(
 ) -> Value:
     amounts = pad_amounts(t.source)
     for before, after in amounts:
-        if not (provably_at_least(before, 0) and provably_at_least(after, 0)):
+        if not (t.infer.likely_at_least(before, 0) and t.infer.likely_at_least(after, 0)):
             raise Unsupported("it may crop")
     if mode == "constant":
         if fill is not None and any(dim != 1 for dim in fill.shape):

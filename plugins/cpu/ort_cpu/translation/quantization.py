@@ -8,7 +8,7 @@ from ort_core.provider import DType, Expr, Unsupported, Value
 from ort_core.provider import expr as e
 from ort_core.provider.qdq import is_dequantize
 from ort_core.provider.shapes import Shape, normal_axis
-from ort_cpu.codegen.primitives import highest, lowest, round_to_int
+from ort_cpu.codegen.primitives import highest, lowest, rescale, round_to_int
 from ort_cpu.codegen.values import F32, I32, U8
 from ort_cpu.translation.reductions import reduce_in_stages
 from ort_cpu.translation.translator import Translator, translations
@@ -62,7 +62,7 @@ def quantize(
 
     def formula(x: Expr, scale: Expr, zero_point: Expr | None) -> Expr:
         x, scale = x.astype(F32), scale.astype(F32)
-        return saturated(x * scale if rescales else x / scale, zero_point, dtype)
+        return saturated(rescale(x, scale) if rescales else x / scale, zero_point, dtype)
 
     return t.reshape(t.loop(formula, *_spread(t, x, scale, zero_point)), t.shape)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from ort_core.provider.shapes import bounds
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,7 +21,7 @@ from ort_core.provider import (
     Value,
 )
 from ort_core.provider.expr import INPUT, constant, make_expr, variable, walk
-from ort_core.provider.shapes import Dim, Inference, Shape, provably_at_least
+from ort_core.provider.shapes import Assumptions, Dim, Inference, Shape, bounds, provably_at_least
 from ort_cpu.codegen.primitives import LOOKUP, can_emit, is_native_dtype
 from ort_cpu.codegen.target import Target
 from ort_cpu.codegen.values import I64
@@ -51,11 +50,21 @@ class LoopBody:
         return tuple(1 if axis in self.axes else dim for axis, dim in enumerate(self.shape))
 
 
+@dataclass(frozen=True)
+class Source:
+    """The graph that is being translated. It holds under `assumptions`, which may grow."""
+
+    graph: Graph
+    target: Target
+    assumptions: Assumptions | None
+
+
 class Translator:
     """Collects the nodes that stand for one node of `graph`."""
 
-    def __init__(self, graph: Graph, source: Node, target: Target) -> None:
-        self.graph, self.source, self.target = graph, source, target
+    def __init__(self, whole: Source, source: Node) -> None:
+        self.graph, self.source, self.target = whole.graph, source, whole.target
+        self.infer = Inference(source, whole.assumptions)
         self.nodes: list[Node] = []
         self.checks = list(source.checks)
 
@@ -97,9 +106,9 @@ class Translator:
             if result in renamed or all(node.output is not result for node in self.nodes):
                 result = self.node("Reshape", [result], result.dtype, result.shape)
             renamed[result] = output
-        return [
-            replace(node.substituted(renamed), checks=tuple(self.checks)) for node in self.nodes
-        ]
+        where = f"{self.source} failed: ".replace("{", "{{").replace("}", "}}")
+        checks = tuple(replace(check, message=where + check.message) for check in self.checks)
+        return [replace(node.substituted(renamed), checks=checks) for node in self.nodes]
 
     def absorb(self, *nodes: Node) -> None:
         """Take over the checks of nodes that this translation sees through."""

@@ -1,0 +1,85 @@
+"""Running generated code between guard pages, on every target, against onnxruntime."""
+
+import ctypes
+import mmap
+import sys
+from contextlib import contextmanager
+from functools import partial
+from unittest import mock
+
+import numpy as np
+
+import ort_core
+from ort_cpu.codegen.target import Target, host_architecture, host_targets
+from ort_cpu.runtime import memory, region
+from tests.models import assert_same, oracle
+
+# NEON's vectors and registers, so that its tile shapes are also run on other machines.
+NEON_SHAPED = Target("neon-shaped", host_architecture(), 4, 32, host_targets()["plain"].features)
+TARGETS = [*host_targets(), NEON_SHAPED.name]
+
+
+def guarded(shape, dtype, at_start=False):
+    """Bytes of all ones, which are NaN as floats, beside memory that faults when it is touched."""
+    size = int(np.prod(shape, dtype=int)) * np.dtype(dtype).itemsize
+    inner = size + -size % mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, inner + 2 * mmap.PAGESIZE), np.uint8)
+    pages[:] = 255
+    if sys.platform != "win32":
+        for offset in (0, mmap.PAGESIZE + inner):
+            address = ctypes.c_void_p(pages.ctypes.data + offset)
+            assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    start = mmap.PAGESIZE + (0 if at_start else inner - size)
+    return pages[start : start + size].view(dtype).reshape(shape)
+
+
+def guarded_copy(array, at_start=False):
+    copy = guarded(array.shape, array.dtype, at_start)
+    copy[...] = array
+    return copy
+
+
+@contextmanager
+def guard_pages():
+    """Every arena, output and packed weight ends at a guard page."""
+    with (
+        mock.patch.object(memory.ArenaPool, "take", lambda _, size: guarded(size, np.uint8)),
+        mock.patch.object(memory.WeightStore, "empty", lambda _, *form: guarded(*form)),
+        mock.patch.object(region, "_allocator", lambda *form: partial(guarded, *form[:2])),
+    ):
+        yield
+
+
+def native_session(source, target="", threads=2, **config):
+    options = ort_core.SessionOptions(intra_op_num_threads=threads, config_entries=config)
+    with mock.patch.dict(host_targets(), {NEON_SHAPED.name: NEON_SHAPED}):
+        return ort_core.InferenceSession(source, options, [("cpu", {"target": target})])
+
+
+def on_array_tier(session):
+    return [node.op_type for node in session.explain() if node.note == "array tier"]
+
+
+def check_native(source, *feeds, target="", threads=2, expected=oracle, **tolerances):
+    """Assert that generated code runs all of the model, and gives the expected outputs."""
+    with guard_pages():
+        session = native_session(source, target, threads)
+        assert not on_array_tier(session)
+        for feed in feeds:
+            wanted = expected(source, feed)
+            for at_start in (False, True):
+                fenced = {name: guarded_copy(array, at_start) for name, array in feed.items()}
+                assert_same(session.run(None, fenced), wanted, **tolerances)
+    return session
+
+
+def steps_of(session, feed):
+    """The op types of the steps that a run takes."""
+    from ort_core.execution.run_state import RunState, active_run
+
+    token = active_run.set(state := RunState(events=[]))
+    try:
+        session.run(None, feed)
+    finally:
+        active_run.reset(token)
+    return [event.op_type for event in state.events]

@@ -1,0 +1,144 @@
+"""How a program is put together and run: fusion, shapes, threads and memory."""
+
+import pickle
+import time
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import ort_core
+from ort_cpu.codegen import jit
+from ort_cpu.runtime.team import shared_team
+from tests.cpu.native.harness import check_native, native_session, on_array_tier, steps_of
+from tests.models import assert_same, model, node, one_op, oracle, random
+
+FREE = (np.float32, [None, None, 32])
+LAYER = model(
+    [
+        node("MatMul", "x w", "p"),
+        node("Add", "p b", "q"),
+        node("Gelu", "q", "g"),
+        node("MatMul", "g v", "r"),
+        node("Add", "r x", "s"),
+        node("ReduceMean", "s last", "mean"),
+        node("Sub", "s mean", "centred"),
+        node("Pow", "centred two", "squares"),
+        node("ReduceMean", "squares last", "variance"),
+        node("Sqrt", "variance", "deviation"),
+        node("Div", "centred deviation", "y"),
+    ],
+    {"x": FREE},
+    "y",
+    {
+        "w": random(32, 96) / 6,
+        "b": random(96),
+        "v": random(96, 32) / 9,
+        "last": [-1],
+        "two": np.float32(2),
+    },
+)
+
+
+def test_a_layer_is_two_products_and_one_loop():
+    feed = {"x": random(2, 7, 32)}
+    assert steps_of(check_native(LAYER, feed), feed) == ["MatMul", "MatMul", "Div"]
+
+
+def test_a_new_shape_compiles_nothing():
+    session = native_session(LAYER)
+    with mock.patch.object(jit, "optimized", side_effect=AssertionError("it compiled")):
+        jit.compile_routine.cache_clear()
+        for shape in [(1, 1), (3, 200), (0, 5), (2, 0), (7, 33)]:
+            feed = {"x": random(*shape, 32)}
+            (y,) = session.run(None, feed)
+            assert y.shape == feed["x"].shape
+            if y.size:
+                assert_same([y], oracle(LAYER, feed))
+
+
+def test_free_axes_may_broadcast_after_all():
+    source = model(
+        [node("Add", "a b", "s"), node("Softmax", "s", "y")], {"a": FREE, "b": FREE}, "y"
+    )
+    shapes = [((2, 3), (2, 3)), ((1, 3), (2, 3)), ((2, 1), (1, 4)), ((5, 3), (5, 3))]
+    session = check_native(
+        source, *({"a": random(*a, 32), "b": random(*b, 32, seed=1)} for a, b in shapes)
+    )
+    with pytest.raises(ort_core.Fail, match=r"node 's' \(Add\).*sizes 2 and 3 do not broadcast"):
+        session.run(None, {"a": random(2, 1, 32), "b": random(3, 1, 32)})
+
+
+def test_generated_code_goes_on_after_a_size_that_depends_on_data():
+    nodes = [
+        node("Greater", "x zero", "positive"),
+        node("NonZero", "positive", "places"),
+        node("Gather", "x places", "kept"),
+        node("Shape", "kept", "size"),
+        node("Cast", "size", "counts", to=1),
+        node("Softmax", "kept", "y"),
+    ]
+    source = model(nodes, {"x": (np.float32, [None])}, "y counts", {"zero": np.float32(0)})
+    session = native_session(source)
+    assert on_array_tier(session) == ["NonZero"]
+    for size in (40, 3, 500):
+        assert_same(session.run(None, {"x": random(size)}), oracle(source, {"x": random(size)}))
+
+
+@pytest.mark.parametrize("count", [3, 100_000])
+@pytest.mark.parametrize("index", [10, -11, 2**32 + 1])
+def test_a_bad_index_fails_the_run_alone(index, count):
+    table, indices = random(10, 4), np.zeros(count, np.int64)
+    session = native_session(one_op("Gather", table, indices, constant=[0])[0])
+    with pytest.raises(ort_core.InvalidArgument, match=r"'y0' \(Gather\).*out of range.* size 10"):
+        session.run(None, {"x1": np.append(indices[1:], index)})
+    assert_same(session.run(None, {"x1": indices}), [table[indices]])
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_many_callers_share_a_session_and_its_workers(threads):
+    session = native_session(LAYER, threads=threads)
+    feeds = [{"x": random(2, 30 * (1 + n % 7), 32, seed=n)} for n in range(60)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda feed: session.run(None, feed), feeds))
+    for feed, result in zip(feeds[::6], results[::6], strict=True):
+        assert_same(result, oracle(LAYER, feed))
+
+
+@pytest.mark.parametrize("spinning", [True, False])
+def test_idle_workers_fall_asleep(spinning):
+    session = native_session(
+        LAYER, threads=4, **{"session.intra_op.allow_spinning": str(int(spinning))}
+    )
+    session.run(None, {"x": random(8, 200, 32)})
+    team, deadline = shared_team(4, spinning), time.monotonic() + 60
+    while len(team.absent) < 3 and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert [isinstance(worker, int) for worker in team.absent] == [False] * 3
+
+
+def test_a_large_output_is_reused_only_once_no_view_of_it_is_left():
+    session = native_session(one_op("Neg", x := random(300, 300))[0])
+    (first,) = session.run(None, {"x0": x})
+    address, views = (
+        first.ctypes.data,
+        [first.T[::2], memoryview(session.run(None, {"x0": 2 * x})[0])],
+    )
+    del first
+    for _ in range(4):
+        session.run(None, {"x0": 3 * x})
+    assert_same([views[0], np.asarray(views[1])], [-x.T[::2], -2 * x])
+    addresses = {session.run(None, {"x0": x})[0].ctypes.data for _ in range(5)}
+    assert len(addresses) == 1 and address not in addresses
+
+
+def test_a_region_is_plain_data():
+    session, feed = native_session(LAYER), {"x": random(2, 9, 32)}
+    variant = pickle.loads(pickle.dumps(session._program._usual))
+    assert_same(variant.bind([feed["x"]])([feed["x"]]), oracle(LAYER, feed))
+
+
+def test_a_target_that_the_cpu_lacks_is_refused_by_name():
+    with pytest.raises(ort_core.InvalidArgument, match=r"'sse9'.*plain"):
+        native_session(LAYER, "sse9")
