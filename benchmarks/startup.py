@@ -50,6 +50,7 @@ def measure(model: Path, feeds: zoo.Feeds, rounds: int) -> tuple[Start, Start, S
     with tempfile.TemporaryDirectory() as scratch:
         (feeds_file := Path(scratch, "feeds")).write_bytes(pickle.dumps(feeds))
         environment = os.environ | {"ORT_CORE_CACHE": "1", "ORT_CORE_CACHE_DIR": f"{scratch}/cache"}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
 
         def start(engine: str) -> Start:
             arguments = engine, model, feeds_file, str(os.cpu_count())

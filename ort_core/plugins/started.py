@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import pluggy
@@ -25,12 +26,17 @@ class StartedProvider:
         self.hooks, self.plugins = load_provider(name)
         try:
             self.state: Any = self.hooks.ort_create_provider(options=options, settings=settings)
-            self.registries: list[OpRegistry] = self.hooks.ort_op_builders(provider=self.state)
         except Exception as error:
             kind = InvalidArgument if isinstance(error, InvalidArgument) else EPFail
             raise kind(f"{name} cannot start: {error}") from error
+        self._registrars = self.hooks.ort_op_builders.get_hookimpls()[::-1]
         self._groupers = self.hooks.ort_group_nodes.get_hookimpls()[::-1]
         self._checkers = self.hooks.ort_check_unit.get_hookimpls()[::-1]
+
+    @cached_property
+    def registries(self) -> list[OpRegistry]:
+        """They are asked for late, since a session from the start-up cache needs no builders."""
+        return [registry for registry in map(self._call, self._registrars) if registry is not None]
 
     def knows(self, node: Node) -> bool:
         return any(registry.find(node) for registry in self.registries)
