@@ -189,6 +189,25 @@ class Epilogue:
         operands = tuple(operand.at(coordinates) for operand in self.operands)
         return Epilogue(self.expr, operands, self.out.at(coordinates))
 
+    def prefetch(self, position: Index, count: int, streams: Sequence[int]) -> None:
+        """Start to fetch `count` elements of some accesses: operands by number, and -1 for `out`."""
+        for number in streams:
+            start = (*self.operands, self.out)[number].pointer + position
+            for offset in range(0, count, CACHE_LINE // start.dtype.itemsize):
+                (start + offset).prefetch(write=number < 0)
+
+    def streams(self) -> list[int]:
+        """The accesses that move through memory, as `prefetch` takes them."""
+        accesses = enumerate((self.out, *self.operands), -1)
+        return [
+            n
+            for n, a in accesses
+            if a.pointer is not None
+            and isinstance(a.strides[-1], int)
+            and a.strides[-1] == 1
+            and not all(map(is_zero, a.strides[:-1]))
+        ]
+
     def store(self, f: Function, position: Index, result: Val, mask: Val | None) -> None:
         def load(number: int, index: Val | None) -> Val:
             if number == 0:

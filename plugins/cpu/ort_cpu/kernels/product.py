@@ -66,11 +66,13 @@ class Product(Kernel):
         counts = (
             [tile.rows, row_count % tile.rows or tile.rows] if isinstance(row_count, int) else []
         )
+        streams = epilogue.streams()
         reader, writer = (Cursor(f, first, self.rows) for _ in range(2))
         with f.loop(first, last, tile.rows) as top:
             count = f.min(last - top, tile.rows)
             with reader.take(count) as (row, place):
                 (addresses + row).store(a.at(place).pointer.address())
+                epilogue.at(place).prefetch(number * width, width, streams)
             b = Panel(panel, panel + ahead.get(), ahead_step)
             tile.multiply(f, count, addresses, self.steps, b, sums, taps, counts)
             ahead.set(ahead.get() + ahead_step * steps)
