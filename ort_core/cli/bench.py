@@ -17,7 +17,7 @@ from ort_core.cli.arguments import (
     model_argument,
     session_options,
 )
-from ort_core.cli.output import Table, duration, json_option, progress, show
+from ort_core.cli.output import Table, duration, json_option, megabytes, progress, show
 from ort_core.inspection.inputs import InputRecipe
 from ort_core.inspection.latency import Contender, Measurement, measure
 from ort_core.inspection.steps import timed_steps
@@ -73,7 +73,7 @@ def bench(
 
 def _row(result: Measurement) -> tuple[object, ...]:
     times = map(duration, (result.median, result.least, result.ninetieth))
-    memory = f"{result.peak_bytes / 1e6:.0f} MB" if result.peak_bytes else ""
+    memory = megabytes(result.peak_bytes) if result.peak_bytes else ""
     return result.runtime, *times, result.runs, duration(result.start_up), memory
 
 

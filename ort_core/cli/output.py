@@ -66,6 +66,10 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.{0 if seconds * scale >= 100 else 2}f} {unit}"
 
 
+def megabytes(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB"
+
+
 def _rendered(part: Table | str) -> str:
     if isinstance(part, str):
         return "\n".join(map(printable, part.split("\n")))

@@ -61,7 +61,7 @@ def value_differences(
     outputs = [declared.get(name) or onnx.ValueInfoProto(name=name) for name in writers]
     proto.graph.ClearField("output")
     proto.graph.output.extend(outputs)
-    source, _folder = replace(packed, content=proto.SerializeToString()).unpack()
+    source = replace(packed, content=proto.SerializeToString()).unpack(owner=packed)
     opened = load(source)
     providers = {node.name: node.provider for node in opened.explain()}
     differences = output_differences(opened, load_reference(source), feeds)

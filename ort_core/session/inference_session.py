@@ -56,7 +56,6 @@ class InferenceSession:
         "_providers",
         "_read_feeds",
         "_sess_options",
-        "_unpacked_folder",
         "_write_profile",
         "model_files",
     )
@@ -94,7 +93,7 @@ class InferenceSession:
         except SESSION_ERRORS as error:
             model = f"the model {str(path)!r}" if path else "the model"
             raise type(error)(f"cannot load {model}: {error}") from error.__cause__
-        self.model_files = ModelFiles(source, getattr(prepared, "files", {}))
+        self.model_files = ModelFiles(source, prepared.files)
         if options.optimized_model_filepath:
             self.model_files.copy_to(Path(options.optimized_model_filepath))
         self._providers, self._provider_options = list(chosen), chosen
@@ -239,7 +238,7 @@ class InferenceSession:
 
     def __setstate__(self, state: _State) -> None:
         packed, self._sess_options, chosen, additions = state
-        source, self._unpacked_folder = packed.unpack()
+        source = packed.unpack(self)
         self._model_path = None if isinstance(source, bytes) else str(source)
         choices = chosen_providers(list(chosen.items()), None)
         self._load(source, _writing_nothing(self._sess_options), choices)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import filecmp
+import os
 import pickle
 import shutil
 import tempfile
+import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -21,14 +23,15 @@ class PackedModel:
     content: bytes
     side_files: Mapping[str, bytes]
 
-    def unpack(self) -> tuple[Path | bytes, tempfile.TemporaryDirectory[str] | None]:
-        """The model as a session takes it, and the folder, if any, that must outlive it."""
+    def unpack(self, owner: object) -> Path | bytes:
+        """The model as a session takes it. Any files that this writes last as long as `owner`."""
         if not self.side_files:
-            return self.content, None
-        folder = tempfile.TemporaryDirectory(prefix="ort-model-", ignore_cleanup_errors=True)
+            return self.content
+        folder = Path(tempfile.mkdtemp(prefix="ort-model-"))
+        weakref.finalize(owner, _remove, folder, os.getpid())
         for location, content in {**self.side_files, self.name: self.content}.items():
-            _place(Path(folder.name), location).write_bytes(content)
-        return Path(folder.name, self.name), folder
+            _place(folder, location).write_bytes(content)
+        return folder / self.name
 
 
 class ModelFiles:
@@ -85,3 +88,8 @@ def _stamp(path: Path) -> tuple[int, ...] | None:
     except OSError:
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _remove(folder: Path, maker: int) -> None:
+    if os.getpid() == maker:  # a forked child leaves its parent's files alone
+        shutil.rmtree(folder, ignore_errors=True)

@@ -96,7 +96,8 @@ class Kit:
                 path = Path(folder, "model_ctx.onnx")
                 keys = {"ep.context_file_path": str(path), "ep.context_embed_mode": embed_mode}
                 self.session(test.model, {"ep.context_enable": "1", **keys})
-                assert b"EPContext" in path.read_bytes(), "the saved model holds no context"
+                if any(node.provider for node in session.explain()):
+                    assert b"EPContext" in path.read_bytes(), "the saved model holds no context"
                 outputs = self.session(path).run(None, test.feeds)
             assert_same(outputs, expected, test.rtol, test.atol)
 

@@ -1,5 +1,6 @@
 """The `ort` command."""
 
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -203,3 +204,54 @@ def test_bench_goes_on_when_the_peer_cannot_load_the_model(ort):
     inputs = {"x": (ml_dtypes.bfloat16, [2])}
     Path("m.onnx").write_bytes(model([node("Floor", "x", "y")], inputs, "y"))
     assert "onnxruntime cannot run it" in ort("bench m.onnx --seconds 0")
+
+
+@pytest.mark.parametrize(("flag", "file_count"), [("", 2), ("--embed", 1)])
+def test_compile_writes_a_context_model_and_never_overwrites_unasked(ort, flag, file_count):
+    assert len(ort(f"compile model.onnx {flag} --json")["files"]) == file_count
+    assert "--force" in ort(f"compile model.onnx {flag}", status=2)
+    assert "model_ctx.onnx" in ort(f"compile model.onnx {flag} --force")
+    Path("model.onnx").unlink()
+    copy = pickle.loads(pickle.dumps(ort_core.InferenceSession("model_ctx.onnx")))
+    assert_same(copy.run(None, {"x": X, "bias": BIAS}), [EXPECTED])
+
+
+def test_compile_refuses_a_provider_that_has_no_contexts(ort):
+    with toy_provider({"Relu": relu}):
+        assert "ort_save_context" in ort("compile model.onnx -p toy", status=2)
+
+
+def test_compile_shares_the_weights_of_several_models(ort):
+    weights, feeds = random(4, 20_000), {"x": X}
+    sources = {
+        op: model([node("MatMul", "x w", "h"), node(op, "h", "y")], feeds, "y", {"w": weights})
+        for op in ("Relu", "Neg")
+    }
+    for op, source in sources.items():
+        Path(f"{op}.onnx").write_bytes(source)
+    files = ort("compile Relu.onnx Neg.onnx -o out --json")["files"]
+    assert weights.nbytes < sum(file["bytes"] for file in files) < 1.1 * weights.nbytes
+    for op, source in sources.items():
+        outputs = ort_core.InferenceSession(f"out/{op}_ctx.onnx").run(None, feeds)
+        assert_same(outputs, oracle(source, feeds))
+
+
+def test_cache_is_shown_and_cleared(ort, tmp_path, monkeypatch):
+    monkeypatch.setenv("ORT_CORE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("ORT_CORE_CACHE", raising=False)
+    monkeypatch.setattr("ort_core.cache.start_up.WORTH_CACHING", 0)
+    ort("run model.onnx")
+    (entry,) = ort("cache --json")["entries"]
+    assert "model.onnx" in ort("cache")
+    assert ort("cache clear --json")["freed"] >= entry["size"] > 0
+    assert ort("cache --json")["entries"] == []
+
+
+def test_new_provider_spells_its_names_and_overwrites_nothing(ort):
+    made = ort("new-provider My-NPU --json")
+    assert (made["folder"], made["package"]) == ("ort-my-npu-plugin", "ort_my_npu")
+    assert (made["provider"], made["name"]) == ("MyNPUExecutionProvider", "mynpu")
+    assert Path("ort-my-npu-plugin/ort_my_npu/py.typed").exists()
+    assert "exists already" in ort("new-provider my_npu", status=2)
+    for name in "../up", "9lives", 'a"b', "core":
+        assert repr(name) in ort("new-provider", name, status=2)

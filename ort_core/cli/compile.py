@@ -1,0 +1,77 @@
+"""`ort compile`"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from ort_core.cli.arguments import SessionRecipe, session_options
+from ort_core.cli.output import Table, json_option, progress, show
+from ort_core.errors import InvalidArgument
+from ort_core.plugins.discovery import load_hooks
+
+
+@click.command("compile")
+@click.argument("models", nargs=-1, required=True, type=click.Path(path_type=Path))
+@session_options
+@click.option(
+    "-o",
+    "--output-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="By default, the first model's folder.",
+)
+@click.option("--embed", is_flag=True, help="Put the binary inside the model's file.")
+@click.option("--force", is_flag=True, help="Overwrite existing files.")
+@json_option
+def compile_models(
+    models: tuple[Path, ...],
+    recipe: SessionRecipe,
+    output_dir: Path | None,
+    embed: bool,
+    force: bool,
+) -> None:
+    """Write a context model, NAME_ctx.onnx, for each of MODELS. Several share their weights."""
+    is_shared = len(models) > 1
+    folder = output_dir or models[0].parent
+    targets = [folder / f"{model.stem}_ctx.onnx" for model in models]
+    provider = recipe.providers[0][0]
+    if not load_hooks(provider).ort_save_context.get_hookimpls():
+        raise InvalidArgument(f"{provider} cannot save contexts: it has no ort_save_context hook")
+    if is_shared and embed:
+        raise InvalidArgument("several models share one binary, so it cannot be embedded")
+    for target in targets:
+        if targets.count(target) > 1:
+            raise InvalidArgument(f"two models would be written to {str(target)!r}: rename one")
+        if target.exists() and not force:
+            raise InvalidArgument(f"{str(target)!r} exists: pass --force to overwrite it")
+    if output_dir:
+        output_dir.mkdir(parents=True, exist_ok=True)
+    before = _change_times(folder)
+    taken: dict[str, int] = {}
+    with progress("Compiling") as now:
+        for model, target in zip(models, targets, strict=True):
+            now(f"Compiling {model}, {len(taken) + 1} of {len(models)}")
+            flags = {
+                "ep.context_enable": True,
+                "ep.context_embed_mode": embed,
+                "ep.context_overwrite": force,
+                "ep.share_ep_contexts": is_shared,
+                "ep.stop_share_ep_contexts": is_shared and target is targets[-1],
+            }
+            config = {key: str(int(flag)) for key, flag in flags.items()}
+            config["ep.context_file_path"] = str(target)
+            session = replace(recipe, config=recipe.config | config).load(model)
+            taken[str(target)] = session.explain().counts().get(provider, 0)
+    written = sorted(path for path, _ in _change_times(folder) - before)
+    files = [{"path": str(path), "bytes": path.stat().st_size} for path in written]
+    show(
+        {"nodes_taken": taken, "files": files},
+        "\n".join(f"{provider} took {count} nodes of {path}." for path, count in taken.items()),
+        Table(["Wrote", ">Bytes"], [(file["path"], f"{file['bytes']:,}") for file in files]),
+    )
+
+
+def _change_times(folder: Path) -> set[tuple[Path, int]]:
+    return {(path, path.lstat().st_mtime_ns) for path in folder.glob("*")}
