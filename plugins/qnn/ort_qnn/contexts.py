@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ort_core.provider import Array, Context, Node, Program, Unsupported, Value
+from ort_qnn.binding import abi
 from ort_qnn.binding.binaries import BinaryContents, read_contents
 from ort_qnn.binding.graphs import Port, QnnContext
 from ort_qnn.binding.library import QnnError, sdk_version
@@ -20,7 +21,7 @@ _shared: weakref.WeakValueDictionary[object, QnnContext] = weakref.WeakValueDict
 
 
 def save_context(provider: QnnProvider, programs: Mapping[str, Program]) -> Context:
-    """One binary for all the graphs. Several are compiled again, so that they share weights."""
+    """One binary for all the graphs. If there are several, they are compiled into it anew."""
     fixed = {name: p for name, p in programs.items() if isinstance(p, QnnProgram)}
     if len(fixed) < len(programs):
         raise Unsupported(
@@ -32,7 +33,9 @@ def save_context(provider: QnnProvider, programs: Mapping[str, Program]) -> Cont
         raise Unsupported("sessions that share a context need the same back end and chip")
     contexts = {program.graph.context for program in fixed.values()}
     if len(contexts) > 1:
-        contexts = {together := QnnContext(provider.backend, provider.options, share_weights=True)}
+        share_weights = provider.options.enable_htp_weight_sharing
+        together = QnnContext(provider.backend, provider.options, share_weights=share_weights)
+        contexts = {together}
         for name, program in fixed.items():
             if program.network is None:
                 raise Unsupported("graphs that were loaded from a context cannot join another")
@@ -43,7 +46,7 @@ def save_context(provider: QnnProvider, programs: Mapping[str, Program]) -> Cont
 def load_context(
     provider: QnnProvider, context: Context, nodes: Mapping[str, Node]
 ) -> dict[str, Program]:
-    """Programs for those of `nodes` that the binary has a graph for. The core reports ValueErrors."""
+    """Programs for those of `nodes` that the binary holds. The core reports a ValueError."""
     binary = np.frombuffer(context.data, np.uint8)
     contents = _checked_contents(provider, binary)
     names = {name: name for name in nodes if name in contents.graphs}
@@ -92,6 +95,8 @@ def _loaded(provider: QnnProvider, binary: Array, contents: BinaryContents) -> Q
     except QnnError as error:
         ours = provider.backend.library.build
         cause = "is damaged, or was made for another chip"
+        if error.code == abi.NOT_SUPPORTED:
+            cause = "needs a feature that the library lacks on this machine"
         if sdk_version(contents.build) > sdk_version(ours):
             cause = f"was made by SDK {contents.build}, which is newer than this one, {ours}"
         raise ValueError(f"it {cause}: {error}") from None

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from ort_core.provider import Graph, Match, Node, Op, Pattern, Unit, Unsupported, Value, match
+from ort_core.provider.qdq import is_dequantize
 
 FUSED = "ort.qnn"
 """The domain of ops that exist only as fusions."""
@@ -17,7 +19,25 @@ _OPSET = 21
 
 
 def fusions(graph: Graph) -> Iterator[Unit]:
-    """Units that do not overlap. Going backwards finds the longest form of a pattern first."""
+    """Each consumer has its own DequantizeLinear, so patterns are sought with the copies merged."""
+    firsts: dict[object, Value] = {}
+    same = {
+        node.output: firsts.setdefault((node.inputs, *node.attributes.items()), node.output)
+        for node in filter(is_dequantize, graph.nodes)
+    }
+    copies = {value: first for value, first in same.items() if value is not first}
+    originals = {
+        node.substituted(copies) if any(v in copies for v in node.inputs) else node: node
+        for node in graph.nodes
+    }
+    for unit in _disjoint_fusions(replace(graph, nodes=tuple(originals))):
+        members = tuple(map(originals.__getitem__, unit.members))
+        own = {same[value]: value for node in members for value in node.reads if value in same}
+        yield Unit(unit.node.substituted(own), members)
+
+
+def _disjoint_fusions(graph: Graph) -> Iterator[Unit]:
+    """Going backwards finds the longest form of a pattern first."""
     taken: set[Node] = set()
     for root in reversed(graph.nodes):
         for pattern, fuse in _FUSIONS.get(root.op_type, ()):

@@ -11,6 +11,7 @@ import numpy as np
 from ort_core.provider import BuildContext, Node, Unsupported, Value, bind_attributes
 from ort_core.provider.per_shape import PerShapeRegistry
 from ort_core.provider.qdq import QDQ_DOMAIN, Quantization, is_dequantize, is_quantize
+from ort_qnn.binding.backend import Validator
 from ort_qnn.network.assembly import Fragment, device_dtype, whole_numbers
 from ort_qnn.network.emitter import INT32, Emitter
 from ort_qnn.network.ops import Tensor, needed_ops
@@ -54,12 +55,12 @@ class QnnOps(PerShapeRegistry):
     ) -> Callable[[Function], Function]:
         """Register `f(emitter, *tensors, **attributes)`, which returns a tensor or a list.
 
-        It may also ask for `node`, and for `shape`, that of the first output.
+        It may also ask for `node`, `shape` (of the first output) and `backend`, such as "htp".
         """
 
         def decorate(function: Function) -> Function:
             def build(node: Node, *, context: BuildContext) -> Fragment:
-                return _lower(function, node, context.provider.validator.check)
+                return _lower(function, node, context.provider.validator)
 
             for key in (domain, _quantized_domain(domain)):
                 self.builder(*op_types, since=since, domain=key)(build)
@@ -68,17 +69,27 @@ class QnnOps(PerShapeRegistry):
         return decorate
 
 
-def _lower(function: Lowering, node: Node, check: Callable[..., None]) -> Fragment:
+def _lower(function: Lowering, node: Node, validator: Validator) -> Fragment:
     """On integers if the model's quantization and the library allow it, and otherwise in float."""
     encodings: Encodings = node.attributes.get(_ENCODINGS) or _own_encodings(node)
-    pairs = zip(node.inputs, encodings.inputs, strict=True)
+    pairs = list(zip(node.inputs, encodings.inputs, strict=True))
+    for value, encoding in (*pairs, *zip(node.outputs, encodings.outputs, strict=True)):
+        if value and value.name and value.constant is None:
+            _check_variable(value, encoding)
     note = ""
     if any(value and value.constant is None and encoding for value, encoding in pairs):
         try:
-            return _fragment(function, node, encodings, check, in_float=False)
+            return _fragment(function, node, encodings, validator, in_float=False)
         except Unsupported as refusal:
             note = f"in float: {refusal}"
-    return replace(_fragment(function, node, encodings, check, in_float=True), note=note)
+    return replace(_fragment(function, node, encodings, validator, in_float=True), note=note)
+
+
+def _check_variable(value: Value, encoding: Quantization | None) -> None:
+    if 0 in value.shape:
+        raise Unsupported(f"{value.name!r} is empty, and QNN has no empty tensors")
+    if encoding and encoding.axis is not None:  # the HTP would accept it and ignore the scales
+        raise Unsupported(f"QNN quantizes only constants by channel, and not {value.name!r}")
 
 
 def _own_encodings(node: Node) -> Encodings:
@@ -89,7 +100,7 @@ def _own_encodings(node: Node) -> Encodings:
 
 
 def _fragment(
-    function: Lowering, node: Node, encodings: Encodings, check: Callable[..., None], in_float: bool
+    function: Lowering, node: Node, encodings: Encodings, validator: Validator, in_float: bool
 ) -> Fragment:
     g = Emitter(node.name, None if in_float else encodings.outputs[0])
     pairs = list(zip(node.inputs, encodings.inputs, strict=True))
@@ -102,8 +113,8 @@ def _fragment(
             key: g.dequantize(tensor) if key[1] else tensor for key, tensor in tensors.items()
         }
     operands = [value and tensors[value, encoding] for value, encoding in pairs]
-    first = node.output
-    keywords = bind_attributes(function, node, shape=first.fixed_shape if first.name else ())
+    shape = node.output.fixed_shape if node.output.name else ()
+    keywords = bind_attributes(function, node, shape=shape, backend=validator.backend_kind)
     returned = function(g, *operands, **keywords)
     results = [returned] if isinstance(returned, Tensor) else list(returned)
     outputs: dict[Value, Tensor] = {}
@@ -114,7 +125,7 @@ def _fragment(
             outputs[value] = _result_for(g, results[index], value, encoding)
     ops = needed_ops(g.ops, outputs.values())
     for op in ops:
-        check(op)
+        validator.check(op)
     limits = {inputs[tensor]: limit for tensor, limit in g.index_limits.items() if tensor in inputs}
     return Fragment(inputs, outputs, ops, limits)
 
@@ -122,8 +133,6 @@ def _fragment(
 def _tensor_for(value: Value, encoding: Quantization | None) -> Tensor:
     data = value.constant
     if data is None:
-        if 0 in value.shape:
-            raise Unsupported(f"{value.name!r} is empty, and QNN has no empty tensors")
         return Tensor(
             device_dtype(value.dtype), value.fixed_shape, encoding or whole_numbers(value.dtype)
         )
@@ -141,8 +150,6 @@ def _fits_int32(data: Any) -> bool:
 
 
 def _result_for(g: Emitter, result: Tensor, value: Value, encoding: Quantization | None) -> Tensor:
-    if 0 in value.shape:
-        raise Unsupported(f"{value.name!r} is empty, and QNN has no empty tensors")
     result = g.reshape(result, value.fixed_shape)
     if encoding:
         return g.quantize(result, encoding)

@@ -91,6 +91,7 @@ class QnnOptions:
     vtcm_mb: int = _option(0, _count)
     htp_graph_finalization_optimization_mode: int = _option(0, _numbers(0, 1, 2, 3))
     enable_htp_fp16_precision: bool = _option(True, _switch)
+    enable_htp_weight_sharing: bool = _option(False, _switch)
     offload_graph_io_quantization: bool = _option(True, _switch)
     qnn_context_priority: int = _option(_PRIORITIES["normal"], _choice(_PRIORITIES))
     htp_performance_mode: str = _option("default", _mode)

@@ -20,6 +20,7 @@ from ort_qnn.binding.library import BackendLibrary, QnnError
 from ort_qnn.binding.log import ERROR, level_for, log
 from ort_qnn.network.ops import Op, Tensor
 
+_MAX_FORMS = 4096
 _SOC, _ARCHITECTURE = 0, 1  # the options of an HTP device config
 
 
@@ -91,6 +92,7 @@ class Validator:
 
     def __init__(self, backend: Backend, target: Target) -> None:
         self._backend, self._target = backend, target
+        self.backend_kind = backend.library.kind
         self._accepted: set[Hashable] = set()
 
     def check(self, op: Op) -> None:
@@ -108,9 +110,6 @@ class Validator:
         if len(self._accepted) > _MAX_FORMS:
             self._accepted.clear()
         self._accepted.add(form)
-
-
-_MAX_FORMS = 4096
 
 
 def _form(op: Op) -> Hashable:

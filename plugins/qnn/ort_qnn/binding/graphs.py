@@ -17,9 +17,11 @@ from ort_core.provider import Array, DType, InvalidArgument
 from ort_qnn.binding import abi
 from ort_qnn.binding.backend import Backend, Target
 from ort_qnn.binding.descriptors import describe_op, describe_tensor
+from ort_qnn.binding.library import is_snapdragon_capable
 from ort_qnn.network.ops import Network, Tensor
 from ort_qnn.options import QnnOptions
 
+_EMULATED_SOC = 60  # Snapdragon X Elite
 _PRIORITY = 1  # an option of any context
 _SHARE_WEIGHTS = 1  # an option of an HTP context
 _OPTIMIZATION, _PRECISION, _VTCM = 1, 2, 3  # the options of an HTP graph
@@ -27,7 +29,10 @@ _FINALIZE_EFFORT, _FLOAT16 = 3, 1
 
 
 def target_of(options: QnnOptions) -> Target:
-    return Target(options.device_id, options.soc_model, options.htp_arch)
+    """Left to itself, the emulator picks a chip without floats, and then gets some ops wrong."""
+    is_open = not (options.soc_model or options.htp_arch or is_snapdragon_capable())
+    soc_model = _EMULATED_SOC if is_open else options.soc_model
+    return Target(options.device_id, soc_model, options.htp_arch)
 
 
 @dataclass(frozen=True)

@@ -109,10 +109,19 @@ def _convolved(
 
 @ops.lowering("ConvTranspose")
 def conv_transpose(
-    g: Emitter, x: Tensor, w: Tensor, b: Tensor | None = None, *, group: int, node: Node
+    g: Emitter,
+    x: Tensor,
+    w: Tensor,
+    b: Tensor | None = None,
+    *,
+    group: int,
+    node: Node,
+    backend: str,
 ) -> Tensor:
     axes: _Axes = transposed_windows(x.shape[2:], w.shape[2:], node.attributes)
-    if len(axes) > 2 or any(axis.dilation > 1 for axis in axes):
+    overruns = any(a.output + a.before > (a.size - 1) * a.stride + a.span for a in axes)
+    is_plain = len(axes) < 3 and all(axis.dilation == 1 for axis in axes)
+    if overruns or not is_plain or (group > 1 and backend == "cpu"):
         return _spread_and_convolved(g, x, w, b, group, axes)
     axes, w = _widened(axes), as_weights(g, w)
     y = g.compute(
@@ -134,7 +143,8 @@ def _spread_and_convolved(
 ) -> Tensor:
     """A transposed convolution as a plain one, over an input with zeros between its elements.
 
-    QNN's own has no dilation, and on the HTP gives wrong numbers in three dimensions.
+    QNN's own has no dilation. On the HTP it gives wrong numbers in three dimensions, and for
+    outputs that no input reaches at the far end. The CPU back end crashes on groups.
     """
     for index, axis in enumerate(axes, 2):
         places = np.arange(axis.output + axis.span - 1) - (axis.span - 1 - axis.before)

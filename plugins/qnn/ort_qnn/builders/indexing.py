@@ -89,8 +89,17 @@ def gather_nd(g: Emitter, x: Tensor, indices: Tensor, *, batch_dims: int = 0) ->
 
 @ops.lowering("ScatterElements")
 def scatter_elements(
-    g: Emitter, x: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: str = "none"
+    g: Emitter,
+    x: Tensor,
+    indices: Tensor,
+    updates: Tensor,
+    *,
+    axis: int,
+    reduction: str = "none",
+    backend: str,
 ) -> Tensor:
+    if backend == "cpu":
+        raise Unsupported("QNN's CPU back end scatters elements to the wrong places")
     operands = _scattered(g, x, _from_start(g, indices, [x.shape[axis]]), updates, reduction)
     code = _reduction_code(reduction)
     return g.compute("ScatterElements", operands, x.shape, axis=axis % x.rank, reduction=code)

@@ -86,13 +86,14 @@ def gru(
     *,
     linear_before_reset: int,
     node: Node,
+    backend: str,
 ) -> list[Tensor]:
     _check_plain(x, node.attributes, ["sigmoid", "tanh"])
     b = b or g.constant(np.zeros((r.shape[0], 6 * r.shape[2])), x)
     parameters: dict[str, Parameter] = {
         "direction": 0,
         "linear_before_reset": int(bool(linear_before_reset)),
-        "time_major": True,
+        "time_major": backend == "htp",  # it and the CPU back end each get only one form right
     }
 
     def cell_for(direction: int) -> _Cell:
@@ -104,8 +105,10 @@ def gru(
 
         def step(x: Tensor, states: Sequence[Tensor]) -> Sequence[Tensor]:
             state = g.with_rank(states[0], 3)
-            outputs = Tensor(x.dtype, state.shape), Tensor(x.dtype, state.shape)
-            g.add(Op("Gru", (g.with_rank(x, 3), *weights, state), outputs, parameters, g.origin))
+            start = (1, x.shape[0]) if parameters["time_major"] else (x.shape[0], 1)
+            inputs = g.reshape(x, (*start, x.shape[1])), *weights, state
+            outputs = Tensor(x.dtype, (*start, r.shape[2])), Tensor(x.dtype, state.shape)
+            g.add(Op("Gru", inputs, outputs, parameters, g.origin))
             return [g.reshape(outputs[0], states[0].shape)]
 
         return step

@@ -85,12 +85,18 @@ def softmax(g: Emitter, x: Tensor, *, axis: int, beta: float = 1.0, node: Node) 
 
 
 @ops.lowering("TopK", since=10)
-def top_k(g: Emitter, x: Tensor, k: Tensor, *, axis: int, largest: int = 1) -> list[Tensor]:
+def top_k(
+    g: Emitter, x: Tensor, k: Tensor, *, axis: int, largest: int = 1, backend: str
+) -> list[Tensor]:
     x, axis = _axis_last(g, x, axis)
-    x = x if largest else g.unary("Neg", x)
+    x, size = x if largest else g.unary("Neg", x), x.shape[-1]
+    if backend == "htp":  # of equal values it takes the last, and ONNX the first
+        x = g.slice(x, {x.rank - 1: range(size)[::-1]})
     shape = (*x.shape[:-1], int(k.array.item()))
     values, indices = Tensor(x.dtype, shape, x.encoding), Tensor(INT32, shape)
     g.add(Op("TopK", (x,), (values, indices), {"k": shape[-1]}, g.origin))
+    if backend == "htp":
+        indices = g.binary("Subtract", g.constant(size - 1, indices), indices)
     values = values if largest else g.unary("Neg", values)
     return [g.move_axis(y, -1, axis) for y in (values, indices)]
 

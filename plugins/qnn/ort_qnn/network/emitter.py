@@ -70,7 +70,9 @@ class Emitter:
     def result(self, like: Tensor, shape: Sequence[int]) -> Tensor:
         if like.encoding is None and (self.result_encoding is None or not like.is_real):
             return Tensor(like.dtype, tuple(shape))
-        if self.result_encoding is None or self._has_computed:
+        if self.result_encoding is None:
+            raise Unsupported(f"QNN computes on {like.dtype} only where the result is quantized")
+        if self._has_computed:
             raise Unsupported("it takes several QNN ops, with no quantization given between them")
         self._has_computed = True
         return Tensor(self.result_encoding.dtype, tuple(shape), self.result_encoding)
