@@ -169,7 +169,7 @@ def test_the_provider_kit(webgpu, tmp_path):
     chosen = "conv_with_strides or test_transpose_default or threads or context_round_trip"
     subprocess.run([*command, "--ort-report=report.json", "-k", chosen], cwd=tmp_path, check=True)
     report = json.loads((tmp_path / "report.json").read_text())
-    assert len(report) > 4 and {test["outcome"] for test in report.values()} == {"passed"}
+    assert len(report) == 4 and {test["outcome"] for test in report.values()} == {"passed"}
 
 
 def test_a_session_from_the_start_up_cache(webgpu, tmp_path, monkeypatch):

@@ -80,16 +80,12 @@ def conv(
 
 
 def _output_padding(operands: _Operands) -> Sizes:
-    g = operands.geometry
-    return tuple(
-        g.outputs[i]
-        + g.before[i]
-        + g.after[i]
-        - (size - 1) * g.strides[i]
-        - (g.kernel[i] - 1) * g.dilations[i]
-        - 1
-        for i, size in enumerate(operands.x.sizes[2:])
-    )
+    """What the output has beyond the reach of the last input."""
+    g, extra = operands.geometry, []
+    for i, size in enumerate(operands.x.sizes[2:]):
+        reach = (size - 1) * g.strides[i] + (g.kernel[i] - 1) * g.dilations[i] + 1
+        extra.append(g.before[i] + g.outputs[i] + g.after[i] - reach)
+    return tuple(extra)
 
 
 @lowers("ConvInteger", types=BYTES)

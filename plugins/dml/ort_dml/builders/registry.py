@@ -61,10 +61,7 @@ def lowers(
 def _tried_step(node: Node, *, unit: Unit, context: BuildContext) -> Step:
     backend: Backend = context.provider.backend
     step, emitter = _step(unit, context), Emitter(backend.prefers_channels_last)
-    is_left_to_host = all(0 in value.shape for value in node.outputs if value.name) or all(
-        value.constant is not None or 0 in value.shape for value in node.reads
-    )
-    if is_left_to_host and any(0 in v.shape for v in (*node.reads, *node.outputs) if v.name):
+    if _folds_away(node):
         return step
     step(emitter, {})
     for operator in emitter.operators:
@@ -73,6 +70,14 @@ def _tried_step(node: Node, *, unit: Unit, context: BuildContext) -> Step:
         for buffer in (tensor.buffer for tensor in operator.reads if tensor.is_constant):
             backend.check_size(buffer.dtype, buffer.count, computed=False)
     return step
+
+
+def _folds_away(node: Node) -> bool:
+    """Whether its outputs are empty, or it reads only constants and empty tensors."""
+    empty = [value for value in node.reads if 0 in value.shape]
+    if empty and all(value.constant is not None or value in empty for value in node.reads):
+        return True
+    return all(0 in value.shape for value in node.outputs if value.name)
 
 
 def _untried_step(unit: Unit, context: BuildContext) -> Step:

@@ -45,11 +45,8 @@ def resize(
     taps = {axis: _probed(context, node, axes, axis) for axis in axes}
     counts, outside = [1] * x.rank, np.zeros((), bool)
     for axis, found in taps.items():
-        outside = (
-            outside | found.outside.reshape(-1, *[1] * (x.rank - 1 - axis))
-            if found.outside.any()
-            else outside
-        )
+        if found.outside.any():
+            outside = outside | found.outside.reshape(-1, *[1] * (x.rank - 1 - axis))
         count = len(found.indices) // x.sizes[axis]
         repeats = np.arange(x.sizes[axis]).repeat(count)[:, None]
         if np.array_equal(found.indices, repeats):
