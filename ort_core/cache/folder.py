@@ -24,6 +24,7 @@ TURNED_OFF = "it is turned off by ORT_CORE_CACHE=0"
 _DEFAULT_LIMIT_MB = 8192
 _MAX_STEMS = 4096
 _OUR_NAMES = re.compile(r"[0-9a-f]{32}\.(entry|note|partial)")
+_BACKDATED = 2  # seconds
 _ABANDONED_AFTER = 3600  # seconds, for a write that never finished
 
 
@@ -84,20 +85,16 @@ class CacheFolder:
             raise PermissionError(f"another user may have written {name}")
         return stream
 
-    def write(self, name: str, chunks: Iterable[bytes | memoryview], durable: bool = False) -> None:
-        """A `durable` file reaches the disk before it gets its name. It is dated in the past, so
-        that even a change within the same tick of the clock shows.
-        """
+    def write(self, name: str, chunks: Iterable[bytes | memoryview]) -> os.stat_result:
+        """The file is dated a little in the past, so that a change in the same tick shows."""
         self.path.mkdir(0o700, parents=True, exist_ok=True)
         draft = self.path / f"{os.urandom(16).hex()}.partial"
         try:
             with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
                 out.writelines(chunks)
-                if durable:
-                    out.flush()
-                    os.fsync(out.fileno())
-                    os.utime(draft, (time.time() - 2,) * 2)
+            os.utime(draft, (time.time() - _BACKDATED,) * 2)
             draft.replace(self.path / name)
+            return (self.path / name).stat()
         finally:
             draft.unlink(missing_ok=True)
 
@@ -115,6 +112,7 @@ class CacheFolder:
     def write_note(self, stem: str, text: str) -> None:
         with suppress(OSError):
             self.write(stem + NOTE, [text.encode()])
+            os.utime(self.path / (stem + NOTE))
 
     def entries(self) -> list[EntryInfo]:
         """The most recently used comes first."""

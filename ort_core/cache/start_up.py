@@ -11,7 +11,7 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import EntryPoint
 from pathlib import Path
 from typing import Any
@@ -88,8 +88,8 @@ class StartUpCache:
             if (size := sum(map(len, chunks))) > self._folder.limit:
                 raise OSError(f"its {size:,} bytes are more than ORT_CORE_CACHE_MAX_MB allows")
             self._folder.make_room(size)
-            self._folder.write(key + ENTRY, chunks, durable=True)
-            self._folder.write_note(key, str(signature((self._folder.path / (key + ENTRY)).stat())))
+            status = self._folder.write(key + ENTRY, chunks)
+            self._folder.write_note(key, f"{signature(status)} until {_this_boot()}")
             if files:
                 self._folder.write_note(self._files_stem(), json.dumps(list(files)))
 
@@ -101,13 +101,19 @@ class StartUpCache:
         return digest(self._session_digest, self._model_digest, contents)
 
     def _mapped(self, key: str) -> list[memoryview]:
-        """An entry's note has the signature at which it was last known to be whole."""
+        """An entry is read through once, unless its note vouches for it.
+
+        Its writer does not wait for the disk, and so vouches only until the machine restarts.
+        """
         with self._folder.open(key + ENTRY) as stream:
             signed = signature(os.fstat(stream.fileno()))
-            if self._folder.read_note(key) != (signed or ""):
+            vouching = signed, f"{signed} until {_this_boot()}"
+            if self._folder.read_note(key) not in vouching or not signed:
                 if not entry.is_whole(stream):
                     raise ValueError("the entry is damaged")
-                self._folder.write_note(key, str(signed))
+                with suppress(OSError):
+                    os.fsync(stream.fileno())
+                    self._folder.write_note(key, str(signed))
             return entry.map_blocks(stream, key)
 
     def _check_nothing_changed(self, files: Mapping[str, Path]) -> None:
@@ -127,6 +133,11 @@ class StartUpCache:
         except Exception as error:
             if self._settings.log_severity <= 1:
                 print(f"ort-core start-up cache: {outcome}: {error!r}", file=sys.stderr)
+
+
+def _this_boot() -> int:
+    """When the machine started, roughly. If this drifts, an entry is merely checked once more."""
+    return int(time.time() - time.monotonic()) // 8
 
 
 def _identity(provider: StartedProvider) -> object:

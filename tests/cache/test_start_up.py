@@ -122,6 +122,17 @@ def test_an_unchanged_file_is_not_read_again(tmp_path, monkeypatch, compilations
     assert len(compilations) == 1
 
 
+@needs_posix
+def test_an_entry_is_checked_once_after_a_restart(monkeypatch, compilations):
+    session(dense())
+    checks, is_whole = [], start_up.entry.is_whole
+    monkeypatch.setattr(start_up.entry, "is_whole", lambda file: checks.append(1) or is_whole(file))
+    for boot in (1, 2):
+        monkeypatch.setattr(start_up, "_this_boot", lambda boot=boot: boot)
+        check(dense(), FEEDS)
+    assert (len(checks), len(compilations)) == (1, 1)
+
+
 def test_external_weights_are_part_of_the_key(tmp_path, compilations):
     path, weights = tmp_path / "m.onnx", tmp_path / "w.bin"
     onnx.save(onnx.load_from_string(dense()), path, save_as_external_data=True, location="w.bin")
@@ -200,10 +211,10 @@ def test_damaged_notes_and_swapped_entries_give_no_wrong_result(tmp_path, cache)
 
 
 def test_a_session_works_when_nothing_can_be_written(tmp_path, cache, monkeypatch):
-    def full(_):
+    def full(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(os, "fsync", full)
+    monkeypatch.setattr(os, "utime", full)
     check(dense(), FEEDS)
     assert not list(cache.path.iterdir())
     (tmp_path / "file").touch()
