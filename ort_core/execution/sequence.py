@@ -61,7 +61,7 @@ class KernelSequence:
         self._link()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_run"}
+        return {name: value for name, value in vars(self).items() if name != "run"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -70,36 +70,41 @@ class KernelSequence:
     def _link(self) -> None:
         scope: dict[str, Any] = {
             "c": self._constants,
-            "ndarray": np.ndarray,
+            "kernels": [kernel for kernel, _, _ in self._steps],
+            "watched": partial(_watched_kernels, self._steps),
+            "failure": partial(_failure, self._steps),
+            "AS_THEY_ARE": frozenset([np.ndarray, list, int]),
             "as_outputs": as_outputs,
-            "Failure": _Failure,
+            "current_run": current_run,
+            "SESSION_ERRORS": SESSION_ERRORS,
         }
         exec(self._source, scope)  # the source holds numbered variables, never a name
-        self._run: Callable[..., tuple[Any, ...]] = np.errstate(all="ignore")(scope.pop("run"))
-        self._kernels = [kernel for kernel, _, _ in self._steps]
+        self.run: Program = np.errstate(all="ignore")(scope.pop("run"))
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
-        return self.run_on((), inputs)
-
-    def run_on(self, first: tuple[Any, ...], rest: Sequence[Any]) -> tuple[Any, ...]:
-        """Run on inputs that come in two parts."""
-        state = current_run()
-        kernels = (
-            self._kernels
-            if state is None
-            else [partial(_watched, state, *step) for step in self._steps]
-        )
-        try:
-            return self._run(kernels, (*first, *rest))
-        except _Failure as failure:
-            (_, name, op_type), error = self._steps[failure.args[0]], failure.args[1]
-        if isinstance(error, SESSION_ERRORS):
-            raise error
-        raise run_error(f"node {name!r} ({op_type})" if op_type else name, error) from error
+        return self.run(*inputs)
 
 
-class _Failure(Exception):
-    """Carries the number of the call that failed, and its exception."""
+_Step: TypeAlias = tuple[Kernel, str, str]
+_TEMPLATE = """
+def run({inputs}):
+ k = kernels if (state := current_run()) is None else watched(state)
+ try:
+  {body}
+ except SESSION_ERRORS:
+  raise
+ except Exception as error:
+  raise failure(step, error) from error
+"""
+
+
+def _failure(steps: Sequence[_Step], number: int, error: Exception) -> Exception:
+    _, name, op_type = steps[number]
+    return run_error(f"node {name!r} ({op_type})" if op_type else name, error)
+
+
+def _watched_kernels(steps: Sequence[_Step], state: RunState) -> list[Kernel]:
+    return [partial(_watched, state, *step) for step in steps]
 
 
 def _source(
@@ -119,12 +124,14 @@ def _source(
 
     names |= {value: f"v{index}" for index, value in enumerate(inputs)}
     variables = itertools.count(len(inputs))
-    lines = ["step = 0", f"({listed(inputs)}) = inputs"]
+    parameters, lines = listed(inputs), []
     for number, call in enumerate(calls):
         lines.append(f"step = {number}; r = k[{number}]({listed(call.reads)})")
         names |= {value: idle.pop() if idle else f"v{next(variables)}" for value in call.writes}
         if len(call.writes) == 1:
-            lines.append(f"{names[call.writes[0]]} = r if type(r) is ndarray else as_outputs(r)[0]")
+            lines.append(
+                f"{names[call.writes[0]]} = r if type(r) in AS_THEY_ARE else as_outputs(r)[0]"
+            )
         elif getattr(call.kernel, "fresh_outputs", False) and not call.op_type:  # a program
             lines.append(f"({listed(call.writes)}) = r")
         else:
@@ -137,8 +144,7 @@ def _source(
         lines.append(" = ".join(["r", *spent, "None"]))
         idle += spent
     body = "\n  ".join([*lines, f"return ({listed(outputs)})"])
-    handler = "except Exception as error:\n  raise Failure(step, error)"
-    return f"def run(k, inputs):\n try:\n  {body}\n {handler}"
+    return _TEMPLATE.format(inputs=parameters, body=body)
 
 
 def _watched(state: RunState, kernel: Kernel, name: str, op_type: str, *operands: Any) -> Any:

@@ -25,6 +25,7 @@ from ort_cpu.codegen.target import choose_target
 from ort_cpu.fusion.duplicates import merge_duplicates
 from ort_cpu.fusion.epilogues import fuse_epilogues
 from ort_cpu.fusion.half_precision import widen_half
+from ort_cpu.fusion.hoisting import hoist_loops
 from ort_cpu.fusion.loops import fuse_loops
 from ort_cpu.lowering.assembly import plan_region
 from ort_cpu.options import CpuOptions
@@ -67,7 +68,9 @@ class Compiler:
             Source(graph, target, speculation.assumptions), self.context, self.foreign
         )
         guards = speculation.guards
-        stager = Stager(fuse_epilogues(fuse_loops(merge_duplicates(graph))), symbols)
+        for fuse in (merge_duplicates, fuse_loops, hoist_loops, fuse_loops, fuse_epilogues):
+            graph = fuse(graph)
+        stager = Stager(graph, symbols)
 
         def compile_region(part: Graph, sizes: Sequence[Dim]) -> Region:
             return Region(plan_region(part, sizes, op_types, options, target, store), arenas)

@@ -17,7 +17,6 @@ from ort_core.provider import (
     Unsupported,
     hookimpl,
 )
-from ort_cpu.array import ops
 from ort_cpu.array_program import ArrayProgram
 from ort_cpu.context import (
     ort_cache_key,
@@ -50,6 +49,8 @@ def ort_create_provider(options: Mapping[str, str], settings: Settings) -> CpuOp
 
 @hookimpl
 def ort_op_builders() -> OpRegistry:
+    from ort_cpu.array import ops  # a warm start may need none of them
+
     return ops
 
 

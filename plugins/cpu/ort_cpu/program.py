@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ort_core.provider import Array, BuildContext, Graph, KernelSequence, detached
+from ort_core.provider import Array, BuildContext, Graph, KernelSequence, Program, detached
 from ort_core.provider.shapes import DimFunction
 from ort_cpu.runtime.region import Frame, Region, shape_of
 
 _MAX_SHAPES = 256
-
-Bound = Callable[[Sequence[Any]], tuple[Any, ...]]
 
 
 @dataclass(frozen=True)
@@ -25,14 +23,14 @@ class OnlyRegion:
     symbols: tuple[int, ...]
     inputs: tuple[int, ...]
 
-    def bind(self, sizes: Sequence[int], inputs: Sequence[Any]) -> Bound:
+    def bind(self, sizes: Sequence[int], inputs: Sequence[Any]) -> Program:
         frame = self.region.frame([sizes[position] for position in self.symbols])
         self.region.check_shapes(frame, [inputs[position].shape for position in self.inputs])
         takes_all = self.inputs == tuple(range(len(inputs)))
         return partial(self.region.run if takes_all else self._run_on_some, frame)
 
-    def _run_on_some(self, frame: Frame, inputs: Sequence[Array]) -> tuple[Array, ...]:
-        return self.region.run(frame, [inputs[position] for position in self.inputs])
+    def _run_on_some(self, frame: Frame, *inputs: Array) -> tuple[Array, ...]:
+        return self.region.run(frame, *[inputs[position] for position in self.inputs])
 
 
 @dataclass(frozen=True)
@@ -47,14 +45,14 @@ class Variant:
     steps: KernelSequence
     only_region: OnlyRegion | None
 
-    def bind(self, inputs: Sequence[Any]) -> Bound | None:
+    def bind(self, inputs: Sequence[Any]) -> Program | None:
         sizes = [inputs[number].shape[axis] for number, axis in self.axes]
         for slack, exact in zip(self.guards(*sizes), self.exact, strict=True):
             if slack < 0 or (exact and slack):
                 return None
         if self.only_region:
             return self.only_region.bind(sizes, inputs)
-        return partial(self.steps.run_on, tuple(sizes))
+        return partial(self.steps.run, *sizes)
 
 
 class CpuProgram:
@@ -76,7 +74,7 @@ class CpuProgram:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._bound: dict[tuple[Any, ...], Bound] = {}
+        self._bound: dict[tuple[Any, ...], Program] = {}
         self._lock = threading.Lock()
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
@@ -84,21 +82,21 @@ class CpuProgram:
             shapes = (*map(shape_of, inputs),)
         except AttributeError:  # a sequence, a map or an empty optional
             shapes = tuple([getattr(value, "shape", None) for value in inputs])
-        return (self._bound.get(shapes) or self._bind(shapes, inputs))(inputs)
+        return (self._bound.get(shapes) or self._bind(shapes, inputs))(*inputs)
 
-    def _bind(self, shapes: tuple[Any, ...], inputs: Sequence[Any]) -> Bound:
+    def _bind(self, shapes: tuple[Any, ...], inputs: Sequence[Any]) -> Program:
         bound = self._usual.bind(inputs) or self._bind_general(inputs)
         if len(self._bound) >= _MAX_SHAPES:
             self._bound.clear()
         self._bound[shapes] = bound
         return bound
 
-    def _bind_general(self, inputs: Sequence[Any]) -> Bound:
+    def _bind_general(self, inputs: Sequence[Any]) -> Program:
         with self._lock:
             self._general = self._general or self._compile(speculative=False)[0]
         bound = self._general.bind(inputs)
         assert bound is not None
-        return lambda inputs: tuple(detached(bound(inputs), inputs))
+        return lambda *inputs: tuple(detached(bound(*inputs), inputs))
 
     def _compile(self, speculative: bool) -> tuple[Variant, dict[str, str]]:
         from ort_cpu.compiler import Compiler  # a warm start needs none of the compiler

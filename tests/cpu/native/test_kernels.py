@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from ort_cpu import compiler
-from ort_cpu.codegen.jit import MachineCode
+from ort_cpu.codegen.loader import MachineCode
 from ort_cpu.codegen.target import TARGETS as ALL_TARGETS
 from ort_cpu.codegen.target import host_targets
 from tests.cpu.array.test_against_onnxruntime import Choices

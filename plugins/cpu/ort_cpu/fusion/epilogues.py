@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ort_core.provider import Graph, Node
-from ort_core.provider.expr import variable, walk
-from ort_cpu.codegen.primitives import LOOKUP
-from ort_cpu.fusion.loops import TAKE_EPILOGUES, is_loop
+from ort_core.provider.expr import variable
+from ort_cpu.fusion.hoisting import is_elementwise
+from ort_cpu.fusion.loops import TAKE_EPILOGUES
 from ort_cpu.translation.translator import NATIVE, with_inputs
 
 
@@ -17,17 +17,14 @@ def fuse_epilogues(graph: Graph) -> Graph:
     """
     position = {node: index for index, node in enumerate(graph.nodes)}
     fused: dict[Node, Node | None] = {}
-    for loop in filter(is_loop, graph.nodes):
-        body = loop.attributes["body"]
-        if body.axes or any(expr.primitive == LOOKUP for expr in walk([body.expr])):
-            continue
+    for loop in filter(is_elementwise, graph.nodes):
         kernels = [
             producer
             for value in loop.reads
             if (producer := graph.producer(value))
             and producer.is_op(*TAKE_EPILOGUES, domain=NATIVE)
             and graph.only_consumer(value) is loop
-            and value.shape == body.shape
+            and value.shape == loop.output.shape
         ]
         if kernels:
             kernel = max(kernels, key=position.__getitem__)

@@ -7,7 +7,7 @@ need no packing, and the softmax needs no step across lanes.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,6 +53,7 @@ class Attention(Kernel):
     value_depth: int
     scale: float
     replaces: bool
+    zero_for_nan: bool  # the result of a query whose weights are NaN
     vectors: int = 1
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
@@ -68,6 +69,7 @@ class Attention(Kernel):
             place = [*batch, *unravel(f.min(block * width + lane, count - 1), self.queries)]
             for table, access in zip(tables, accesses, strict=True):
                 (table + lane).store(access.at(place).pointer.address())
+            self._prefetch(f, batch, block * width + lane, place)
         for column in self._columns(f):
             f.run(
                 RowsToColumns(width, self.scale), q_rows + column, 0, self.depth, queries + column
@@ -88,11 +90,32 @@ class Attention(Kernel):
                 self._weigh(f, keys, scores, mask, highest, total, results)
                 self._add_values(f, self.v.at(batch), first, keys, scores, results)
 
-        inverse = f.select(self.keys > 0, 1 / total.get(), 0)
+        averaged = self.averaging(f, total.get())
         with f.loop(self.value_depth) as row:
-            (results + row * width).store((results + row * width).load(width) * inverse)
+            (results + row * width).store(averaged((results + row * width).load(width)))
         for column in self._columns(f):
             f.run(ColumnsToRows(width), out_rows + column, self.value_depth, results + column)
+
+    def _prefetch(self, f: Function, batch: list[Index], key: Index, place: list[Index]) -> None:
+        """One row of each operand of the next head. Rows lie too far apart for the hardware to."""
+        if not batch:
+            return
+        onward = [*batch[:-1], batch[-1] + 1]
+        rows = [
+            (self.q, self.depth),
+            (self.out, self.value_depth),
+            (self.k, self.depth),
+            (self.v, self.value_depth),
+        ]
+        for access, depth in rows:
+            inner = place[len(batch) :] if access is self.q or access is self.out else [key]
+            for column in range(0, depth, 16):
+                (access.at([*onward, *inner]).pointer + column).prefetch(level=2)
+
+    def averaging(self, f: Function, total: Val) -> Callable[[Val], Val]:
+        """What turns weighted sums into results, given the sum of the weights."""
+        inverse, counts = 1 / total, total > 0 if self.zero_for_nan else f.index(self.keys) > 0
+        return lambda sums: f.select(counts, sums * inverse, 0)
 
     def _columns(self, f: Function) -> range:
         return range(0, self.vectors * f.lanes, f.lanes)

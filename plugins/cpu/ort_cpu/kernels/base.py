@@ -190,7 +190,7 @@ class Epilogue:
         return Epilogue(self.expr, operands, self.out.at(coordinates))
 
     def prefetch(self, position: Index, count: int, streams: Sequence[int]) -> None:
-        """Start to fetch `count` elements of some accesses: operands by number, and -1 for `out`."""
+        """Start to fetch `count` elements of some operands, by number, and of `out` as -1."""
         for number in streams:
             start = (*self.operands, self.out)[number].pointer + position
             for offset in range(0, count, CACHE_LINE // start.dtype.itemsize):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ort_cpu.codegen import float_math
@@ -41,8 +41,8 @@ class FewQueryAttention(Kernel):
                 weights := float_math.quick_exp((scores + first).load(f.lanes) - peak)
             )
             total.set(total.get() + weights)
-        inverse = f.select(whole.keys > 0, 1 / f.across(total.get(), lambda a, b: a + b), 0)
-        self._add_values(f, v, scores, inverse, whole.out.at(place).pointer)
+        averaged = whole.averaging(f, f.across(total.get(), lambda a, b: a + b))
+        self._add_values(f, v, scores, averaged, whole.out.at(place).pointer)
 
     def _score(self, f: Function, q: Ptr, k: Access, mask: Access | None, scores: Ptr) -> Val:
         whole, pieces = self.whole, _pieces(f, 0, self.whole.depth)
@@ -66,7 +66,9 @@ class FewQueryAttention(Kernel):
             peak.set(f.max(peak.get(), score))
         return f.across(peak.get(), lambda a, b: f.max(a, b))
 
-    def _add_values(self, f: Function, v: Access, weights: Ptr, inverse: Val, out: Ptr) -> None:
+    def _add_values(
+        self, f: Function, v: Access, weights: Ptr, averaged: Callable[[Val], Val], out: Ptr
+    ) -> None:
         keys, depth = self.whole.keys, self.whole.value_depth
         for left in range(0, depth, 4 * f.lanes):
             pieces = _pieces(f, left, min(left + 4 * f.lanes, depth))
@@ -78,7 +80,7 @@ class FewQueryAttention(Kernel):
                     for total, (start, kept) in zip(totals, pieces, strict=True):
                         total.set(f.fma(weight, (row + start).load(f.lanes, kept), total.get()))
             for even, odd, (start, kept) in zip(*sums, pieces, strict=True):
-                (out + start).store((even.get() + odd.get()) * inverse, kept)
+                (out + start).store(averaged(even.get() + odd.get()), kept)
 
 
 def _pieces(f: Function, start: int, stop: int) -> list[tuple[int, Val | None]]:

@@ -12,6 +12,8 @@ from ort_cpu.codegen.function import Function, ceil_div, dot, unravel
 from ort_cpu.codegen.values import Index, Ptr, Val
 from ort_cpu.kernels.base import Access, Epilogue, Kernel, Pointer, Size
 
+_UNROLLED_COST = 16
+
 
 @dataclass(frozen=True)
 class Stencil(Kernel):
@@ -43,19 +45,30 @@ class Stencil(Kernel):
         first = block * self.column_block
         last = f.min(first + self.column_block, self.columns)
         results = f.array(self.together * f.lanes, self.reduction.dtype)
-        is_whole = isinstance(self.channels, int) and self.channels % f.lanes == 0
+        has_tail = not isinstance(self.channels, int) or self.channels % f.lanes
+        is_wide = f.index(self.columns) >= self.together
+        is_light = primitives.cost(self.epilogue.expr) <= _UNROLLED_COST
         with (
             f.loop(first, last, self.together) as left,
             f.loop(0, self.channels, f.lanes) as channel,
         ):
-            mask = None if is_whole else f.first_lanes(self.channels - channel, f.lanes)
-            count = f.index(f.min(last - left, self.together))
-            with f.when(count.equals(self.together)):
-                self._slide(f, x, left, self.together, channel, mask, results)
-            with f.when(count < self.together), f.loop(count) as column:
+            mask = f.first_lanes(self.channels - channel, f.lanes) if has_tail else None
+            # The last outputs of a row overlap those before, and only the new ones are stored.
+            start, count = (
+                f.min(left, self.columns - self.together),
+                f.min(last - left, self.together),
+            )
+            with f.when(is_wide):
+                self._slide(f, x, start, self.together, channel, mask, results)
+            with f.when(~is_wide), f.loop(count) as column:
                 self._slide(f, x, left + column, 1, channel, mask, results + column * f.lanes)
-            with f.loop(count) as column:
-                result = (results + column * f.lanes).load(f.lanes)
+            fresh = results + f.select(is_wide, f.index(left - start), 0) * f.lanes
+            with f.when(is_whole := f.index(count).equals(self.together) & is_light):
+                for column in range(self.together if is_light else 0):
+                    result = (results + column * f.lanes).load(f.lanes)
+                    epilogue.at([left + column]).store(f, channel, result, mask)
+            with f.when(~is_whole), f.loop(count) as column:
+                result = (fresh + column * f.lanes).load(f.lanes)
                 epilogue.at([left + column]).store(f, channel, result, mask)
 
     def _slide(

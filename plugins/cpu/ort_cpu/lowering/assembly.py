@@ -9,7 +9,8 @@ import numpy as np
 
 from ort_core.provider import Array, Check, Graph, Node, Value, call_with_node
 from ort_core.provider.shapes import Dim, DimFunction, max_dim, opaque, terms_of
-from ort_cpu.codegen.jit import MachineCode, compile_routine
+from ort_cpu.codegen.jit import compile_routine
+from ort_cpu.codegen.loader import MachineCode
 from ort_cpu.codegen.target import Target
 from ort_cpu.kernels.base import Address, KernelRoutine
 from ort_cpu.lowering.arena import aligned, plan_arena
@@ -17,7 +18,7 @@ from ort_cpu.lowering.builder import RegionBuilder, lowerings
 from ort_cpu.lowering.loops import copied
 from ort_cpu.lowering.views import size_in_bytes
 from ort_cpu.options import CpuOptions
-from ort_cpu.runtime import scheduler
+from ort_cpu.runtime import layout, scheduler
 from ort_cpu.runtime.memory import SLACK, WeightStore
 from ort_cpu.runtime.region import Port, RegionPlan, SlotCheck, StepLabel
 
@@ -68,15 +69,15 @@ def plan_region(
         labels[len(table)] = StepLabel(name, op_types.get(name, ""), step.failure, shown)
         kernels.append((len(table), compile_routine(routine, target)))
         table += [0, 2 + len(arguments)]
-        assert table[-1] <= scheduler.MAX_ARGUMENTS
+        assert table[-1] <= layout.MAX_ARGUMENTS
         for argument in (step.work.items, step.work.cycles, *arguments):
             array, amount = -1, argument
             if isinstance(amount, Address):
                 buffer, amount = amount.buffer, amount.offset * amount.dtype.itemsize
                 if buffer.in_arena:
-                    array, amount = scheduler.ARENA, amount + offsets[buffer]
+                    array, amount = layout.ARENA, amount + offsets[buffer]
                 elif buffer.port is not None:
-                    array = scheduler.FIRST_OPERAND + buffer.port
+                    array = layout.FIRST_OPERAND + buffer.port
                 else:
                     weights.append((len(table) + 2, buffer.data))
             number = terms_of(amount).get((), 0)

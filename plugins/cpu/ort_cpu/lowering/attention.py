@@ -25,6 +25,7 @@ def attention(
     *,
     scale: float,
     replaces: bool = False,
+    zero_for_nan: bool = False,
 ) -> View:
     *batch, queries, value_depth = region.node.output.shape
     keys, depth, rank = k.shape[-2], q.shape[-1], len(batch) + 2
@@ -72,6 +73,7 @@ def attention(
         value_depth,
         scale,
         replaces,
+        zero_for_nan,
     )
     _add_steps(
         region, kernel, head_count, count, k_view.is_dense_along(-1) and v_view.is_dense_along(-1)

@@ -104,25 +104,32 @@ def stencil(
         packed = region.constant(by_vector).access(()).pointer
     taps = _taps(pixels, axes)[:-1]
     together = 8 if region.target.registers > 16 and last.kernel <= 9 else 4
+    if isinstance(columns, int):  # the fewest outputs that are computed twice
+        together = (
+            min(range(together, together // 2, -1), key=lambda n: -columns % n)
+            if columns > together
+            else columns
+        )
+    column_block = _STENCIL_COLUMNS // together * together
     kernel = Stencil(
         reduction,
         pixels.access([*map(Late, _corners(pixels, axes).strides[:-2]), pixels.strides[-2]]),
         packed,
         results.epilogue(),
         outer=tuple(map(Late, outer)),
-        columns=Late(columns),
+        columns=columns,
         channels=channels,
         taps=tuple(size for size, _ in taps),
         tap_strides=tuple(Late(stride) for _, stride in taps),
         span=last.kernel,
         stride=last.stride,
         dilation=last.dilation,
-        column_block=_STENCIL_COLUMNS,
+        column_block=column_block,
         together=together,
     )
     per_vector = math.prod(axis.kernel for axis in axes) // 2 + results.cycles
     cycles = product(outer) * columns * ceil_div(channels, lanes) * per_vector
-    region.add(Work(kernel, product(outer) * ceil_div(columns, _STENCIL_COLUMNS), cycles))
+    region.add(Work(kernel, product(outer) * ceil_div(columns, column_block), cycles))
     return region.output()
 
 
@@ -177,6 +184,7 @@ def _add_winograd(region: RegionBuilder, x: Value, weights: Array, method: Metho
     groups = min_dim(ceil_div(threads, blocks), panels)
     blocks = ceil_div(blocks * groups, threads) * threads // groups
     tile_block, panel_block = max_dim(ceil_div(tiles, blocks), 1), ceil_div(panels, groups)
+    tile_block += -tile_block % tile.rows * (1 - at_most(blocks, 4 * threads))
     kernel = Winograd(
         tile,
         down,

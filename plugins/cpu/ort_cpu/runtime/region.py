@@ -23,14 +23,13 @@ from ort_core.provider import (
     current_run,
 )
 from ort_core.provider.shapes import DimFunction
-from ort_cpu.codegen.jit import MachineCode
+from ort_cpu.codegen.loader import MachineCode
+from ort_cpu.runtime.layout import HEADER, SHARED_CYCLES
 from ort_cpu.runtime.memory import ArenaPool
 from ort_cpu.runtime.outputs import RECYCLED_FROM, OutputMemory
-from ort_cpu.runtime.scheduler import HEADER, SHARED_CYCLES
 from ort_cpu.runtime.team import shared_team
 
-_RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64, ctypes.c_int64)
-_CYCLES_BETWEEN_SIGNALS = 200_000_000
+_RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64)
 _MAX_FRAMES = 256
 shape_of = attrgetter("shape")
 
@@ -128,7 +127,7 @@ class Region:
             frame = self._frames[sizes] = self.frame(sizes)
         if (shapes := [*map(shape_of, inputs)]) != frame.input_shapes:
             self.check_shapes(frame, shapes)
-        return self.run(frame, inputs)
+        return self.run(frame, *inputs)
 
     def frame(self, sizes: Sequence[int]) -> Frame:
         plan, slots = self._plan, self._plan.slots(*sizes)
@@ -152,33 +151,31 @@ class Region:
             if shape != wanted:
                 raise Fail(f"{port.name!r} has shape {list(shape)}, not {list(wanted)}")
 
-    def run(self, frame: Frame, inputs: Sequence[Array]) -> tuple[Array, ...]:
-        outputs = (*map(call, frame.outputs),)
-        team, arena = self._team, self._arenas.take(frame.arena_bytes)
+    def run(self, frame: Frame, *inputs: Array) -> tuple[Array, ...]:
+        team, arenas, state = self._team, self._arenas, current_run()
+        outputs, arena = (*map(call, frame.outputs),), arenas.take(frame.arena_bytes)
         dense = map(np.ascontiguousarray, inputs, self._dtypes)
         arrays = (self._table, frame.slots, arena, team.state, *dense, *outputs)
-        position, state = HEADER, current_run()
         run_steps = self._run_steps if state is None else self._watched(state)
-        while position > 0:
-            if team.absent and frame.wants_team:
+        progress = HEADER
+        while progress > 0:
+            if frame.wants_team and team.absent:
                 team.wake(self._plan.worker)
-            position = run_steps(arrays, position, _CYCLES_BETWEEN_SIGNALS)
-        self._arenas.idle.append(arena)
-        if position < 0:
-            label = self._plan.labels[-position]
+            progress = run_steps(arrays, progress)
+        arenas.idle.append(arena)
+        if progress < 0:
+            label = self._plan.labels[-progress]
             failure = label.failure.format(*frame.slots[list(label.shown)])
             raise InvalidArgument(f"node {label.name!r} ({label.op_type}) failed: {failure}")
         return outputs
 
-    def _watched(self, state: RunState) -> Callable[[Any, int, int], int]:
+    def _watched(self, state: RunState) -> Callable[[Any, int], int]:
         """Stops often enough to be cancelled or, in a profile, after every step."""
 
-        def run_steps(arrays: Any, position: int, budget: int) -> int:
+        def run_steps(arrays: Any, position: int) -> int:
             state.check_cancelled()
             start = perf_counter()
-            onward: int = self._run_steps(
-                arrays, position, budget // 8 if state.events is None else -1
-            )
+            onward: int = self._run_steps(arrays, position if state.events is None else -position)
             if state.events is not None and (label := self._plan.labels.get(position)):
                 state.events.append(Event(label.name, label.op_type, start, perf_counter() - start))
             return onward

@@ -11,21 +11,22 @@ from dataclasses import dataclass
 
 from ort_cpu.codegen.function import Function, ceil_div
 from ort_cpu.codegen.values import BOOL, I64, U8, Index, Ptr, Val
+from ort_cpu.runtime.layout import (
+    ARENA,
+    BUSY,
+    DONE,
+    JOB,
+    LINE,
+    MAX_ARGUMENTS,
+    SHARED_CYCLES,
+    SLOTS,
+    STATUS,
+    TABLE,
+    TEAM,
+    TICKETS,
+)
 
-# Words of the state that a team shares. What different threads write lies 128 bytes apart.
-LINE = 16
-BUSY, JOB, DONE, STATUS, TICKETS = 0, LINE, 2 * LINE, 2 * LINE + 1, 3 * LINE
-
-# The first arrays of the tuple that `Runner` is given. Inputs and outputs follow.
-TABLE, SLOTS, ARENA, TEAM, FIRST_OPERAND = range(5)
-# A table has a header, and then for each step its kernel, its argument count and its arguments.
-# Each argument is three words: an array's position or -1, a slot and a number, to be summed.
-# The first two arguments are the step's items and cycles, and the kernel gets the rest.
-# The header has the position of the table's end and the slot of one thread's scratch size.
-HEADER = 2
-MAX_ARGUMENTS = 256
-SHARED_CYCLES = 5000  # below this, a step is not worth sharing
-
+_CYCLES_BETWEEN_SIGNALS = 200_000_000
 _ITEMS_OFFSET = tuple.__basicsize__  # of a tuple's items, in CPython's memory
 _DATA_OFFSET = object.__basicsize__  # of an ndarray's data pointer, which NumPy's ABI fixes
 
@@ -106,7 +107,7 @@ class Worker:
 
 @dataclass(frozen=True)
 class Runner:
-    """Runs steps from `start` until their cycles pass `budget`.
+    """Runs steps from a position for some tens of milliseconds or, given its negative, one step.
 
     It returns 0 at the end, the position to go on from, or minus that of a step that failed.
     """
@@ -115,7 +116,9 @@ class Runner:
 
     def write(self, f: Function) -> None:
         arrays = (f.pointer_parameter(U8) + _ITEMS_OFFSET).cast(I64)
-        position, budget = f.variable(f.integer_parameter()), f.variable(f.integer_parameter())
+        start = f.integer_parameter()
+        position = f.variable(f.max(start, -start))
+        budget = f.variable(f.select(start < 0, -1, _CYCLES_BETWEEN_SIGNALS))
 
         def data(number: Index) -> Val:
             return f.pointer((arrays + number).load() + _DATA_OFFSET, I64).load()
@@ -127,7 +130,8 @@ class Runner:
         with f.when(position.get() < end), f.repeat() as again_if:
             step = table + position.get()
             kernel, count = step.load(), (step + 1).load()
-            with f.loop(count) as number:
+            is_idle = ((slots + (step + 3).load()).load() + (step + 4).load()).equals(0)
+            with f.loop(f.select(is_idle, 2, count)) as number:
                 array, slot, addend = ((step + (2 + 3 * number + word)).load() for word in range(3))
                 base = f.select(array < 0, 0, data(f.max(array, 0)))
                 (arguments + number).store(base + (slots + slot).load() + addend)

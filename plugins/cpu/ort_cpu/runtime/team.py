@@ -9,9 +9,9 @@ from functools import cache
 
 import numpy as np
 
-from ort_cpu.codegen.jit import MachineCode
+from ort_cpu.codegen.loader import MachineCode
+from ort_cpu.runtime.layout import BUSY, LINE, TICKETS
 from ort_cpu.runtime.memory import aligned_bytes
-from ort_cpu.runtime.scheduler import BUSY, LINE, TICKETS
 
 _PATIENCE = 60_000  # pauses: one to three milliseconds
 _SERVE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)

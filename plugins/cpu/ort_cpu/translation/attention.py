@@ -4,26 +4,90 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ort_core.provider import Node, Value
+from ort_core.provider import Node, Op, Value, match
 from ort_core.provider import expr as e
 from ort_core.provider.shapes import Shape
 from ort_cpu.codegen.values import F32
 from ort_cpu.kernels.attention import RULED_OUT
 from ort_cpu.translation.translator import Translator
 
+_SOFTMAX = Op("Softmax", "scores", name="softmax")
+# Exporters give zeros for a query that may see no key, in one of two ways.
+_WEIGHTS = (
+    _SOFTMAX,
+    Op("Where", Op("IsNaN", _SOFTMAX, name="is_nan"), 0.0, "softmax"),
+    Op("Where", "is_blind", 0.0, _SOFTMAX),
+)
+
+
+def attention(t: Translator, weights: Value, v: Value) -> Value | None:
+    """One node for `weights @ v`, if the weights are a softmax of masked products."""
+    found = match(t.graph, _WEIGHTS, weights)
+    if not found or not t.graph.only_consumer(weights) or weights.dtype != F32:
+        return None
+    trail, blind = _Trail(t, list(found.nodes)), found.values.get("is_blind")
+    scores, shape = found["scores"], t.shape
+    axis = next(node for node in found.nodes if node.is_op("Softmax")).attributes["axis"]
+    if min(weights.rank, v.rank) < 2 or axis not in (-1, scores.rank - 1):
+        return None
+    if not scores.shape[:-1] == weights.shape[:-1] == shape[:-1] or (
+        blind and blind.shape[-1:] != (1,)
+    ):
+        return None
+    if masking := trail.producer(scores, "Add", "Where"):
+        candidates = [value for value in masking.reads[-2:] if trail.leads_to_product(value)]
+        if not candidates or not _is_mask(masking, scores := candidates[0]):
+            return None
+        trail.nodes.append(masking)
+    product = trail.producer(trail.unscaled(scores), "MatMul")
+    if product is None or product.output.shape != weights.shape:
+        return None
+    q, k = map(trail.unscaled, product.reads)
+    if min(q.rank, k.rank) < 2 or not all(isinstance(x.shape[-1], int) for x in (q, v)):
+        return None
+
+    k, mask = trail.flipped(k), _mask(t, masking, scores) if masking else None
+    shared_k, shared_v = trail.unrepeated(k), trail.unrepeated(v)
+    if (
+        shared_k
+        and shared_v
+        and shared_k.shape[1] == shared_v.shape[1]
+        and q.shape[:-1] == shape[:-1]
+    ):
+        k, v, heads = shared_k, shared_v, (shared_k.shape[1], shape[1] // shared_k.shape[1])
+        q, mask = _grouped(t, q, heads), mask and _grouped(t, mask, heads)
+        shape = (shape[0], *heads, *shape[2:])
+    t.absorb(product, *trail.nodes)
+    y = t.node(
+        "Attention",
+        [q, k, v, *filter(None, [mask])],
+        F32,
+        shape,
+        scale=trail.scale,
+        replaces=masking is not None and masking.op_type == "Where",
+        zero_for_nan="is_nan" in found.values,
+    )
+    y = t.reshape(y, t.shape)
+    return t.loop(lambda y, is_blind: e.where(is_blind, 0, y), y, blind) if blind else y
+
 
 @dataclass
 class _Trail:
-    """Walks back from the second product, through nodes that nothing else needs."""
+    """Walks back from the second product. `nodes` are those that it has seen through."""
 
     t: Translator
     nodes: list[Node] = field(default_factory=list)
     scale: float = 1
 
     def producer(self, value: Value, *op_types: str) -> Node | None:
+        """The producer of a value that nothing else needs."""
+        return (
+            self._shared_producer(value, *op_types) if self.t.graph.only_consumer(value) else None
+        )
+
+    def _shared_producer(self, value: Value, *op_types: str) -> Node | None:
         node = self.t.graph.producer(value)
-        is_private = self.t.graph.only_consumer(value) is not None
-        return node if node and node.is_op(*op_types) and is_private else None
+        return node if node and node.is_op(*op_types) and node.input(0).has_shape else None
 
     def unscaled(self, value: Value) -> Value:
         while node := self.producer(value, "Mul", "Div"):
@@ -41,11 +105,24 @@ class _Trail:
     def leads_to_product(self, value: Value) -> bool:
         return self.producer(_Trail(self.t).unscaled(value), "MatMul") is not None
 
+    def flipped(self, value: Value) -> Value:
+        """`value` with its last two axes exchanged. Some exporters flatten the batch to do that."""
+        outer = self._shared_producer(value, "Reshape")
+        flip = self._shared_producer(outer.input(0) if outer else value, "Transpose")
+        if flip and flip.attributes.get("perm") == _swap(flip.output.rank):
+            inner = self._shared_producer(flip.input(0), "Reshape") if outer else None
+            source = (inner or flip).input(0)
+            wanted = tuple(value.shape[axis] for axis in _swap(value.rank))
+            if source.shape == wanted and flip.input(0).shape[-2:] == wanted[-2:]:
+                self.nodes += filter(None, [inner, outer])
+                return source
+        return self.t.transpose(value, _swap(value.rank))
+
     def unrepeated(self, value: Value) -> Value | None:
         """[batch, heads, 1, keys, depth], if `value` is that with each head repeated."""
-        merge = self.t.graph.producer(value)
-        repeat = self.t.graph.producer(merge.input(0)) if merge and merge.is_op("Reshape") else None
-        if merge is None or repeat is None or not repeat.is_op("Expand") or value.rank != 4:
+        merge = self._shared_producer(value, "Reshape")
+        repeat = self._shared_producer(merge.input(0), "Expand") if merge else None
+        if merge is None or repeat is None:
             return None
         source, repeated = repeat.input(0), repeat.output.shape
         if len(repeated) != 5 or source.shape != (*repeated[:2], 1, *repeated[3:]):
@@ -56,64 +133,13 @@ class _Trail:
         return source
 
 
+def _swap(rank: int) -> tuple[int, ...]:
+    return (*range(rank - 2), rank - 1, rank - 2)
+
+
 def _number(value: Value) -> float | None:
-    return (
-        float(value.constant.item())
-        if value.constant is not None and value.constant.size == 1
-        else None
-    )
-
-
-def attention(t: Translator, weights: Value, v: Value) -> Value | None:
-    """One node for `weights @ v`, if the weights are a softmax of masked products."""
-    trail = _Trail(t)
-    softmax = trail.producer(weights, "Softmax")
-    if softmax is None or weights.dtype != F32 or min(weights.rank, v.rank) < 2:
-        return None
-    if softmax.attributes["axis"] not in (-1, weights.rank - 1):
-        return None
-    scores, masking = softmax.input(0), trail.producer(softmax.input(0), "Add", "Where")
-    if masking:
-        candidates = [value for value in masking.reads[-2:] if trail.leads_to_product(value)]
-        if not candidates or not _is_mask(masking, candidates[0]):
-            return None
-        scores = candidates[0]
-    product = trail.producer(trail.unscaled(scores), "MatMul")
-    if (
-        product is None
-        or product.output.shape != weights.shape
-        or t.shape[:-1] != weights.shape[:-1]
-    ):
-        return None
-    q, k = map(trail.unscaled, product.reads)
-    if min(q.rank, k.rank) < 2 or not all(isinstance(x.shape[-1], int) for x in (q, v)):
-        return None
-    mask = _mask(t, masking, scores) if masking else None
-    flip, shape = t.graph.producer(k), t.shape
-    swap = (*range(k.rank - 2), k.rank - 1, k.rank - 2)
-    is_flipped = flip and flip.is_op("Transpose") and flip.attributes.get("perm") == swap
-    shared_k = trail.unrepeated(flip.input(0)) if flip and is_flipped else None
-    shared_v = trail.unrepeated(v)
-    if (
-        shared_k
-        and shared_v
-        and shared_k.shape[1] == shared_v.shape[1]
-        and q.shape[:-1] == shape[:-1]
-    ):
-        k, v, heads = shared_k, shared_v, (shared_k.shape[1], shape[1] // shared_k.shape[1])
-        q, mask, shape = (
-            _grouped(t, q, heads),
-            mask and _grouped(t, mask, heads),
-            (shape[0], *heads, *shape[2:]),
-        )
-    else:
-        k = t.transpose(k, swap)
-    t.absorb(softmax, product, *trail.nodes, *filter(None, [masking]))
-    replaces = masking is not None and masking.op_type == "Where"
-    inputs = [q, k, v, *filter(None, [mask])]
-    return t.reshape(
-        t.node("Attention", inputs, F32, shape, scale=trail.scale, replaces=replaces), t.shape
-    )
+    data = value.constant
+    return float(data.item()) if data is not None and data.size == 1 else None
 
 
 def _is_mask(masking: Node, scores: Value) -> bool:

@@ -25,6 +25,8 @@ from ort_cpu.translation.products import less_zero_point
 from ort_cpu.translation.translator import Translator, translations
 from ort_cpu.translation.winograd_choice import choose_method
 
+_MAX_FREE_SPAN = 256
+
 
 def channels_last(rank: int) -> tuple[int, ...]:
     return (0, *range(2, rank), 1)
@@ -187,7 +189,7 @@ def average_pool(
         raise Unsupported("it is dilated, or does not pool float32")
     padded = _padded(t, x, axes, t.constant(0, F32))
     sums = _stencil(t, padded, axes, total(e.variable(0, F32)))
-    if padded is x or (count_include_pad and not t.source.attributes.get("ceil_mode")):
+    if not t.source.attributes.get("ceil_mode") and (padded is x or count_include_pad):
         return t.loop(lambda y: y / math.prod(kernel_shape), sums)
     counts = [
         t.along(_cells(t, axis, bool(count_include_pad)), 2 + number, x.rank)
@@ -201,7 +203,16 @@ def _pool_windows(t: Translator, x: Value, kernel: Sequence[int]) -> list[Window
     for axis in axes:
         if any(isinstance(pad, int) and pad >= axis.kernel for pad in (axis.before, axis.after)):
             raise Unsupported("a window may cover nothing but padding")
-    return axes
+    return list(map(_trimmed, axes))
+
+
+def _trimmed(axis: Window[Dim]) -> Window[Dim]:
+    """With `ceil_mode` a window can be far larger than the input. That part needs no padding."""
+    if isinstance(reach := axis.before + axis.size + axis.after, int) and axis.span > reach:
+        return replace(axis, kernel=math.ceil(reach / axis.dilation))
+    if not isinstance(reach, int) and axis.span > _MAX_FREE_SPAN:
+        raise Unsupported("its window may be far larger than its input")
+    return axis
 
 
 def _cells(t: Translator, axis: Window[Dim], counts_padding: bool) -> Value:

@@ -1,0 +1,15 @@
+"""The memory that Python and the generated scheduler share."""
+
+# Words of the state that a team shares. What different threads write lies 128 bytes apart.
+LINE = 16
+BUSY, JOB, DONE, STATUS, TICKETS = 0, LINE, 2 * LINE, 2 * LINE + 1, 3 * LINE
+
+# The first arrays of the tuple that `Runner` is given. Inputs and outputs follow.
+TABLE, SLOTS, ARENA, TEAM, FIRST_OPERAND = range(5)
+# A table has a header, and then for each step its kernel, its argument count and its arguments.
+# Each argument is three words: an array's position or -1, a slot and a number, to be summed.
+# The first two arguments are the step's items and cycles, and the kernel gets the rest.
+# The header has the position of the table's end and the slot of one thread's scratch size.
+HEADER = 2
+MAX_ARGUMENTS = 256
+SHARED_CYCLES = 5000  # below this, a step is not worth sharing
