@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ort_core.provider import Node, Value
-from ort_core.provider.shapes import Dim, Shape, product
+from ort_core.provider.shapes import Dim, Shape, ceil_div, max_dim, product
+from ort_cpu.kernels.base import Late, Work
+from ort_cpu.kernels.border import Border
 from ort_cpu.lowering.builder import RegionBuilder, lowerings, placers
 from ort_cpu.lowering.loops import add_copy, contiguous, copied
 from ort_cpu.lowering.views import Buffer, View, typical
@@ -112,10 +114,38 @@ def pad(
 ) -> View:
     source = region.view(x)
     _fill(region, source, _interior(region, region.node, x, source.order))
-    out = rest = _joined(region, region.node, source.order)
-    for axis, (before, after) in enumerate(amounts):
-        for start, length in ((0, before), (before + x.shape[axis], after)):
-            if length != 0:
-                add_copy(region, region.view(fill), rest.sliced(axis, start, length))
-        rest = rest.sliced(axis, before, x.shape[axis])
+    out, filler = _joined(region, region.node, source.order), region.view(fill)
+    inside = [(before, before + size) for (before, _), size in zip(amounts, x.shape, strict=True)]
+    if any(amount != (0, 0) for amount in amounts):
+        _add_border(region, contiguous(region, filler), out, inside)
     return out
+
+
+def _add_border(
+    region: RegionBuilder, fill: View, out: View, inside: Sequence[tuple[Dim, Dim]]
+) -> None:
+    axes = list(out.order)
+    length: Dim = 1
+    span: tuple[Dim, Dim] = (0, 1)
+    while (
+        axes
+        and span == (0, length)
+        and (out.shape[axes[-1]] == 1 or out.strides[axes[-1]] == length)
+    ):
+        start, stop = inside[axis := axes.pop()]
+        span, length = (start * length, stop * length), out.shape[axis] * length
+    rows, ranges = (
+        [out.shape[axis] for axis in axes] or [1],
+        [inside[axis] for axis in axes] or [(0, 1)],
+    )
+    row_block = max_dim(ceil_div(product(rows), 2 * region.threads), 1)
+    kernel = Border(
+        fill.access(()).pointer,
+        out.access([Late(out.strides[axis]) for axis in axes]),
+        tuple(map(Late, rows)),
+        Late(length),
+        tuple((Late(start), Late(stop)) for start, stop in (*ranges, span)),
+        Late(row_block),
+    )
+    filled = product(out.shape) - product(stop - start for start, stop in inside)
+    region.add(Work(kernel, ceil_div(product(rows), row_block), filled + 50 * product(rows)))
