@@ -1,0 +1,349 @@
+"""The nodes of the op sweep. A case's name starts with its op type."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tests.models import model, node, random
+
+CASES = {}
+RANDOM = ("Random", "Multinomial")  # their outputs cannot be compared
+
+
+@dataclass(frozen=True)
+class Size:
+    """Matrices are `n` by `n`. Images have `channels` planes of `side` by `side`."""
+
+    n: int
+    channels: int
+    side: int
+
+    def matrix(self, dtype="f4", seed=0):
+        return values(self.n, self.n, dtype=dtype, seed=seed)
+
+    def share(self, dtype="f4", seed=0):
+        """Values between 0.05 and 0.95."""
+        return (0.5 + 0.45 * np.tanh(self.matrix(seed=seed))).astype(dtype)
+
+    def image(self, dtype="f4"):
+        return values(1, self.channels, self.side, self.side, dtype=dtype)
+
+    def per_channel(self, count):
+        return [Weight(abs(values(self.channels, seed=seed))) for seed in range(count)]
+
+    def filters(self, side=3, dtype="f4"):
+        return values(self.channels, self.channels, side, side, dtype=dtype)
+
+    def indices(self, *shape):
+        return random(*shape, dtype="u2").astype("i8") % self.n
+
+    def tokens(self, seed=0):
+        """Batch, heads, tokens and head size."""
+        return values(1, self.channels // 4, self.n // 4, 64, seed=seed)
+
+    def words(self):
+        return np.char.add("Word ", self.indices(self.n * self.side // 4).astype(str)).astype("O")
+
+
+SMALL, LARGE = Size(32, 4, 16), Size(1024, 64, 128)
+
+
+@dataclass(frozen=True)
+class Weight:
+    data: np.ndarray
+
+
+class Op:
+    """Arrays are inputs. Weights, and Python's numbers and lists, are constants."""
+
+    def __init__(self, *operands, outputs=1, opset=21, before=(), **attributes):
+        self.operands, self.outputs, self.opset = operands, outputs, opset
+        self.before, self.attributes, self.op_type = before, attributes, ""
+
+    def model(self, free):
+        names = ["" if x is None else f"x{index}" for index, x in enumerate(self.operands)]
+        given = {name: x for name, x in zip(names, self.operands, strict=True) if name}
+        feeds = {name: x for name, x in given.items() if isinstance(x, np.ndarray)}
+        constants = {name: _constant(x) for name, x in given.items() if name not in feeds}
+        inputs = {
+            name: (x.dtype, ["n", *x.shape[1:]]) if free and x.ndim > 1 else x
+            for name, x in feeds.items()
+        }
+        nodes = [node(op_type, names[0], "sequence") for op_type in self.before]
+        names[: len(nodes)] = ["sequence"] * len(nodes)
+        outputs = [f"y{index}" for index in range(self.outputs)]
+        nodes.append(node(self.op_type, names, outputs, **self.attributes))
+        return model(nodes, inputs, outputs, constants, opset=self.opset), feeds
+
+
+def _constant(x):
+    data = x.data if isinstance(x, Weight) else np.asarray(x)
+    return data.astype("f4") if isinstance(x, float | list) and data.dtype == "f8" else data
+
+
+def values(*shape, dtype="f4", seed=0):
+    """Wide integers stay small, so that their sums and products mean something."""
+    data = random(*shape, dtype=dtype, seed=seed)
+    return data % 1000 + 1 if data.dtype.kind in "iu" and data.itemsize > 1 else data
+
+
+def case(op_types, build, label="", types=""):
+    """`build` takes a Size and, if there are `types`, a dtype."""
+    for op_type in op_types.split():
+        for dtype in types.split() or [None]:
+
+            def named(size, op_type=op_type, dtype=dtype):
+                op = build(size, dtype) if dtype else build(size)
+                op.op_type = op_type
+                return op
+
+            CASES[" ".join(filter(None, [op_type, label, dtype and np.dtype(dtype).name]))] = named
+
+
+def unary(s, dtype):
+    return Op(s.matrix(dtype))
+
+
+def binary(s, dtype):
+    return Op(s.matrix(dtype), s.matrix(dtype, 1))
+
+
+# Element-wise
+case("Abs Neg Sign", unary, types="f4 i4")
+case("Exp Sigmoid Tanh Sin", unary, types="f4 f8")
+case("Relu Gelu", unary, types="f4 f2")
+case("Asinh Atan Ceil Celu Cos Cosh Elu Erf Floor HardSigmoid HardSwish IsInf", unary, types="f4")
+case("IsNaN LeakyRelu Mish Round Selu Shrink Sinh Softplus Softsign Tan", unary, types="f4")
+case("ThresholdedRelu Dropout Identity", unary, types="f4")
+case("Acos Asin Atanh Reciprocal", lambda s: Op(s.share()))
+case("Log Sqrt", lambda s, t: Op(s.share(t)), types="f4 f8")
+case("Acosh", lambda s: Op(1 / s.share()))
+case("Add Mul", binary, types="f4 f2 f8 i8")
+case("Sub Div Max Equal Less", binary, types="f4 i8")
+case("Min Mean Sum Greater GreaterOrEqual LessOrEqual", binary, types="f4")
+case("Add PRelu", lambda s: Op(s.image(), Weight(values(s.channels, 1, 1))), "per channel")
+case("And Or Xor", binary, types="?")
+case("Not", unary, types="?")
+case("BitwiseAnd BitwiseOr BitwiseXor", binary, types="i4")
+case("BitwiseNot", unary, types="i4")
+case("BitShift", lambda s: Op(s.matrix("u4"), s.matrix("u4") % 32, direction="LEFT"))
+case("Mod", binary, types="i4 i8")
+case("Mod", lambda s: Op(s.matrix(), s.share(seed=1), fmod=1), "float32")
+case("Pow", lambda s, t: Op(s.share(t), s.matrix(t, 1)), types="f4 f8")
+case("Pow", lambda s: Op(s.matrix(), 2.0), "square")
+case("Pow", lambda s: Op(s.share(), 0.3), "constant")
+case("Clip", lambda s: Op(s.matrix(), 0.0, 1.0))
+case("Where", lambda s, t: Op(s.matrix("?"), s.matrix(t), s.matrix(t, 1)), types="f4 i8")
+case("Cast", lambda s, t: Op(s.matrix(t), to=1), "to float32 from", "f2 f8 i8 u1 ?")
+case("Cast", lambda s: Op(s.matrix(), to=10), "to float16")
+case("Cast", lambda s: Op(s.matrix(), to=7), "to int64")
+case("BitCast", lambda s: Op(s.matrix(), to=6, opset=26))
+
+# Reductions and normalisations
+case("ReduceSum ReduceMax", lambda s, t: Op(s.matrix(t), [1]), "rows", "f4 i8")
+case("ReduceSum ReduceMean ReduceMax", lambda s: Op(s.matrix(), [0]), "columns")
+case("ReduceSum ReduceMean ReduceL2", lambda s: Op(s.matrix()), "all")
+case("ReduceMean ReduceMin ReduceL1 ReduceL2 ReduceSumSquare", lambda s: Op(s.matrix(), [1]))
+case("ReduceLogSum ReduceLogSumExp", lambda s: Op(s.share(), [1]))
+case("ReduceProd", lambda s: Op(1 + s.matrix() / 100, [1]))
+case("ArgMax ArgMin", lambda s: Op(s.matrix(), axis=1))
+case("ArgMax", lambda s: Op(s.image(), axis=1), "channels")
+case("CumSum", lambda s, t: Op(s.matrix(t), 1), types="f4 i8")
+case("CumProd", lambda s: Op(1 + s.matrix() / 100, 1, opset=26))
+case("Softmax", unary, types="f4 f8")
+case("LogSoftmax Hardmax LpNormalization", unary, types="f4")
+case("Softmax", lambda s: Op(s.image(), axis=1), "channels")
+case("LayerNormalization", lambda s: Op(s.matrix(), *map(Weight, values(2, s.n))))
+case("RMSNormalization", lambda s: Op(s.matrix(), Weight(values(s.n)), opset=23))
+case("BatchNormalization", lambda s: Op(s.image(), *s.per_channel(4)))
+case("InstanceNormalization", lambda s: Op(s.image(), *s.per_channel(2)))
+case("GroupNormalization", lambda s: Op(s.image(), *s.per_channel(2), num_groups=s.channels // 2))
+case("MeanVarianceNormalization", lambda s: Op(s.image()))
+case("LRN", lambda s: Op(s.image(), size=5))
+case("GlobalAveragePool GlobalMaxPool GlobalLpPool", lambda s: Op(s.image()))
+
+# Movement
+case("Reshape", lambda s: Op(s.matrix(), [-1, 4]))
+case("Flatten Shape Size", lambda s: Op(s.image()))
+case("Squeeze Unsqueeze", lambda s: Op(s.image(), [0]))
+case("Transpose", unary, types="f4 f2 i8 u1")
+case("Transpose", lambda s: Op(s.image(), perm=[0, 2, 3, 1]), "to channels last")
+case("Transpose", lambda s: Op(s.tokens(), perm=[0, 2, 1, 3]), "heads")
+case("Concat", lambda s: Op(s.matrix(), s.matrix(seed=1), axis=1))
+case("Split", lambda s: Op(s.matrix(), axis=1, num_outputs=2, outputs=2))
+case("Slice", lambda s: Op(s.matrix(), [1, 1], [-1, -1]))
+case("Slice", lambda s: Op(s.matrix(), [0], [s.n], [1], [2]), "strided")
+case("Expand", lambda s: Op(values(s.n, 1), [s.n, s.n]))
+case("Tile", lambda s: Op(values(s.n // 2, s.n // 2), [2, 2]))
+for _mode in ("constant", "reflect", "wrap"):
+    case("Pad", lambda s, mode=_mode: Op(s.image(), [0, 0, 1, 1] * 2, mode=mode), _mode)
+case("DepthToSpace SpaceToDepth", lambda s: Op(s.image(), blocksize=2))
+case("Trilu EyeLike", unary, types="f4")
+case("ReverseSequence", lambda s: Op(values(s.side, s.side, s.channels), np.arange(s.side) + 1))
+case("ConstantOfShape", lambda s: Op(np.array([s.n, s.n])))
+case("Range", lambda s, t: Op(*(np.array(n, t) for n in (0, s.n**2, 1))), types="f4 i8")
+case("OneHot", lambda s: Op(s.indices(s.n), s.n, [0.0, 1.0]))
+case("RandomNormalLike RandomUniformLike", unary, types="f4")
+case("RandomNormal RandomUniform", lambda s: Op(shape=[s.n, s.n]))
+case("Multinomial", lambda s: Op(s.matrix(), sample_size=4))
+
+# Indexing
+case("Gather", lambda s: Op(Weight(s.matrix()), s.indices(s.n)), "rows")
+case("Gather", lambda s: Op(s.matrix(), s.indices(s.n), axis=1), "columns")
+case("GatherElements", lambda s: Op(s.matrix(), s.indices(s.n, s.n), axis=1))
+case("GatherND", lambda s: Op(s.matrix(), s.indices(s.n, 1)), "rows")
+case("GatherND", lambda s: Op(s.matrix(), s.indices(s.n**2 // 4, 2)), "elements")
+case("ScatterND", lambda s: Op(s.matrix(), np.arange(0, s.n, 2)[:, None], s.share()[::2].copy()))
+case(
+    "ScatterND",
+    lambda s: Op(s.matrix(), s.indices(s.n**2 // 4, 2), values(s.n**2 // 4), reduction="max"),
+    "max of elements",
+)
+case("ScatterElements", lambda s: Op(s.matrix(), s.matrix().argsort(), s.share(), axis=1))
+case(
+    "ScatterElements",
+    lambda s: Op(s.matrix(), s.indices(s.n, s.n), s.share(), reduction="add"),
+    "add",
+)
+case("TensorScatter", lambda s: Op(s.tokens(), s.tokens()[:, :, :1].copy(), [3], opset=24))
+case("TopK", lambda s: Op(s.matrix(), [5], outputs=2), "5 of each row")
+case("TopK", lambda s: Op(values(1, s.n**2 // 8), [s.n // 4], outputs=2), "of one row")
+case("TopK", lambda s: Op(values(s.n // 8, s.n), [s.n], outputs=2), "as a sort")
+case("NonZero", unary, types="?")
+case("Compress", lambda s: Op(s.matrix(), values(s.n, dtype="?"), axis=0))
+case("Unique", lambda s: Op(s.indices(s.n**2 // 16), outputs=4))
+
+# Products
+case("MatMul", lambda s: Op(values(s.n // 4, s.n), Weight(s.matrix())), "by weights")
+case("MatMul", lambda s, t: Op(values(s.n // 4, s.n, dtype=t), s.matrix(t)), types="f4 f8")
+case("Gemm", lambda s: Op(values(s.n // 4, s.n), Weight(s.matrix()), Weight(values(s.n)), transB=1))
+case("Einsum", lambda s: Op(s.tokens(), s.tokens(1), equation="bhid,bhjd->bhij"), "product")
+case("Einsum", lambda s: Op(s.matrix(), s.share(), equation="ij,ij->i"), "dots")
+case("Det", lambda s: Op(values(s.n * 4, 4, 4)))
+case("Attention", lambda s: Op(s.tokens(), s.tokens(1), s.tokens(2), is_causal=1, opset=23))
+case(
+    "RotaryEmbedding",
+    lambda s: Op(s.tokens(), *map(Weight, values(2, s.n, 32)), s.indices(1, s.n // 4), opset=23),
+)
+
+
+def recurrent(gates):
+    def build(s):
+        units = s.channels * 2
+        weights = values(2, 1, gates * units, units) / np.float32(units)
+        return Op(values(s.side, 4, units), *map(Weight, weights), hidden_size=units)
+
+    return build
+
+
+for _op_type, _gates in {"RNN": 1, "GRU": 3, "LSTM": 4}.items():
+    case(_op_type, recurrent(_gates))
+
+# Quantized
+U8, I8 = np.uint8(120), np.int8(0)
+case("QuantizeLinear", lambda s: Op(s.matrix(), 0.02, U8))
+case("DequantizeLinear", lambda s: Op(s.matrix("u1"), 0.02, U8))
+case("DynamicQuantizeLinear", lambda s: Op(s.matrix(), outputs=3))
+case("MatMulInteger", lambda s: Op(values(s.n // 4, s.n, dtype="u1"), Weight(s.matrix("i1")), U8))
+case(
+    "QLinearMatMul",
+    lambda s: Op(
+        values(s.n // 4, s.n, dtype="u1"), 0.02, U8, Weight(s.matrix("i1")), 0.01, I8, 0.5, U8
+    ),
+)
+case("ConvInteger", lambda s: Op(s.image("u1"), Weight(s.filters(dtype="u1")), U8, U8))
+case(
+    "QLinearConv",
+    lambda s: Op(s.image("u1"), 0.02, U8, Weight(s.filters(dtype="i1")), 0.01, I8, 0.5, U8),
+)
+
+# Images
+case("Conv", lambda s: Op(s.image(), Weight(s.filters()), pads=[1] * 4))
+case("Conv", lambda s: Op(s.image(), Weight(s.filters(1))), "pointwise")
+case("Conv", lambda s: Op(s.image(), Weight(s.filters()[:, :1]), group=s.channels), "depthwise")
+case("Conv", lambda s: Op(s.image(), s.filters(), pads=[1] * 4), "by an input")
+case("ConvTranspose", lambda s: Op(s.image(), Weight(s.filters(2)), strides=[2, 2]))
+case(
+    "DeformConv",
+    lambda s: Op(s.image(), Weight(s.filters()), values(1, 18, *[s.side - 2] * 2), opset=22),
+)
+case("MaxPool AveragePool LpPool", lambda s: Op(s.image(), kernel_shape=[3, 3], strides=[2, 2]))
+case("MaxPool", lambda s: Op(s.image(), kernel_shape=[2, 2], strides=[2, 2], outputs=2), "indices")
+case(
+    "MaxUnpool",
+    lambda s: Op(
+        s.image(),
+        4 * np.arange(s.image().size).reshape(s.image().shape),
+        kernel_shape=[2, 2],
+        strides=[2, 2],
+    ),
+)
+case("Col2Im", lambda s: Op(values(1, 4 * s.channels, (s.side - 1) ** 2), [s.side] * 2, [2, 2]))
+case("Resize", lambda s: Op(s.image(), None, [1.0, 1.0, 2.0, 2.0]), "nearest, doubled")
+for _mode in ("nearest", "linear", "cubic"):
+    case("Resize", lambda s, mode=_mode: Op(s.image(), None, [1, 1, 1.5, 1.5], mode=mode), _mode)
+case(
+    "Resize",
+    lambda s: Op(s.image(), None, [1, 1, 0.5, 0.5], mode="linear", antialias=1),
+    "antialiased",
+)
+case("GridSample", lambda s: Op(s.image(), np.tanh(values(1, s.side, s.side, 2))))
+case("AffineGrid", lambda s: Op(values(4, 2, 3), [4, 1, s.n // 4, s.n // 4]))
+
+
+def boxes(s, count):
+    corners = abs(values(count, 2)) * s.side / 4
+    return np.hstack([corners, corners + 1 + abs(values(count, 2, seed=1)) * s.side / 8])
+
+
+case(
+    "RoiAlign",
+    lambda s: Op(
+        s.image(),
+        boxes(s, s.side),
+        np.zeros(s.side, "i8"),
+        output_height=7,
+        output_width=7,
+        sampling_ratio=2,
+    ),
+)
+case(
+    "MaxRoiPool",
+    lambda s: Op(s.image(), np.pad(boxes(s, s.side), [(0, 0), (1, 0)]), pooled_shape=[7, 7]),
+)
+case(
+    "NonMaxSuppression",
+    lambda s: Op(boxes(s, 4 * s.n)[None], values(1, s.channels // 4, 4 * s.n), [100], [0.5], [0.5]),
+)
+
+# Signals
+case("DFT", lambda s: Op(values(s.n // 4, s.n, 2)))
+case("DFT", lambda s: Op(values(s.n // 4, 400, 1), onesided=1), "of 400 real values")
+case("STFT", lambda s: Op(values(1, s.n * s.side, 1), 160, Weight(np.hanning(512).astype("f4"))))
+case("HannWindow HammingWindow BlackmanWindow", lambda s: Op(np.array(s.n * 4)))
+case("MelWeightMatrix", lambda s: Op(np.array(s.channels), s.n, 16000, 0.0, 8000.0))
+
+# Sequences and text
+case("SplitToSequence SequenceConstruct", lambda s: Op(values(s.channels, s.side**2)))
+SPLIT = ["SplitToSequence"]
+case("ConcatFromSequence", lambda s: Op(values(s.channels, s.side**2), before=SPLIT, axis=0))
+case("SequenceAt SequenceErase", lambda s: Op(s.image()[0], np.array(1), before=SPLIT))
+case("SequenceInsert", lambda s: Op(s.image()[0], s.image()[0, :1], before=SPLIT))
+case("SequenceLength", lambda s: Op(s.image()[0], before=SPLIT))
+case("StringConcat", lambda s: Op(s.words(), s.words()))
+case("StringSplit", lambda s: Op(s.words(), outputs=2))
+case("StringNormalizer", lambda s: Op(s.words(), case_change_action="LOWER", locale="C"))
+case("RegexFullMatch", lambda s: Op(s.words(), pattern=r"W\w+ \d*7"))
+case(
+    "TfIdfVectorizer",
+    lambda s: Op(
+        s.indices(s.side, s.n),
+        mode="TF",
+        min_gram_length=1,
+        max_gram_length=2,
+        max_skip_count=0,
+        ngram_counts=[0, s.n],
+        ngram_indexes=range(s.n + s.n // 2),
+        pool_int64s=[*range(s.n)] * 2,
+    ),
+)

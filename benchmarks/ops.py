@@ -1,0 +1,58 @@
+"""Each op alone through `run()`, beside onnxruntime, at a small and a large size.
+
+python dev.py bench ops [--free] [--size large] [--threads 2] [PATTERN]
+"""
+
+import argparse
+import os
+import re
+import statistics
+
+from onnxruntime.capi._pybind_state import get_all_opkernel_def
+
+from benchmarks.op_cases import CASES, LARGE, RANDOM, SMALL
+from benchmarks.timing import side_by_side
+
+SIZES = {"small": SMALL, "large": LARGE}
+TOLERANCE = 2e-3  # float16 and requantized results are rounded in different places
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="a regular expression for names")
+    parser.add_argument("--size", choices=SIZES, action="append")
+    parser.add_argument("--free", action="store_true", help="leave the first axis of inputs free")
+    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    arguments = parser.parse_args()
+    ratios = {size: {} for size in arguments.size or SIZES}
+    wrong = []
+    print("| Case |", *(f"{size}: onnxruntime, µs | ort-core, µs | speed-up |" for size in ratios))
+    print("|---" * (1 + 3 * len(ratios)) + "|")
+    for name in filter(re.compile(arguments.pattern).search, CASES):
+        cells = []
+        for size, column in ratios.items():
+            source, feeds = CASES[name](SIZES[size]).model(arguments.free)
+            theirs, ours, error = side_by_side(source, feeds, arguments.threads)
+            if error > TOLERANCE and not name.startswith(RANDOM):
+                wrong.append(f"{name}, {size}: outputs differ by {error:.2g}")
+            column[name] = theirs / ours
+            cells.append(f"{theirs * 1e6:.1f} | {ours * 1e6:.1f} | {theirs / ours:.2f} |")
+        print(f"| {name} |", *cells, flush=True)
+    for size, column in ratios.items():
+        slow = [f"{n} {column[n]:.2f}" for n in sorted(column, key=column.get) if column[n] < 0.5]
+        mean = statistics.geometric_mean(column.values())
+        print(f"\n{size}: geometric mean {mean:.2f} of {len(column)} cases.", end=" ")
+        print("Below 0.5:", ", ".join(slow) or "none")
+    everything = (ratio for column in ratios.values() for ratio in column.values())
+    print(f"\nAll: geometric mean {statistics.geometric_mean(everything):.2f}")
+    print("Not timed:", ", ".join(_not_timed()))
+    raise SystemExit("\n".join(wrong) or None)
+
+
+def _not_timed():
+    theirs = {kernel.op_name for kernel in get_all_opkernel_def() if not kernel.domain}
+    return sorted(theirs - {name.split()[0] for name in CASES})
+
+
+if __name__ == "__main__":
+    main()
