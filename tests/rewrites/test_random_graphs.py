@@ -109,7 +109,8 @@ def odd_size_fault(s, outputs):
     """With one free size changed, the generated tier fails or gives the array tier's answer."""
     source, inputs = s.whole(outputs)
     free = [(x, axis) for x in inputs for axis, dim in enumerate(x.dims) if isinstance(dim, tuple)]
-    if not free:
+    # What leads only to an empty value is never computed, so its sizes need not agree.
+    if not free or not all(y.example.size for step in s.steps for y in step.outputs):
         return None
     sessions = [session(source, providers) for providers in (cpu(codegen="0"), cpu())]
     for x, axis in s.rng.sample(free, min(len(free), 3)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,31 +14,49 @@ from ort_cpu.array.ml.encoders import ML, listed
 from ort_cpu.array.registry import ops
 
 _MAX_UNROLLED = 16  # Python builds a longer dict display in pieces, which gains nothing
+_SOURCE = """
+def bind({keys}):
+    def dicts(x):
+        if len(x) == 1:
+            [[{values}]] = x.tolist()
+            return [{{{pairs}}}]
+        return [{{{pairs}}} for [{values}] in zip(*x.T.tolist())]
+    return dicts
+"""
+_DictMaker = Callable[[Array], list[dict[Any, float]]]
 
 
 @cache
-def _dict_maker(count: int) -> Callable[..., list[dict[Any, float]]]:
+def _binder(count: int) -> Callable[..., _DictMaker]:
     """A dict display is much faster than `dict(zip())`. The source depends on `count` alone."""
-    keys, values = ([f"{letter}{index}" for index in range(count)] for letter in "kv")
-    display = ", ".join(f"{key}: {value}" for key, value in zip(keys, values, strict=True))
-    rows = f"[{{{display}}} for {', '.join(values)}, in zip(*columns)]"
-    maker: Callable[..., Any] = eval(f"lambda columns, {', '.join(keys)}: {rows}")
-    return maker
+    parts = {"keys": "k{0}", "values": "v{0}", "pairs": "k{0}: v{0}"}
+    texts = {name: ", ".join(map(part.format, range(count))) for name, part in parts.items()}
+    scope: dict[str, Callable[..., _DictMaker]] = {}
+    exec(_SOURCE.format(**texts), scope)
+    return scope["bind"]
 
 
-@dataclass(frozen=True)
+def _wide_dicts(labels: tuple[Any, ...], x: Array) -> list[dict[Any, float]]:
+    return [dict(zip(labels, row, strict=False)) for row in x.tolist()]
+
+
 class ZipMap:
-    labels: tuple[Any, ...]
+    fresh_outputs = True
+
+    def __init__(self, labels: tuple[Any, ...]) -> None:
+        self._labels, self._count = labels, len(labels)
+        is_wide = self._count > _MAX_UNROLLED
+        self._dicts = partial(_wide_dicts, labels) if is_wide else _binder(self._count)(*labels)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ZipMap, (self._labels,)
 
     def __call__(self, x: Array) -> list[dict[Any, float]]:
-        labels = self.labels
-        if x.ndim != 2:
-            x = x.reshape(-1, *x.shape[-1:])
-        if x.shape[1:] != (len(labels),):
-            raise ValueError(f"its input has the shape {list(x.shape)}, for {len(labels)} labels")
-        if len(labels) <= _MAX_UNROLLED:
-            return _dict_maker(len(labels))(x.T.tolist(), *labels)
-        return [dict(zip(labels, row, strict=False)) for row in x.tolist()]
+        if x.ndim == 2 and x.shape[1] == self._count:
+            return self._dicts(x)
+        if x.shape[-1:] != (self._count,):
+            raise ValueError(f"its input has the shape {list(x.shape)}, for {self._count} labels")
+        return self._dicts(x.reshape(-1, self._count))
 
 
 @ops.builder("ZipMap", domain=ML)
