@@ -2,7 +2,8 @@
 
 # Words of the state that a team shares. What different threads write lies 128 bytes apart.
 LINE = 16
-BUSY, JOB, DONE, STATUS, TICKETS = 0, LINE, 2 * LINE, 2 * LINE + 1, 3 * LINE
+BUSY, DONE, STATUS, TICKETS = 0, LINE, LINE + 1, 2 * LINE
+JOB = 1  # after each thread's ticket, so that one transfer between cores brings both
 
 # The first arrays of the tuple that `Runner` is given. Inputs and outputs follow.
 TABLE, SLOTS, ARENA, TEAM, FIRST_OPERAND = range(5)
@@ -12,4 +13,4 @@ TABLE, SLOTS, ARENA, TEAM, FIRST_OPERAND = range(5)
 # The header has the position of the table's end and the slot of one thread's scratch size.
 HEADER = 2
 MAX_ARGUMENTS = 256
-SHARED_CYCLES = 5000  # below this, a step is not worth sharing
+SHARED_CYCLES = 3000  # below this, a step is not worth sharing

@@ -67,10 +67,15 @@ class _Drain:
         finished = f.variable(0)
         with f.loop(self.threads) as turn:
             ticket = team + (TICKETS + (thread + turn) % self.threads * LINE)
-            with f.when(_has_items(_read(ticket))), f.repeat() as again_if:
+            may_have_items = f.variable(f.constant(True, BOOL))
+            with f.when(turn > 0):  # reading first would cost the owner a second transfer
+                may_have_items.set(_has_items(_read(ticket)))
+            with f.when(may_have_items.get()), f.repeat() as again_if:
                 claim = _exchange(ticket, "add", 1)
                 with f.when(_has_items(claim)):
-                    kernel, arguments, scratch, size = ((team + (JOB + i)).load() for i in range(4))
+                    kernel, arguments, scratch, size = (
+                        (ticket + (JOB + i)).load() for i in range(4)
+                    )
                     status = f.run_at(
                         kernel, arguments, claim & 0xFFFFFFFF, scratch + thread * size
                     )
@@ -157,16 +162,19 @@ class Runner:
         f.leave(f.select(status.get() > 0, -position.get(), onward))
 
     def _share(self, f: Function, team: Ptr, job: tuple[Val, ...], items: Val) -> Val:
-        for word, value in enumerate(job):
-            (team + (JOB + word)).store(value)
-        _write(team + DONE, 0)
-        _write(team + STATUS, 0)
+        goal = _read(team + DONE) + items  # it only ever grows, which spares a write
         with f.loop(self.threads) as turn:
             thread = self.threads - 1 - turn
+            ticket = team + (TICKETS + thread * LINE)
+            for word, value in enumerate(job):
+                (ticket + (JOB + word)).store(value)
             first, last = (ceil_div(items * (thread + i), self.threads) for i in (0, 1))
-            _write(team + (TICKETS + thread * LINE), last << 32 | first)
+            _write(ticket, last << 32 | first)
         f.run(_Drain(self.threads), team, 0)
-        with f.repeat() as again_if, f.when(_read(team + DONE) < items):
+        with f.repeat() as again_if, f.when(_read(team + DONE) < goal):
             _pause(f)
             again_if(f.constant(True, BOOL))
-        return _read(team + STATUS)
+        status = _read(team + STATUS)
+        with f.when(status > 0):
+            _write(team + STATUS, 0)
+        return status
