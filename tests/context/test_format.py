@@ -49,6 +49,46 @@ def test_a_context_model_of_format_version_1_loads(flag):
     assert_same(ours.run(None, feeds), oracle(source(), feeds))
 
 
+def classical_source():
+    """Its nodes become ops of the domain `ort_core`, which are thus part of the format."""
+    tree = {
+        "nodes_treeids": [0, 0, 0],
+        "nodes_nodeids": [0, 1, 2],
+        "nodes_modes": ["BRANCH_LEQ", "LEAF", "LEAF"],
+        "nodes_featureids": [1, 0, 0],
+        "nodes_values": [1.0, 0.0, 0.0],
+        "nodes_truenodeids": [1, 0, 0],
+        "nodes_falsenodeids": [2, 0, 0],
+        "target_treeids": [0, 0],
+        "target_nodeids": [1, 2],
+        "target_ids": [0, 0],
+        "target_weights": [3.0, -5.0],
+        "n_targets": 1,
+    }
+    machine = {
+        "classlabels_ints": [4, 5, 6],
+        "vectors_per_class": [1, 1, 1],
+        "support_vectors": [(number % 5 - 2) / 8 for number in range(48)],
+        "coefficients": [0.5, -0.25, 1.0, 0.75, -1.0, 0.25],
+        "rho": [0.1, -0.2, 0.3],
+        "prob_a": [-1.0, -2.0, -1.5],
+        "prob_b": [0.1, 0.0, -0.1],
+        "kernel_params": [1.0, 0.0, 3.0],
+    }
+    nodes = [
+        node("TreeEnsembleRegressor", "x", "score", domain="ai.onnx.ml", **tree),
+        node("SVMClassifier", "x", "label chances", domain="ai.onnx.ml", **machine),
+    ]
+    return model(nodes, {"x": (np.float32, ["n", 16])}, "score label chances")
+
+
+def test_the_inner_ops_of_format_version_1_keep_their_meaning():
+    stored = base64.b64decode(VERSION_1.with_stem("format_1_classical").read_text())
+    ours, feeds = session(stored), {"x": FEEDS["x"]}
+    assert {"TreeScores", "PairwiseCoupling"} <= {place.op_type for place in ours.explain()}
+    assert_same(ours.run(None, feeds), oracle(classical_source(), feeds))
+
+
 def test_a_new_context_has_the_header_of_version_1():
     assert save_graphs({})[:12] == b"ORTGRAPH\x01\0\0\0"
 
