@@ -11,7 +11,7 @@ import numpy as np
 from ort_core.provider import Array, Call, DType, Graph, Kernel, Node, Value, group_in_order
 from ort_core.provider.shapes import Dim, DimFunction, SymbolicDim, Window, is_symbol, symbols_of
 from ort_cpu.translation.graph import dims_of
-from ort_cpu.translation.translator import NATIVE, VIEWS, LoopBody
+from ort_cpu.translation.translator import HOSTED, NATIVE, VIEWS, LoopBody
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Stager:
                 calls += [
                     Call.of(
                         node,
-                        node.attributes["kernel"] if node.domain == _HELPER else build(node),
+                        node.attributes["kernel"] if node.domain == HOSTED else build(node),
                     )
                     for node in group
                 ]
@@ -139,11 +139,8 @@ class Stager:
         return nodes
 
 
-_HELPER = "ort.cpu.shapes"
-
-
 def _helper(source: Node, kernel: Kernel, inputs: Sequence[Value], output: Value) -> Node:
-    return Node(source.op_type, tuple(inputs), (output,), {"kernel": kernel}, source.name, _HELPER)
+    return Node(source.op_type, tuple(inputs), (output,), {"kernel": kernel}, source.name, HOSTED)
 
 
 def _ordered(values: Sequence[Value], model: Sequence[Value]) -> tuple[Value, ...]:

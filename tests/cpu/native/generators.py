@@ -370,7 +370,7 @@ def recurrent(c):
         *states,
     )
     attributes = {"direction": direction, "hidden_size": units} | (
-        {"linear_before_reset": 1} if gates == 3 else {}
+        {"linear_before_reset": c.flag()} if gates == 3 else {}
     )
     return *one_op(
         op_type, *operands, constant=[1, 2, 3], outputs=1 + len(states), free=c.flag(), **attributes

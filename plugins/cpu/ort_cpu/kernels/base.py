@@ -10,7 +10,7 @@ from ort_core.provider import DType, Expr
 from ort_core.provider.shapes import Dim, SymbolicDim
 from ort_cpu.codegen.function import Function, dot, is_zero
 from ort_cpu.codegen.primitives import emit_expr
-from ort_cpu.codegen.values import I32, I64, U8, Index, Ptr, Val
+from ort_cpu.codegen.values import BOOL, I32, I64, U8, Index, Ptr, Val
 
 Size: TypeAlias = Any
 """A `Dim` while a step is planned; an int or a `Val` while its code is written."""
@@ -143,6 +143,14 @@ class Access:
             return self._gather(0, _steps(f, stride, lanes).to(I64) + offset, mask)
         if isinstance(stride, int) and stride == 1:
             return self._load(offset, lanes, mask)
+        if isinstance(stride, int) and stride == 2 and lanes > 1:
+            is_even = f.vector([lane % 2 == 0 for lane in range(2 * lanes)], BOOL)
+            wanted = (
+                is_even
+                if mask is None
+                else is_even & mask.shuffle([n // 2 for n in range(2 * lanes)])
+            )
+            return self._load(offset, 2 * lanes, wanted).shuffle(range(0, 2 * lanes, 2))
         return self._gather(offset, _steps(f, stride, lanes), mask)
 
     def store(self, f: Function, position: Index, value: Val, lanes: int, mask: Val | None) -> None:

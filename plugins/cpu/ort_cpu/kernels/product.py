@@ -12,6 +12,8 @@ from ort_cpu.kernels.blocks import Dequantize
 from ort_cpu.kernels.counting import Cursor
 from ort_cpu.kernels.tile import Panel, Tile
 
+_READ_AHEAD = 8192  # bytes
+
 
 @dataclass(frozen=True)
 class Product(Kernel):
@@ -57,10 +59,10 @@ class Product(Kernel):
             )
         first = block * self.row_block
         last = f.min(first + self.row_block, row_count)
-        # The block's tiles share the prefetching of the next panel between them.
+        # The block's tiles share the prefetching of the next panel. A lone tile just looks ahead.
         share = ceil_div(tile.step_bytes(f.lanes), ceil_div(last - first, tile.rows))
         ahead_step = f.min(share, tile.prefetches * CACHE_LINE)
-        ahead = f.variable(panel_bytes)
+        ahead = f.variable(f.select(last - first <= tile.rows, f.index(_READ_AHEAD), panel_bytes))
         taps = self._tap_table(f, scratch.cast(I64))
         addresses, sums = f.array(tile.rows, I64), f.array(tile.rows * width, tile.sum_dtype)
         counts = (

@@ -2,40 +2,44 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ort_core.provider import Expr
 from ort_cpu.codegen.function import Function, ceil_div, unravel
 from ort_cpu.codegen.primitives import emit_expr
-from ort_cpu.codegen.values import F32, I64, U8, Ptr, Val
+from ort_cpu.codegen.values import F32, I64, U8, Index, Ptr, Val
 from ort_cpu.kernels.base import Access, Kernel, Size
-from ort_cpu.kernels.tile import Panel, Tile
+from ort_cpu.kernels.tile import Panel, Tile, most_rows
+
+EXTRA_TIMES = 2  # in the output, for the memory and for a result between stages
 
 
 @dataclass(frozen=True)
-class Cell:
-    """One step. With g gates, inputs 0 to g - 1 are the products with the hidden state, the next g
-    are those with the input, and then come the hidden state and the memory. A cell whose `memory`
-    is that input itself can keep a constant there.
+class Stage:
+    """One product of a cell and what follows it. The first stage multiplies the hidden state, and
+    a second one the first's `result`. The last result is the new hidden state.
+
+    With g gates, inputs 0 to g - 1 are the products, the next g are those with the cell's input,
+    and then come the hidden state and the memory, which may also just hold a constant.
     """
 
     gates: int
-    hidden: Expr
+    result: Expr
     memory: Expr
 
 
 @dataclass(frozen=True)
 class Recurrence(Kernel):
-    """An item takes a tile's worth of batch rows through time, in one direction.
+    """An item takes `row_block` rows of the batch through time, in one direction.
 
-    `x` has strides for the direction, time, batch and gate, and `out` for the first three. The
-    memory is kept in `out`, after the last time. A panel has all gates of one vector of units.
+    `x` has strides for the direction, time, batch and gate, and `out` for the first three.
+    A panel of a stage's `weights` has all its gates for one vector of units.
     """
 
-    cell: Cell
-    tile: Tile
+    stages: tuple[Stage, ...]
+    weights: tuple[Access, ...]
     x: Access
-    weights: Access
     first_hidden: Access
     first_memory: Access
     out: Access
@@ -47,49 +51,70 @@ class Recurrence(Kernel):
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
         direction, block = unravel(item, [0, ceil_div(self.batch, self.row_block)])
-        top, gates = block * self.row_block, self.cell.gates
+        top = block * self.row_block
         count = f.min(self.batch - top, self.row_block)
-        is_reversed = direction >= self.first_reversed
-        hidden, sums = f.array(self.tile.rows, I64), f.array(self.tile.rows * gates * f.lanes, F32)
-        with f.loop(count) as row:
-            (hidden + row).store(self.first_hidden.at([direction, top + row]).pointer.address())
-        panels = ceil_div(self.units, f.lanes)
-        with f.loop(self.times) as step:
-            is_first = f.index(step).equals(0)
-            time = f.select(is_reversed, f.index(self.times - 1 - step), step)
-            with f.loop(panels) as turn:
-                # To and fro, so that weights too large for the cache are partly found there.
-                panel = f.select((f.index(step) & 1) > 0, f.index(panels - 1 - turn), turn)
-                weights = Panel(self.weights.at([direction, panel]).pointer.cast(U8))
-                self.tile.multiply(f, count, hidden, self.units, weights, sums)
-                unit = panel * f.lanes
-                mask = f.first_lanes(self.units - unit, f.lanes) if self.units % f.lanes else None
-                with f.loop(count) as row:
-                    memory = self.out.at([direction, self.times, top + row]).pointer
-                    given = self.first_memory.at([direction, top + row]).pointer
-                    states = (
-                        (hidden + row).load(),
-                        f.select(is_first, given.address(), memory.address()),
-                    )
-                    sources = [
-                        *(sums + (row * gates + gate) * f.lanes for gate in range(gates)),
-                        *(
-                            self.x.at([direction, time, top + row, g]).pointer + unit
-                            for g in range(gates)
-                        ),
-                        *(f.pointer(state, F32) + unit for state in states),
-                    ]
-                    results = self._step(f, [source.load(f.lanes, mask) for source in sources])
-                    for target, result in zip(
-                        (self.out.at([direction, time, top + row]).pointer, memory),
-                        results,
-                        strict=True,
-                    ):
-                        (target + unit).store(result, mask)
-            with f.loop(count) as row:
-                (hidden + row).store(self.out.at([direction, time, top + row]).pointer.address())
+        hidden, memory, between = (f.array(most_rows(f.target, 1), I64) for _ in range(3))
 
-    def _step(self, f: Function, inputs: list[Val]) -> list[Val]:
-        known: dict[Expr, Val] = {}
-        exprs = self.cell.hidden, self.cell.memory
-        return [emit_expr(f, expr, known, lambda number, _: inputs[number]) for expr in exprs]
+        def point(table: Ptr, access: Access, *time: Index) -> None:
+            with f.loop(count) as row:
+                (table + row).store(access.at([direction, *time, top + row]).pointer.address())
+
+        point(hidden, self.first_hidden)
+        point(memory, self.first_memory)
+        point(between, self.out, self.times + 1)
+        with f.loop(self.times) as step:
+            time = f.select(direction >= self.first_reversed, f.index(self.times - 1 - step), step)
+            gate = 0
+            for stage, weights in zip(self.stages, self.weights, strict=True):
+                source = between if gate else hidden
+                target = time if stage is self.stages[-1] else self.times + 1
+                for row, unit, mask, sums in self._products(
+                    f, stage, weights.at([direction]), source, count, step
+                ):
+                    given = self.x.at([direction, time, top + row])
+                    places = [
+                        *(sums + number * f.lanes for number in range(stage.gates)),
+                        *(
+                            given.at([gate + number]).pointer + unit
+                            for number in range(stage.gates)
+                        ),
+                        *(
+                            f.pointer((state + row).load(), F32) + unit
+                            for state in (hidden, memory)
+                        ),
+                    ]
+                    results = _evaluated(f, stage, [place.load(f.lanes, mask) for place in places])
+                    for slot, result in zip((target, self.times), results, strict=True):
+                        (self.out.at([direction, slot, top + row]).pointer + unit).store(
+                            result, mask
+                        )
+                point(memory, self.out, self.times)
+                gate += stage.gates
+            point(hidden, self.out, time)
+
+    def _products(
+        self, f: Function, stage: Stage, weights: Access, rows: Ptr, count: Index, step: Index
+    ) -> Iterator[tuple[Index, Index, Val | None, Ptr]]:
+        """Yields the row, the first unit, the mask and the sums, inside loops over all of them."""
+        tile, panels = (
+            Tile(most_rows(f.target, stage.gates), stage.gates),
+            ceil_div(self.units, f.lanes),
+        )
+        sums = f.array(tile.rows * stage.gates * f.lanes, F32)
+        with f.loop(panels) as turn:
+            # To and fro, so that weights too large for the cache are partly found there.
+            panel = f.select((f.index(step) & 1) > 0, f.index(panels - 1 - turn), turn)
+            tile.multiply(
+                f, count, rows, self.units, Panel(weights.at([panel]).pointer.cast(U8)), sums
+            )
+            unit = panel * f.lanes
+            mask = f.first_lanes(self.units - unit, f.lanes) if self.units % f.lanes else None
+            with f.loop(count) as row:
+                yield row, unit, mask, sums + row * (stage.gates * f.lanes)
+
+
+def _evaluated(f: Function, stage: Stage, inputs: list[Val]) -> list[Val]:
+    known: dict[Expr, Val] = {}
+    return [
+        emit_expr(f, expr, known, lambda n, _: inputs[n]) for expr in (stage.result, stage.memory)
+    ]

@@ -132,7 +132,7 @@ def matmul(region: RegionBuilder, a: Value, b: Value) -> View:
         region.target, int(typical(columns)) if isinstance(columns, int) else 1 << 20
     )
     rows = dense_along(region, region.view(a), -1)
-    panels = _packed_in_run(region, region.view(b), tile.vectors * region.target.lanes)
+    panels = packed_in_run(region, region.view(b), tile.vectors * region.target.lanes)
     add_product(
         region,
         tile,
@@ -144,7 +144,7 @@ def matmul(region: RegionBuilder, a: Value, b: Value) -> View:
     return region.output()
 
 
-def _packed_in_run(region: RegionBuilder, b: View, width: int) -> View:
+def packed_in_run(region: RegionBuilder, b: View, width: int) -> View:
     """[..., depth, columns] as [..., panels, depth, width]."""
     *batch, depth, columns = b.shape
     panels = region.temporary(F32, (*batch, ceil_div(columns, width), depth, width))

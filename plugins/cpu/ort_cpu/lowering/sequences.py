@@ -8,7 +8,7 @@ from ort_core.provider import Array, Value
 from ort_core.provider.shapes import ceil_div, max_dim, min_dim, product
 from ort_cpu.kernels.base import Late, Work
 from ort_cpu.kernels.cache import ITEM_TOKENS, ExtendCache
-from ort_cpu.kernels.recurrent import Cell, Recurrence
+from ort_cpu.kernels.recurrent import Recurrence, Stage
 from ort_cpu.kernels.scan import RunningSum
 from ort_cpu.kernels.tile import Tile, most_rows
 from ort_cpu.lowering.builder import RegionBuilder, lowerings
@@ -76,7 +76,7 @@ def recurrence(
     hidden: Value,
     memory: Value,
     *,
-    cell: Cell,
+    stages: tuple[Stage, ...],
     weights: Array,
     first_reversed: int,
 ) -> View:
@@ -85,27 +85,33 @@ def recurrence(
         weights.shape,
         region.target.lanes,
     )
-    tile = Tile(most_rows(region.target, cell.gates), cell.gates)
-    padded = np.pad(
-        weights.reshape(directions, cell.gates, units, units),
-        [(0, 0), (0, 0), (0, -units % lanes), (0, 0)],
-    )
-    by_vector = padded.reshape(directions, cell.gates, -1, lanes, units).transpose(0, 4, 2, 1, 3)
-    packed = region.weights(
-        pack_panels(region.store, tile, lanes, by_vector.reshape(directions, units, -1))
-    )
+    by_gate, packed = weights.reshape(directions, -1, units, units), []
+    for stage in stages:
+        own, by_gate = np.split(by_gate, [stage.gates], axis=1)
+        padded = np.pad(own, [(0, 0), (0, 0), (0, -units % lanes), (0, 0)])
+        by_vector = padded.reshape(directions, stage.gates, -1, lanes, units).transpose(
+            0, 4, 2, 1, 3
+        )
+        matrices = by_vector.reshape(directions, units, -1)
+        packed.append(
+            region.weights(pack_panels(region.store, Tile(1, stage.gates), lanes, matrices))
+        )
     x = dense_along(region, region.view(gates), -1).transposed((2, 0, 1, 3, 4))
     first_hidden, first_memory = (
         dense_along(region, region.view(state), -1).broadcast((directions, batch, units))
         for state in (hidden, memory)
     )
     out = region.output((0, 2, 1, 3))
-    row_block = max_dim(min_dim(ceil_div(batch * directions, region.threads), tile.rows), 1)
+    row_block = max_dim(
+        min_dim(
+            ceil_div(batch * directions, region.threads), most_rows(region.target, stages[0].gates)
+        ),
+        1,
+    )
     kernel = Recurrence(
-        cell,
-        tile,
+        stages,
+        tuple(panels.access(panels.strides) for panels in packed),
         x.access(x.strides),
-        packed.access(packed.strides),
         first_hidden.access(first_hidden.strides),
         first_memory.access(first_memory.strides),
         out.access(out.transposed((1, 0, 2, 3)).strides),

@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from functools import reduce
 
 import numpy as np
 
 from ort_core.provider import Array, Expr, Unsupported, Value
 from ort_core.provider import expr as e
-from ort_core.provider.shapes import Dim, Window, ceil_div, max_dim, windows
-from ort_cpu.codegen.primitives import highest, total
+from ort_core.provider.expr import Primitive
+from ort_core.provider.shapes import Dim, Window, ceil_div, max_dim, product, windows
+from ort_cpu.codegen.primitives import fma, highest, total
 from ort_cpu.codegen.values import F32, I32
 from ort_cpu.translation.integers import (
     as_signed,
@@ -26,29 +27,29 @@ from ort_cpu.translation.translator import Translator, translations
 from ort_cpu.translation.winograd_choice import choose_method
 
 _MAX_FREE_SPAN = 256
+_MAX_PLANAR_TAPS = 16
 
 
 def channels_last(rank: int) -> tuple[int, ...]:
     return (0, *range(2, rank), 1)
 
 
-def _padded(t: Translator, x: Value, axes: Sequence[Window[Dim]], fill: Value) -> Value:
-    """`x` with room for every window."""
+def with_padding(
+    t: Translator, x: Value, axes: Sequence[Window[Dim]], fill: Value, order: tuple[int, ...] = ()
+) -> Value:
+    """`x` with room for every window. Unless an `order` is given, the channels are last."""
     if t.source.attributes.get("ceil_mode"):
-        return _padded_to(t, x, axes, [(a.output - 1) * a.stride + a.span for a in axes], fill)
+        axes = _reaching(axes, [(axis.output - 1) * axis.stride + axis.span for axis in axes])
     amounts = [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)]
     is_padded = any(amount != (0, 0) for amount in amounts)
-    return t.pad(x, amounts, fill, channels_last(x.rank)) if is_padded else x
+    return t.pad(x, amounts, fill, order or channels_last(x.rank)) if is_padded else x
 
 
-def _padded_to(
-    t: Translator, x: Value, axes: Sequence[Window[Dim]], reaches: Sequence[Dim], fill: Value
-) -> Value:
-    amounts = [
-        (a.before, max_dim(reach - a.before - a.size, 0))
-        for a, reach in zip(axes, reaches, strict=True)
+def _reaching(axes: Sequence[Window[Dim]], reaches: Sequence[Dim]) -> list[Window[Dim]]:
+    pairs = zip(axes, reaches, strict=True)
+    return [
+        replace(axis, after=max_dim(reach - axis.before - axis.size, 0)) for axis, reach in pairs
     ]
-    return t.pad(x, [(0, 0), (0, 0), *amounts], fill, channels_last(x.rank))
 
 
 def with_bias(t: Translator, y: Value, bias: Value | None) -> Value:
@@ -63,15 +64,15 @@ def conv(t: Translator, x: Value, w: Value, bias: Value | None = None, *, group:
     if inputs and filters and filters.integers.constant is not None and w.shape[1] != 1:
         weights, zero_point = as_signed(filters.integers.constant, filters.zero_point)
         if not zero_point.any():
-            sums = _integer_conv(t, inputs.integers, t.constant(inputs.zero_point), weights, group)
+            sums = integer_conv(t, inputs.integers, t.constant(inputs.zero_point), weights, group)
             return with_bias(t, rescaled(t, sums, inputs, filters, 1), bias)
     if (floats := float_weights(t, w)) is None or floats.dtype != F32:
         raise Unsupported("its weights are not constant")
-    axes = _windows(t, x, floats.shape[2:])
+    axes = node_windows(t, x, floats.shape[2:])
     return with_bias(t, convolve(t, x, floats, axes, group), bias)
 
 
-def _windows(t: Translator, x: Value, kernel: Sequence[int]) -> list[Window[Dim]]:
+def node_windows(t: Translator, x: Value, kernel: Sequence[int]) -> list[Window[Dim]]:
     """The node's windows, with the output sizes in the form that the graph has for them."""
     axes = windows(x.shape[2:], kernel, t.source.attributes)
     return [replace(axis, output=size) for axis, size in zip(axes, t.shape[2:], strict=True)]
@@ -80,15 +81,22 @@ def _windows(t: Translator, x: Value, kernel: Sequence[int]) -> list[Window[Dim]
 def convolve(t: Translator, x: Value, weights: Array, axes: list[Window[Dim]], group: int) -> Value:
     shape, zero = (x.shape[0], len(weights), *(axis.output for axis in axes)), t.constant(0, F32)
     if group == len(weights) > 1 and weights.shape[1] == 1:
-        return _stencil(t, _padded(t, x, axes, zero), axes, total(e.variable(0, F32)), weights)
+        return _stencil(t, x, axes, zero, total, weights)
+    is_pointwise = all((a.kernel, a.stride, a.before, a.after) == (1, 1, 0, 0) for a in axes)
+    if group == 1 and is_pointwise and _stays_planar(t, x):
+        planes = t.reshape(x, (*x.shape[:2], product(x.shape[2:])))
+        matrix = t.constant(weights.reshape(weights.shape[:2]))
+        return t.reshape(
+            t.node("MatMul", [matrix, planes], F32, (*shape[:2], planes.shape[2])), shape
+        )
     if group == 1 and (count := _outputs_together(t, weights, axes[-1])) > 1:
         return _convolve_together(t, x, weights, axes, count)
     if group == 1 and (method := choose_method(weights, axes)):
-        padded = _padded_to(t, x, axes, method.reaches(axes), zero)
+        padded = with_padding(t, x, _reaching(axes, method.reaches(axes)), zero)
         return t.node(
             "Winograd", [padded], F32, shape, weights=weights, method=method, axes=tuple(axes)
         )
-    padded = _padded(t, x, axes, zero)
+    padded = with_padding(t, x, axes, zero)
     return t.node("Conv", [padded], F32, shape, weights=weights, axes=tuple(axes), group=group)
 
 
@@ -113,8 +121,11 @@ def _convolve_together(
         *outer,
         replace(last, kernel=wide.shape[-1], dilation=1, stride=last.stride * count, output=steps),
     ]
-    padded = _padded_to(
-        t, x, axes, [(a.output - 1) * a.stride + a.span for a in axes], t.constant(0, F32)
+    padded = with_padding(
+        t,
+        x,
+        _reaching(axes, [(a.output - 1) * a.stride + a.span for a in axes]),
+        t.constant(0, F32),
     )
     sizes, rank = [axis.output for axis in outer], len(axes)
     shape = (x.shape[0], count * len(weights), *sizes, steps)
@@ -133,42 +144,56 @@ def _convolve_together(
     return t.transpose(t.slice(y, rank, 0, last.output), (0, rank + 1, *range(1, rank + 1)))
 
 
-@translations.register("ConvInteger")
-def conv_integer(
-    t: Translator,
-    x: Value,
-    w: Value,
-    x_zero: Value | None = None,
-    w_zero: Value | None = None,
-    *,
-    group: int,
-) -> Value:
-    weights, zero_point = as_signed(w.array, w_zero.array if w_zero else np.zeros((), w.dtype))
-    if zero_point.any() or (x_zero and any(dim != 1 for dim in x_zero.shape)):
-        raise Unsupported("its weights have a zero point")
-    x_zero = t.reshape(x_zero, ()) if x_zero else t.constant(0, x.dtype)
-    return _integer_conv(t, x, x_zero, weights, group)
-
-
-def _integer_conv(t: Translator, x: Value, zero_point: Value, weights: Array, group: int) -> Value:
+def integer_conv(t: Translator, x: Value, zero_point: Value, weights: Array, group: int) -> Value:
     x, zero_point = as_unsigned(t, x), as_unsigned(t, zero_point)
-    axes = _windows(t, x, weights.shape[2:])
-    padded = _padded(t, x, axes, zero_point)
-    sums = t.node("Conv", [padded], I32, t.shape, weights=weights, axes=tuple(axes), group=group)
+    axes = node_windows(t, x, weights.shape[2:])
+    padded = with_padding(t, x, axes, zero_point)
+    shape = (x.shape[0], len(weights), *t.shape[2:])
+    sums = t.node("Conv", [padded], I32, shape, weights=weights, axes=tuple(axes), group=group)
     weight_sums = t.constant(weights.reshape(len(weights), -1).sum(1, dtype=I32))
     return less_zero_point(t, sums, zero_point, t.along(weight_sums, 1, x.rank))
+
+
+def _stays_planar(t: Translator, x: Value) -> bool:
+    """Alone between the partition's edges, an op saves two transpositions in ONNX's own layout."""
+    return (
+        x in t.graph.inputs
+        and t.graph.is_output(t.source.output)
+        and t.source.op_type != "ConvTranspose"
+    )
 
 
 def _stencil(
     t: Translator,
     x: Value,
     axes: Sequence[Window[Dim]],
-    reduction: Expr,
+    fill: Value,
+    reducer: Primitive,
     weights: Array | None = None,
 ) -> Value:
-    shape = (*x.shape[:2], *(axis.output for axis in axes))
-    attributes: dict[str, Any] = {"reduction": reduction, "axes": tuple(axes), "weights": weights}
-    return t.node("Stencil", [x], reduction.dtype, shape, **attributes)
+    shape, kernel = (*x.shape[:2], *(axis.output for axis in axes)), [axis.kernel for axis in axes]
+    has_few_channels = isinstance(x.shape[1], int) and 4 * x.shape[1] <= t.target.lanes
+    is_small = math.prod(kernel) <= _MAX_PLANAR_TAPS and axes[-1].stride <= 2
+    if not (is_small and (has_few_channels or _stays_planar(t, x))):
+        attributes = {
+            "reduction": reducer(e.variable(0, x.dtype)),
+            "axes": tuple(axes),
+            "weights": weights,
+        }
+        return t.node("Stencil", [with_padding(t, x, axes, fill)], x.dtype, shape, **attributes)
+    taps = [with_padding(t, x, axes, fill, tuple(range(x.rank)))]
+    for number, axis in enumerate(axes, 2):
+        starts = range(0, axis.span, axis.dilation)
+        taps = [t.slice(tap, number, n, axis.output, axis.stride) for tap in taps for n in starts]
+    if weights is None:
+        return t.loop(lambda *taps: reduce(e.add if reducer == total else e.maximum, taps), *taps)
+
+    def weighted_sum(*operands: Expr) -> Expr:
+        first, *others = zip(operands[: len(taps)], operands[len(taps) :], strict=True)
+        return reduce(lambda so_far, pair: fma(*pair, so_far), others, e.multiply(*first))
+
+    factors = (t.along(t.constant(tap), 1, x.rank) for tap in weights.reshape(len(weights), -1).T)
+    return t.loop(weighted_sum, *taps, *factors)
 
 
 @translations.register("MaxPool")
@@ -177,7 +202,7 @@ def max_pool(t: Translator, x: Value, *, kernel_shape: tuple[int, ...]) -> Value
         raise Unsupported(f"it pools {x.dtype}")
     axes = _pool_windows(t, x, kernel_shape)
     lowest = t.constant(-np.inf if x.dtype == F32 else np.iinfo(x.dtype).min, x.dtype)
-    return _stencil(t, _padded(t, x, axes, lowest), axes, highest(e.variable(0, x.dtype)))
+    return _stencil(t, x, axes, lowest, highest)
 
 
 @translations.register("AveragePool")
@@ -187,9 +212,9 @@ def average_pool(
     axes = _pool_windows(t, x, kernel_shape)
     if x.dtype != F32 or any(axis.dilation > 1 for axis in axes):
         raise Unsupported("it is dilated, or does not pool float32")
-    padded = _padded(t, x, axes, t.constant(0, F32))
-    sums = _stencil(t, padded, axes, total(e.variable(0, F32)))
-    if not t.source.attributes.get("ceil_mode") and (padded is x or count_include_pad):
+    sums = _stencil(t, x, axes, t.constant(0, F32), total)
+    is_padded = any((axis.before, axis.after) != (0, 0) for axis in axes)
+    if not t.source.attributes.get("ceil_mode") and (count_include_pad or not is_padded):
         return t.loop(lambda y: y / math.prod(kernel_shape), sums)
     counts = [
         t.along(_cells(t, axis, bool(count_include_pad)), 2 + number, x.rank)
@@ -199,7 +224,7 @@ def average_pool(
 
 
 def _pool_windows(t: Translator, x: Value, kernel: Sequence[int]) -> list[Window[Dim]]:
-    axes = _windows(t, x, kernel)
+    axes = node_windows(t, x, kernel)
     for axis in axes:
         if any(isinstance(pad, int) and pad >= axis.kernel for pad in (axis.before, axis.after)):
             raise Unsupported("a window may cover nothing but padding")

@@ -16,7 +16,15 @@ from ort_core.provider import (
     call_with_node,
 )
 from ort_core.provider.shapes import Dim, Inference, is_symbol, symbols_of
-from ort_cpu.translation.translator import VIEWS, Source, Translator, is_used, translations
+from ort_cpu.translation.translator import (
+    NATIVE,
+    TRIMMED,
+    VIEWS,
+    Source,
+    Translator,
+    is_used,
+    translations,
+)
 
 
 def dims_of(values: Iterable[Value]) -> list[Dim]:
@@ -35,7 +43,9 @@ def translate(source: Source, context: BuildContext, foreign: Collection[str]) -
         if node.op_type not in foreign and node.output.content is None:
             values = [*node.reads, *(value for value in node.outputs if is_used(graph, value))]
             is_typed = all(value.has_shape and value.has_dtype for value in values)
-            is_sized = is_typed and bound.issuperset(symbols_of(*dims_of(values)))
+            is_sized = is_typed and bound.issuperset(
+                symbols_of(*dims_of(node.reads if node.op_type in TRIMMED else values))
+            )
             if is_sized and (nodes := _translated(Translator(source, node), context)):
                 translated[node] = nodes
         shapes = (value.shape for value in node.outputs if value.has_shape)
@@ -43,12 +53,7 @@ def translate(source: Source, context: BuildContext, foreign: Collection[str]) -
     _leave_idle_views(graph, translated)
     nodes = [part for node in graph.nodes for part in translated.get(node, [node])]
     # An array kernel may be needed just for the size of its result.
-    sized = [
-        v
-        for n in graph.nodes
-        if n not in translated and n.output.content is None
-        for v in n.outputs
-    ]
+    sized = [v for n in nodes if n.domain != NATIVE and n.output.content is None for v in n.outputs]
     kept = Graph.pruned(graph.inputs, [*graph.outputs, *sized], nodes)
     return Graph(graph.inputs, graph.outputs, kept.nodes)
 

@@ -150,7 +150,7 @@ def group_query_attention(
         if cos is None or sin is None or cos.rank != 2 or cos.shape != sin.shape:
             raise Unsupported("its rotary tables are missing")
         cosines, sines = (take(t, table, positions, 0) for table in (cos, sin))
-        return _rotated(t, x, cosines, sines, bool(attributes.get("rotary_interleaved")))
+        return rotate(t, x, cosines, sines, bool(attributes.get("rotary_interleaved")))
 
     if key is None or value is None:
         packed = split(query, heads + 2 * shared)
@@ -196,7 +196,7 @@ def group_query_attention(
     return [t.reshape(t.transpose(y, (0, 3, 1, 2, 4)), t.shape), *caches]
 
 
-def _rotated(t: Translator, x: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
+def rotate(t: Translator, x: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
     """`x` is [batch, length, heads, size], and the tables are [batch, length, half]."""
     (*outer, size), half = x.shape, cos.shape[-1]
     t.require(size, 2 * half, "the rotary tables are wider than a head")

@@ -10,7 +10,7 @@ from ort_core.provider import Expr, Unsupported, Value
 from ort_core.provider import expr as e
 from ort_cpu.array.special import sigmoid
 from ort_cpu.codegen.values import F32
-from ort_cpu.kernels.recurrent import Cell
+from ort_cpu.kernels.recurrent import EXTRA_TIMES, Stage
 from ort_cpu.translation.products import dense
 from ort_cpu.translation.translator import Translator, translations
 
@@ -20,23 +20,31 @@ def _inputs(gates: int) -> tuple[list[Expr], list[Expr], Expr, Expr]:
     return products[:gates], products[gates:], hidden, memory
 
 
-def _lstm() -> Cell:
+def _lstm() -> tuple[Stage, ...]:
     recurrent, given, _, memory = _inputs(4)
     entry, exit_, forget, candidate = map(e.add, recurrent, given)
     memory = sigmoid(forget) * memory + sigmoid(entry) * e.tanh(candidate)
-    return Cell(4, sigmoid(exit_) * e.tanh(memory), memory)
+    return (Stage(4, sigmoid(exit_) * e.tanh(memory), memory),)
 
 
-def _gru() -> Cell:
+def _gru() -> tuple[Stage, ...]:
     recurrent, given, hidden, bias = _inputs(3)
     update, reset = (sigmoid(recurrent[gate] + given[gate]) for gate in (0, 1))
     candidate = e.tanh(given[2] + reset * (recurrent[2] + bias))
-    return Cell(3, (1 - update) * candidate + update * hidden, bias)
+    return (Stage(3, (1 - update) * candidate + update * hidden, bias),)
 
 
-def _rnn() -> Cell:
+def _gru_that_resets_first() -> tuple[Stage, ...]:
+    recurrent, given, hidden, _ = _inputs(2)
+    update, reset = map(sigmoid, map(e.add, recurrent, given))
+    first = Stage(2, reset * hidden, update)
+    recurrent, given, hidden, update = _inputs(1)
+    return first, Stage(1, (1 - update) * e.tanh(recurrent[0] + given[0]) + update * hidden, update)
+
+
+def _rnn() -> tuple[Stage, ...]:
     (recurrent,), (given,), _, memory = _inputs(1)
-    return Cell(1, e.tanh(recurrent + given), memory)
+    return (Stage(1, e.tanh(recurrent + given), memory),)
 
 
 _CELLS = {
@@ -59,21 +67,19 @@ def recurrent(
     **attributes: Any,
 ) -> list[Value]:
     make_cell, activations = _CELLS[t.source.op_type]
-    cell, direction = make_cell(), attributes["direction"]
+    if make_cell is _gru and not attributes.get("linear_before_reset"):
+        make_cell = _gru_that_resets_first
+    stages, direction = make_cell(), attributes["direction"]
+    gate_count = sum(stage.gates for stage in stages)
     directions, units = 1 + (direction == "bidirectional"), r.fixed_shape[-1]
-    width, given = cell.gates * units, attributes.get("activations") or activations * directions
+    width, given = gate_count * units, attributes.get("activations") or activations * directions
     is_plain = given[: len(activations) * directions] == activations * directions and not (
         lengths
         or "clip" in attributes
         or attributes.get("input_forget")
         or attributes.get("layout")
     )
-    if (
-        not is_plain
-        or not attributes.get("linear_before_reset", 1)
-        or x.dtype != F32
-        or x.rank != 3
-    ):
+    if not is_plain or x.dtype != F32 or x.rank != 3:
         raise Unsupported("it is not the usual cell")
     if w.fixed_shape[:2] != (directions, width) or r.fixed_shape != (directions, width, units):
         raise Unsupported("its weights do not fit")
@@ -85,7 +91,7 @@ def recurrent(
         .reshape(directions, 2, -1, units)
         .copy()
     )
-    if t.source.op_type == "GRU":  # its last bias lies inside the reset gate
+    if make_cell is _gru:  # its last bias lies inside the reset gate
         memory = t.constant(biases[:, 1, None, 2].copy())
         biases[:, 1, 2] = 0
     products = dense(t, x, w.array.reshape(directions * width, -1).T)
@@ -98,10 +104,10 @@ def recurrent(
     first_reversed = 0 if direction == "reverse" else 1
     history = t.node(
         "Recurrence",
-        [t.reshape(gates, (times, batch, directions, cell.gates, units)), *states],
+        [t.reshape(gates, (times, batch, directions, gate_count, units)), *states],
         F32,
-        (times + 1, *shape),
-        cell=cell,
+        (times + EXTRA_TIMES, *shape),
+        stages=stages,
         weights=r.array,
         first_reversed=first_reversed,
     )

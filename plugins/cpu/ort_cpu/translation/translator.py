@@ -14,6 +14,7 @@ from ort_core.provider import (
     Check,
     Expr,
     Graph,
+    Kernel,
     Node,
     OpFunctions,
     TensorType,
@@ -28,6 +29,8 @@ from ort_cpu.codegen.values import I64
 
 NATIVE = "ort.cpu"  # the domain of the generated tier's ops
 _MAX_ELEMENTS = 1 << 40
+HOSTED = "ort.cpu.hosted"  # of nodes whose attribute `kernel` runs in Python, between regions
+TRIMMED = ("NonMaxSuppression",)  # their translations end in a hosted kernel, which sets the size
 VIEWS = ("Reshape", "Transpose", "Slice", "Expand", "Table", "Counter")
 
 translations = OpFunctions()
@@ -90,6 +93,11 @@ class Translator:
                 raise Unsupported(f"no memory holds {value.type}")
         operands = tuple(map(self._as_data, inputs))
         self.nodes.append(Node(op_type, operands, (output,), attributes, self.source.name, NATIVE))
+        return output
+
+    def hosted(self, kernel: Kernel, inputs: Sequence[Value], kind: TensorType) -> Value:
+        output, name = Value(self.source.output.name, kind), self.source.name
+        self.nodes.append(Node("", tuple(inputs), (output,), {"kernel": kernel}, name, HOSTED))
         return output
 
     def finish(self, results: Sequence[Value]) -> list[Node]:
