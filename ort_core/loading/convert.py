@@ -16,7 +16,7 @@ from ort_core.graph.types import ValueType
 from ort_core.loading.limits import check_size, function_key
 from ort_core.loading.schemas import find_schema, newest_opsets
 from ort_core.loading.tensors import INLINE, TensorReader, plain_attribute, text, value_type
-from ort_core.loading.validation import check_node
+from ort_core.loading.validation import check_contrib_node, check_node
 
 _CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
 
@@ -139,6 +139,8 @@ class Converter:
         schema = None if function else find_schema(domain, op_type, version)
         if schema and self._is_strict:
             check_node(proto, schema, reader)
+        elif self._is_strict and not function and domain in ("", "com.microsoft"):
+            check_contrib_node(proto, reader)
         inputs = tuple(_required(scope, n, reader) if n else None for n in _trimmed(proto.input))
         attributes, captures = self._attributes(proto, scope)
         if op_type == "Constant" and not domain:

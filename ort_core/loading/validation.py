@@ -9,6 +9,8 @@ from ort_core.loading.schemas import Schema
 from ort_core.loading.tensors import text
 
 _KIND = onnx.AttributeProto.AttributeType.Name
+_CONTRIB_FLOATS = ("alpha", "beta", "epsilon", "mask_filter_value", "scale", "softcap")
+_CONTRIB_GRAPHS = ("decoder", "encoder", "init_decoder")
 
 
 def check_node(proto: onnx.NodeProto, schema: Schema, node: str) -> None:
@@ -39,3 +41,12 @@ def check_node(proto: onnx.NodeProto, schema: Schema, node: str) -> None:
             )
     for name in sorted(schema.required_attributes - names):
         raise InvalidGraph(f"{node} lacks the attribute {name!r}")
+
+
+def check_contrib_node(proto: onnx.NodeProto, node: str) -> None:
+    """onnx has no schemas for onnxruntime's ops. These are the slips that no shape rule sees."""
+    for attribute in proto.attribute:
+        name, kind = attribute.name, attribute.type
+        is_stray_graph = kind == onnx.AttributeProto.GRAPH and name not in _CONTRIB_GRAPHS
+        if is_stray_graph or (name in _CONTRIB_FLOATS and kind != onnx.AttributeProto.FLOAT):
+            raise InvalidGraph(f"the attribute {name!r} of {node} cannot be {_KIND(kind)}")
