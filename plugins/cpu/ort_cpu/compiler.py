@@ -67,7 +67,7 @@ class Compiler:
         graph = translate(
             Source(graph, target, speculation.assumptions), self.context, self.foreign
         )
-        guards = speculation.guards
+        guards = sorted(speculation.guards, key=lambda guard: not guard.exact)
         for fuse in (merge_duplicates, fuse_loops, hoist_loops, fuse_loops, fuse_epilogues):
             graph = fuse(graph)
         stager = Stager(graph, symbols)
@@ -80,7 +80,7 @@ class Compiler:
         variant = Variant(
             axes=tuple(axes),
             guards=DimFunction(symbols, [guard.slack for guard in guards]),
-            exact=tuple(guard.exact for guard in guards),
+            equalities=sum(guard.exact for guard in guards),
             steps=KernelSequence([*sizes, *graph.inputs], graph.outputs, calls),
             only_region=_only_region(calls, sizes, graph),
         )

@@ -23,9 +23,10 @@ class OnlyRegion:
     symbols: tuple[int, ...]
     inputs: tuple[int, ...]
 
-    def bind(self, sizes: Sequence[int], inputs: Sequence[Any]) -> Program:
+    def bind(self, sizes: Sequence[int], shapes: Sequence[Any], inputs: Sequence[Any]) -> Program:
         frame = self.region.frame([sizes[position] for position in self.symbols])
-        self.region.check_shapes(frame, [inputs[position].shape for position in self.inputs])
+        if [*map(shapes.__getitem__, self.inputs)] != frame.input_shapes:
+            self.region.refuse_shapes(frame, [inputs[position] for position in self.inputs])
         takes_all = self.inputs == tuple(range(len(inputs)))
         return partial(self.region.run if takes_all else self._run_on_some, frame)
 
@@ -35,23 +36,23 @@ class OnlyRegion:
 
 @dataclass(frozen=True)
 class Variant:
-    """A compiled graph. It is right for the sizes of `axes` at which all `guards` are 0 or, those
-    that are not `exact`, at least 0. `steps` takes those sizes and then the inputs.
+    """A compiled graph. It is right for the sizes of `axes` at which the first `equalities` of
+    `guards` are 0 and the rest at least 0. `steps` takes those sizes and then the inputs.
     """
 
     axes: tuple[tuple[int, int], ...]
     guards: DimFunction
-    exact: tuple[bool, ...]
+    equalities: int
     steps: KernelSequence
     only_region: OnlyRegion | None
 
-    def bind(self, inputs: Sequence[Any]) -> Program | None:
-        sizes = [inputs[number].shape[axis] for number, axis in self.axes]
-        for slack, exact in zip(self.guards(*sizes), self.exact, strict=True):
-            if slack < 0 or (exact and slack):
-                return None
+    def bind(self, shapes: Sequence[Any], inputs: Sequence[Any]) -> Program | None:
+        sizes = [shapes[number][axis] for number, axis in self.axes]
+        slacks = self.guards(*sizes)
+        if any(slacks[: self.equalities]) or min(slacks, default=0) < 0:
+            return None
         if self.only_region:
-            return self.only_region.bind(sizes, inputs)
+            return self.only_region.bind(sizes, shapes, inputs)
         return partial(self.steps.run, *sizes)
 
 
@@ -85,16 +86,16 @@ class CpuProgram:
         return (self._bound.get(shapes) or self._bind(shapes, inputs))(*inputs)
 
     def _bind(self, shapes: tuple[Any, ...], inputs: Sequence[Any]) -> Program:
-        bound = self._usual.bind(inputs) or self._bind_general(inputs)
+        bound = self._usual.bind(shapes, inputs) or self._bind_general(shapes, inputs)
         if len(self._bound) >= _MAX_SHAPES:
             self._bound.clear()
         self._bound[shapes] = bound
         return bound
 
-    def _bind_general(self, inputs: Sequence[Any]) -> Program:
+    def _bind_general(self, shapes: tuple[Any, ...], inputs: Sequence[Any]) -> Program:
         with self._lock:
             self._general = self._general or self._compile(speculative=False)[0]
-        bound = self._general.bind(inputs)
+        bound = self._general.bind(shapes, inputs)
         assert bound is not None
         return lambda *inputs: tuple(detached(bound(*inputs), inputs))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import platform
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 
 from ort_core.provider import InvalidArgument
 
@@ -49,13 +50,21 @@ def host_architecture() -> str:
 @cache
 def host_targets() -> dict[str, Target]:
     """The targets that this CPU can run, best first."""
-    from llvmlite import binding
-
     architecture = host_architecture()
-    features = {name for name, present in binding.get_host_cpu_features().items() if present}
+    features = _host_features(architecture)
     usable = [t for t in TARGETS if t.architecture == architecture and t.features <= features]
     plain = Target("plain", architecture, 4, 16, _SSE4 & features)
     return {target.name: target for target in (*usable, plain)}
+
+
+def _host_features(architecture: str) -> set[str]:
+    if architecture == "x86_64":
+        from llvmlite.binding import get_host_cpu_features
+
+        return {name for name, present in get_host_cpu_features().items() if present}
+    # On ARM, LLVM does not report the dot product.
+    found = import_module("numpy._core._multiarray_umath").__cpu_features__
+    return {"dotprod"} if found.get("ASIMDDP") else set()
 
 
 def choose_target(name: str) -> Target:

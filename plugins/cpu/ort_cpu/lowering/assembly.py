@@ -89,8 +89,11 @@ def plan_region(
         )
     table[0] = len(table)
 
+    shapes = list(dict.fromkeys(value.shape for value in (*graph.inputs, *graph.outputs)))
+    numbers = {shape: number for number, shape in enumerate(shapes)}
+
     def port(value: Value) -> Port:
-        return Port(value.name, value.dtype, tuple(map(slots, value.shape)))
+        return Port(value.name, value.dtype, numbers[value.shape])
 
     return RegionPlan(
         table=np.array(table, np.int64),
@@ -99,6 +102,7 @@ def plan_region(
         labels=labels,
         symbol_count=len(symbols),
         checks=slots.checks(graph.nodes),
+        shapes=[tuple(map(slots, shape)) for shape in shapes],
         inputs=list(map(port, graph.inputs)),
         outputs=list(map(port, graph.outputs)),
         arena_slot=slots(arena_end + SLACK),

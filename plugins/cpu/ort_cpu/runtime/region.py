@@ -54,11 +54,11 @@ class SlotCheck:
 
 @dataclass(frozen=True)
 class Port:
-    """An input or an output of a region. `shape` lists slots."""
+    """An input or an output of a region. `shape` is a position among the plan's `shapes`."""
 
     name: str
     dtype: DType
-    shape: tuple[int, ...]
+    shape: int
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,7 @@ class RegionPlan:
     slots: DimFunction
     symbol_count: int
     checks: Sequence[SlotCheck]
+    shapes: Sequence[tuple[int, ...]]  # of slots
     inputs: Sequence[Port]
     outputs: Sequence[Port]
     arena_slot: int
@@ -112,7 +113,8 @@ class Region:
         self._run_steps = _RUN(plan.runner.address)
         self._team = shared_team(plan.threads, plan.spinning)
         self._dtypes = [port.dtype for port in plan.inputs]
-        self._memories = [OutputMemory() for _ in plan.outputs]
+        self._input_shapes = [port.shape for port in plan.inputs]
+        self._outputs = [(port.shape, port.dtype, OutputMemory()) for port in plan.outputs]
         self._frames: dict[tuple[int, ...], Frame] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -125,8 +127,8 @@ class Region:
             if len(self._frames) >= _MAX_FRAMES:
                 self._frames.clear()
             frame = self._frames[sizes] = self.frame(sizes)
-        if (shapes := [*map(shape_of, inputs)]) != frame.input_shapes:
-            self.check_shapes(frame, shapes)
+        if [*map(shape_of, inputs)] != frame.input_shapes:
+            self.refuse_shapes(frame, inputs)
         return self.run(frame, *inputs)
 
     def frame(self, sizes: Sequence[int]) -> Frame:
@@ -134,22 +136,24 @@ class Region:
         verify(plan.checks, slots)
         if slots[plan.arena_slot] >= 2**56 or max(slots) >= 2**63:
             raise MemoryError(f"its values would take {slots[plan.arena_slot]:,} bytes or more")
+        shapes = [(*map(slots.__getitem__, shape),) for shape in plan.shapes]
+        counts = [*map(math.prod, shapes)]
         return Frame(
             np.array(slots, np.int64),
             slots[plan.arena_slot],
-            [tuple([slots[slot] for slot in port.shape]) for port in plan.inputs],
+            [*map(shapes.__getitem__, self._input_shapes)],
             [
-                _allocator(tuple([slots[slot] for slot in port.shape]), port.dtype, memory)
-                for port, memory in zip(plan.outputs, self._memories, strict=True)
+                _allocator(shapes[number], dtype, counts[number] * dtype.itemsize, memory)
+                for number, dtype, memory in self._outputs
             ],
             plan.threads > 1 and slots[plan.cycles_slot] >= 8 * SHARED_CYCLES,
         )
 
-    def check_shapes(self, frame: Frame, shapes: list[tuple[int, ...]]) -> None:
-        """Generated code trusts the inferred shapes, so this is what keeps it within its inputs."""
-        for port, shape, wanted in zip(self._plan.inputs, shapes, frame.input_shapes, strict=True):
-            if shape != wanted:
-                raise Fail(f"{port.name!r} has shape {list(shape)}, not {list(wanted)}")
+    def refuse_shapes(self, frame: Frame, inputs: Sequence[Array]) -> None:
+        """Generated code trusts the inferred shapes, so it must never see an input of another."""
+        for port, array, wanted in zip(self._plan.inputs, inputs, frame.input_shapes, strict=True):
+            if array.shape != wanted:
+                raise Fail(f"{port.name!r} has shape {list(array.shape)}, not {list(wanted)}")
 
     def run(self, frame: Frame, *inputs: Array) -> tuple[Array, ...]:
         team, arenas, state = self._team, self._arenas, current_run()
@@ -183,8 +187,9 @@ class Region:
         return run_steps
 
 
-def _allocator(shape: tuple[int, ...], dtype: DType, memory: OutputMemory) -> Callable[[], Array]:
-    size = math.prod(shape) * dtype.itemsize
+def _allocator(
+    shape: tuple[int, ...], dtype: DType, size: int, memory: OutputMemory
+) -> Callable[[], Array]:
     return (
         partial(np.empty, shape, dtype)
         if size < RECYCLED_FROM
