@@ -19,7 +19,7 @@ class Event:
     duration: float
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # not frozen, which would triple the cost of making one
 class RunState:
     """`config` has the run's config entries. `events` is a list only while profiling."""
 

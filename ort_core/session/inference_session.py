@@ -183,7 +183,8 @@ class InferenceSession:
     def run_with_iobinding(
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
-        iobinding.run_through(partial(InferenceSession.run, self), run_options)
+        names, feeds = iobinding.request()
+        iobinding.deliver(InferenceSession.run(self, names, feeds, run_options))
 
     def explain(self) -> Explanation:
         """Which provider took each node, and why the providers before it did not."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from numpy.typing import DTypeLike
@@ -28,7 +28,7 @@ class IOBinding:
         self._output_names = dict.fromkeys(arg.name for arg in session.get_outputs())
         self._feeds: dict[str, Any] = {}
         self._buffers: dict[str, OrtValue | None] = {}
-        self._results: dict[str, OrtValue] = {}
+        self._results: dict[str, Any] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
         self._feeds[_known(name, "input", self._input_names)] = arr_on_cpu
@@ -67,11 +67,11 @@ class IOBinding:
             self.bind_ortvalue_output(name, OrtValue.at_address(buffer_ptr, element_type, shape))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        self._buffers[_known(name, "output", self._output_names)] = self._results[name] = ortvalue
+        self._buffers[_known(name, "output", self._output_names)] = ortvalue
 
     def get_outputs(self) -> list[OrtValue]:
         """In the order in which they were bound."""
-        return [self._results.get(name) or OrtValue(None) for name in self._buffers]
+        return [buffer or OrtValue(self._results.get(n)) for n, buffer in self._buffers.items()]
 
     def copy_outputs_to_cpu(self) -> list[Any]:
         return [None if v.value is None else v.value.copy() for v in self.get_outputs()]
@@ -88,16 +88,19 @@ class IOBinding:
 
     synchronize_outputs = synchronize_inputs
 
-    def run_through(self, run: Callable[..., list[Any]], run_options: object) -> None:
+    def request(self) -> tuple[list[str], dict[str, Any]]:
+        """The output names and the feed of a run."""
         if not self._buffers:
             raise InvalidArgument("no output is bound: call bind_output first")
-        outputs = run(list(self._buffers), self._feeds, run_options)
-        for (name, buffer), output in zip(self._buffers.items(), outputs, strict=False):
+        return [*self._buffers], self._feeds
+
+    def deliver(self, outputs: list[Any]) -> None:
+        for index, (name, buffer) in enumerate(self._buffers.items()):
             if buffer is None:
-                self._results[name] = OrtValue(output)
+                self._results[name] = outputs[index]
                 continue
             try:
-                buffer.update_inplace(output)
+                buffer.update_inplace(outputs[index])
             except InvalidArgument as error:
                 raise InvalidArgument(f"output {name!r} does not fit: {error}") from None
 

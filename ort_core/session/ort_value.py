@@ -84,7 +84,7 @@ class OrtValue:
 
     def update_inplace(self, data: Array | OrtValue) -> None:
         source, target = np.asarray(data), self.numpy()
-        if (source.dtype, source.shape) != (target.dtype, target.shape):
+        if source.shape != target.shape or source.dtype != target.dtype:
             raise InvalidArgument(
                 f"the buffer holds {target.dtype} in the shape {list(target.shape)}, "
                 f"and the data is {source.dtype} in the shape {list(source.shape)}"
