@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -57,7 +58,11 @@ class RegionBuilder:
     def constant(self, data: Array, keep: bool = True) -> View:
         """Unless the array is large and may be kept as it is, it is copied among the weights."""
         if not keep or data.nbytes < _COPIED_BELOW or not data.flags.c_contiguous:
-            data = self.store.copy(data)
+            data = (
+                self.store.once(data, "copy", partial(self.store.copy, data))
+                if keep
+                else self.store.copy(data)
+            )
         return self.weights(data)
 
     def weights(self, packed: Array) -> View:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -64,9 +65,10 @@ def conv(
         tap_count, run, group, filters // group
     )
     tile = choose_tile(region.target, filters // group, weights)
-    packed = pack_panels(
-        region.store, tile, region.target.lanes, np.moveaxis(matrices, 2, 0), inner=1
+    pack = partial(
+        pack_panels, region.store, tile, region.target.lanes, np.moveaxis(matrices, 2, 0), inner=1
     )
+    packed = region.store.once(weights, (tile, group, run), pack)
 
     def by_group(view: View, step: int, size: int) -> View:
         strides = (view.strides[-1] * step, *view.strides)
@@ -162,17 +164,21 @@ def _add_winograd(region: RegionBuilder, x: Value, weights: Array, method: Metho
     if x.rank == 3:
         pixels = _by_phase(pixels, method.dilation)
         results = results.changed(lambda view: _by_phase(view, method.dilation))
-        weights = np.pad(weights, [(0, 0), (0, 0), (0, -weights.shape[2] % across.taps)])
     height = results.views[-1].shape[1]
     points, tile = (
         down.points * across.points,
         replace(choose_tile(region.target, filters), prefetches=2),
     )
-    both = np.kron(down.matrices[1], across.matrices[1]).astype(F32)
-    by_tap = weights.reshape(filters, channels, method.tap_groups, -1).transpose(3, 2, 1, 0)
-    matrices = (both @ by_tap.reshape(len(by_tap), -1)).reshape(points, -1, filters)
-    packed = region.weights(pack_panels(region.store, tile, lanes, matrices, inner=1))
 
+    def pack() -> Array:
+        both = np.kron(down.matrices[1], across.matrices[1]).astype(F32)
+        taps = weights.reshape(filters, channels, -1)
+        taps = np.pad(taps, [(0, 0), (0, 0), (0, -taps.shape[2] % across.taps)])
+        by_tap = taps.reshape(filters, channels, method.tap_groups, -1).transpose(3, 2, 1, 0)
+        matrices = (both @ by_tap.reshape(len(by_tap), -1)).reshape(points, -1, filters)
+        return pack_panels(region.store, tile, lanes, matrices, inner=1)
+
+    packed = region.weights(region.store.once(weights, (tile, down, across), pack))
     spare = method.tap_groups - 1
     per_row = ceil_div(width, across.outputs * method.dilation) + spare
     tiles = max_dim(images * ceil_div(height, down.outputs) * per_row - spare, 0)

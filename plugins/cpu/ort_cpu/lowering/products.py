@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -118,7 +119,8 @@ def dense(region: RegionBuilder, a: Value, *, weights: Array) -> View:
         rows = with_slack(region, rows)
     tile = choose_tile(region.target, weights.shape[1], weights)
     results = Results.of(region, tile.sum_dtype, range(a.rank))
-    panels = region.weights(pack_panels(region.store, tile, region.target.lanes, weights))
+    pack = partial(pack_panels, region.store, tile, region.target.lanes, weights)
+    panels = region.weights(region.store.once(weights, tile, pack))
     add_product(
         region, tile, replace(rows, shape=(*rows.shape[:-1], len(weights))), panels, results
     )
