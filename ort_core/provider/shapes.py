@@ -36,7 +36,7 @@ from ort_core.shapes.layout_rules import (
     permutation,
     scaled_size,
 )
-from ort_core.shapes.math_rules import reduced_axes
+from ort_core.shapes.math_rules import einsum_labels, reduced_axes
 
 __all__ = [
     "Assumptions",
@@ -50,6 +50,7 @@ __all__ = [
     "axis_slices",
     "bounds",
     "ceil_div",
+    "einsum_labels",
     "evaluate_dims",
     "exact_quotient",
     "fitted_sizes",

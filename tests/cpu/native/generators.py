@@ -85,6 +85,8 @@ def matmul(c):
 def convolution(c, attributes, sizes, group, channels, filters):
     feeds = {"x": c.array(c.randint(1, 2), group * channels, *sizes)}
     constants = {"w": weights(c, group * filters, channels, *attributes["kernel_shape"])}
+    if c.random() < 0.15:
+        feeds["w"] = constants.pop("w")
     attributes = {name: value for name, value in attributes.items() if value is not None}
     nodes = [
         node("Neg", "x", "n"),
@@ -93,7 +95,7 @@ def convolution(c, attributes, sizes, group, channels, filters):
     finished(c, nodes, {}, constants, (1, group * filters, *[1] * len(sizes)), 1)
     if any(n.output[0] == "with_skip" for n in nodes):
         constants["skip"] = c.array(1)
-    return *built(c, nodes, feeds, constants, fixed={"x": [1]}), SUMS
+    return *built(c, nodes, feeds, constants, fixed={"x": [1], "w": range(2 + len(sizes))}), SUMS
 
 
 @generator
@@ -290,8 +292,15 @@ def quantized_conv(c):
     attributes, sizes = geometry(c, 2)
     attributes = {name: value for name, value in attributes.items() if value is not None}
     kind, (channels, filters) = c.choice([np.uint8, np.int8]), c.choices(WIDTHS[:11], k=2)
+    if c.flag():
+        filters, attributes["group"] = channels, channels
     constants = {
-        "w": c.array(filters, channels, *attributes["kernel_shape"], dtype=np.int8),
+        "w": c.array(
+            filters,
+            1 if "group" in attributes else channels,
+            *attributes["kernel_shape"],
+            dtype=np.int8,
+        ),
         "w_scale": np.abs(c.array(filters)) / 500,
         "x_scale": np.float32(0.02),
         "x_zero": c.array(dtype=kind),
@@ -300,9 +309,10 @@ def quantized_conv(c):
         node("DequantizeLinear", "x x_scale x_zero", "real"),
         node("DequantizeLinear", "w w_scale", "filters", axis=0),
         node("Conv", "real filters", "y", **attributes),
+        node("MaxPool", "real", "pooled", kernel_shape=[2, 3], pads=[1, 0, 0, 1]),
     ]
     feeds = {"x": c.array(2, channels, *sizes, dtype=kind)}
-    return *built(c, nodes, feeds, constants, fixed={"x": [1]}), {"rtol": 1e-4, "atol": 1e-4}
+    return *built(c, nodes, feeds, constants, "y pooled", {"x": [1]}), {"rtol": 1e-4, "atol": 1e-4}
 
 
 @generator

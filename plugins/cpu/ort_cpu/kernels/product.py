@@ -97,8 +97,8 @@ def store_panel_row(
     """Finish one row of a tile, whose columns start at `first`."""
     if isinstance(columns, int) and columns % width == 0:
         lanes = width if width & (width - 1) == 0 else f.lanes
-        with f.loop(0, width, lanes) as column:
-            line.store(f, first + column, (sums + column).load(lanes), None)
+        for start in range(0, width, lanes):
+            line.store(f, first + start, (sums + start).load(lanes), None)
         return
     is_whole = isinstance(columns, int) and columns % f.lanes == 0
     for column, mask in f.vectors(0, f.min(columns - first, width), f.lanes, tail=not is_whole):

@@ -19,8 +19,9 @@ from ort_cpu.lowering.builder import RegionBuilder, at_most, lowerings
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.loops import dense_along
 from ort_cpu.lowering.packing import choose_tile, pack_panels
-from ort_cpu.lowering.products import Taps, add_product, with_slack
+from ort_cpu.lowering.products import Taps, add_product, packed_in_run, with_slack
 from ort_cpu.lowering.views import View
+from ort_cpu.runtime.memory import WeightStore
 from ort_cpu.translation.convolution import channels_last
 from ort_cpu.translation.translator import NATIVE
 from ort_cpu.translation.winograd_choice import Method
@@ -51,24 +52,37 @@ def _corners(pixels: View, axes: Sequence[Window[Dim]]) -> View:
 
 @lowerings.register("Conv", domain=NATIVE)
 def conv(
-    region: RegionBuilder, x: Value, *, weights: Array, axes: Sequence[Window[Dim]], group: int
+    region: RegionBuilder,
+    x: Value,
+    matrices: Value | None = None,
+    *,
+    weights: Array | None = None,
+    axes: Sequence[Window[Dim]],
+    group: int,
+    depth: int,
+    filters: int,
 ) -> View:
-    pixels, (filters, depth) = _pixels(region, x), weights.shape[:2]
+    """Weights that are not constant come as `matrices`: [group, taps and channels, filters].
+
+    `depth` and `filters` are those of one group.
+    """
+    pixels, lanes = _pixels(region, x), region.target.lanes
     if x.dtype == U8 and depth % 4:
         pixels = with_slack(region, pixels)
     taps = [tap for tap in _taps(pixels, axes) if tap[0] > 1]
     run = depth
     while taps and taps[-1][1] == run:  # adjacent pixels are just more depth
         run *= taps.pop()[0]
-    tap_count = math.prod(size for size, _ in taps)
-    matrices = np.moveaxis(weights, (0, 1), (-1, -2)).reshape(
-        tap_count, run, group, filters // group
-    )
-    tile = choose_tile(region.target, filters // group, weights)
-    pack = partial(
-        pack_panels, region.store, tile, region.target.lanes, np.moveaxis(matrices, 2, 0), inner=1
-    )
-    packed = region.store.once(weights, (tile, group, run), pack)
+    tile = choose_tile(region.target, filters, weights)
+    if weights is None:
+        panels = packed_in_run(region, region.view(region.node.input(1)), tile.vectors * lanes)
+    else:
+
+        def pack() -> Array:
+            by_tap = np.moveaxis(weights, 1, -1).reshape(group, filters, -1, run)
+            return pack_panels(region.store, tile, lanes, np.moveaxis(by_tap, 1, -1), inner=1)
+
+        panels = region.weights(region.store.once(weights, (tile, group, run), pack))
 
     def by_group(view: View, step: int, size: int) -> View:
         strides = (view.strides[-1] * step, *view.strides)
@@ -79,8 +93,8 @@ def conv(
         region,
         tile,
         by_group(_corners(pixels, axes), depth, run),
-        region.weights(packed),
-        results.changed(lambda view: by_group(view, filters // group, filters // group)),
+        panels,
+        results.changed(lambda view: by_group(view, filters, filters)),
         batch_rank=1,
         taps=Taps(tuple(size for size, _ in taps), tuple(stride for _, stride in taps)),
     )
@@ -146,7 +160,15 @@ def winograd(
     )
     if has_choice:
         with region.only_if(is_short):
-            conv(region, x, weights=weights, axes=axes, group=1)
+            conv(
+                region,
+                x,
+                weights=weights,
+                axes=axes,
+                group=1,
+                depth=weights.shape[1],
+                filters=len(weights),
+            )
     with region.only_if(1 - is_short):
         _add_winograd(region, x, weights, method)
     return region.output()
@@ -169,15 +191,7 @@ def _add_winograd(region: RegionBuilder, x: Value, weights: Array, method: Metho
         down.points * across.points,
         replace(choose_tile(region.target, filters), prefetches=2),
     )
-
-    def pack() -> Array:
-        both = np.kron(down.matrices[1], across.matrices[1]).astype(F32)
-        taps = weights.reshape(filters, channels, -1)
-        taps = np.pad(taps, [(0, 0), (0, 0), (0, -taps.shape[2] % across.taps)])
-        by_tap = taps.reshape(filters, channels, method.tap_groups, -1).transpose(3, 2, 1, 0)
-        matrices = (both @ by_tap.reshape(len(by_tap), -1)).reshape(points, -1, filters)
-        return pack_panels(region.store, tile, lanes, matrices, inner=1)
-
+    pack = partial(_transformed_panels, region.store, weights, down, across, tile.vectors * lanes)
     packed = region.weights(region.store.once(weights, (tile, down, across), pack))
     spare = method.tap_groups - 1
     per_row = ceil_div(width, across.outputs * method.dilation) + spare
@@ -211,6 +225,23 @@ def _add_winograd(region: RegionBuilder, x: Value, weights: Array, method: Metho
     items = ceil_div(tiles, tile_block) * ceil_div(panels, panel_block)
     cycles = tiles * points * (channels * method.tap_groups + 16) * panels * tile.vectors // 2
     region.add(Work(kernel, items, cycles, kernel.scratch_bytes(lanes)))
+
+
+def _transformed_panels(
+    store: WeightStore, weights: Array, down: Transform, across: Transform, width: int
+) -> Array:
+    """[panels, points, tap groups and channels, width]. A panel at a time stays in the cache."""
+    both = np.kron(down.matrices[1], across.matrices[1]).astype(F32)
+    taps = weights.reshape(*weights.shape[:2], -1)
+    (filters, channels, count), size = taps.shape, both.shape[1]
+    groups = -(-count // size)
+    packed = store.empty((-(-filters // width), len(both), groups * channels, width), F32)
+    for number, panel in enumerate(packed):
+        part = taps[number * width : (number + 1) * width]
+        part = np.pad(part, [(0, width - len(part)), (0, 0), (0, groups * size - count)])
+        by_tap = part.reshape(width, channels, groups, size).T.reshape(size, -1)
+        np.matmul(both, by_tap, out=panel.reshape(len(both), -1))
+    return packed
 
 
 def _by_phase(view: View, phases: int) -> View:

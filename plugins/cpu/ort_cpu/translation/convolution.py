@@ -28,6 +28,7 @@ from ort_cpu.translation.winograd_choice import choose_method
 
 _MAX_FREE_SPAN = 256
 _MAX_PLANAR_TAPS = 16
+_EXACT_TAPS = 2**24 // (255 * 128)  # so many 8-bit products sum exactly in float32
 
 
 def channels_last(rank: int) -> tuple[int, ...]:
@@ -61,15 +62,43 @@ def conv(t: Translator, x: Value, w: Value, bias: Value | None = None, *, group:
     if x.dtype != F32:
         raise Unsupported(f"it convolves {x.dtype}")
     inputs, filters = dequantized(t, x, None), dequantized(t, w, 0)
-    if inputs and filters and filters.integers.constant is not None and w.shape[1] != 1:
+    if inputs and filters and filters.integers.constant is not None:
         weights, zero_point = as_signed(filters.integers.constant, filters.zero_point)
         if not zero_point.any():
             sums = integer_conv(t, inputs.integers, t.constant(inputs.zero_point), weights, group)
             return with_bias(t, rescaled(t, sums, inputs, filters, 1), bias)
-    if (floats := float_weights(t, w)) is None or floats.dtype != F32:
-        raise Unsupported("its weights are not constant")
-    axes = node_windows(t, x, floats.shape[2:])
-    return with_bias(t, convolve(t, x, floats, axes, group), bias)
+    if w.dtype != F32:
+        raise Unsupported(f"its weights are {w.dtype}")
+    axes = node_windows(t, x, w.fixed_shape[2:])
+    if (floats := float_weights(t, w)) is not None:
+        return with_bias(t, convolve(t, x, floats, axes, group), bias)
+    return with_bias(
+        t, _product(t, with_padding(t, x, axes, t.constant(0, F32)), w, axes, group), bias
+    )
+
+
+def _product(
+    t: Translator, padded: Value, w: Value, axes: Sequence[Window[Dim]], group: int
+) -> Value:
+    """The direct way: the windows are the rows of a matrix product."""
+    (filters, depth, *_), inputs = w.fixed_shape, [padded]
+    if w.constant is None:
+        split = t.reshape(w, (group, filters // group, depth, math.prod(w.fixed_shape[2:])))
+        inputs.append(
+            t.reshape(
+                t.transpose(split, (0, 3, 2, 1)),
+                (group, math.prod(w.fixed_shape[1:]), filters // group),
+            )
+        )
+    shape = (padded.shape[0], filters, *(axis.output for axis in axes))
+    attributes = {
+        "weights": w.constant,
+        "axes": tuple(axes),
+        "group": group,
+        "depth": depth,
+        "filters": filters // group,
+    }
+    return t.node("Conv", inputs, F32 if w.dtype == F32 else I32, shape, **attributes)
 
 
 def node_windows(t: Translator, x: Value, kernel: Sequence[int]) -> list[Window[Dim]]:
@@ -96,8 +125,7 @@ def convolve(t: Translator, x: Value, weights: Array, axes: list[Window[Dim]], g
         return t.node(
             "Winograd", [padded], F32, shape, weights=weights, method=method, axes=tuple(axes)
         )
-    padded = with_padding(t, x, axes, zero)
-    return t.node("Conv", [padded], F32, shape, weights=weights, axes=tuple(axes), group=group)
+    return _product(t, with_padding(t, x, axes, zero), t.constant(weights), axes, group)
 
 
 def _outputs_together(t: Translator, weights: Array, last: Window[Dim]) -> int:
@@ -128,16 +156,7 @@ def _convolve_together(
         t.constant(0, F32),
     )
     sizes, rank = [axis.output for axis in outer], len(axes)
-    shape = (x.shape[0], count * len(weights), *sizes, steps)
-    y = t.node(
-        "Conv",
-        [padded],
-        F32,
-        shape,
-        weights=wide.reshape(-1, *wide.shape[2:]),
-        axes=tuple(axes),
-        group=1,
-    )
+    y = _product(t, padded, t.constant(wide.reshape(-1, *wide.shape[2:])), axes, 1)
     y = t.reshape(
         t.transpose(y, channels_last(x.rank)), (x.shape[0], *sizes, steps * count, len(weights))
     )
@@ -147,9 +166,14 @@ def _convolve_together(
 def integer_conv(t: Translator, x: Value, zero_point: Value, weights: Array, group: int) -> Value:
     x, zero_point = as_unsigned(t, x), as_unsigned(t, zero_point)
     axes = node_windows(t, x, weights.shape[2:])
-    padded = with_padding(t, x, axes, zero_point)
-    shape = (x.shape[0], len(weights), *t.shape[2:])
-    sums = t.node("Conv", [padded], I32, shape, weights=weights, axes=tuple(axes), group=group)
+    if group == len(weights) > 1 and weights.shape[1] == 1 and weights[0].size <= _EXACT_TAPS:
+        sums = t.cast(_stencil(t, x, axes, zero_point, total, weights.astype(F32)), I32)
+    else:
+        padded, shape = (
+            with_padding(t, x, axes, zero_point),
+            (x.shape[0], len(weights), *t.shape[2:]),
+        )
+        sums = t.node("Conv", [padded], I32, shape, weights=weights, axes=tuple(axes), group=group)
     weight_sums = t.constant(weights.reshape(len(weights), -1).sum(1, dtype=I32))
     return less_zero_point(t, sums, zero_point, t.along(weight_sums, 1, x.rank))
 
@@ -172,15 +196,16 @@ def _stencil(
     weights: Array | None = None,
 ) -> Value:
     shape, kernel = (*x.shape[:2], *(axis.output for axis in axes)), [axis.kernel for axis in axes]
+    dtype = x.dtype if weights is None else F32
     has_few_channels = isinstance(x.shape[1], int) and 4 * x.shape[1] <= t.target.lanes
     is_small = math.prod(kernel) <= _MAX_PLANAR_TAPS and axes[-1].stride <= 2
     if not (is_small and (has_few_channels or _stays_planar(t, x))):
         attributes = {
-            "reduction": reducer(e.variable(0, x.dtype)),
+            "reduction": reducer(e.variable(0, dtype)),
             "axes": tuple(axes),
             "weights": weights,
         }
-        return t.node("Stencil", [with_padding(t, x, axes, fill)], x.dtype, shape, **attributes)
+        return t.node("Stencil", [with_padding(t, x, axes, fill)], dtype, shape, **attributes)
     taps = [with_padding(t, x, axes, fill, tuple(range(x.rank)))]
     for number, axis in enumerate(axes, 2):
         starts = range(0, axis.span, axis.dilation)
@@ -189,7 +214,9 @@ def _stencil(
         return t.loop(lambda *taps: reduce(e.add if reducer == total else e.maximum, taps), *taps)
 
     def weighted_sum(*operands: Expr) -> Expr:
-        first, *others = zip(operands[: len(taps)], operands[len(taps) :], strict=True)
+        first, *others = zip(
+            (tap.astype(F32) for tap in operands[: len(taps)]), operands[len(taps) :], strict=True
+        )
         return reduce(lambda so_far, pair: fma(*pair, so_far), others, e.multiply(*first))
 
     factors = (t.along(t.constant(tap), 1, x.rank) for tap in weights.reshape(len(weights), -1).T)
@@ -200,7 +227,16 @@ def _stencil(
 def max_pool(t: Translator, x: Value, *, kernel_shape: tuple[int, ...]) -> Value:
     if x.dtype.kind == "f" and x.dtype != F32:
         raise Unsupported(f"it pools {x.dtype}")
-    axes = _pool_windows(t, x, kernel_shape)
+    axes, quantized = _pool_windows(t, x, kernel_shape), dequantized(t, x, None)
+    if quantized and quantized.scale > 0:  # then the largest integer is the largest value
+        zero, scale = float(quantized.zero_point), float(quantized.scale)
+        return t.loop(
+            lambda y: (y.astype(F32) - zero) * scale, _largest(t, quantized.integers, axes)
+        )
+    return _largest(t, x, axes)
+
+
+def _largest(t: Translator, x: Value, axes: Sequence[Window[Dim]]) -> Value:
     lowest = t.constant(-np.inf if x.dtype == F32 else np.iinfo(x.dtype).min, x.dtype)
     return _stencil(t, x, axes, lowest, highest)
 

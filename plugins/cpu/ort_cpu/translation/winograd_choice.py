@@ -13,7 +13,7 @@ from ort_cpu.kernels.winograd import Transform
 # Costs, in multiply-adds of the micro-kernel.
 _PER_WEIGHT = 20  # to bring a weight from memory
 _PER_POINT = {1: 20, 2: 24}  # to transform one point of one channel, by the number of axes
-_FREE_SIZE = {1: 400, 2: 48}
+_FREE_SIZE, _FREE_VALUES = {1: 400, 2: 48}, 40_000
 # Beyond this many points, rounding errors grow quickly.
 _MAX_POINTS = {1: 8, 2: 6}
 
@@ -44,7 +44,9 @@ def choose_method(weights: Array, axes: Sequence[Window[Dim]]) -> Method | None:
     rank, (filters, channels) = len(axes), map(int, weights.shape[:2])
     if rank > 2 or any(axis.stride > 1 or (axis.dilation > 1 and rank > 1) for axis in axes):
         return None
-    sizes = [axis.output if isinstance(axis.output, int) else _FREE_SIZE[rank] for axis in axes]
+    # A free size is guessed. Networks widen as they shorten, so a wide layer's signal is short.
+    guess = min(_FREE_SIZE[rank], max(_FREE_VALUES // channels, 16))
+    sizes = [axis.output if isinstance(axis.output, int) else guess for axis in axes]
 
     def cost(method: Method) -> int:
         tiles = method.dilation * math.prod(n for n in method.tiles(sizes) if isinstance(n, int))
