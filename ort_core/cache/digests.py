@@ -47,4 +47,6 @@ def content_digest(source: Path | bytes, folder: CacheFolder) -> str:
         found = hashlib.file_digest(stream, "sha256").hexdigest()
     if signed and is_unchanged_since(status, now):
         folder.write_note(stem, f"{found} {digest(stem, found)}")
+        if stem.startswith("0"):  # now and then, for when nothing else is ever stored
+            folder.make_room(0)
     return found

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 _SHOWN = 8
@@ -39,7 +40,11 @@ class Explanation:
         return len(self.nodes)
 
     def __getitem__(self, name: str) -> Placement:
-        return {node.name: node for node in self.nodes}[name]
+        return self._by_name[name]
+
+    @cached_property
+    def _by_name(self) -> dict[str, Placement]:
+        return {node.name: node for node in self.nodes}
 
     def counts(self) -> dict[str | None, int]:
         """How many nodes each provider took."""

@@ -81,6 +81,15 @@ def test_a_cached_model_with_bodies_can_still_compile_its_general_case(compilati
     assert len(compilations) == 1
 
 
+@pytest.mark.parametrize("codegen", [0, 1])
+def test_cached_sessions_repeat_random_numbers_only_if_the_model_has_a_seed(compilations, codegen):
+    for seed, distinct in (({}, 3), ({"seed": 5.0}, 1)):
+        source = model([node("RandomNormalLike", "x", "y", **seed)], FREE, "y")
+        sessions = [session(source, [("cpu", {"codegen": codegen})]) for _ in range(3)]
+        assert len({ours.run(None, FEEDS)[0].tobytes() for ours in sessions}) == distinct
+    assert len(compilations) == 2
+
+
 def test_a_warm_start_imports_neither_onnx_nor_ml_dtypes(tmp_path):
     (path := tmp_path / "m.onnx").write_bytes(dense())
     cold, warm = (subprocess.check_output([sys.executable, "-c", SCRIPT, path]) for _ in range(2))
