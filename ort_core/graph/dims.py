@@ -24,6 +24,10 @@ _MAX_TERMS, _MAX_DEGREE = 4096, 64
 _serials = itertools.count()
 
 
+class TooComplex(Unsupported):
+    """A product of sizes has more terms than any real model's."""
+
+
 class Atom:
     """An indivisible factor. Its arguments are older than it, so `serial` orders evaluation."""
 
@@ -76,7 +80,7 @@ class SymbolicDim:
             len(self.terms) * len(other.terms) > _MAX_TERMS
             or max(map(len, self.terms)) + max(map(len, other.terms)) > _MAX_DEGREE
         ):
-            raise Unsupported("a size is too complex to follow")
+            raise TooComplex("a size is too complex to follow")
         pairs = itertools.product(self.terms.items(), terms_of(other).items())
         return _sum((left + right, a * b) for (left, a), (right, b) in pairs)
 

@@ -11,9 +11,9 @@ _MAX_CHAIN = 64
 
 
 class ArrayProgram(KernelSequence):
-    def __init__(self, partition: Partition) -> None:
+    def __init__(self, partition: Partition, note: str = "array tier") -> None:
         self.graph = graph = partition.graph
-        self.notes = {node.name: "array tier" for node in graph.nodes}
+        self.notes = {node.name: note for node in graph.nodes}
         kernels = {
             unit.node: built for unit, built in zip(partition.units, partition.built, strict=True)
         }

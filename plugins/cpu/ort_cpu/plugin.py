@@ -14,9 +14,9 @@ from ort_core.provider import (
     Partition,
     Program,
     Settings,
-    Unsupported,
     hookimpl,
 )
+from ort_core.provider.shapes import TooComplex
 from ort_cpu.array_program import ArrayProgram
 from ort_cpu.context import (
     ort_cache_key,
@@ -62,8 +62,8 @@ def ort_compile(provider: CpuOptions, partition: Partition) -> Program:
     foreign = {unit.node.op_type for unit, kernel in pairs if not _is_own(kernel)}
     try:
         return CpuProgram(partition.graph, partition.context, foreign)
-    except Unsupported:  # its sizes are too complex to plan for
-        return ArrayProgram(partition)
+    except TooComplex as refusal:
+        return ArrayProgram(partition, f"array tier, because {refusal}")
 
 
 def _is_own(kernel: Kernel) -> bool:

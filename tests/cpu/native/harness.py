@@ -57,7 +57,7 @@ def native_session(source, target="", threads=2, **config):
 
 
 def on_array_tier(session):
-    return [node.op_type for node in session.explain() if node.note == "array tier"]
+    return [node.op_type for node in session.explain() if node.note.startswith("array tier")]
 
 
 def check_native(source, *feeds, target="", threads=2, expected=oracle, **tolerances):

@@ -59,14 +59,14 @@ def conv(
     weights: Array | None = None,
     axes: Sequence[Window[Dim]],
     group: int,
-    depth: int,
-    filters: int,
 ) -> View:
-    """Weights that are not constant come as `matrices`: [group, taps and channels, filters].
-
-    `depth` and `filters` are those of one group.
-    """
+    """Weights that are not constant come as `matrices`: [group, taps and channels, filters]."""
     pixels, lanes = _pixels(region, x), region.target.lanes
+    if weights is None:
+        _, depth, filters = region.node.input(1).fixed_shape
+        depth //= math.prod(axis.kernel for axis in axes)
+    else:
+        filters, depth = len(weights) // group, weights.shape[1]
     if x.dtype == U8 and depth % 4:
         pixels = with_slack(region, pixels)
     taps = [tap for tap in _taps(pixels, axes) if tap[0] > 1]
@@ -160,15 +160,7 @@ def winograd(
     )
     if has_choice:
         with region.only_if(is_short):
-            conv(
-                region,
-                x,
-                weights=weights,
-                axes=axes,
-                group=1,
-                depth=weights.shape[1],
-                filters=len(weights),
-            )
+            conv(region, x, weights=weights, axes=axes, group=1)
     with region.only_if(1 - is_short):
         _add_winograd(region, x, weights, method)
     return region.output()

@@ -73,11 +73,11 @@ def conv(t: Translator, x: Value, w: Value, bias: Value | None = None, *, group:
     if (floats := float_weights(t, w)) is not None:
         return with_bias(t, convolve(t, x, floats, axes, group), bias)
     return with_bias(
-        t, _product(t, with_padding(t, x, axes, t.constant(0, F32)), w, axes, group), bias
+        t, direct_conv(t, with_padding(t, x, axes, t.constant(0, F32)), w, axes, group), bias
     )
 
 
-def _product(
+def direct_conv(
     t: Translator, padded: Value, w: Value, axes: Sequence[Window[Dim]], group: int
 ) -> Value:
     """The direct way: the windows are the rows of a matrix product."""
@@ -91,13 +91,7 @@ def _product(
             )
         )
     shape = (padded.shape[0], filters, *(axis.output for axis in axes))
-    attributes = {
-        "weights": w.constant,
-        "axes": tuple(axes),
-        "group": group,
-        "depth": depth,
-        "filters": filters // group,
-    }
+    attributes = {"weights": w.constant, "axes": tuple(axes), "group": group}
     return t.node("Conv", inputs, F32 if w.dtype == F32 else I32, shape, **attributes)
 
 
@@ -125,7 +119,7 @@ def convolve(t: Translator, x: Value, weights: Array, axes: list[Window[Dim]], g
         return t.node(
             "Winograd", [padded], F32, shape, weights=weights, method=method, axes=tuple(axes)
         )
-    return _product(t, with_padding(t, x, axes, zero), t.constant(weights), axes, group)
+    return direct_conv(t, with_padding(t, x, axes, zero), t.constant(weights), axes, group)
 
 
 def _outputs_together(t: Translator, weights: Array, last: Window[Dim]) -> int:
@@ -156,7 +150,7 @@ def _convolve_together(
         t.constant(0, F32),
     )
     sizes, rank = [axis.output for axis in outer], len(axes)
-    y = _product(t, padded, t.constant(wide.reshape(-1, *wide.shape[2:])), axes, 1)
+    y = direct_conv(t, padded, t.constant(wide.reshape(-1, *wide.shape[2:])), axes, 1)
     y = t.reshape(
         t.transpose(y, channels_last(x.rank)), (x.shape[0], *sizes, steps * count, len(weights))
     )
@@ -169,11 +163,8 @@ def integer_conv(t: Translator, x: Value, zero_point: Value, weights: Array, gro
     if group == len(weights) > 1 and weights.shape[1] == 1 and weights[0].size <= _EXACT_TAPS:
         sums = t.cast(_stencil(t, x, axes, zero_point, total, weights.astype(F32)), I32)
     else:
-        padded, shape = (
-            with_padding(t, x, axes, zero_point),
-            (x.shape[0], len(weights), *t.shape[2:]),
-        )
-        sums = t.node("Conv", [padded], I32, shape, weights=weights, axes=tuple(axes), group=group)
+        padded = with_padding(t, x, axes, zero_point)
+        sums = direct_conv(t, padded, t.constant(weights), axes, group)
     weight_sums = t.constant(weights.reshape(len(weights), -1).sum(1, dtype=I32))
     return less_zero_point(t, sums, zero_point, t.along(weight_sums, 1, x.rank))
 
