@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,6 +27,7 @@ from ort_core.plugins.records import Settings
 from ort_core.plugins.started import StartedProvider
 
 WORTH_CACHING = 0.05  # seconds. A model that is ready sooner, imports included, is not stored.
+_WRITTEN_AT_ONCE = 512 << 20  # bytes. A larger entry is written while the session is in use.
 
 
 class StartUpCache:
@@ -83,6 +85,14 @@ class StartUpCache:
             key = self._key(files)
             self._check_nothing_changed(files)
             blocks = pickling.dump(model, partitions, self._providers, self._settings)
+            if sum(map(len, blocks)) < _WRITTEN_AT_ONCE:
+                self._write(key, blocks, list(files))
+            else:  # the process waits for this thread before it exits
+                arguments = key, blocks, list(files)
+                threading.Thread(target=self._write, args=arguments, daemon=False).start()
+
+    def _write(self, key: str, blocks: Sequence[memoryview], locations: list[str]) -> None:
+        with self._tolerating("not stored"):
             label = "(bytes)" if isinstance(self._source, bytes) else str(self._source.absolute())
             chunks = entry.encode(key, label, [p.name for p in self._providers], blocks)
             if (size := sum(map(len, chunks))) > self._folder.limit:
@@ -90,8 +100,8 @@ class StartUpCache:
             self._folder.make_room(size)
             status = self._folder.write(key + ENTRY, chunks)
             self._folder.write_note(key, f"{signature(status)} until {_this_boot()}")
-            if files:
-                self._folder.write_note(self._files_stem(), json.dumps(list(files)))
+            if locations:
+                self._folder.write_note(self._files_stem(), json.dumps(locations))
 
     def _files_stem(self) -> str:
         return digest("side files", self._model_digest)

@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 import time
 import warnings
 
@@ -94,6 +95,18 @@ def test_a_warm_start_imports_neither_onnx_nor_ml_dtypes(tmp_path):
     (path := tmp_path / "m.onnx").write_bytes(dense())
     cold, warm = (subprocess.check_output([sys.executable, "-c", SCRIPT, path]) for _ in range(2))
     assert cold.split() == [*warm.split(), b"ml_dtypes", b"onnx"]
+
+
+def test_a_large_entry_is_written_while_the_session_is_in_use(monkeypatch, compilations):
+    may_write, encode, before = threading.Event(), start_up.entry.encode, threading.enumerate()
+    monkeypatch.setattr(start_up, "_WRITTEN_AT_ONCE", 0)
+    monkeypatch.setattr(start_up.entry, "encode", lambda *a: may_write.wait(60) and encode(*a))
+    check(dense(), FEEDS)
+    (writer,) = [t for t in threading.enumerate() if t not in before and not t.daemon]
+    may_write.set()
+    writer.join()
+    check(dense(), FEEDS)
+    assert len(compilations) == 1
 
 
 def test_many_processes_may_fill_it_at_once(tmp_path, cache, compilations):
