@@ -124,7 +124,7 @@ def _source(
 
     names |= {value: f"v{index}" for index, value in enumerate(inputs)}
     variables = itertools.count(len(inputs))
-    parameters, lines = listed(inputs), []
+    parameters, lines = ", ".join(f"v{index}" for index in range(len(inputs))), []
     for number, call in enumerate(calls):
         lines.append(f"step = {number}; r = k[{number}]({listed(call.reads)})")
         names |= {value: idle.pop() if idle else f"v{next(variables)}" for value in call.writes}
