@@ -12,12 +12,11 @@ from benchmarks.agreement import relative_error
 _SECONDS, _MIN_RUNS = 0.012, 5
 
 
-def timed(ort, source, feeds, threads, **config):
-    """The median seconds of a run, and its outputs. The session's threads end with it."""
+def timed(ort, source, feeds, threads, profile="server"):
+    """The median seconds of a run, and its outputs. onnxruntime's threads end with its session."""
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
-    for key, value in config.items():
-        options.add_session_config_entry(key, value)
+    options.add_session_config_entry("session.profile", profile)
     session = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     for _ in range(2):
         session.run(None, feeds)
@@ -26,14 +25,15 @@ def timed(ort, source, feeds, threads, **config):
         start = time.perf_counter()
         session.run(None, feeds)
         times.append(time.perf_counter() - start)
-    return statistics.median(times), session.run(None, feeds)
+    outputs = session.run(None, feeds)
+    time.sleep(0.004)  # until our workers have stopped spinning
+    return statistics.median(times), outputs
 
 
 def side_by_side(source, feeds, threads):
     """onnxruntime's seconds, ours, and the largest relative error among our outputs."""
     theirs, expected = timed(onnxruntime, source, feeds, threads)
     ours, outputs = timed(ort_core, source, feeds, threads)
-    time.sleep(0.003)  # until our workers have stopped spinning
     return theirs, ours, max(map(_error, outputs, expected))
 
 

@@ -20,6 +20,8 @@ def shorten(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
         match node.op_type:
             case "Sub":
                 return _log_softmax(builder, node)
+            case "Range":
+                return _whole_range(builder, node)
             case "SequenceAt":
                 return _sequence_element(builder, node)
             case "ConcatFromSequence":
@@ -51,6 +53,26 @@ def _log_softmax(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
     ):
         return None
     return builder.replace(node, "LogSoftmax", [x], {"axis": axes[0]}, 13)
+
+
+def _whole_range(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
+    """A range of floats whose bounds are whole. Counted in integers, it has a symbolic length."""
+    dtype = node.input(0).dtype
+    if dtype.kind != "f" or dtype.itemsize < 4 or all(v.constant is not None for v in node.reads):
+        return None
+
+    def whole(bound: Value) -> Value:
+        if (number := bound.constant) is not None:
+            if not (abs(number.item()) < 2**24 and number.item().is_integer()):
+                raise Unsupported("a bound is not whole")
+            return builder.constant(number, "i8")
+        if (source := _made_by(builder, bound, "Cast").input(0)).dtype.kind != "i":
+            raise Unsupported("a bound is not whole")
+        return source
+
+    bounds = [builder.op("Cast", bound, to=7) for bound in list(map(whole, node.reads))]
+    code = 1 if dtype.itemsize == 4 else 11
+    return builder.replace(node, "Cast", [builder.op("Range", *bounds)], {"to": code}, 13)
 
 
 def _sequence_element(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import islice
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -127,23 +127,40 @@ def gemm(
     return TensorType(_one_dtype(a, b, c), shape)
 
 
+def einsum_labels(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[str]]:
+    """A label for each axis of each input, and of the result. An ellipsis's axes are numbered."""
+    left, arrow, result = equation.replace(" ", "").replace("...", ".").partition("->")
+    terms, operands = left.split(","), []
+    if len(terms) != len(ranks):
+        raise ValueError(f"{equation!r} has {len(terms)} terms for {len(ranks)} inputs")
+
+    def spelt(term: str, spare: int) -> list[str]:
+        before, dots, after = term.partition(".")
+        return [*before, *(f".{axis}" for axis in range(-spare, 0) if dots), *after]
+
+    widest = 0
+    for term, rank in zip(terms, ranks, strict=True):
+        spare = rank - len(term.replace(".", ""))
+        if spare < 0 or term.count(".") > 1 or (spare and "." not in term):
+            raise ValueError(f"{equation!r} does not fit an input of rank {rank}")
+        operands.append(spelt(term, spare))
+        widest = max(widest, spare)
+    if not arrow:
+        result = "." + "".join(sorted(c for c in left if c not in ",." and left.count(c) == 1))
+    labels = spelt(result, widest)
+    if len(set(labels)) < len(labels) or set(labels).difference(*operands):
+        raise ValueError(
+            f"the result of {equation!r} repeats a label, or has one that no input has"
+        )
+    return operands, labels
+
+
 @shape_rules.register("Einsum")
 def einsum(infer: Inference, first: Value, *others: Value, equation: str) -> TensorType:
-    left, arrow, result = equation.replace(" ", "").replace("...", ".").partition("->")
-    terms, operands = left.split(","), (first, *others)
-    if len(terms) != len(operands):
-        raise ValueError(f"{equation!r} has {len(terms)} terms for {len(operands)} inputs")
+    operands = (first, *others)
+    terms, result = einsum_labels(equation, [operand.rank for operand in operands])
     sizes: dict[str, Shape] = {}
-    for term, operand in zip(terms, operands, strict=True):
-        spare, dims = operand.rank - len(term.replace(".", "")), iter(operand.shape)
-        if spare < 0 or term.count(".") > 1 or (spare and "." not in term):
-            raise ValueError(f"{equation!r} does not fit an input of rank {operand.rank}")
-        for label in term:
-            part = tuple(islice(dims, spare if label == "." else 1))
-            sizes[label] = infer.broadcast(sizes.get(label, ()), part)
-    if not arrow:
-        result = "".join(sorted(c for c in sizes if c == "." or left.count(c) == 1))
-    if not set(result) <= {*sizes, "."}:
-        raise ValueError(f"the result of {equation!r} has a label that no input has")
-    shape = tuple(dim for label in result for dim in sizes.get(label, ()))
-    return TensorType(_one_dtype(*operands), shape)
+    for labels, operand in zip(terms, operands, strict=True):
+        for label, size in zip(labels, operand.shape, strict=True):
+            sizes[label] = infer.broadcast(sizes.get(label, ()), (size,))
+    return TensorType(_one_dtype(*operands), tuple(sizes[label][0] for label in result))

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from ort_core.errors import Unsupported
-from ort_core.graph.dims import Shape
+from ort_core.graph.dims import Shape, product
 from ort_core.graph.nodes import Value
 from ort_core.graph.types import TensorType, dtype_from_code
 from ort_core.graph.windows import transposed_windows, windows
-from ort_core.shapes.inference import Inference, normal_axis, shape_rules
+from ort_core.shapes.inference import Inference, fixed_integers, normal_axis, shape_rules
 
 
 def _kernel(infer: Inference, x: Value, w: Value, group: int) -> tuple[int, ...]:
@@ -117,3 +117,17 @@ def rms_normalization(infer: Inference, x: Value, scale: Value, *, axis: int) ->
 @shape_rules.register("GroupNormalization", "MeanVarianceNormalization", "RotaryEmbedding")
 def same_as_input(_: Inference, x: Value, *parameters: Value | None) -> Shape:
     return x.shape
+
+
+@shape_rules.register("AffineGrid")
+def affine_grid(infer: Inference, theta: Value, size: Value) -> Shape:
+    if len(sizes := infer.sizes(size)) not in (4, 5):
+        raise ValueError(f"the size has {len(sizes)} elements, and needs 4 or 5")
+    return sizes[0], *sizes[2:], len(sizes) - 2
+
+
+@shape_rules.register("Col2Im")
+def column_to_image(infer: Inference, x: Value, image_shape: Value, block_shape: Value) -> Shape:
+    if x.rank != 3 or min(block := fixed_integers(block_shape), default=0) < 1:
+        raise ValueError("it needs an input of rank 3, and blocks that are not empty")
+    return x.shape[0], x.shape[1] // product(block), *infer.sizes(image_shape)

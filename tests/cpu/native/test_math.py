@@ -33,6 +33,15 @@ FUNCTIONS = {
     "Cos": (np.cos, 0, 3e-7),
     "Gelu": (lambda x: 0.5 * x * _erfc(-x / math.sqrt(2)), 1e-6, 1e-7),
     "Elu": (lambda x: np.where(x < 0, np.expm1(x), x), 1e-6, 1e-44),
+    "Tan": (np.tan, 1e-6, 1e-44),
+    "Atan": (np.arctan, 3e-7, 1e-44),
+    "Asin": (np.arcsin, 4e-7, 1e-44),
+    "Acos": (np.arccos, 4e-7, 0),
+    "Sinh": (np.sinh, 5e-7, 1e-44),
+    "Cosh": (np.cosh, 5e-7, 0),
+    "Asinh": (np.arcsinh, 6e-7, 1e-44),
+    "Acosh": (np.arccosh, 6e-7, 0),
+    "Atanh": (np.arctanh, 6e-7, 1e-44),
     "Relu": (lambda x: np.maximum(x, 0), 0, 0),
     "Round": (np.rint, 0, 0),
 }
@@ -47,6 +56,51 @@ def test_function_is_accurate_and_keeps_special_values(op_type, target):
     check_native(
         *one_op(op_type, POINTS), target=target, expected=lambda *_: [exact], rtol=rtol, atol=atol
     )
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    "op_type", ["Exp", "Log", "Tanh", "Sigmoid", "Sin", "Cos", "Softplus", "Elu"]
+)
+def test_float64_function_is_accurate(op_type, target):
+    x = np.array([*POINTS * np.float64(1.1), 709.7, 710, -700, -746, 5e-324, 1e-310, 1e308])
+    with np.errstate(all="ignore"):
+        exact = 1 / (1 + np.exp(-x)) if op_type == "Sigmoid" else FUNCTIONS[op_type][0](x)
+    source, feeds = one_op(op_type, x, opset=22)
+    check_native(source, feeds, target=target, expected=lambda *_: [exact], rtol=2e-15, atol=1e-320)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("op_type", "function", "rtol"), [("Pow", np.power, 1.5e-7), ("Mod", np.fmod, 0)]
+)
+def test_function_of_two_floats_is_that_of_c(op_type, function, rtol, target):
+    edges = np.float32([*POINTS[:18], 0.5, -0.5, 2, -2, 3, -3, 1.0001, 2**24 - 1, *random(40) * 9])
+    a, b = (grid.ravel() for grid in np.meshgrid(edges, edges))
+    with np.errstate(all="ignore"):
+        exact = function(a.astype(float), b.astype(float)).astype(np.float32)
+    source, feeds = one_op(op_type, a, b, **({"fmod": 1} if op_type == "Mod" else {}))
+    check_native(source, feeds, target=target, expected=lambda *_: [exact], rtol=rtol, atol=2e-45)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.uint32, np.int64, np.uint64])
+@pytest.mark.parametrize(
+    ("op_type", "attributes", "function"),
+    [
+        ("Mod", {"fmod": 0}, np.remainder),
+        ("Mod", {"fmod": 1}, np.fmod),
+        ("BitShift", {"direction": "LEFT"}, np.left_shift),
+        ("BitShift", {"direction": "RIGHT"}, np.right_shift),
+    ],
+)
+def test_remainders_and_shifts_are_numpys(op_type, attributes, function, dtype):
+    limits = np.iinfo(dtype)
+    small = np.array([0, 1, 7, -1, -7, limits.bits - 1, limits.bits]).astype(dtype)
+    edges = np.array([limits.min, limits.max, *small, *random(9, dtype=dtype)], dtype)
+    a, b = (grid.ravel() for grid in np.meshgrid(edges, edges))
+    with np.errstate(all="ignore"):
+        exact = function(a, b)
+    check_native(*one_op(op_type, a, b, **attributes), expected=lambda *_: [exact])
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.int64, np.uint64])

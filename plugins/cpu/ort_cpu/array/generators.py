@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
 
 @ops.kernel("Range")
 @widened
-def range_(start: Array, limit: Array, delta: Array) -> Array:
+def range_(start: Array, limit: Array, delta: Array) -> Any:
     first, last, step = start.item(), limit.item(), delta.item()
     if step == 0:
         raise ValueError("its step is 0")
@@ -30,8 +31,11 @@ def range_(start: Array, limit: Array, delta: Array) -> Array:
         math.ceil((last - first) / step) if start.dtype.kind == "f" else -((first - last) // step)
     )
     result = allocate([max(count, 0)], start.dtype)
-    result[...] = first + np.arange(result.size) * step
-    return result
+    if start.dtype.kind == "i" and count > 1:
+        return np.arange(first, first + count * step, step, dtype=start.dtype)
+    steps = np.arange(result.size, dtype=type(step))
+    steps *= step
+    return np.add(steps, first, out=result, casting="unsafe")
 
 
 @ops.kernel("EyeLike")

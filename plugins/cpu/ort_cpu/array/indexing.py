@@ -134,7 +134,15 @@ def non_zero(x: Array) -> Array:
     present = x != "" if x.dtype.kind == "O" else x
     if x.ndim == 0:
         return np.zeros((0, int(bool(present))), np.int64)
-    return np.array(np.nonzero(present), np.int64)
+    # NumPy finds flat positions, and divides by one number, far faster than it finds coordinates.
+    rest = np.flatnonzero(present.astype(bool, copy=False))
+    found = np.empty((x.ndim, len(rest)), np.int64)
+    for axis in range(x.ndim - 1):
+        stride = math.prod(x.shape[axis + 1 :])
+        np.floor_divide(rest, max(stride, 1), out=found[axis])
+        rest -= np.multiply(found[axis], stride, out=found[-1])
+    found[-1] = rest
+    return found
 
 
 @ops.kernel("ReverseSequence")

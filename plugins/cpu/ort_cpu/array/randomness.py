@@ -42,12 +42,15 @@ def _bernoulli(source: RandomState, chances: Array, *, dtype: int = 0) -> Array:
 
 
 def _multinomial(source: RandomState, logits: Array, *, sample_size: int, dtype: int) -> Array:
-    totals = softmax(logits.astype(np.float64), axis=1).cumsum(1)
+    totals, rows = (
+        softmax(wide(logits), axis=1).cumsum(1, np.float64),
+        np.arange(len(logits))[:, None],
+    )
     draws = source.random_sample((len(logits), sample_size)) * totals[:, -1:]
-    classes = [
-        row[:-1].searchsorted(drawn, "right") for row, drawn in zip(totals, draws, strict=True)
-    ]
-    return np.array(classes, dtype_from_code(dtype)).reshape(draws.shape)
+    np.nan_to_num(totals, copy=False)
+    totals += 2 * rows  # which keeps the rows apart, so that one search serves them all
+    classes = totals.ravel().searchsorted(draws + 2 * rows, "right") - rows * logits.shape[1]
+    return np.asarray(classes.clip(0, logits.shape[1] - 1), dtype_from_code(dtype))
 
 
 def _dropout(

@@ -16,11 +16,11 @@ from ort_cpu.array.registry import ops
 def _numbers(x: Array) -> Any:
     if x.shape[-1] not in (1, 2):
         raise ValueError(f"the last axis has size {x.shape[-1]}, not 1 (real) or 2 (complex)")
-    return x[..., 0] if x.shape[-1] == 1 else x[..., 0] + 1j * x[..., 1]
+    return (x if x.shape[-1] == 1 else np.ascontiguousarray(x).view(f"c{2 * x.itemsize}"))[..., 0]
 
 
 def _parts(z: Array) -> Array:
-    return np.stack([z.real, z.imag], -1)
+    return np.ascontiguousarray(z)[..., None].view(z.real.dtype)
 
 
 def _forward(z: Array, length: int | None, axis: int, onesided: int) -> Array:

@@ -1,14 +1,17 @@
-"""Elementary functions of float32 vectors. They err by a few units in the last place, and keep
-NaN and infinity. The polynomials are minimax fits of the relative error.
+"""Elementary functions of vectors: all for float32, and some for float64. They err by a few units
+in the last place, and keep NaN and infinity. The float32 polynomials are minimax fits of the
+relative error, and the float64 ones are Taylor series.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from ort_cpu.codegen.function import Function
-from ort_cpu.codegen.values import F32, I32, Val
+from ort_cpu.codegen.values import F32, F64, I32, I64, Val
 
 _EXP = (1, 1, 0.499999934, 0.166665205, 0.0416683899, 0.00836873581, 0.00138145599)
 _EXP2 = (1, 0.693151312, 0.24016445, 0.0557999143, 0.00901702859, 0.00186713088)
@@ -24,7 +27,10 @@ _TANH_END = 9.02
 _TANH_ABOVE = (1, 0.133797216, 0.00349403879, 2.05835457e-5, 1.33191516e-8)
 _TANH_BELOW = (1, 0.467130369, 0.0258710896, 0.000328309954, 7.7620541e-7)
 _SIN = (1, -0.166666551, 0.00833298849, -0.000198048081, 2.59615258e-6)
-_LOG_SERIES = tuple(2 / n for n in (1, 3, 5, 7, 9))
+_LOG_SERIES = tuple(2 / n for n in range(1, 23, 2))
+_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(14))
+_SIN_SERIES = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(11))
+_INTEGERS = {F32: I32, F64: I64}
 _REDUCIBLE_ANGLE = 6000
 _ROUNDER = 1.5 * 2**23  # adding it leaves a small number's nearest integer in the low bits
 
@@ -40,6 +46,10 @@ def _split(value: float, bits: int, count: int) -> tuple[float, ...]:
 
 _LN2_PARTS = _split(math.log(2), 12, 2)
 _PI_PARTS = _split(math.pi, 11, 4)
+# Their last parts are what float64 leaves out of the constants.
+_WIDE_LN2_PARTS = (*_split(math.log(2), 32, 2), 2.3190468138462996e-17)
+_WIDE_PI_PARTS = (*_split(math.pi, 27, 2), math.sin(math.pi))
+_WIDE_ROUNDER = 1.5 * 2**52
 
 
 def polynomial(x: Val, coefficients: Sequence[float]) -> Val:
@@ -56,14 +66,24 @@ def _minus_multiple(x: Val, count: Val, parts: Sequence[float]) -> Val:
 
 
 def exp(x: Val) -> Val:
+    if x.dtype == F64:
+        return wide_exp(x)
     x = x.f.max(x.f.min(x, 89), -104)
     power = x.f.fma(x, 1 / math.log(2), _ROUNDER) - _ROUNDER
     return _scaled(polynomial(_minus_multiple(x, power, _LN2_PARTS), _EXP), power)
 
 
+def wide_exp(x: Val, terms: int = len(_EXP_SERIES)) -> Val:
+    x = x.f.max(x.f.min(x, 710), -746)
+    shifted = x.f.fma(x, 1 / math.log(2), _WIDE_ROUNDER)
+    rest = _minus_multiple(x, shifted - _WIDE_ROUNDER, _WIDE_LN2_PARTS)
+    whole = shifted.bits_as(I64) - x.like(_WIDE_ROUNDER).bits_as(I64)
+    return _doubled(polynomial(rest, _EXP_SERIES[:terms]), whole)
+
+
 def quick_exp(x: Val) -> Val:
     """Its relative error grows with the size of `x`, which is harmless next to a term of 1."""
-    return _exp2(x * (1 / math.log(2)))
+    return _exp2(x * (1 / math.log(2))) if x.dtype == F32 else wide_exp(x)
 
 
 def _exp2(x: Val) -> Val:
@@ -88,21 +108,26 @@ def _scaled(x: Val, power: Val) -> Val:
     if _has_avx512(x):
         name = "x86.avx512.mask.scalef.ps.512"
         return f.by_register(lambda a, b: f.intrinsic(name, a, a, b, a, *_PLAINLY), x, power)
-    whole = (power + _ROUNDER).bits_as(I32) - x.like(_ROUNDER).bits_as(I32)
-    for part in (whole >> 1, whole - (whole >> 1)):  # in halves, to reach subnormals and infinity
-        x = x * ((part + 127) << 23).bits_as(F32)
+    return _doubled(x, (power + _ROUNDER).bits_as(I32) - x.like(_ROUNDER).bits_as(I32))
+
+
+def _doubled(x: Val, times: Val) -> Val:
+    form = np.finfo(x.dtype)
+    for part in (times >> 1, times - (times >> 1)):  # in halves, to reach subnormals and infinity
+        x = x * ((part + (form.maxexp - 1)) << form.nmant).bits_as(x.dtype)
     return x
 
 
-def log(x: Val) -> Val:
-    f = x.f
-    is_tiny = x < 2.0**-126
-    bits = f.select(is_tiny, x * 2.0**23, x).bits_as(I32)
-    power = (bits - x.like(math.sqrt(0.5)).bits_as(I32)) >> 23
-    mantissa = (bits - (power << 23)).bits_as(F32)
+def log(x: Val, terms: int | None = None) -> Val:
+    f, form, integer = x.f, np.finfo(x.dtype), _INTEGERS[x.dtype]
+    series = _LOG_SERIES[: terms or (5 if x.dtype == F32 else None)]
+    is_tiny = x < float(form.smallest_normal)
+    bits = f.select(is_tiny, x * 2.0**form.nmant, x).bits_as(integer)
+    power = (bits - x.like(math.sqrt(0.5)).bits_as(integer)) >> form.nmant
+    mantissa = (bits - (power << form.nmant)).bits_as(x.dtype)
     ratio = (mantissa - 1) / (mantissa + 1)
-    exponent = f.select(is_tiny, power - 23, power).to(F32)
-    result = f.fma(exponent, math.log(2), ratio * polynomial(ratio * ratio, _LOG_SERIES))
+    exponent = f.select(is_tiny, power - form.nmant, power).to(I32).to(x.dtype)
+    result = f.fma(exponent, math.log(2), ratio * polynomial(ratio * ratio, series))
     special = f.select(x.equals(0), -math.inf, f.select(x < 0, math.nan, x))
     return f.select((x > 0) & (x < math.inf), result, special)
 
@@ -116,7 +141,8 @@ def log1p(x: Val) -> Val:
 
 def expm1(x: Val) -> Val:
     is_small = x.f.apply("fabs", x) < 0.3467
-    return x.f.select(is_small, x * polynomial(x, _EXP[1:]), exp(x) - 1)
+    series = _EXP if x.dtype == F32 else _EXP_SERIES
+    return x.f.select(is_small, x * polynomial(x, series[1:]), exp(x) - 1)
 
 
 def _saturating(x: Val, end: float, above: Sequence[float], below: Sequence[float]) -> Val:
@@ -138,11 +164,14 @@ def erfc(x: Val) -> Val:
 
 
 def tanh(x: Val) -> Val:
-    return _saturating(x, _TANH_END, _TANH_ABOVE, _TANH_BELOW)
+    if x.dtype == F32:
+        return _saturating(x, _TANH_END, _TANH_ABOVE, _TANH_BELOW)
+    decayed = expm1(x.f.apply("fabs", x) * -2)
+    return x.f.apply("copysign", decayed / (decayed + 2), x)
 
 
 def sigmoid(x: Val) -> Val:
-    return 1 / (_exp2(x * (-1 / math.log(2))) + 1)
+    return 1 / ((_exp2(x * (-1 / math.log(2))) if x.dtype == F32 else exp(-x)) + 1)
 
 
 def sin(x: Val) -> Val:
@@ -156,14 +185,31 @@ def cos(x: Val) -> Val:
 def _wave(x: Val, name: str, phase: float) -> Val:
     """sin(x + phase * pi). The C library takes the rare vector that holds a large angle."""
     f: Function = x.f
-    shifted = f.fma(x, 1 / math.pi, phase) + _ROUNDER
-    rest = _minus_multiple(x, shifted - _ROUNDER - phase, _PI_PARTS)
-    wave = rest * polynomial(rest * rest, _SIN)
-    result = f.variable((wave.bits_as(I32) ^ (shifted.bits_as(I32) << 31)).bits_as(F32))
-    with f.when(f.any(f.apply("fabs", x) > _REDUCIBLE_ANGLE)):
-        count = max(x.lanes, 1)
-        (angles := f.array(count, F32)).store(x)
+    rounder, parts, series = (
+        (_ROUNDER, _PI_PARTS, _SIN)
+        if x.dtype == F32
+        else (_WIDE_ROUNDER, _WIDE_PI_PARTS, _SIN_SERIES)
+    )
+    shifted, integer = f.fma(x, 1 / math.pi, phase) + rounder, _INTEGERS[x.dtype]
+    rest = _minus_multiple(x, shifted - rounder - phase, parts)
+    wave = rest * polynomial(rest * rest, series)
+    sign = shifted.bits_as(integer) << (8 * x.dtype.itemsize - 1)
+    quick, is_large = (
+        (wave.bits_as(integer) ^ sign).bits_as(x.dtype),
+        f.apply("fabs", x) > _REDUCIBLE_ANGLE,
+    )
+    return unless(is_large, quick, lambda angle: f.apply(name, angle), x)
+
+
+def unless(is_hard: Val, quick: Val, exact: Callable[..., Val], *operands: Val) -> Val:
+    """`quick`, but for a vector with a hard lane: then `exact` takes each lane on its own."""
+    f, count = quick.f, max(quick.lanes, 1)
+    result = f.variable(quick)
+    with f.when(f.any(is_hard)):
+        arrays = [f.array(count, quick.dtype) for _ in operands]
+        for array, operand in zip(arrays, operands, strict=True):
+            array.store(operand.spread(quick.lanes))
         with f.loop(count) as lane:
-            (angles + lane).store(f.apply(name, (angles + lane).load()))
-        result.set(angles.load(x.lanes))
+            (arrays[0] + lane).store(exact(*((array + lane).load() for array in arrays)))
+        result.set(arrays[0].load(quick.lanes))
     return result.get()

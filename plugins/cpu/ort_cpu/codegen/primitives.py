@@ -10,10 +10,10 @@ import numpy as np
 
 from ort_core.provider import DType, Expr
 from ort_core.provider.expr import CAST, CONSTANT, INPUT, Primitive, make_expr, walk
-from ort_cpu.codegen import float_math
+from ort_cpu.codegen import float_math, rare_math
 from ort_cpu.codegen.function import Function
 from ort_cpu.codegen.target import Target
-from ort_cpu.codegen.values import BOOL, F16, F32, I32, I64, Val
+from ort_cpu.codegen.values import BOOL, F16, F32, F64, I32, I64, Val
 
 
 def _native(name: str) -> Primitive:
@@ -22,11 +22,13 @@ def _native(name: str) -> Primitive:
 
 # Reductions, over the axes that the loop which holds them reduces. `peak` may pass over a NaN.
 total, highest, lowest, peak = map(_native, ("total", "highest", "lowest", "peak"))
-REDUCTIONS = (total, highest, lowest, peak)
+grand_product = _native("grand_product")
+REDUCTIONS = (total, highest, lowest, peak, grand_product)
 decay = _native("decay")  # exp of what is at most 0
 erfc, fma = _native("erfc"), _native("fma")
 rescale = _native("rescale")  # the last product of a quantized op, which may be multiplied out
 _COUNT, LOOKUP, ROUND = _native("count"), _native("lookup"), _native("round_to_int")
+_REINTERPRET = _native("reinterpret")
 
 
 def count(dtype: DType) -> Expr:
@@ -42,6 +44,13 @@ def lookup(table: Expr, index: Expr) -> Expr:
 def round_to_int(x: Expr) -> Expr:
     """The nearest int32, halves to even, of a float32 that is below 2**22 in size."""
     return make_expr(ROUND, (x,), I32)
+
+
+def reinterpret(x: Expr, dtype: DType) -> Expr:
+    """The same bits, as a number of another type of the same width."""
+    if dtype.itemsize != x.dtype.itemsize or BOOL in (dtype, x.dtype):
+        raise TypeError(f"{x.dtype} cannot be read as {dtype}")
+    return make_expr(_REINTERPRET, (x,), dtype)
 
 
 COUNT = count(I64)
@@ -69,8 +78,33 @@ def _divide(a: Val, b: Val) -> Val:
         return a / b
     f, by_zero = a.f, b.equals(0)
     by_minus_one = b.equals(-1) if a.dtype.kind == "i" else by_zero
-    quotient = a / f.select(by_zero | by_minus_one, 1, b)
+    divisor = f.select(by_zero | by_minus_one, 1, b)
+    # CPUs divide no vectors of integers, and float64 is exact for these.
+    in_floats = b.lanes and a.dtype.itemsize <= 4
+    quotient = (a.to(F64) / divisor.to(F64)).to(a.dtype) if in_floats else a / divisor
     return f.select(by_zero, 0, f.select(by_minus_one, -a, quotient))
+
+
+def _fmod(a: Val, b: Val) -> Val:
+    if a.dtype.kind == "f":
+        return rare_math.fmod(a, b)
+    return a.f.select(b.equals(0), 0, a - _divide(a, b) * b)
+
+
+def _remainder(a: Val, b: Val) -> Val:
+    rest = _fmod(a, b)
+    return a.f.select(~rest.equals(0) & ((rest ^ b) < 0), rest + b, rest)
+
+
+def _shift(move: Callable[[Val, Val], Val]) -> Callable[[Val, Val], Val]:
+    """As in NumPy, a count from the width on, or a negative one, shifts all bits out."""
+
+    def emit(x: Val, count: Val) -> Val:
+        last = 8 * x.dtype.itemsize - 1
+        is_within = (count & ~last).equals(0)
+        return x.f.select(is_within, move(x, count & last), move(move(x, x.like(last)), x.like(1)))
+
+    return emit
 
 
 def _rounding(name: str) -> Callable[[Val], Val]:
@@ -108,26 +142,46 @@ _NUMBERS: dict[str, Callable[..., Val]] = {
     "ceil": _rounding("ceil"),
     "rint": _rounding("rint"),
 }
+_INTEGERS: dict[str, Callable[..., Val]] = {
+    "fmod": _fmod,
+    "remainder": _remainder,
+    "shift_left": _shift(operator.lshift),
+    "shift_right": _shift(operator.rshift),
+}
 _FLOATS: dict[str, Callable[..., Val]] = {
     "sqrt": lambda x: x.f.apply("sqrt", x),
     "rescale": operator.mul,
     "fma": lambda a, b, c: a.f.fma(a, b, c),
 }
-_FLOAT32: dict[str, Callable[..., Val]] = {
+_ELEMENTARY: dict[str, Callable[..., Val]] = {
     "exp": float_math.exp,
     "decay": float_math.quick_exp,
     "expm1": float_math.expm1,
     "log": float_math.log,
     "log1p": float_math.log1p,
-    "erf": float_math.erf,
-    "erfc": float_math.erfc,
     "tanh": float_math.tanh,
     "sigmoid": float_math.sigmoid,
     "sin": float_math.sin,
     "cos": float_math.cos,
-    "round_to_int": round_to_int32,
 }
-_EMITTERS = _ANY_TYPE | _NUMBERS | _FLOATS | _FLOAT32
+_FLOAT32: dict[str, Callable[..., Val]] = {
+    "erf": float_math.erf,
+    "erfc": float_math.erfc,
+    "round_to_int": round_to_int32,
+    "fmod": _fmod,
+    "power": rare_math.power,
+    "tan": rare_math.tan,
+    "sinh": rare_math.sinh,
+    "cosh": rare_math.cosh,
+    "asin": rare_math.asin,
+    "acos": rare_math.acos,
+    "atan": rare_math.atan,
+    "asinh": rare_math.asinh,
+    "acosh": rare_math.acosh,
+    "atanh": rare_math.atanh,
+}
+_COSTLY = _ELEMENTARY | _FLOAT32
+_EMITTERS = _ANY_TYPE | _NUMBERS | _INTEGERS | _FLOATS | _COSTLY
 
 
 def is_native_dtype(dtype: DType, target: Target) -> bool:
@@ -143,11 +197,13 @@ def can_emit(root: Expr, target: Target) -> bool:
             return False
         if expr.primitive == CAST:
             is_known = F16 not in (dtype, expr.dtype) or F32 in (dtype, expr.dtype)
-        elif not expr.arguments or expr.primitive == LOOKUP or name == "where":
+        elif not expr.arguments or expr.primitive in (LOOKUP, _REINTERPRET) or name == "where":
             is_known = True
         elif name in _NUMBERS or expr.primitive in REDUCTIONS:
             is_known = dtype not in (BOOL, F16)
-        elif name in _FLOATS:
+        elif name in _INTEGERS and dtype.kind in "iu":
+            is_known = True
+        elif name in _FLOATS or name in _ELEMENTARY:
             is_known = dtype.kind == "f" and dtype != F16
         else:
             is_known = dtype != F16 if name in _ANY_TYPE else name in _FLOAT32 and dtype == F32
@@ -158,12 +214,12 @@ def can_emit(root: Expr, target: Target) -> bool:
 
 def cost(root: Expr) -> int:
     """About how many instructions one vector takes."""
-    return sum(16 if expr.primitive.name in _FLOAT32 else 1 for expr in walk([root]))
+    return sum(16 if expr.primitive.name in _COSTLY else 1 for expr in walk([root]))
 
 
 def identity(reduction: Expr) -> Any:
-    if reduction.primitive == total:
-        return 0
+    if reduction.primitive in (total, grand_product):
+        return int(reduction.primitive == grand_product)
     if reduction.dtype.kind == "f":
         return np.inf if reduction.primitive == lowest else -np.inf
     limits = np.iinfo(reduction.dtype)
@@ -173,8 +229,13 @@ def identity(reduction: Expr) -> Any:
 def combine(reduction: Expr, so_far: Val, item: Val) -> Val:
     if reduction.primitive == peak:
         return so_far.f.max(so_far, item)
-    combiner = {total: operator.add, highest: maximum, lowest: minimum}[reduction.primitive]
-    result: Val = combiner(so_far, item)
+    combiners = {
+        total: operator.add,
+        grand_product: operator.mul,
+        highest: maximum,
+        lowest: minimum,
+    }
+    result: Val = combiners[reduction.primitive](so_far, item)
     return result
 
 
@@ -193,6 +254,8 @@ def emit_expr(
             known[expr] = f.constant(expr.value, expr.dtype)
         elif expr.primitive == CAST:
             known[expr] = arguments[0].to(expr.dtype)
+        elif expr.primitive == _REINTERPRET:
+            known[expr] = arguments[0].bits_as(expr.dtype)
         else:
             known[expr] = _EMITTERS[expr.primitive.name](*arguments)
     return known[root]

@@ -12,7 +12,7 @@ from ort_cpu.codegen import primitives
 from ort_cpu.codegen.function import Function, ceil_div, dot, is_zero, unravel
 from ort_cpu.codegen.primitives import COUNT, LOOKUP, REDUCTIONS, emit_expr
 from ort_cpu.codegen.values import Index, Ptr, Val
-from ort_cpu.kernels.base import Access, Kernel, Size
+from ort_cpu.kernels.base import CACHE_LINE, Access, Kernel, Size
 from ort_cpu.kernels.counting import Cursor
 
 _WORTH_KEEPING = 16  # instructions
@@ -32,7 +32,8 @@ class Loop(Kernel):
     """The axes are `rows`, `reduced` and `columns`, along which vectors run.
 
     If `reduces_columns`, the columns are reduced too. Otherwise each lane reduces on its own.
-    An item takes `row_block` rows and `column_block` columns.
+    An item takes `row_block` rows and `column_block` columns. Where `streams` is 1, aligned vectors
+    are stored past the caches, which spares reading the lines that they overwrite.
     """
 
     expr: Expr
@@ -43,15 +44,18 @@ class Loop(Kernel):
     columns: Size
     reduces_columns: bool
     row_block: Size
-    column_block: int | None
+    column_block: Size | None
     lanes: int
+    streams: Size = 0
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
-        column_blocks = ceil_div(self.columns, self.column_block) if self.column_block else 1
+        column_blocks = (
+            1 if self.column_block is None else ceil_div(self.columns, self.column_block)
+        )
         row_block, column_block = unravel(item, [0, column_blocks])
         start: Index = 0
         first, stop = row_block * self.row_block, self.columns
-        if self.column_block:
+        if self.column_block is not None:
             start = column_block * self.column_block
             stop = f.min(start + self.column_block, self.columns)
         count = f.min(math.prod(self.rows) - first, self.row_block)
@@ -62,6 +66,9 @@ class Loop(Kernel):
                     line.compute(_Sweep(self, f, column, mask))
             else:
                 line.compute(_Sweep(self, f, start, stop=stop))
+        if not is_zero(self.streams) and f.target.architecture == "x86_64":
+            with f.when(f.index(self.streams) > 0):  # nothing else orders such stores
+                f.call("llvm.x86.sse.sfence", None)
 
     def vectors(self, f: Function, start: Index, stop: Index) -> Iterator[tuple[Index, Val | None]]:
         is_whole = isinstance(self.columns, int) and self.columns % self.lanes == 0
@@ -194,6 +201,14 @@ class _Line:
         return emit_expr(self.f, expr, known, load)
 
     def _store(self, value: Val, place: _Place) -> None:
-        self.out.at(place.coordinates).store(
-            self.f, place.column, value, self.loop.lanes, place.mask
-        )
+        f, out, lanes = self.f, self.out.at(place.coordinates), self.loop.lanes
+        if is_zero(self.loop.streams) or place.mask is not None:
+            out.store(f, place.column, value, lanes, place.mask)
+            return
+        target, vector = out.pointer + place.column, value.spread(lanes)
+        alignment = min(lanes * vector.dtype.itemsize, CACHE_LINE)
+        is_streamed = (target.address() & (alignment - 1)) < f.index(self.loop.streams)
+        with f.when(is_streamed):
+            f.line(f"store {vector}, {target}, align {alignment}, !nontemporal !{{i32 1}}")
+        with f.when(~is_streamed):
+            target.store(vector)

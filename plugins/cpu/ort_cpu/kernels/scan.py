@@ -1,4 +1,4 @@
-"""Running sums."""
+"""Running sums and products."""
 
 from __future__ import annotations
 
@@ -23,15 +23,17 @@ class RunningSum(Kernel):
     columns: Size
     lanes: int
     exclusive: bool
+    multiplies: bool = False
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
         *outer, block = unravel(item, [*self.outer, ceil_div(self.columns, self.lanes)])
         x, out, column = self.x.at(outer), self.out.at(outer), block * self.lanes
         mask = f.first_lanes(self.columns - column, self.lanes) if self.lanes > 1 else None
-        total = f.variable(f.constant(0, self.out.pointer.dtype, self.lanes))
+        total = f.variable(f.constant(self.multiplies, self.out.pointer.dtype, self.lanes))
         with f.loop(self.length) as position:
             before = total.get()
-            total.set(before + x.at([position]).load(f, column, self.lanes, mask))
+            term = x.at([position]).load(f, column, self.lanes, mask)
+            total.set(before * term if self.multiplies else before + term)
             out.at([position]).store(
                 f, column, before if self.exclusive else total.get(), self.lanes, mask
             )

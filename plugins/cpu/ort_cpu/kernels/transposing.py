@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from ort_cpu.codegen.function import Function, ceil_div, unravel
 from ort_cpu.codegen.values import F32, I64, Index, Ptr, Val
 from ort_cpu.kernels.base import Access, Kernel, Size
@@ -100,6 +102,31 @@ class Transposition(Kernel):
             # Backwards, so that the true last row is written after those that stand in for it.
             for row, line in reversed(list(zip(clamped(top, self.rows), lines, strict=True))):
                 out.at([row, left]).pointer.cast(F32).store(line, column_mask)
+
+
+@dataclass(frozen=True)
+class BlockTransposition(Transposition):
+    """For elements of other widths, which many CPUs cannot load under a mask. The last blocks
+    overlap those before them instead, and what is smaller than a block goes element by element.
+    """
+
+    def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
+        *outer, band = unravel(item, [*self.outer, ceil_div(self.rows, self.band)])
+        source, out, first = self.source.at(outer), self.out.at(outer), band * self.band
+        stop, width = f.min(first + self.band, self.rows), source.pointer.dtype.itemsize
+        dtype, side = np.dtype(f"u{width}"), {1: 16, 2: 8, 8: f.lanes // 2}[width]
+        has_blocks = (f.index(self.rows) >= side) & (f.index(self.columns) >= side)
+        with (
+            f.when(has_blocks),
+            f.loop(0, self.columns, side) as across,
+            f.loop(first, stop, side) as down,
+        ):
+            left, top = f.min(across, self.columns - side), f.min(down, self.rows - side)
+            starts = [source.at([top, left + column]).pointer for column in range(side)]
+            for row, line in enumerate(transposed([s.cast(dtype).load(side) for s in starts])):
+                out.at([top + row, left]).pointer.cast(dtype).store(line)
+        with f.when(~has_blocks), f.loop(first, stop) as row, f.loop(self.columns) as column:
+            out.at([row, column]).pointer.store(source.at([row, column]).pointer.load())
 
 
 @dataclass(frozen=True)

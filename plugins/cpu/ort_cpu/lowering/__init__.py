@@ -1,5 +1,23 @@
 """From the generated tier's ops to steps: layouts, blocking, packed weights and the arena."""
 
-from ort_cpu.lowering import attention, blocks, convolution, movement, products, sequences, trees
+from ort_cpu.lowering import (
+    attention,
+    blocks,
+    convolution,
+    indexing,
+    movement,
+    products,
+    sequences,
+    trees,
+)
 
-__all__ = ["attention", "blocks", "convolution", "movement", "products", "sequences", "trees"]
+__all__ = [
+    "attention",
+    "blocks",
+    "convolution",
+    "indexing",
+    "movement",
+    "products",
+    "sequences",
+    "trees",
+]

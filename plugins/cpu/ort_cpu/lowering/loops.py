@@ -8,17 +8,19 @@ from itertools import groupby
 
 from ort_core.provider import Expr, Value
 from ort_core.provider.expr import variable, walk
-from ort_core.provider.shapes import Dim, Shape, ceil_div, max_dim, product
+from ort_core.provider.shapes import Dim, Shape, ceil_div, max_dim, product, provably_at_least
 from ort_cpu.codegen import primitives
 from ort_cpu.kernels.base import Access, Late, Work
 from ort_cpu.kernels.loop import Loop, kept_between_sweeps
-from ort_cpu.kernels.transposing import Interleaving, Transposition
-from ort_cpu.lowering.builder import RegionBuilder, lowerings
-from ort_cpu.lowering.views import View, collapse, typical
+from ort_cpu.kernels.transposing import BlockTransposition, Interleaving, Transposition
+from ort_cpu.lowering.builder import RegionBuilder, at_most, lowerings
+from ort_cpu.lowering.views import View, collapse, size_in_bytes, typical
 from ort_cpu.translation.translator import NATIVE, LoopBody
 
 _ITEM_CYCLES = 2500
 _COLUMN_BLOCK = 4096
+_STREAMED_ABOVE = 24 << 20  # bytes: a larger output would not stay in the cache anyway
+_STREAMED_ITEM = 16  # times as much as another, since each ends with a fence
 _BAND = 64
 _WORTH_TRANSPOSING = 8
 
@@ -39,8 +41,19 @@ def loop(region: RegionBuilder, *inputs: Value, body: LoopBody) -> View:
     out = region.output(order)
     inner = [axis for axis in order if body.shape[axis] != 1][-1:]
     operands = [aligned_operand(region, region.view(value), body.shape, *inner) for value in inputs]
-    add_loop(region, body.expr, operands, out.broadcast(body.shape), order, body.axes)
+    streams = 0 if body.axes else _streams(region, out)
+    add_loop(region, body.expr, operands, out.broadcast(body.shape), order, body.axes, streams)
     return out
+
+
+def _streams(region: RegionBuilder, out: View) -> Dim:
+    """1 where `out` is one of the region's results, and is too large for the cache."""
+    value, graph = region.node.output, region.graph
+    while (user := graph.only_consumer(value)) and user.op_type == "Reshape":
+        value = user.output
+    if not (graph.is_output(value) and out.is_contiguous) or out.dtype == bool:
+        return 0
+    return 1 - at_most(size_in_bytes(out.shape, out.dtype), _STREAMED_ABOVE)
 
 
 def aligned_operand(
@@ -94,20 +107,19 @@ def add_copy(region: RegionBuilder, source: View, out: View) -> None:
             view.access([Late(strides[axis]) for axis in perm])
             for view, strides in ((source, reads), (out, writes))
         )
-        kernel: Interleaving | Transposition | None = None
+        kernel: Interleaving | Transposition
         if isinstance(columns, int) and columns <= 4 and writes[rows] == columns:
             kernel = Interleaving(
                 read, written, tuple(map(Late, outer)), Late(row_count), columns, _COLUMN_BLOCK
             )
-        elif source.dtype.itemsize == 4:
-            kernel = Transposition(
+        else:
+            kind = Transposition if source.dtype.itemsize == 4 else BlockTransposition
+            kernel = kind(
                 read, written, tuple(map(Late, outer)), Late(row_count), Late(columns), _BAND
             )
-        if kernel is not None:
-            region.add(
-                Work(kernel, product(outer) * ceil_div(row_count, kernel.band), product(sizes) // 2)
-            )
-            return
+        items = product(outer) * ceil_div(row_count, kernel.band)
+        region.add(Work(kernel, items, product(sizes) // 2))
+        return
     add_loop(region, variable(0, source.dtype), [source], out, order)
 
 
@@ -124,6 +136,7 @@ def add_loop(
     out: View,
     order: Sequence[int],
     reduced_axes: Sequence[int] = (),
+    streams: Dim = 0,
 ) -> None:
     """All views have the loop's shape. Vectors run along the last axis of `order`."""
     views = [*operands, out]
@@ -148,13 +161,18 @@ def add_loop(
 
     lanes = _lanes(region, expr, columns, bool(reduced or reduces_columns))
     depth = product(size for size, _ in reduced)
-    column_block = None if reduces_columns else lanes if reduced else _COLUMN_BLOCK
-    if isinstance(columns, int) and column_block and columns <= column_block:
+    scale = 1 + (_STREAMED_ITEM - 1) * streams
+    column_block = None if reduces_columns else lanes if reduced else _COLUMN_BLOCK * scale
+    if (
+        isinstance(columns, int)
+        and column_block is not None
+        and provably_at_least(column_block, columns)
+    ):
         column_block = None
     row_cycles = depth * (
         ceil_div(columns, region.target.lanes) * (primitives.cost(expr) // 3 + 2) + 6
     )
-    row_block = max_dim(_ITEM_CYCLES // max_dim(row_cycles, 1), 1)
+    row_block = max_dim(_ITEM_CYCLES * scale // max_dim(row_cycles, 1), 1)
 
     def access(index: int) -> Access:
         outer = [Late(strides[index]) for _, strides in kept]
@@ -173,9 +191,12 @@ def add_loop(
         row_block=Late(row_block),
         column_block=column_block,
         lanes=lanes,
+        streams=streams,
     )
     lines = product(size for size, _ in kept)
-    items = ceil_div(lines, row_block) * (ceil_div(columns, column_block) if column_block else 1)
+    items = ceil_div(lines, row_block) * (
+        1 if column_block is None else ceil_div(columns, column_block)
+    )
     scratch: Dim = 0
     if saved := kept_between_sweeps(expr):
         scratch = depth * (columns + lanes if reduces_columns else lanes) * saved.dtype.itemsize

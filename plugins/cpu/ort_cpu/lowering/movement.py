@@ -10,7 +10,7 @@ from ort_core.provider.shapes import Dim, Shape, ceil_div, max_dim, product
 from ort_cpu.kernels.base import Late, Work
 from ort_cpu.kernels.border import Border
 from ort_cpu.lowering.builder import RegionBuilder, lowerings, placers
-from ort_cpu.lowering.loops import add_copy, contiguous, copied
+from ort_cpu.lowering.loops import add_copy, contiguous, copied, dense_along
 from ort_cpu.lowering.views import Buffer, View, typical
 from ort_cpu.translation.translator import NATIVE
 
@@ -39,6 +39,12 @@ def slice_(region: RegionBuilder, x: Value, *, axis: int, start: Dim, step: int)
 @lowerings.register("Expand", domain=NATIVE)
 def expand(region: RegionBuilder, x: Value) -> View:
     return region.view(x).broadcast(region.node.output.shape)
+
+
+@lowerings.register("DenseAlong", domain=NATIVE)
+def adjacent(region: RegionBuilder, x: Value, *, axis: int) -> View:
+    """Chooses the axis along which the loops that read `x` will run their vectors."""
+    return dense_along(region, region.view(x), axis)
 
 
 @lowerings.register("Bytes", domain=NATIVE)

@@ -14,7 +14,7 @@ from ort_core.provider.shapes import (
     permutation,
     with_dim,
 )
-from ort_cpu.codegen.primitives import lookup
+from ort_cpu.codegen.primitives import lookup, reinterpret
 from ort_cpu.translation.translator import Translator, translations
 
 
@@ -29,6 +29,11 @@ def require_known(*values: Value) -> None:
     for value in values:
         if value.constant is None and value.content is None:
             raise Unsupported(f"{value.name!r} is known only in a run")
+
+
+@translations.register("BitCast")
+def bit_cast(t: Translator, x: Value) -> Value:
+    return t.loop(lambda x: reinterpret(x, t.source.output.dtype), x)
 
 
 @translations.register("Transpose")
@@ -118,7 +123,9 @@ def constant_of_shape(t: Translator, shape: Value, *, value: Array | None = None
 def range_(t: Translator, start: Value, limit: Value, delta: Value) -> Value:
     require_known(start, limit, delta)
     if start.dtype.kind != "i":
-        raise Unsupported("it counts in floats")
+        return t.loop(
+            lambda n, a, b: a + n.astype(a.dtype) * b, t.counter(0, t.shape[0]), start, delta
+        )
     return t.cast(t.counter(start.integers[0], t.shape[0], delta.integers[0]), start.dtype)
 
 
@@ -133,6 +140,17 @@ def trilu(t: Translator, x: Value, k: Value | None = None, *, upper: int) -> Val
         return e.where(column - row >= offset if upper else column - row <= offset, x, 0)
 
     return t.loop(kept, x, rows, t.counter(0, x.shape[-1]), k and t.reshape(k, ()))
+
+
+@translations.register("EyeLike")
+def eye_like(t: Translator, _: Value, *, k: int) -> Value:
+    rows, columns = t.shape
+    return t.loop(
+        lambda row, column: e.equal(row, column).astype(t.source.output.dtype),
+        t.along(t.counter(k, rows), 0, 2),
+        t.counter(0, columns),
+        shape=t.shape,
+    )
 
 
 @translations.register("Pad", since=11)
@@ -157,11 +175,18 @@ def _pad_from_edges(
     t: Translator, x: Value, axis: int, before: Dim, after: Dim, mode: str
 ) -> Value:
     size = x.shape[axis]
-    if mode not in ("edge", "reflect"):
+    borders = {  # where the two sides start, their step, and how much of the axis they leave out
+        "edge": ((0, size - 1), 0, 1),
+        "reflect": ((before, size - 2), -1, 1),
+        "wrap": ((size - before, 0), 1, 0),
+    }
+    if mode not in borders:
         raise Unsupported(f"its mode is {mode}")
-    starts, step = ((0, size - 1), 0) if mode == "edge" else ((before, size - 2), -1)
+    starts, step, unused = borders[mode]
     sides = []
     for amount, start in zip((before, after), starts, strict=True):
-        t.require(size, 1 - step * amount, "it pads {} onto an axis of size {}", amount, size)
+        t.require(
+            size, unused + abs(step) * amount, "it pads {} onto an axis of size {}", amount, size
+        )
         sides.append([t.slice(x, axis, start, amount, step)] if amount != 0 else [])
     return t.concat([*sides[0], x, *sides[1]], axis)

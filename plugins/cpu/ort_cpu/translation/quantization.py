@@ -8,8 +8,9 @@ from ort_core.provider import DType, Expr, Unsupported, Value
 from ort_core.provider import expr as e
 from ort_core.provider.qdq import is_dequantize
 from ort_core.provider.shapes import Shape, normal_axis
-from ort_cpu.codegen.primitives import highest, lowest, rescale, round_to_int
-from ort_cpu.codegen.values import F32, I32, U8
+from ort_cpu.array.special import shift_left, shift_right
+from ort_cpu.codegen.primitives import highest, lowest, reinterpret, rescale, round_to_int
+from ort_cpu.codegen.values import F32, I32, I64, U8, U32
 from ort_cpu.translation.reductions import reduce_in_stages
 from ort_cpu.translation.translator import Translator, translations
 
@@ -78,14 +79,25 @@ def dequantize(t: Translator, x: Value, scale: Value, zero_point: Value | None =
 
 @translations.register("DynamicQuantizeLinear")
 def dynamic_quantize(t: Translator, x: Value) -> list[Value]:
-    def step(low: Expr, high: Expr) -> Expr:
+    def extremes(low: Expr, high: Expr) -> Expr:
+        """The least and the greatest as the halves of one number, so that one pass finds both."""
+        first, second = (reinterpret(y, U32).astype(I64) for y in (lowest(low), highest(high)))
+        return first + shift_left(second, 32)
+
+    def halves(pair: Expr) -> list[Expr]:
+        return [reinterpret(half.astype(U32), F32) for half in (pair, shift_right(pair, 32))]
+
+    def step(pair: Expr) -> Expr:
+        low, high = halves(pair)
         extent = e.maximum(high, 0) - e.minimum(low, 0)
         return e.where(e.equal(extent, 0), 1, extent / 255)
 
-    low, high = (t.reshape(reduce_in_stages(t, r, x, range(x.rank)), ()) for r in (lowest, highest))
-    scale = t.loop(step, low, high)
+    ends = reduce_in_stages(
+        t, lambda x: extremes(x, x), x, range(x.rank), lambda pair: extremes(*halves(pair))
+    )
+    scale = t.loop(step, ends := t.reshape(ends, ()))
     zero_point = t.loop(
-        lambda low, scale: saturated(-e.minimum(low, 0) / scale, None, U8), low, scale
+        lambda pair, scale: saturated(-e.minimum(halves(pair)[0], 0) / scale, None, U8), ends, scale
     )
     return [
         t.loop(lambda x, s, z: saturated(x / s, z, U8), x, scale, zero_point),

@@ -1,0 +1,140 @@
+"""Pooling regions of an image into a grid of bins, with vectors along the channels."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from ort_cpu.codegen.function import Function, unravel
+from ort_cpu.codegen.primitives import maximum
+from ort_cpu.codegen.values import F32, I64, Index, Ptr, Val
+from ort_cpu.kernels.base import BAD_INDEX, Access, Kernel, Size
+
+MAX_BIN = 1 << 14  # pixels along one side
+
+
+@dataclass(frozen=True)
+class RegionPool(Kernel):
+    """`pixels` is [images, height, width, channels] and `out` [regions, *bins, channels].
+
+    `corners` is [regions, 4], left and top first, in pixels. An item is a row of bins.
+    """
+
+    pixels: Access
+    corners: Access
+    images: Access
+    out: Access
+    shape: tuple[Size, ...]  # of `pixels`
+    bins: tuple[int, int]
+    lanes: int
+
+    def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
+        region, row = unravel(item, [0, self.bins[0]])
+        image = self.images.at([region]).pointer.load()
+        left, top, right, bottom = (self.corners.at([region, n]).pointer.load() for n in range(4))
+        is_sane = (image >= 0) & (image < self.shape[0])
+        for extent, bins in zip((bottom - top, right - left), self.bins, strict=True):
+            is_sane &= f.apply("fabs", extent) <= float(MAX_BIN * bins)
+        with f.when(~is_sane):
+            f.leave(BAD_INDEX)
+        with f.loop(self.bins[1]) as column:
+            for channel, mask in f.vectors(0, self.shape[3], self.lanes):
+                cell = _Cell(self.pixels.at([image]), channel, self.lanes, mask)
+                sides = (
+                    _Side(top, bottom, f.index(row), self.bins[0], f.index(self.shape[1])),
+                    _Side(left, right, f.index(column), self.bins[1], f.index(self.shape[2])),
+                )
+                pooled = self.pool(f, cell, *sides)
+                self.out.at([region, row, column, channel]).pointer.store(pooled, mask)
+
+    def pool(self, f: Function, cell: _Cell, down: _Side, across: _Side) -> Val:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class _Cell:
+    pixels: Access
+    channel: Index
+    lanes: int
+    mask: Val | None
+
+    def load(self, row: Index, column: Index) -> Val:
+        start: Ptr = self.pixels.at([row, column, self.channel]).pointer
+        return start.load(self.lanes, self.mask)
+
+
+@dataclass(frozen=True)
+class _Side:
+    """Along one axis: a region, which of its `bins` is meant, and the image's size."""
+
+    start: Val
+    end: Val
+    number: Val
+    bins: int
+    size: Val
+
+
+@dataclass(frozen=True)
+class AlignedPool(RegionPool):
+    """RoiAlign. With no `samples`, a bin has one along each side for each pixel."""
+
+    samples: int
+    shortest: float
+    takes_max: bool
+
+    def pool(self, f: Function, cell: _Cell, down: _Side, across: _Side) -> Val:
+        rows, columns = (self._count(f, side) for side in (down, across))
+        result = f.variable(f.constant(-math.inf if self.takes_max else 0, F32, self.lanes))
+        with f.loop(rows) as y:
+            is_row_inside, row_taps = self._taps(f, down, y, rows)
+            with f.loop(columns) as x:
+                is_column_inside, column_taps = self._taps(f, across, x, columns)
+                for row, height in row_taps:
+                    for column, width in column_taps:
+                        term = cell.load(row, column) * (height * width)
+                        term = f.select(is_row_inside & is_column_inside, term, 0)
+                        result.set(
+                            maximum(result.get(), term) if self.takes_max else result.get() + term
+                        )
+        count = (rows * columns).to(F32)
+        return f.select(count > 0, result.get() if self.takes_max else result.get() / count, 0)
+
+    def _bin_length(self, f: Function, side: _Side) -> Val:
+        return f.max(side.end - side.start, self.shortest) / side.bins
+
+    def _count(self, f: Function, side: _Side) -> Val:
+        if self.samples > 0:
+            return f.index(self.samples)
+        return f.max(f.apply("ceil", self._bin_length(f, side)), 0).to(I64)
+
+    def _taps(
+        self, f: Function, side: _Side, sample: Index, count: Val
+    ) -> tuple[Val, list[tuple[Val, Val]]]:
+        """Whether the sample is near enough to the image, and its two pixels with their weights."""
+        share = side.number.to(F32) + (f.index(sample).to(F32) + 0.5) / count.to(F32)
+        place, last = side.start + share * self._bin_length(f, side), side.size - 1
+        clamped = f.min(f.select(place > 0, place, 0), last.to(F32))
+        below = f.min(clamped.to(I64), last)
+        rest = clamped - below.to(F32)
+        is_inside = (place >= -1) & (place <= side.size.to(F32))
+        return is_inside, [(below, 1 - rest), (f.min(below + 1, last), rest)]
+
+
+@dataclass(frozen=True)
+class MaxPool(RegionPool):
+    """MaxRoiPool, whose corners are whole numbers and lie inside the region."""
+
+    def pool(self, f: Function, cell: _Cell, down: _Side, across: _Side) -> Val:
+        (top, bottom), (left, right) = (self._span(f, side) for side in (down, across))
+        result = f.variable(f.constant(-math.inf, F32, self.lanes))
+        with f.loop(top, bottom) as row, f.loop(left, right) as column:
+            result.set(maximum(result.get(), cell.load(row, column)))
+        return f.select((top < bottom) & (left < right), result.get(), 0)
+
+    def _span(self, f: Function, side: _Side) -> tuple[Val, Val]:
+        length = f.max(side.end - side.start + 1, 1) / side.bins
+        start, stop = (
+            (side.start + f.apply(rounding, (side.number + step).to(F32) * length)).to(I64)
+            for step, rounding in enumerate(("floor", "ceil"))
+        )
+        return f.min(f.max(start, 0), side.size), f.min(f.max(stop, 0), side.size)
