@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -70,6 +70,7 @@ class Compiler:
         guards = sorted(speculation.guards, key=lambda guard: not guard.exact)
         for fuse in (merge_duplicates, fuse_loops, hoist_loops, fuse_loops, fuse_epilogues):
             graph = fuse(graph)
+        graph = replace(graph, outputs=speculation.graph.outputs)
         stager = Stager(graph, symbols)
 
         def compile_region(part: Graph, sizes: Sequence[Dim]) -> Region:

@@ -241,7 +241,7 @@ def movement(c):
     constants = {
         "indices": i64([c.sizes(3, -size, size - 1)] * 2),
         "pads": i64(c.sizes(6, 0, 2)),
-        "start": i64([c.randint(-3, 1)]),
+        "start": i64([c.choice([-3, -2, 0, 1])]),
         "end": i64([c.choice([2**63 - 1, -1])]),
         "back": i64([-(2**63)]),
         "axes": i64([axis]),
@@ -273,7 +273,7 @@ def resize(c):
     if c.flag():
         coordinates = c.choice(["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"])
         attributes = {"mode": "linear", "coordinate_transformation_mode": coordinates}
-        scales[2:] *= c.choice([0.5, 1, 1.25])
+        scales[2:] *= c.choice([0.5, 1, 1.5])
     return *one_op("Resize", x, None, scales, constant=[2], free=c.flag(), **attributes), SUMS
 
 

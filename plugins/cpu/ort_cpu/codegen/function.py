@@ -128,6 +128,11 @@ class Function:
     def index(self, value: Index) -> Val:
         return value.to(I64) if isinstance(value, Val) else self.constant(value, I64)
 
+    def opaque_truth(self) -> Val:
+        """True, in a way that the optimiser cannot see."""
+        slot = self.variable(self.constant(1, I32)).slot
+        return self.value(f"load volatile i32, ptr {slot}", I32) > 0
+
     def pointer(self, address: Val, dtype: DType) -> Ptr:
         return Ptr(self, self.assign(f"inttoptr {address} to ptr"), dtype)
 

@@ -228,6 +228,9 @@ class Ptr:
         if mask is None or not data.lanes:
             self.f.line(f"store {data}, {self}, align 1")
         else:
+            if data.dtype.kind != "f" and "avx512f" in self.f.target.features:
+                # Given a constant mask of one lane, LLVM 22 stores a narrowed integer at its old width.
+                mask = mask & self.f.opaque_truth()
             self.f.call(f"llvm.masked.store.{data.suffix}.p0", None, data, self, mask)
 
     def gather(self, offsets: Val, mask: Val | None = None) -> Val:

@@ -59,7 +59,8 @@ def widen_half(graph: Graph, is_known: Callable[[Node], bool]) -> Graph:
             [v for v in values if _is_half(v)] for values in (node.reads, node.outputs)
         )
         is_idle = node.op_type in _MOVES and computed.isdisjoint(reads)
-        if not reads or is_idle or node.op_type in _TYPED or not is_known(node):
+        is_typed = all(value.has_shape and value.has_dtype for value in node.outputs if value.name)
+        if not (reads and is_typed) or is_idle or node.op_type in _TYPED or not is_known(node):
             nodes.append(node)
             continue
         for value in reads:

@@ -44,7 +44,9 @@ def extend_cache(region: RegionBuilder, past: Value, new: Value, ends: Value) ->
 
 
 @lowerings.register("RunningSum", domain=NATIVE)
-def running_sum(region: RegionBuilder, x: Value, *, axis: int, exclusive: bool) -> View:
+def running_sum(
+    region: RegionBuilder, x: Value, *, axis: int, exclusive: bool, multiplies: bool = False
+) -> View:
     source = region.view(x)
     out = region.output(source.order)
     *outer, last = [n for n in source.order if n != axis and x.shape[n] != 1] or [axis]
@@ -62,7 +64,14 @@ def running_sum(region: RegionBuilder, x: Value, *, axis: int, exclusive: bool) 
     )
     sizes = [x.shape[number] for number in outer]
     kernel = RunningSum(
-        reads, writes, tuple(map(Late, sizes)), Late(x.shape[axis]), columns, lanes, exclusive
+        reads,
+        writes,
+        tuple(map(Late, sizes)),
+        Late(x.shape[axis]),
+        columns,
+        lanes,
+        exclusive,
+        multiplies,
     )
     items = product(sizes) * ceil_div(columns, lanes)
     region.add(Work(kernel, items, 3 * items * x.shape[axis]))

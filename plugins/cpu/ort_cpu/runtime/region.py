@@ -24,13 +24,14 @@ from ort_core.provider import (
 )
 from ort_core.provider.shapes import DimFunction
 from ort_cpu.codegen.loader import MachineCode
-from ort_cpu.runtime.layout import HEADER, SHARED_CYCLES
+from ort_cpu.runtime.layout import HEADER
 from ort_cpu.runtime.memory import ArenaPool
 from ort_cpu.runtime.outputs import RECYCLED_FROM, OutputMemory
 from ort_cpu.runtime.team import shared_team
 
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64)
 _MAX_FRAMES = 256
+_WORTH_WAKING = {True: 20_000, False: 200_000}  # cycles, by whether workers then stay awake
 shape_of = attrgetter("shape")
 
 
@@ -146,7 +147,7 @@ class Region:
                 _allocator(shapes[number], dtype, counts[number] * dtype.itemsize, memory)
                 for number, dtype, memory in self._outputs
             ],
-            plan.threads > 1 and slots[plan.cycles_slot] >= 8 * SHARED_CYCLES,
+            plan.threads > 1 and slots[plan.cycles_slot] >= _WORTH_WAKING[plan.spinning],
         )
 
     def refuse_shapes(self, frame: Frame, inputs: Sequence[Array]) -> None:

@@ -7,6 +7,7 @@ range takes from the others', so nobody waits for a worker that is asleep or gon
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 
 from ort_cpu.codegen.function import Function, ceil_div
@@ -27,6 +28,7 @@ from ort_cpu.runtime.layout import (
 )
 
 _CYCLES_BETWEEN_SIGNALS = 200_000_000
+_PAUSES_BETWEEN_YIELDS = 2048
 _ITEMS_OFFSET = tuple.__basicsize__  # of a tuple's items, in CPython's memory
 _DATA_OFFSET = object.__basicsize__  # of an ndarray's data pointer, which NumPy's ABI fixes
 
@@ -50,6 +52,11 @@ def _pause(f: Function) -> None:
         f.call("llvm.x86.sse2.pause", None)
     elif f.target.architecture == "aarch64":
         f.call("llvm.aarch64.isb", None, "i32 15")
+
+
+def _yield_core(f: Function) -> None:
+    """With more threads than cores, the one that is waited for may be waiting for this core."""
+    f.call("SwitchToThread" if sys.platform == "win32" else "sched_yield", "i32")
 
 
 def _has_items(ticket: Val) -> Val:
@@ -99,14 +106,18 @@ class Worker:
             f.integer_parameter(),
             f.integer_parameter(),
         )
-        idle = f.variable(0)
+        idle, waited = f.variable(0), f.variable(0)
         with f.repeat() as again_if:
             with f.loop(64):
                 with f.when(_has_items(_read(team + (TICKETS + thread * LINE)))):
                     f.run(_Drain(self.threads), team, thread)
                     idle.set(0)
+                    waited.set(0)
                 _pause(f)
             idle.set(f.select(_read(team + BUSY) > 0, 0, idle.get() + 64))
+            waited.set(waited.get() + 64)
+            with f.when((waited.get() % _PAUSES_BETWEEN_YIELDS).equals(0)):
+                _yield_core(f)
             again_if(idle.get() <= patience)
 
 
@@ -171,8 +182,12 @@ class Runner:
             first, last = (ceil_div(items * (thread + i), self.threads) for i in (0, 1))
             _write(ticket, last << 32 | first)
         f.run(_Drain(self.threads), team, 0)
+        waited = f.variable(0)
         with f.repeat() as again_if, f.when(_read(team + DONE) < goal):
             _pause(f)
+            waited.set(waited.get() + 1)
+            with f.when((waited.get() % _PAUSES_BETWEEN_YIELDS).equals(0)):
+                _yield_core(f)
             again_if(f.constant(True, BOOL))
         status = _read(team + STATUS)
         with f.when(status > 0):

@@ -35,7 +35,10 @@ def dims_of(values: Iterable[Value]) -> list[Dim]:
 
 
 def translate(source: Source, context: BuildContext, foreign: Collection[str]) -> Graph:
-    """The graph in the generated tier's ops, as far as they go. `foreign` op types stay."""
+    """The graph in the generated tier's ops, as far as they go. `foreign` op types stay.
+
+    What array kernels give is added to its outputs, since one may be needed just for its size.
+    """
     graph = source.graph
     bound: set[Dim] = set(symbols_of(*dims_of(graph.inputs)))
     translated: dict[Node, list[Node]] = {}
@@ -52,10 +55,8 @@ def translate(source: Source, context: BuildContext, foreign: Collection[str]) -
         bound.update(dim for shape in shapes for dim in shape if is_symbol(dim))
     _leave_idle_views(graph, translated)
     nodes = [part for node in graph.nodes for part in translated.get(node, [node])]
-    # An array kernel may be needed just for the size of its result.
     sized = [v for n in nodes if n.domain != NATIVE and n.output.content is None for v in n.outputs]
-    kept = Graph.pruned(graph.inputs, [*graph.outputs, *sized], nodes)
-    return Graph(graph.inputs, graph.outputs, kept.nodes)
+    return Graph.pruned(graph.inputs, [*graph.outputs, *sized], nodes)
 
 
 def _translated(t: Translator, context: BuildContext) -> list[Node] | None:
