@@ -229,7 +229,7 @@ class Ptr:
             self.f.line(f"store {data}, {self}, align 1")
         else:
             if data.dtype.kind != "f" and "avx512f" in self.f.target.features:
-                # Given a constant mask of one lane, LLVM 22 stores a narrowed integer at its old width.
+                # With a constant mask of one lane, LLVM 22 stores a narrowed integer unnarrowed.
                 mask = mask & self.f.opaque_truth()
             self.f.call(f"llvm.masked.store.{data.suffix}.p0", None, data, self, mask)
 
