@@ -126,7 +126,8 @@ def pool(c):
 
 
 def pad(c):
-    pads = [c.pick(0, 1) * (axis > 1 or not c.pick(*range(4))) for axis in range(c.value.ndim)] * 2
+    axes = [*range(c.value.ndim)] * 2
+    pads = [c.pick(0, 1, 2) * (axis > 1 or not c.pick(*range(6))) for axis in axes]
     c.apply("Pad", c.constant(np.int64(pads)), mode=c.pick("constant", "constant", "edge"))
 
 

@@ -13,6 +13,7 @@ from ort_core.provider import Array, Node, Unsupported
 from ort_core.provider.qdq import Quantization
 from ort_core.provider.shapes import Window, transposed_windows, windows
 from ort_qnn.builders.indexing import take
+from ort_qnn.builders.padding import padded
 from ort_qnn.builders.quantization import as_weights, bias_for
 from ort_qnn.builders.reductions import global_pool
 from ort_qnn.builders.registry import ops
@@ -150,7 +151,7 @@ def _spread_and_convolved(
         places = np.arange(axis.output + axis.span - 1) - (axis.span - 1 - axis.before)
         sources, between = np.divmod(places, axis.stride)
         sources[(between > 0) | (sources < 0) | (sources >= axis.size)] = axis.size
-        x = g.pad(x, [(0, int(other == index)) for other in range(x.rank)], _zero(x))
+        x = padded(g, x, [(0, int(other == index)) for other in range(x.rank)])
         x = take(g, x, Tensor.of(sources.astype(INT32)), index)
     inputs, outputs, *kernel = w.shape
     w = g.move_axis(g.reshape(w, (group, inputs // group, outputs, math.prod(kernel))), 1, 2)
@@ -158,10 +159,6 @@ def _spread_and_convolved(
     w = g.reshape(w, (group * outputs, inputs // group, *kernel))
     dilations = {"dilations": [axis.dilation for axis in axes]}
     return _convolved(g, x, w, b, group, windows(x.shape[2:], kernel, dilations))
-
-
-def _zero(x: Tensor) -> int:
-    return int(x.encoding.zero_point) if x.encoding else 0
 
 
 def _pool(g: Emitter, op_type: str, x: Tensor, axes: _Axes, **parameters: Parameter) -> Tensor:

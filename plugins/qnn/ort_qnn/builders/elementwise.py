@@ -19,7 +19,7 @@ _UNARY = {
         name: f"ElementWise{name}"
         for name in ("Floor", "Log", "Neg", "Not", "Round", "Sign", "Sin")
     },
-    **{name: name for name in ("HardSwish", "Relu")},
+    **{name: name for name in ("Relu",)},
     "Sqrt": "ElementWiseSquareRoot",
 }
 _BINARY = {
@@ -182,6 +182,13 @@ def gelu(g: Emitter, x: Tensor, *, approximate: str = "none") -> Tensor:
     if approximate != "none":
         raise Unsupported("QNN's Gelu is not the tanh form")
     return g.compute("Gelu", [x], x.shape)
+
+
+@ops.lowering("HardSwish")
+def hard_swish(g: Emitter, x: Tensor) -> Tensor:
+    if (out := g.result_encoding) and out.dequantize(np.array(np.iinfo(out.dtype).max)) < 1.5:
+        raise Unsupported("after a convolution the HTP gets it wrong for so small a range")
+    return g.compute("HardSwish", [x], x.shape)
 
 
 @ops.lowering("HardSigmoid")

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 
-from ort_core.provider import Node, Unsupported
-from ort_core.provider.shapes import Inference, axis_slices, pad_amounts, permutation
-from ort_qnn.builders.indexing import take
+from ort_core.provider import Node
+from ort_core.provider.shapes import Inference, axis_slices, permutation
 from ort_qnn.builders.registry import ops
 from ort_qnn.fusions import FUSED
-from ort_qnn.network.emitter import INT32, Emitter
-from ort_qnn.network.ops import USUAL_RANK, Op, Shape, Tensor
+from ort_qnn.network.emitter import Emitter
+from ort_qnn.network.ops import Op, Shape, Tensor
 
 
 @ops.lowering("Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -60,49 +58,6 @@ def tile(g: Emitter, x: Tensor, _: Tensor, *, shape: Shape) -> Tensor:
         x = g.emit(op_type, [x, g.weights(ones, like=x)], spread)
     multiples = [whole // part for whole, part in zip(shape, x.shape, strict=True)]
     return x if x.shape == shape else g.move("Tile", [x], shape, multiples=multiples)
-
-
-@ops.lowering("Pad", since=11)
-def pad(
-    g: Emitter,
-    x: Tensor,
-    pads: Tensor,
-    value: Tensor | None = None,
-    axes: Tensor | None = None,
-    *,
-    mode: Any,
-    node: Node,
-) -> Tensor:
-    amounts = np.array(pad_amounts(node), np.int64)
-    crops = np.minimum(amounts, 0).tolist()
-    x = g.slice(x, {axis: range(-a, x.shape[axis] + b) for axis, (a, b) in enumerate(crops)})
-    amounts = np.maximum(amounts, 0)
-    if mode == "constant":
-        return padded(g, x, amounts, value.array.item() if value and value.size else 0)
-    if mode not in ("reflect", "edge", "wrap"):
-        raise Unsupported(f"there is no mode {mode!r}")
-    # The HTP's own edge mode gives wrong floats, and it has no wrap mode.
-    for axis in np.flatnonzero(amounts.any(1)).tolist():
-        indices = np.pad(np.arange(x.shape[axis], dtype=INT32), amounts[axis], mode)
-        x = take(g, x, Tensor.of(indices), axis)
-    return x
-
-
-def padded(g: Emitter, x: Tensor, pairs: object, value: float = 0) -> Tensor:
-    """`pairs` has how many times to add `value` before and after each axis."""
-    amounts = np.array(pairs, np.uint32)
-    if not amounts.any():
-        return x
-    stored: Any = float(value) if x.is_real else value
-    if x.encoding:
-        integer = x.encoding.quantize(np.array(value))
-        if abs(x.encoding.dequantize(integer) - value) > x.encoding.scale:
-            raise Unsupported("the padding lies outside the range of the quantized input")
-        stored = np.int32(integer)
-    if x.rank > USUAL_RANK or not x.is_real:
-        return g.pad(x, amounts.tolist(), stored)
-    shape = (x.shape + amounts.sum(1, np.int64)).tolist()
-    return g.move("Pad", [x], shape, scheme=0, pad_amount=amounts, pad_constant_value=stored)
 
 
 @ops.lowering("DepthToSpace", "SpaceToDepth")

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from ort_core.provider import Node, Unsupported
+from ort_core.provider.qdq import Quantization
 from ort_qnn.builders.quantization import as_weights, bias_for
 from ort_qnn.builders.reductions import reduced
 from ort_qnn.builders.registry import ops
@@ -41,9 +42,16 @@ def batch_normalization(
         raise Unsupported("QNN takes it only for inference, and with an axis of channels")
     factors = scale.array / np.sqrt(variance.array.astype(np.float64) + epsilon)
     offsets = bias.array - mean.array * factors
-    weights = as_weights(g, g.weights(factors, like=x))
-    shift = Tensor.of(offsets.astype(np.float32 if x.encoding else x.dtype))
-    return _by_channel(g, "Batchnorm", x, weights, bias_for(g, x, weights, shift))
+    if x.encoding is None:
+        return _by_channel(g, "Batchnorm", x, g.constant(factors, x), g.constant(offsets, x))
+    # As a convolution, each channel has its own scale. The HTP's quantized Batchnorm has one for
+    # all, and can go wrong when it is merged with the next op.
+    steps = np.where(factors == 0, 1, abs(factors) / 127).astype(np.float32)
+    signs = (np.sign(factors) * 127).astype(np.int8).reshape(1, 1, 1, -1)
+    filters = Tensor.of(signs, Quantization(steps, np.zeros(steps.shape, np.int8), 3))
+    shift = bias_for(g, x, filters, Tensor.of(offsets.astype(np.float32)))
+    pads = np.zeros((2, 2), np.uint32)
+    return _by_channel(g, "DepthWiseConv2d", x, filters, shift, stride=[1, 1], pad_amount=pads)
 
 
 @ops.lowering("InstanceNormalization")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ort_core.provider import Node, Unsupported
-from ort_qnn.builders.movement import padded
+from ort_qnn.builders.padding import padded
 from ort_qnn.builders.registry import ops
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Op, Parameter, Tensor

@@ -18,7 +18,8 @@ from ort_qnn.network.ops import USUAL_RANK, Op, Tensor
 def reduced(g: Emitter, op_type: str, x: Tensor, axes: Sequence[int]) -> Tensor:
     """The result keeps the reduced axes."""
     shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-    if tuple(shape) == x.shape:
+    axes = [axis for axis in axes if x.shape[axis] > 1]  # the HTP can go wrong on the others
+    if not axes:
         return x
     # The HTP takes no higher rank, and gives wrong numbers across a batch of quantized images.
     if x.rank < USUAL_RANK or (x.rank == USUAL_RANK and shape[0] == x.shape[0]):

@@ -110,6 +110,8 @@ def _natively(
 ) -> Tensor | None:
     if mode == "cubic" or x.rank not in (3, 4) or min(positions) < 2 or not x.is_real:
         return None
+    if any(x.shape[axis] == 1 for axis in positions):  # which the HTP gets wrong
+        return None
     for transformation, (corners, centres, rounding) in _NATIVE.items():
         sizes = ((x.shape[axis], shape[axis], at) for axis, at in positions.items())
         if all(_samples_same(at, transformation, n, m, mode, rounding) for n, m, at in sizes):

@@ -217,8 +217,10 @@ class Emitter:
             rows = math.prod(shape[:axis])
             flat = [self.reshape(part, (rows, part.size // rows)) for part in parts]
             return self.reshape(self.concat(flat, 1), shape)
-        is_uniform = all(part.encoding == first.encoding for part in others)
-        return (self.move if is_uniform else self.compute)("Concat", parts, shape, axis=axis)
+        if any(part.encoding != first.encoding for part in others):
+            common = self.result(first, shape).encoding  # the HTP does not always rescale by itself
+            parts = [self.quantize(part, common) if common else part for part in parts]
+        return self.move("Concat", parts, shape, axis=axis)
 
     def _with_merged_axes(self, op: Op) -> Op | None:
         """An element-wise op of lower rank: neighbouring axes that broadcast alike become one."""
@@ -233,14 +235,6 @@ class Emitter:
         )
         operands = tuple(map(self.reshape, inputs, merged))
         return replace(op, inputs=operands, outputs=(replace(y, shape=tuple(result)),))
-
-    def pad(self, x: Tensor, amounts: Sequence[Sequence[int]], stored: float) -> Tensor:
-        """Padding by Concat, which takes more types and ranks than Pad."""
-        for axis, pair in enumerate(amounts):
-            shapes = ((*x.shape[:axis], amount, *x.shape[axis + 1 :]) for amount in pair)
-            before, after = (Tensor.of(np.full(s, stored, x.dtype), x.encoding) for s in shapes)
-            x = self.concat([part for part in (before, x, after) if part.size], axis)
-        return x
 
     def _rearrange(
         self, op_type: str, x: Tensor, shape: Shape, how: Shape, **parameters: Parameter
