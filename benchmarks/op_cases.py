@@ -28,6 +28,9 @@ class Size:
     def image(self, dtype="f4"):
         return values(1, self.channels, self.side, self.side, dtype=dtype)
 
+    def narrow(self, columns=4, seed=0):
+        return values(self.n**2 // 4, columns, seed=seed)
+
     def per_channel(self, count):
         return [Weight(abs(values(self.channels, seed=seed))) for seed in range(count)]
 
@@ -212,6 +215,22 @@ case("TopK", lambda s: Op(values(s.n // 8, s.n), [s.n], outputs=2), "as a sort")
 case("NonZero", unary, types="?")
 case("Compress", lambda s: Op(s.matrix(), values(s.n, dtype="?"), axis=0))
 case("Unique", lambda s: Op(s.indices(s.n**2 // 16), outputs=4))
+
+# Rows far shorter than a vector, as of points and boxes, and single long rows
+case("Add", lambda s: Op(s.narrow(3), Weight(values(3))), "narrow")
+case("Mul", lambda s: Op(s.narrow(), s.narrow(1)), "narrow")
+case("Softmax", lambda s: Op(s.narrow()), "narrow")
+case("ReduceSum ReduceMax", lambda s: Op(s.narrow(), [1]), "narrow rows")
+case("ReduceSum", lambda s: Op(s.narrow(), [0]), "narrow columns")
+case("ArgMax", lambda s: Op(s.narrow(), axis=1), "narrow")
+case("Concat", lambda s: Op(s.narrow(2), s.narrow(2, 1), axis=1), "narrow")
+case("Slice", lambda s: Op(s.narrow(), [0], [2], [1]), "narrow")
+case("Gather", lambda s: Op(s.narrow(), [2, 0], axis=1), "narrow")
+case("Transpose", lambda s: Op(s.narrow(3)), "narrow")
+case("Expand", lambda s: Op(s.narrow(1), [1, 4]), "narrow")
+case("MatMul", lambda s: Op(s.narrow(), Weight(values(4, 4))), "narrow")
+case("Softmax ReduceSum ArgMax", lambda s: Op(values(s.n**2)), "long")
+case("CumSum", lambda s: Op(values(s.n**2), 0), "long")
 
 # Products
 case("MatMul", lambda s: Op(values(s.n // 4, s.n), Weight(s.matrix())), "by weights")

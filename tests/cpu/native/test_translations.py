@@ -6,6 +6,7 @@ import pickle
 from unittest import mock
 
 import numpy as np
+import onnx
 import pytest
 
 import ort_core
@@ -335,6 +336,63 @@ def test_endless_region_fails_the_run(corner):
 
 def on_arrays(source, feeds):
     return session(source, ARRAY_TIER).run(None, feeds)
+
+
+BOXES, FIRST = np.float32([[0, 0, 2, 2]]), i64([0])
+EMPTY = {
+    "TopK": node("TopK", random(0, 4), i64([2]), outputs=2, constant=[1]),
+    "GatherND": node("GatherND", X, np.zeros((0, 2), "i8"), constant=[0]),
+    "ScatterND": node("ScatterND", X, np.zeros((0, 1), "i8"), random(0, 4)),
+    "ScatterElements": node("ScatterElements", X, np.zeros((3, 0), "i8"), random(3, 0)),
+    "NonMaxSuppression": node("NonMaxSuppression", random(1, 0, 4), random(1, 2, 0), i64([3])),
+    "RoiAlign": node("RoiAlign", IMAGE, BOXES[:0], FIRST[:0]),
+    "GridSample": node("GridSample", IMAGE, random(1, 0, 3, 2)),
+    "Einsum": node("Einsum", random(3, 0), random(0, 5), equation="ij,jk"),
+    "ReduceProd": node("ReduceProd", random(3, 0), i64([1]), constant=[1]),
+    "ReduceLogSumExp": node("ReduceLogSumExp", random(3, 0), i64([1]), constant=[1]),
+    "Pad past the axis": node("Pad", X, i64([7, 0, 0, 9]), mode="wrap", constant=[1]),
+}
+
+
+@pytest.mark.parametrize("case", EMPTY)
+def test_free_sizes_may_turn_out_empty_or_short(case):
+    op_type, operands, attributes = EMPTY[case]
+    source, feeds = one_op(op_type, *operands, free=True, **attributes)
+    if op_type.endswith("ND"):  # the length of an index is never free
+        proto = onnx.load_from_string(source)
+        indices = next(value for value in proto.graph.input if value.name == "x1")
+        indices.type.tensor_type.shape.dim[1].dim_value = operands[1].shape[1]
+        source = proto.SerializeToString()
+    check_native(source, feeds, expected=on_arrays)
+
+
+REFUSALS = ort_core.Fail, ort_core.InvalidArgument, ort_core.InvalidGraph
+TABLE = random(1, 4, 2)
+NONSENSE = [
+    node("OneHot", FIRST, i64(-3), random(2)),
+    node("AffineGrid", random(1, 2, 3), i64([1, 1, -2, -3])),
+    node("Col2Im", random(1, 4, 16), i64([-3, -3]), i64([2, 2])),
+    node("MaxUnpool", IMAGE, np.zeros(IMAGE.shape, "i8"), i64([1, 2, -5, -5]), kernel_shape=[2, 2]),
+    node("RoiAlign", IMAGE, BOXES, FIRST, output_height=-2, output_width=-2),
+    node("RotaryEmbedding", IMAGE, TABLE, TABLE[..., :1], opset=23),
+    node("DeformConv", IMAGE, random(1, 2, 1, 1), IMAGE, offset_group=0, opset=22),
+    node("TopK", X, i64([-1]), outputs=2),
+    node("SpaceToDepth", IMAGE, blocksize=3),
+]
+
+
+@pytest.mark.parametrize("free", [False, True])
+@pytest.mark.parametrize("case", NONSENSE, ids=lambda case: case[0])
+def test_nonsense_fails_without_touching_other_memory(case, free):
+    op_type, operands, attributes = case
+    names, attributes = [f"x{index}" for index in range(len(operands))], dict(attributes)
+    results, opset = ["y", "z"][: attributes.pop("outputs", 1)], attributes.pop("opset", 21)
+    nodes = [models.node(op_type, names, results, **attributes), models.node("ReduceMax", "y", "m")]
+    (name, x), *constants = zip(names, operands, strict=True)
+    inputs = {name: (x.dtype, [None] * x.ndim) if free else x}
+    source = models.model(nodes, inputs, "m", dict(constants), opset=opset)
+    with guard_pages(), pytest.raises(REFUSALS):
+        native_session(source).run(None, {name: x})
 
 
 ODD = np.float32([[np.nan, -0.0, np.inf, 0, -np.inf, 1, np.nan, -1] * 3, [-np.inf] * 24])

@@ -208,7 +208,11 @@ def add_loop(
 
 
 def _lanes(region: RegionBuilder, expr: Expr, columns: Dim, reduces: bool) -> int:
-    """Wider than a register where that fits: LLVM splits it, which unrolls the loop."""
+    """Narrower than a register for short rows. Wider where that fits: LLVM splits it, which unrolls
+    the loop.
+    """
+    if isinstance(columns, int) and 1 < columns <= region.target.lanes // 2:
+        return 1 << (columns - 1).bit_length()
     parts = walk([expr])
     widest = max(part.dtype.itemsize for part in parts)
     lanes = region.target.lanes * 4 // min(widest, 4)

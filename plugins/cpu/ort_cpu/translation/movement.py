@@ -185,8 +185,7 @@ def _pad_from_edges(
     starts, step, unused = borders[mode]
     sides = []
     for amount, start in zip((before, after), starts, strict=True):
-        t.require(
-            size, unused + abs(step) * amount, "it pads {} onto an axis of size {}", amount, size
-        )
+        if not t.infer.likely_at_least(size, unused + abs(step) * amount):
+            raise Unsupported("it may pad by more than the axis has")
         sides.append([t.slice(x, axis, start, amount, step)] if amount != 0 else [])
     return t.concat([*sides[0], x, *sides[1]], axis)

@@ -232,7 +232,7 @@ def hardmax(t: Translator, x: Value, *, axis: int) -> Value:
     return t.loop(is_first, x, indices, axes=[axis])
 
 
-@translations.register("CumSum")
+@translations.register("CumSum", "CumProd")
 def cumulative(t: Translator, x: Value, axes: Value, *, exclusive: int, reverse: int) -> Value:
     if x.dtype.itemsize < 4:
         raise Unsupported(f"it accumulates {x.dtype}")
@@ -241,5 +241,5 @@ def cumulative(t: Translator, x: Value, axes: Value, *, exclusive: int, reverse:
     def flipped(x: Value) -> Value:
         return t.slice(x, axis, x.shape[axis] - 1, x.shape[axis], -1) if reverse else x
 
-    form = {"exclusive": bool(exclusive)}
+    form = {"exclusive": bool(exclusive), "multiplies": t.source.op_type == "CumProd"}
     return flipped(t.node("RunningSum", [flipped(x)], x.dtype, x.shape, axis=axis, **form))

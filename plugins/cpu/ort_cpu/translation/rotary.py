@@ -20,6 +20,7 @@ def rotary_embedding(
     rotary_embedding_dim: int,
     num_heads: int = 0,
 ) -> Value:
+    t.require(rotary_embedding_dim, 0, "rotary_embedding_dim is negative")
     if x.rank == 4:
         tokens = t.transpose(x, (0, 2, 1, 3))
     elif x.rank == 3 and num_heads > 0 and x.shape[2] % num_heads == 0:

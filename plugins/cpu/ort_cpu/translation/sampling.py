@@ -136,6 +136,7 @@ def deformable_conv(
     offset_group: int,
 ) -> Value:
     weights, (batch, channels, *sizes) = w.array, x.shape
+    t.require(offset_group, 1, "offset_group is not positive")
     if (x.dtype, group, len(sizes), w.rank) != (F32, 1, 2, 4) or weights.shape[1] % offset_group:
         raise Unsupported("it has groups of filters, or does not take a float32 image")
     t.require_shape(x, (batch, weights.shape[1], *sizes))
