@@ -61,7 +61,11 @@ class Compiler:
         else:
             speculation = Speculation(specialize(graph, inputs, self._fold))
         options: CpuOptions = self.context.provider
-        target, store, arenas = choose_target(options.target), WeightStore(), ArenaPool()
+        target, store, arenas = (
+            choose_target(options.target, options.bfloat16),
+            WeightStore(),
+            ArenaPool(),
+        )
         op_types = {node.name: node.op_type for node in self.graph.nodes}
         graph = separate_dequantizers(speculation.graph)
         graph = translate(
