@@ -16,6 +16,7 @@ class CpuOptions:
     codegen: bool = True
     target: str = ""
     spinning: bool = True
+    bfloat16: bool = False
 
     @staticmethod
     def parse(options: Mapping[str, str], settings: Settings) -> CpuOptions:
@@ -23,6 +24,7 @@ class CpuOptions:
         return CpuOptions(
             threads=settings.threads,
             codegen=_flag(options, "codegen", True),
+            bfloat16=_flag(options, "bfloat16", False),
             target=options.get("target", ""),
             spinning=_flag(settings.config, "session.intra_op.allow_spinning", True),
         )

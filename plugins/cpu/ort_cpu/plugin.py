@@ -18,6 +18,7 @@ from ort_core.provider import (
 )
 from ort_core.provider.shapes import TooComplex
 from ort_cpu.array_program import ArrayProgram
+from ort_cpu.codegen.target import choose_target
 from ort_cpu.context import (
     ort_cache_key,
     ort_load_cached,
@@ -44,7 +45,10 @@ def ort_devices() -> list[Device]:
 
 @hookimpl
 def ort_create_provider(options: Mapping[str, str], settings: Settings) -> CpuOptions:
-    return CpuOptions.parse(options, settings)
+    parsed = CpuOptions.parse(options, settings)
+    if parsed.target or parsed.bfloat16:
+        choose_target(parsed.target, parsed.bfloat16)  # refuses what this CPU cannot run
+    return parsed
 
 
 @hookimpl

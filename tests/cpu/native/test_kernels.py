@@ -38,7 +38,7 @@ def test_kernel_compiles_for_another_cpu(generate, target):
     images = []
     unlinked = property(lambda code: images.append(code.image) or 1)
     with (
-        mock.patch.object(compiler, "choose_target", lambda _: target),
+        mock.patch.object(compiler, "choose_target", lambda *_: target),
         mock.patch.object(MachineCode, "address", unlinked),
     ):
         for number in range(3):

@@ -5,13 +5,20 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import ort_core
 from ort_cpu.codegen import jit
 from ort_cpu.runtime.team import shared_team
-from tests.cpu.native.harness import check_native, native_session, on_array_tier, steps_of
+from tests.cpu.native.harness import (
+    check_native,
+    guard_pages,
+    native_session,
+    on_array_tier,
+    steps_of,
+)
 from tests.models import assert_same, model, node, one_op, oracle, random
 
 FREE = (np.float32, [None, None, 32])
@@ -142,3 +149,22 @@ def test_a_region_is_plain_data():
 def test_a_target_that_the_cpu_lacks_is_refused_by_name():
     with pytest.raises(ort_core.InvalidArgument, match=r"'sse9'.*plain"):
         native_session(LAYER, "sse9")
+
+
+@pytest.mark.parametrize(
+    "op_type, shapes", [("MatMul", [(9, 70), (70, 33)]), ("Conv", [(2, 6, 9, 9), (20, 6, 3, 3)])]
+)
+def test_bfloat16_products_round_their_operands_and_sum_in_float32(op_type, shapes):
+    operands = [random(*shape) for shape in shapes]
+    attributes = {"pads": [1, 0, 1, 1]} if op_type == "Conv" else {}
+    source, feed = one_op(op_type, *operands, constant=[1], **attributes)
+    try:
+        with guard_pages():
+            outputs = ort_core.InferenceSession(source, providers=[("cpu", {"bfloat16": 1})]).run(
+                None, feed
+            )
+    except ort_core.InvalidArgument as error:
+        assert "AVX512-BF16" in str(error)
+        pytest.skip("this machine has no AVX512-BF16")
+    rounded = [array.astype(ml_dtypes.bfloat16).astype(np.float32) for array in operands]
+    assert_same(outputs, oracle(*one_op(op_type, *rounded, constant=[1], **attributes)))

@@ -1,8 +1,15 @@
-"""Four products of 8-bit values summed into each 32-bit lane, on every target."""
+"""Several products of narrow values, summed into each 32-bit lane."""
 
 from __future__ import annotations
 
 from ort_cpu.codegen.values import I8, I16, I32, U8, U16, Val
+
+
+def dot2(a: Val, b: Val, total: Val) -> Val:
+    """`total` plus the products of the two bfloat16 values that each lane packs. For AVX-512."""
+    f, kind = total.f, f"<{2 * total.lanes} x bfloat>"
+    pairs = (f"{kind} {f.assign(f'bitcast {operand} to {kind}')}" for operand in (a, b))
+    return f.intrinsic("x86.avx512bf16.dpbf16ps.512", total, total, *pairs)
 
 
 def dot4(unsigned: Val, signed: Val, total: Val, is_small: bool = False) -> Val:

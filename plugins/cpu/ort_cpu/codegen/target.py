@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
 
@@ -22,11 +22,17 @@ class Target:
     cpu: str = "generic"
 
     @property
+    def rounds_products(self) -> bool:
+        """Whether products take bfloat16 operands. Only an option adds that feature."""
+        return _BFLOAT16 in self.features
+
+    @property
     def has_half(self) -> bool:
         """Whether instructions convert to and from float16."""
         return self.architecture == "aarch64" or "f16c" in self.features
 
 
+_BFLOAT16 = "avx512bf16"
 _SSE4 = frozenset({"sse4.2", "ssse3"})
 _AVX2 = _SSE4 | {"avx", "avx2", "fma", "f16c", "bmi2"}
 _AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
@@ -67,8 +73,13 @@ def _host_features(architecture: str) -> set[str]:
     return {"dotprod"} if found.get("ASIMDDP") else set()
 
 
-def choose_target(name: str) -> Target:
+def choose_target(name: str, bfloat16: bool = False) -> Target:
     targets = host_targets()
     if name and name not in targets:
         raise InvalidArgument(f"the target is {name!r}, and this CPU runs {', '.join(targets)}")
-    return targets[name or next(iter(targets))]
+    target = targets[name or next(iter(targets))]
+    if not bfloat16:
+        return target
+    if "avx512f" not in target.features or _BFLOAT16 not in _host_features(target.architecture):
+        raise InvalidArgument("bfloat16 products need an AVX-512 target on a CPU with AVX512-BF16")
+    return replace(target, features=target.features | {_BFLOAT16})

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from ort_core.provider import DType
-from ort_cpu.codegen.dot_products import dot4
+from ort_cpu.codegen.dot_products import dot2, dot4
 from ort_cpu.codegen.function import Function, Variable
 from ort_cpu.codegen.target import Target
 from ort_cpu.codegen.values import F16, F32, I32, I64, U8, U32, Index, Ptr, Val
 from ort_cpu.kernels.base import CACHE_LINE
 
-Storage: TypeAlias = Literal["float32", "float16", "bfloat16", "int8"]
+Storage: TypeAlias = Literal["float32", "float16", "bfloat16", "int8", "bfloat16 pairs"]
 """How a panel holds one step of the depth, for all its columns.
 
 bfloat16 puts two vectors in one, the first in the low halves. An int8 step is four deep, with the
-four weights of a column side by side, and multiplies uint8 values of A.
+four weights of a column side by side, and multiplies uint8 values of A. Likewise, a step of
+bfloat16 pairs is two deep, and multiplies bfloat16 values of A.
 """
 
-_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "int8": 4}
+_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "int8": 4, "bfloat16 pairs": 4}
+_DOT_PRODUCTS: dict[str, Callable[[Val, Val, Val], Val]] = {"int8": dot4, "bfloat16 pairs": dot2}
 
 
 def most_rows(target: Target, vectors: int) -> int:
@@ -58,6 +60,10 @@ class Tile:
     @property
     def sum_dtype(self) -> DType:
         return I32 if self.storage == "int8" else F32
+
+    @property
+    def step_depth(self) -> int:
+        return {"int8": 4, "bfloat16 pairs": 2}.get(self.storage, 1)
 
     @property
     def words_per_step(self) -> int:
@@ -98,7 +104,7 @@ class Tile:
         self, f: Function, starts: list[Ptr], step: Val, block: Ptr, totals: list[Variable]
     ) -> None:
         weights = self._weights(f, block)
-        multiply = dot4 if self.storage == "int8" else f.fma
+        multiply = _DOT_PRODUCTS.get(self.storage, f.fma)
         for row, start in enumerate(starts):
             element = (start + step * self.depth_stride).load().spread(f.lanes)
             for vector, weight in enumerate(weights):

@@ -32,8 +32,8 @@ def choose_tile(target: Target, columns: int, weights: Array | None = None) -> T
 
 
 def exact_storage(target: Target, weights: Array, bfloat16: bool = True) -> Storage:
-    if weights.dtype == I8:
-        return "int8"
+    if weights.dtype in (I8, U16):
+        return "int8" if weights.dtype == I8 else "bfloat16 pairs"
     if weights.size >= _NARROWED_FROM:
         parts = weights[:1], weights  # the first row settles most cases
         if bfloat16 and not any((part.view(U32) & 0xFFFF).any() for part in parts):
@@ -52,7 +52,7 @@ def pack_panels(
     The last `inner` of the leading axes go inside the panel axis.
     """
     *batch, depth, columns = matrices.shape
-    width, deep = tile.vectors * lanes, 4 if tile.storage == "int8" else 1
+    width, deep = tile.vectors * lanes, tile.step_depth
     if depth % deep or columns % width:
         padding = [(0, 0)] * len(batch) + [(0, -depth % deep), (0, -columns % width)]
         matrices = np.pad(matrices, padding)

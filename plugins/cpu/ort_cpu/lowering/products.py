@@ -63,7 +63,7 @@ def add_product(
     a_strides, *result_strides = (
         (*outer, *(inner or [0])) for outer, inner in zip(batch_strides, row_strides, strict=True)
     )
-    steps = ceil_div(depth, 4) if tile.storage == "int8" else depth
+    steps = ceil_div(depth, tile.step_depth)
     row_count, panel_count = product(rows), ceil_div(columns, tile.vectors * lanes)
     row_block = _row_block(
         region, tile, row_count, product(batch) * panel_count, steps * tile.words_per_step

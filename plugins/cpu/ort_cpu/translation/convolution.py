@@ -14,7 +14,8 @@ from ort_core.provider import expr as e
 from ort_core.provider.expr import Primitive
 from ort_core.provider.shapes import Dim, Window, ceil_div, max_dim, product, windows
 from ort_cpu.codegen.primitives import fma, highest, total
-from ort_cpu.codegen.values import F32, I32
+from ort_cpu.codegen.values import F32, I8, I32
+from ort_cpu.translation.bfloat16 import narrowed
 from ort_cpu.translation.integers import (
     as_signed,
     as_unsigned,
@@ -92,7 +93,7 @@ def direct_conv(
         )
     shape = (padded.shape[0], filters, *(axis.output for axis in axes))
     attributes = {"weights": w.constant, "axes": tuple(axes), "group": group}
-    return t.node("Conv", inputs, F32 if w.dtype == F32 else I32, shape, **attributes)
+    return t.node("Conv", inputs, I32 if w.dtype == I8 else F32, shape, **attributes)
 
 
 def node_windows(t: Translator, x: Value, kernel: Sequence[int]) -> list[Window[Dim]]:
@@ -119,7 +120,9 @@ def convolve(t: Translator, x: Value, weights: Array, axes: list[Window[Dim]], g
         return t.node(
             "Winograd", [padded], F32, shape, weights=weights, method=method, axes=tuple(axes)
         )
-    return direct_conv(t, with_padding(t, x, axes, zero), t.constant(weights), axes, group)
+    x, weights = narrowed(t, x, weights, weights.shape[1])
+    padded = with_padding(t, x, axes, t.constant(0, x.dtype))
+    return direct_conv(t, padded, t.constant(weights), axes, group)
 
 
 def _outputs_together(t: Translator, weights: Array, last: Window[Dim]) -> int:

@@ -9,6 +9,7 @@ from ort_core.provider.expr import where
 from ort_cpu.codegen.primitives import total
 from ort_cpu.codegen.values import F32, I32, I64
 from ort_cpu.translation.attention import attention
+from ort_cpu.translation.bfloat16 import narrowed
 from ort_cpu.translation.integers import (
     Dequantized,
     as_signed,
@@ -24,6 +25,7 @@ from ort_cpu.translation.translator import Translator, translations
 def dense(t: Translator, a: Value, weights: Array) -> Value:
     """`a` times a constant matrix: float32 by float32, or uint8 by int8 to int32."""
     dtype = F32 if a.dtype == F32 else I32
+    a, weights = narrowed(t, a, weights, len(weights))
     return t.node("Dense", [a], dtype, (*a.shape[:-1], weights.shape[1]), weights=weights)
 
 
