@@ -8,7 +8,9 @@ from ort_cpu.lowering import (
     movement,
     products,
     sequences,
+    stencils,
     trees,
+    winograd,
 )
 
 __all__ = [
@@ -19,5 +21,7 @@ __all__ = [
     "movement",
     "products",
     "sequences",
+    "stencils",
     "trees",
+    "winograd",
 ]
