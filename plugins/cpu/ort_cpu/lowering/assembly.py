@@ -109,7 +109,7 @@ def plan_region(
         cycles_slot=slots(cycles),
         slots=DimFunction(symbols, list(slots.dims)),
         runner=compile_routine(scheduler.Runner(options.threads), target),
-        worker=compile_routine(scheduler.Worker(options.threads), target),
+        worker=compile_routine(scheduler.Worker(), target),
         threads=options.threads,
         spinning=options.spinning,
     )

@@ -20,6 +20,7 @@ from ort_cpu.runtime.layout import (
     LINE,
     MAX_ARGUMENTS,
     SHARED_CYCLES,
+    SHARERS,
     SLOTS,
     STATUS,
     TABLE,
@@ -67,13 +68,14 @@ def _has_items(ticket: Val) -> Val:
 class _Drain:
     """Runs items until no ticket has any."""
 
-    threads: int
-
     def write(self, f: Function) -> None:
         team, thread = f.pointer_parameter(I64), f.integer_parameter()
         finished = f.variable(0)
-        with f.loop(self.threads) as turn:
-            ticket = team + (TICKETS + (thread + turn) % self.threads * LINE)
+        # If this count is stale, that only changes which tickets are tried.
+        threads = f.max(_read(team + (TICKETS + SHARERS + thread * LINE)), thread + 1)
+        with f.loop(threads) as turn:
+            other = thread + turn
+            ticket = team + (TICKETS + f.select(other < threads, other, other - threads) * LINE)
             may_have_items = f.variable(f.constant(True, BOOL))
             with f.when(turn > 0):  # reading first would cost the owner a second transfer
                 may_have_items.set(_has_items(_read(ticket)))
@@ -98,8 +100,6 @@ class _Drain:
 class Worker:
     """Serves its ticket. It returns once no run has held the team for `patience` pauses."""
 
-    threads: int
-
     def write(self, f: Function) -> None:
         team, thread, patience = (
             f.pointer_parameter(I64),
@@ -110,7 +110,7 @@ class Worker:
         with f.repeat() as again_if:
             with f.loop(64):
                 with f.when(_has_items(_read(team + (TICKETS + thread * LINE)))):
-                    f.run(_Drain(self.threads), team, thread)
+                    f.run(_Drain(), team, thread)
                     idle.set(0)
                     waited.set(0)
                 _pause(f)
@@ -160,7 +160,7 @@ class Runner:
             is_shared = is_shared & (has_team.get() > 0)
             with f.when(is_shared):
                 job = kernel, (arguments + 2).address(), scratch, scratch_size
-                status.set(self._share(f, team, job, items))
+                status.set(self._share(f, team, job, items, cycles))
             with f.when(~is_shared), f.loop(items) as item:
                 status.set(status.get() | f.run_at(kernel, arguments + 2, item, scratch))
             with f.when(status.get().equals(0)):
@@ -172,16 +172,18 @@ class Runner:
         onward = f.select(position.get() < end, position.get(), 0)
         f.leave(f.select(status.get() > 0, -position.get(), onward))
 
-    def _share(self, f: Function, team: Ptr, job: tuple[Val, ...], items: Val) -> Val:
+    def _share(self, f: Function, team: Ptr, job: tuple[Val, ...], items: Val, cycles: Val) -> Val:
         goal = _read(team + DONE) + items  # it only ever grows, which spares a write
-        with f.loop(self.threads) as turn:
-            thread = self.threads - 1 - turn
+        threads = f.min(f.min(items, self.threads), cycles // SHARED_CYCLES + 1)
+        with f.loop(threads) as turn:
+            thread = threads - 1 - turn
             ticket = team + (TICKETS + thread * LINE)
             for word, value in enumerate(job):
                 (ticket + (JOB + word)).store(value)
-            first, last = (ceil_div(items * (thread + i), self.threads) for i in (0, 1))
+            _write(ticket + SHARERS, threads)
+            first, last = (ceil_div(items * (thread + i), threads) for i in (0, 1))
             _write(ticket, last << 32 | first)
-        f.run(_Drain(self.threads), team, 0)
+        f.run(_Drain(), team, 0)
         waited = f.variable(0)
         with f.repeat() as again_if, f.when(_read(team + DONE) < goal):
             _pause(f)

@@ -1,0 +1,69 @@
+"""Planning pools and depthwise convolutions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ort_core.provider import Array, Expr, Value
+from ort_core.provider.shapes import Dim, Window, ceil_div, product
+from ort_cpu.kernels.base import Late, Work
+from ort_cpu.kernels.stencil import Stencil
+from ort_cpu.lowering.builder import RegionBuilder, lowerings
+from ort_cpu.lowering.epilogues import Results
+from ort_cpu.lowering.views import View
+from ort_cpu.lowering.windows import corners, pixels_of, taps_of
+from ort_cpu.translation.translator import NATIVE
+from ort_cpu.translation.windows import channels_last
+
+_STENCIL_COLUMNS = 128
+
+
+@lowerings.register("Stencil", domain=NATIVE)
+def stencil(
+    region: RegionBuilder,
+    x: Value,
+    *,
+    reduction: Expr,
+    axes: Sequence[Window[Dim]],
+    weights: Array | None,
+) -> View:
+    pixels, lanes, last = pixels_of(region, x), region.target.lanes, axes[-1]
+    results = Results.of(region, reduction.dtype, channels_last(x.rank))
+    *outer, columns, channels = results.views[-1].shape
+    packed = None
+    if weights is not None:
+        padded = np.pad(weights.reshape(len(weights), -1), [(0, -len(weights) % lanes), (0, 0)])
+        by_vector = padded.reshape(-1, lanes, padded.shape[1]).transpose(0, 2, 1)
+        packed = region.constant(by_vector).access(()).pointer
+    taps = taps_of(pixels, axes)[:-1]
+    together = 8 if region.target.registers > 16 and last.kernel <= 9 else 4
+    if isinstance(columns, int):  # the fewest outputs that are computed twice
+        together = (
+            min(range(together, together // 2, -1), key=lambda n: -columns % n)
+            if columns > together
+            else columns
+        )
+    column_block = _STENCIL_COLUMNS // together * together
+    kernel = Stencil(
+        reduction,
+        pixels.access([*map(Late, corners(pixels, axes).strides[:-2]), pixels.strides[-2]]),
+        packed,
+        results.epilogue(),
+        outer=tuple(map(Late, outer)),
+        columns=columns,
+        channels=channels,
+        taps=tuple(size for size, _ in taps),
+        tap_strides=tuple(Late(stride) for _, stride in taps),
+        span=last.kernel,
+        stride=last.stride,
+        dilation=last.dilation,
+        column_block=column_block,
+        together=together,
+    )
+    per_vector = math.prod(axis.kernel for axis in axes) // 2 + results.cycles
+    cycles = product(outer) * columns * ceil_div(channels, lanes) * per_vector
+    region.add(Work(kernel, product(outer) * ceil_div(columns, column_block), cycles))
+    return region.output()

@@ -1,0 +1,49 @@
+"""What convolutions and pools share. Padding becomes a node, which the producer writes into."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ort_core.provider import Value
+from ort_core.provider.shapes import Dim, Window, max_dim, windows
+from ort_cpu.translation.translator import Translator
+
+
+def channels_last(rank: int) -> tuple[int, ...]:
+    return (0, *range(2, rank), 1)
+
+
+def with_padding(
+    t: Translator, x: Value, axes: Sequence[Window[Dim]], fill: Value, order: tuple[int, ...] = ()
+) -> Value:
+    """`x` with room for every window. Unless an `order` is given, the channels are last."""
+    if t.source.attributes.get("ceil_mode"):
+        axes = reaching(axes)
+    amounts = [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)]
+    is_padded = any(amount != (0, 0) for amount in amounts)
+    return t.pad(x, amounts, fill, order or channels_last(x.rank)) if is_padded else x
+
+
+def reaching(axes: Sequence[Window[Dim]], reaches: Sequence[Dim] = ()) -> list[Window[Dim]]:
+    """`axes`, padded at their ends to these lengths, or else to the end of the last window."""
+    reaches = reaches or [(axis.output - 1) * axis.stride + axis.span for axis in axes]
+    pairs = zip(axes, reaches, strict=True)
+    return [
+        replace(axis, after=max_dim(reach - axis.before - axis.size, 0)) for axis, reach in pairs
+    ]
+
+
+def node_windows(t: Translator, x: Value, kernel: Sequence[int]) -> list[Window[Dim]]:
+    """The node's windows, with the output sizes in the form that the graph has for them."""
+    axes = windows(x.shape[2:], kernel, t.source.attributes)
+    return [replace(axis, output=size) for axis, size in zip(axes, t.shape[2:], strict=True)]
+
+
+def stays_planar(t: Translator, x: Value) -> bool:
+    """Alone between the partition's edges, an op saves two transpositions in ONNX's own layout."""
+    return (
+        x in t.graph.inputs
+        and t.graph.is_output(t.source.output)
+        and t.source.op_type != "ConvTranspose"
+    )
