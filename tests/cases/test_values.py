@@ -186,6 +186,16 @@ def test_activations_do_not_overflow():
     check_text("a = Softmax(x) b = Sigmoid(x) c = Tanh(x) d = Softplus(x)", {"x": x}, y)
 
 
+def test_exact_questions_see_float16_values_rounded():
+    x = np.float16([300, 1.001, 0.3, -7.77])
+    with np.errstate(over="ignore"):
+        square = x * x
+    text = """s = Mul(x, x) wide = Cast<to=1>(s) again = Cast<to=10>(wide)
+        same = Equal(s, again) endless = IsInf(s) bits = BitCast<to=5>(s)"""
+    y = {"same": [True] * 4, "endless": np.isinf(square), "bits": square.view(np.int16)}
+    check_text(text, {"x": x}, y, opset=26)
+
+
 def test_integer_division_truncates_exactly():
     a, b = i64([9, -9, 9, -9, 2**62 + 3, -(2**55) - 1, 2**31 - 1]), i64([4, 4, -4, -4, 7, 3, 13])
     q = i64([math.trunc(Fraction(int(p), int(d))) for p, d in zip(a, b, strict=True)])

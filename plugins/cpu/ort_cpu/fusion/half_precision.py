@@ -39,6 +39,9 @@ _TYPED = frozenset(
         "Range",
     ]
 )
+# These ask for the exact value, so they must see it rounded.
+_EXACT = frozenset(["BitCast", "Equal", "IsInf"])
+_LEFT_ALONE = _TYPED | _EXACT
 
 
 def widen_half(graph: Graph, is_known: Callable[[Node], bool]) -> Graph:
@@ -60,7 +63,7 @@ def widen_half(graph: Graph, is_known: Callable[[Node], bool]) -> Graph:
         )
         is_idle = node.op_type in _MOVES and computed.isdisjoint(reads)
         is_typed = all(value.has_shape and value.has_dtype for value in node.outputs if value.name)
-        if not (reads and is_typed) or is_idle or node.op_type in _TYPED or not is_known(node):
+        if not (reads and is_typed) or is_idle or node.op_type in _LEFT_ALONE or not is_known(node):
             nodes.append(node)
             continue
         for value in reads:
