@@ -136,6 +136,22 @@ def test_bad_input_is_named_and_does_no_harm(webgpu):
     assert_same(ours.run(None, ids(1, 2)), oracle(TOKENS, ids(1, 2)))
 
 
+@pytest.mark.parametrize(("op_type", "to"), [("Gather", 6), ("GatherElements", 7), ("GatherND", 7)])
+def test_indices_computed_on_the_device_are_checked(webgpu, op_type, to):
+    nodes = [
+        node("Cast", "x", "i", to=to),
+        node("Transpose", "i", "rows"),
+        node(op_type, "table rows", "y"),
+    ]
+    feeds = {"x": np.float32([[4, -5, 0], [1, 2, 0]])}
+    source = model(nodes, feeds, "y i", {"table": random(5, 3)})
+    ours = check(source, feeds, webgpu, NO_FALLBACK)
+    for index in (5, -6):
+        with pytest.raises(errors.InvalidArgument, match=rf"'y'.* index {index} is out of bounds"):
+            ours.run(None, {"x": np.float32([[0, index, 0], [0, 0, 0]])})
+    assert_same(ours.run(None, feeds), oracle(source, feeds))
+
+
 def test_a_tensor_past_the_binding_limit_is_refused(webgpu, device, monkeypatch):
     monkeypatch.setattr(device, "binding_limit", 1 << 19)
     large = random(512, 512)

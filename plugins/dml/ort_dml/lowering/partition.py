@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -24,7 +24,10 @@ from ort_dml.lowering.emitter import Emitter, IndexCheck
 from ort_dml.lowering.fusion import fused
 from ort_dml.lowering.schedule import Schedule
 from ort_dml.lowering.steps import tensor_for
-from ort_dml.tensors import Tensor
+from ort_dml.tensors import Buffer, Tensor
+
+LocatedChecks = tuple[tuple[int, IndexCheck], ...]
+"""Each check, with the position of the array that holds its indices."""
 
 
 class PartitionCompiler:
@@ -48,45 +51,47 @@ class PartitionCompiler:
         for tensor in (tensors[value] for value in graph.outputs):
             is_own = tensor.buffer.computed and all(tensor.buffer is not o.buffer for o in outputs)
             outputs.append(tensor if is_own and tensor.is_dense() else emitter.copy(tensor))
+        checks = emitter.index_checks
+        for check in checks:
+            if check.indices.is_constant and (problem := check.problem(check.indices.array())):
+                raise Unsupported(f"node {check.node_name!r}: {problem}")
+        read_back = dict.fromkeys(c.indices.buffer for c in checks if c.indices.buffer.computed)
+        outputs += [emitter.copy(Tensor.dense(buffer, [buffer.count])) for buffer in read_back]
         operators = fused(emitter.operators, outputs, lambda op: not self._backend.refusal(op))
         schedule = Schedule(tuple(inputs), tuple(outputs), tuple(operators))
         for operator in schedule.operators:
             for buffer in (tensor.buffer for tensor in (*operator.reads, *operator.writes)):
                 self._backend.check_size(buffer.dtype, buffer.count, buffer.computed)
-        positions = {tensor.buffer: index for index, tensor in enumerate(inputs)}
-        checks = emitter.index_checks
-        for check in checks:
-            if check.indices.is_constant and (problem := check.problem(check.indices.array())):
-                raise Unsupported(f"node {check.node_name!r}: {problem}")
         return DeviceProgram(
             self._backend.compile(schedule),
             tuple(value.dtype for value in graph.outputs),
-            tuple(
-                (positions[c.indices.buffer], c) for c in checks if c.indices.buffer in positions
-            ),
+            _located(checks, (tensor.buffer for tensor in inputs)),
+            _located(checks, read_back),
             graph.nodes[-1].name,
         )
 
 
 @dataclass(frozen=True)
 class DeviceProgram:
-    """Each of `index_checks` comes with the position of the input that holds its indices."""
+    """Indices that the device computes come back after the outputs, to be checked on the host."""
 
     run: Runner
     dtypes: tuple[DType, ...]
-    index_checks: tuple[tuple[int, IndexCheck], ...]
+    input_checks: LocatedChecks
+    result_checks: LocatedChecks
     name: str
 
     def __call__(self, *arrays: Array) -> tuple[Array, ...]:
-        for position, check in self.index_checks:
-            _check_indices(check, check.indices.view_of(arrays[position]))
+        _check_indices(self.input_checks, arrays)
         state, start = current_run(), perf_counter()
         if state is not None:
             state.check_cancelled()
-        results = self._converted(self.run(arrays))
+        results, count = self.run(arrays), len(self.dtypes)
+        _check_indices(self.result_checks, results[count:])
+        outputs = self._converted(results[:count])
         if state is not None and state.events is not None:
             state.events.append(Event(self.name, "DmlPartition", start, perf_counter() - start))
-        return results
+        return outputs
 
     def _converted(self, results: Sequence[Array]) -> tuple[Array, ...]:
         pairs = zip(results, self.dtypes, strict=True)
@@ -94,6 +99,12 @@ class DeviceProgram:
             return tuple(array.astype(dtype, copy=False) for array, dtype in pairs)
 
 
-def _check_indices(check: IndexCheck, indices: Array) -> None:
-    if problem := check.problem(indices):
-        raise InvalidArgument(f"node {check.node_name!r} failed: {problem}")
+def _located(checks: Sequence[IndexCheck], buffers: Iterable[Buffer]) -> LocatedChecks:
+    positions = {buffer: position for position, buffer in enumerate(buffers)}
+    return tuple((positions[c.indices.buffer], c) for c in checks if c.indices.buffer in positions)
+
+
+def _check_indices(checks: LocatedChecks, arrays: Sequence[Array]) -> None:
+    for position, check in checks:
+        if problem := check.problem(check.indices.view_of(arrays[position])):
+            raise InvalidArgument(f"node {check.node_name!r} failed: {problem}")
