@@ -17,7 +17,12 @@ from ort_core.provider import (
     hookimpl,
 )
 from ort_core.provider.per_shape import per_shape_groups
-from ort_qnn.binding.library import find_library, is_snapdragon_capable, library_name
+from ort_qnn.binding.library import (
+    find_library,
+    is_snapdragon_capable,
+    library_name,
+    wheel_sdk_version,
+)
 from ort_qnn.builders import ops
 from ort_qnn.compiling import compile_partition, without_stray_weights
 from ort_qnn.contexts import CachedProgram, load_cached, load_context, save_cached, save_context
@@ -27,7 +32,8 @@ from ort_qnn.units import units_of
 
 @hookimpl
 def ort_devices() -> list[Device]:
-    details = {"library": str(find_library(library_name("QnnHtp")))}
+    path = find_library(library_name("QnnHtp"))
+    details = {"library": str(path), "sdk": wheel_sdk_version()}
     if not is_snapdragon_capable():  # not loaded just to be listed: it writes to stderr
         return [Device("Hexagon NPU, emulated on the CPU", "npu", True, details)]
     details["sdk"] = QnnProvider({}, Settings()).backend.library.build

@@ -14,6 +14,7 @@ import pytest
 
 import ort_core
 from ort_core import errors
+from ort_qnn import plugin
 from ort_qnn.binding.graphs import QnnContext
 from plugins.qnn.tests.op_cases import CASES
 from plugins.qnn.tests.sessions import NO_FALLBACK, QNN, as_qdq, check, qnn_ops, qnn_session
@@ -79,7 +80,8 @@ def test_floats_are_right_when_no_chip_is_named():
 
 
 def test_sdk_version_is_reported():
-    assert qnn_session(RELU).explain()["y0"].note == "HTP, SDK v2.51.0"
+    version = plugin.ort_devices()[0].details["sdk"]  # as the wheel states it
+    assert qnn_session(RELU).explain()["y0"].note == f"HTP, SDK v{version}"
 
 
 def test_each_session_compiles_for_its_own_chip():

@@ -152,6 +152,7 @@ OpConfig = _struct(
 # Every config is an option number and a union. Those that may hold a pointer start at offset 8.
 _Payload = _struct("Payload", Union, words=c_uint32 * 16, pointer=c_void_p)
 Config = _struct("Config", option=c_uint32, payload=_Payload)
+DeviceConfig = _struct("DeviceConfig", option=c_uint32, words=c_uint32 * 16)
 PowerConfig = _struct("PowerConfig", option=c_uint32, words=c_uint32 * 16)
 PowerInterface = _struct(
     "PowerInterface",

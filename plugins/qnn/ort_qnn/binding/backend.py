@@ -16,11 +16,12 @@ import numpy as np
 from ort_core.provider import Unsupported
 from ort_qnn.binding import abi
 from ort_qnn.binding.descriptors import describe_op, describe_tensor
-from ort_qnn.binding.library import BackendLibrary, QnnError
+from ort_qnn.binding.library import BackendLibrary, QnnError, sdk_version
 from ort_qnn.binding.log import ERROR, level_for, log
 from ort_qnn.network.ops import Op, Tensor
 
 _MAX_FORMS = 4096
+_LAST_SDK_WITH_GAP = (2, 51)  # from 2.47 to it, a device config's values start at offset 8
 _SOC, _ARCHITECTURE = 0, 1  # the options of an HTP device config
 
 
@@ -67,11 +68,14 @@ class Backend:
             yield self._devices[target]
 
     def _create_device(self, target: Target) -> c_void_p:
-        configs = []
-        if self.library.kind == "htp" and target.soc_model:
-            configs.append(abi.config(_SOC, target.soc_model))
-        if self.library.kind == "htp" and target.architecture:
-            configs.append(abi.config(_ARCHITECTURE, target.device_id, target.architecture))
+        configs, is_htp = [], self.library.kind == "htp"
+        gap = [0] if sdk_version(self.library.build) <= _LAST_SDK_WITH_GAP else []
+        if is_htp and target.soc_model:
+            configs.append(abi.DeviceConfig(_SOC, (*gap, target.soc_model)))
+        if is_htp and target.architecture:
+            configs.append(
+                abi.DeviceConfig(_ARCHITECTURE, (*gap, target.device_id, target.architecture))
+            )
         try:
             wrapped = abi.pointer_list(list(map(abi.custom_config, configs)))
             return self.library.create("deviceCreate", self._logger, wrapped)

@@ -67,6 +67,12 @@ def find_library(name: str) -> Path:
     raise EPFail(f"{root} has no {name}: give one from Qualcomm's SDK as the option backend_path")
 
 
+def wheel_sdk_version() -> str:
+    """The SDK that the wheel says it has. No library is loaded to find out."""
+    text = find_library("build_and_package_info.py").read_text("utf-8")
+    return "".join(re.findall(r"qnn_version\W+([\d.]+)", text)) or "unknown"
+
+
 def is_snapdragon_capable() -> bool:
     """False on x86 machines, where the HTP library emulates the NPU."""
     return platform.machine().lower() in ("aarch64", "arm64")
