@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import reduce
 
@@ -10,9 +9,9 @@ import numpy as np
 
 from ort_core.provider import Expr, Unsupported, Value
 from ort_core.provider import expr as e
-from ort_core.provider.shapes import Shape, fixed_integers, normal_axis, product, windows, with_dim
+from ort_core.provider.shapes import Shape, normal_axis, product, with_dim
 from ort_cpu.array.special import remainder
-from ort_cpu.codegen.primitives import can_emit, lookup, total
+from ort_cpu.codegen.primitives import can_emit, lookup
 from ort_cpu.codegen.values import I64
 from ort_cpu.translation.movement import require_known
 from ort_cpu.translation.translator import Translator, translations
@@ -137,51 +136,6 @@ def max_unpool(t: Translator, x: Value, indices: Value, *shape: Value) -> Value:
     t.require_shape(indices, x.shape)
     zeros, line = t.expand(t.constant(0, x.dtype), (product(t.shape),)), (product(x.shape),)
     y = _scattered(t, zeros, t.reshape(indices, line), t.reshape(x, line), 0, wraps=False)
-    return t.reshape(y, t.shape)
-
-
-@translations.register("Col2Im")
-def column_to_image(t: Translator, x: Value, image_shape: Value, block_shape: Value) -> Value:
-    """Each pixel sums its elements of the blocks that cover it, which a table lists."""
-    require_known(image_shape)
-    (batch, channels, *sizes), block = t.shape, fixed_integers(block_shape)
-    axes, rank = windows(sizes, block, t.source.attributes), len(block)
-    if any(axis.dilation != 1 for axis in axes):
-        raise Unsupported("it is dilated")
-    counts, blocks = [axis.output for axis in axes], product(axis.output for axis in axes)
-    t.require_shape(x, (batch, channels * math.prod(block), blocks))
-    layers = [math.ceil(axis.kernel / axis.stride) for axis in axes]
-
-    def source(*operands: Expr) -> Expr:
-        """The position within a channel's columns, or -1."""
-        tap = place = e.constant(0, I64)
-        total_count, tests = e.constant(1, I64), []
-        for number, axis in enumerate(axes):
-            pixel, layer, count = operands[number::rank]
-            index = pixel / axis.stride - layer
-            within = pixel - index * axis.stride
-            tap, place, total_count = (
-                tap * axis.kernel + within,
-                place * count + index,
-                total_count * count,
-            )
-            tests += [pixel >= 0, index >= 0, index < count, within < axis.kernel]
-        return e.where(reduce(e.bit_and, tests), tap * total_count + place, -1)
-
-    pixels = (t.along(t.counter(a.before, a.size), rank + n, 2 * rank) for n, a in enumerate(axes))
-    depths = (t.along(t.counter(0, count), n, 2 * rank) for n, count in enumerate(layers))
-    table = t.loop(source, *pixels, *depths, *map(t.counter, counts), shape=(*layers, *sizes))
-    flat = math.prod(layers), product(sizes)
-    y = t.loop(
-        lambda columns, index: total(e.where(index < 0, 0, lookup(columns, index))),
-        t.table(
-            t.reshape(x, (batch, channels, math.prod(block) * blocks)), 2, (batch, channels, 1, 1)
-        ),
-        t.reshape(table, flat),
-        shape=(batch, channels, *flat),
-        axes=[2],
-        reduces=True,
-    )
     return t.reshape(y, t.shape)
 
 
