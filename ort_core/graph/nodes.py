@@ -14,6 +14,9 @@ from ort_core.errors import Unsupported
 from ort_core.graph.dims import Dim, Shape
 from ort_core.graph.types import Array, DType, TensorType, ValueType
 
+RANDOM_PREFIXES = ("Random", "Bernoulli", "Multinomial", "Dropout")
+"""How the types of those ops start whose results may differ from run to run."""
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Value:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ort_core.errors import InvalidGraph, Unsupported
-from ort_core.graph.nodes import Graph, Node, Value
+from ort_core.graph.nodes import RANDOM_PREFIXES, Graph, Node, Value
 from ort_core.graph.op_table import call_with_node
 from ort_core.graph.types import TensorType, ValueType
 from ort_core.loading.schemas import find_schema
@@ -34,7 +34,6 @@ Folder = Callable[[Node], Sequence[Any] | None]
 
 OPSET = 23  # of the nodes that `GraphBuilder.op` adds
 _FOLD_GROWTH, _FOLD_ALLOWANCE = 8, 1 << 18  # a folded value's size, against that of its inputs
-_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 
 @dataclass(frozen=True)
@@ -240,7 +239,7 @@ class GraphBuilder:
 
 
 def _is_random(node: Node) -> bool:
-    return node.op_type.startswith(_RANDOM) or bool(node.bodies or node.function)
+    return node.op_type.startswith(RANDOM_PREFIXES) or bool(node.bodies or node.function)
 
 
 def _identity(node: Node) -> Any:

@@ -6,17 +6,15 @@
 - `ort_compile` returns `PerShapeProgram.of(partition, compile_fixed)`.
 """
 
-from ort_core.execution.per_shape import (
+from ort_core.execution.per_shape.on_host import (
     ON_HOST,
-    FixedProgram,
-    PerShapeProgram,
-    PerShapeRegistry,
     is_shape_arithmetic,
     parameters,
     per_shape_groups,
-    sampled,
     shape_arithmetic_units,
 )
+from ort_core.execution.per_shape.program import FixedProgram, PerShapeProgram
+from ort_core.execution.per_shape.sampling import PerShapeRegistry, sampled
 
 __all__ = [
     "ON_HOST",
