@@ -48,12 +48,7 @@ def layers(x: str, y: str) -> list[NodeProto]:
     return [*nodes, node("LayerNormalization", f"{y}_8 b", y)]
 
 
-def fan(x: str, y: str) -> list[NodeProto]:
-    """Every step reads the model's input."""
-    return [node("Mul", [x, "x"], f"{y}a"), node("Softmax", f"{y}a", y)]
-
-
-KINDS = {kind.__name__: kind for kind in (chain, layers, fan)}
+KINDS = {kind.__name__: kind for kind in (chain, layers)}
 
 
 def repeated(kind: str, count: int) -> Iterator[NodeProto]:
