@@ -51,9 +51,12 @@ class ModelMetadata:
 
 @dataclass(frozen=True)
 class ModelDescription:
-    """`inputs` includes those that have `defaults`: the initializers that a feed may override."""
+    """`inputs` are what the program takes. Those with `defaults` are initializers that a feed may
+    override. So are the `assumed` ones, but this program has them as constants.
+    """
 
     inputs: tuple[NodeArg, ...]
     outputs: tuple[NodeArg, ...]
     defaults: Mapping[str, Array]
     metadata: ModelMetadata
+    assumed: tuple[NodeArg, ...] = ()

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ort_core.context.names import with_file_names
 from ort_core.context.opening import open_contexts
 from ort_core.context.publishing import check_target
-from ort_core.context.request import ContextRequest
+from ort_core.context.request import ContextRequest, is_on
 from ort_core.context.saving import PlannedModel, save
-from ort_core.errors import InvalidArgument
+from ort_core.errors import InvalidArgument, InvalidGraph
 from ort_core.execution.sequence import Program
 from ort_core.graph.description import ModelDescription, NodeArg
 from ort_core.graph.dims import Dim
@@ -25,6 +26,7 @@ from ort_core.passes.builder import Policy
 from ort_core.passes.simplify import simplify
 from ort_core.plugins.records import Settings
 from ort_core.plugins.started import StartedProvider
+from ort_core.session.settings import INITIALIZERS_AS_INPUTS
 from ort_core.shapes.merging import map_dims
 
 
@@ -69,7 +71,13 @@ def compile_model(
     )
     planner = Planner(providers, settings)
     inputs = [Value(value.name, map_dims(value.type, overridden)) for value in model.graph.inputs]
-    graph = simplify(model.graph, inputs, Policy(planner.host.fold))
+    policy, graph = Policy(planner.host.fold), None
+    if description.defaults and not (
+        request or loaded or is_on(settings.config, INITIALIZERS_AS_INPUTS)
+    ):
+        with suppress(InvalidGraph):  # a default may be a placeholder that every feed overrides
+            graph, description = _assuming_defaults(model.graph, inputs, description, policy)
+    graph = graph or simplify(model.graph, inputs, policy)
     node_types, files = model.node_types, model.external_files
     del model, opened  # frees the weights that folding has replaced
     if request:
@@ -80,6 +88,21 @@ def compile_model(
     explanation = planner.explanation(node_types)
     return Compilation(
         description, plan.program(), explanation, files, planner.partitions, bool(loaded)
+    )
+
+
+def _assuming_defaults(
+    graph: Graph, inputs: Sequence[Value], description: ModelDescription, policy: Policy
+) -> tuple[Graph, ModelDescription]:
+    """Some exporters list every weight as an input. As constants, they fold and are packed."""
+    defaults = description.defaults
+    given = [Value.of(defaults[v.name], name=v.name) if v.name in defaults else v for v in inputs]
+    free = tuple(value for value in inputs if value.name not in defaults)
+    return replace(simplify(graph, given, policy), inputs=free), replace(
+        description,
+        inputs=tuple(arg for arg in description.inputs if arg.name not in defaults),
+        assumed=tuple(arg for arg in description.inputs if arg.name in defaults),
+        defaults={},
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+import threading
 import time
 import weakref
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from ort_core.errors import SESSION_ERRORS, InvalidArgument
 from ort_core.execution.ownership import detached
 from ort_core.execution.run_state import Event, RunState, active_run
-from ort_core.execution.sequence import run_error
+from ort_core.execution.sequence import Program, run_error
 from ort_core.graph.description import ModelMetadata, NodeArg
 from ort_core.partitioning.explanation import Explanation
 from ort_core.plugins.started import StartedProvider
@@ -24,10 +25,10 @@ from ort_core.session.io_binding import IOBinding
 from ort_core.session.model_files import ModelFiles, PackedModel
 from ort_core.session.options import RunOptions, SessionOptions
 from ort_core.session.ort_value import OrtValue
-from ort_core.session.preparation import prepare
+from ort_core.session.preparation import PreparedModel, prepare
 from ort_core.session.profiler import Profiler
 from ort_core.session.provider_choice import ProviderList, chosen_providers
-from ort_core.session.settings import session_settings
+from ort_core.session.settings import INITIALIZERS_AS_INPUTS, session_settings
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -44,11 +45,14 @@ class InferenceSession:
     __slots__ = (
         "__dict__",
         "__weakref__",
+        "_assumed",
         "_description",
         "_explanation",
         "_has_fresh_outputs",
         "_model_path",
         "_output_names",
+        "_overriding",
+        "_overriding_lock",
         "_positions",
         "_profiler",
         "_program",
@@ -85,14 +89,7 @@ class InferenceSession:
         self, source: Path | bytes, options: SessionOptions, chosen: dict[str, dict[str, str]]
     ) -> None:
         profiler = Profiler(options.profile_file_prefix) if options.enable_profiling else None
-        start, path = time.perf_counter(), source if isinstance(source, Path) else None
-        settings = session_settings(options, path)
-        started = [StartedProvider(*choice, settings) for choice in chosen.items()]
-        try:
-            prepared = prepare(source, started, settings, options.free_dimensions)
-        except SESSION_ERRORS as error:
-            model = f"the model {str(path)!r}" if path else "the model"
-            raise type(error)(f"cannot load {model}: {error}") from error.__cause__
+        start, prepared = time.perf_counter(), _prepared(source, options, chosen)
         self.model_files = ModelFiles(source, prepared.files)
         if options.optimized_model_filepath:
             self.model_files.copy_to(Path(options.optimized_model_filepath))
@@ -101,6 +98,9 @@ class InferenceSession:
         self._program = prepared.program
         self._has_fresh_outputs = getattr(prepared.program, "fresh_outputs", False)
         self._read_feeds = FeedReader(prepared.description).read
+        self._assumed = frozenset(arg.name for arg in prepared.description.assumed)
+        self._overriding: tuple[Program, FeedReader] | None = None
+        self._overriding_lock = threading.Lock()
         self._output_names = [arg.name for arg in prepared.description.outputs]
         self._positions = {name: index for index, name in enumerate(self._output_names)}
         self._profiler = profiler
@@ -115,21 +115,42 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         """The named outputs, or all of them. They are the caller's own."""
-        inputs = self._read_feeds(input_feed)
+        if (
+            self._assumed
+            and hasattr(input_feed, "keys")
+            and not self._assumed.isdisjoint(input_feed)
+        ):
+            program, reader = self._overriding_program()
+            inputs = reader.read(input_feed)
+        else:
+            program, inputs = self._program, self._read_feeds(input_feed)
         positions = None
         if output_names is not None and output_names != self._output_names:
             positions = self._positions_of(output_names)
         try:
             if run_options is None and self._profiler is None:
-                outputs = self._program(*inputs)
+                outputs = program(*inputs)
             else:
-                outputs = self._watched_run(inputs, run_options or RunOptions())
+                outputs = self._watched_run(program, inputs, run_options or RunOptions())
         except SESSION_ERRORS:
             raise
         except Exception as error:
             raise run_error("the run", error) from error
         chosen = [*map(outputs.__getitem__, positions)] if positions else [*outputs]
         return chosen if self._has_fresh_outputs else detached(chosen, inputs)
+
+    def _overriding_program(self) -> tuple[Program, FeedReader]:
+        """The model with its initializers as inputs, compiled when a feed first overrides one."""
+        with self._overriding_lock:
+            if self._overriding is None:
+                options = _writing_nothing(self._sess_options)
+                options.add_session_config_entry(INITIALIZERS_AS_INPUTS, "1")
+                prepared = _prepared(self.model_files.source(), options, self._provider_options)
+                self._overriding = (
+                    lambda *inputs: tuple(detached(prepared.program(*inputs), inputs)),
+                    FeedReader(prepared.description),
+                )
+            return self._overriding
 
     def _positions_of(self, output_names: Sequence[str]) -> list[int]:
         if isinstance(output_names, str):
@@ -140,7 +161,9 @@ class InferenceSession:
             message = f"the model has no output {error}: its outputs are {self._output_names}"
             raise InvalidArgument(message) from None
 
-    def _watched_run(self, inputs: list[Any], options: RunOptions) -> tuple[Any, ...]:
+    def _watched_run(
+        self, program: Program, inputs: list[Any], options: RunOptions
+    ) -> tuple[Any, ...]:
         profiler, start = self._profiler, time.perf_counter()
         events: list[Event] = []
         state = RunState(
@@ -149,7 +172,7 @@ class InferenceSession:
         state.check_cancelled()
         token = active_run.set(state)
         try:
-            return self._program(*inputs)
+            return program(*inputs)
         finally:
             active_run.reset(token)
             if profiler is not None:
@@ -202,7 +225,9 @@ class InferenceSession:
         return [a for a in self._description.inputs if a.name not in self._description.defaults]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return [a for a in self._description.inputs if a.name in self._description.defaults]
+        description = self._description
+        inputs = (arg for arg in description.inputs if arg.name in description.defaults)
+        return [*inputs, *description.assumed]
 
     def get_outputs(self) -> list[NodeArg]:
         return list(self._description.outputs)
@@ -244,6 +269,19 @@ class InferenceSession:
         choices = chosen_providers(list(chosen.items()), None)
         self._load(source, _writing_nothing(self._sess_options), choices)
         self.__dict__.update(additions)
+
+
+def _prepared(
+    source: Path | bytes, options: SessionOptions, chosen: dict[str, dict[str, str]]
+) -> PreparedModel:
+    path = source if isinstance(source, Path) else None
+    settings = session_settings(options, path)
+    started = [StartedProvider(*choice, settings) for choice in chosen.items()]
+    try:
+        return prepare(source, started, settings, options.free_dimensions)
+    except SESSION_ERRORS as error:
+        model = f"the model {str(path)!r}" if path else "the model"
+        raise type(error)(f"cannot load {model}: {error}") from error.__cause__
 
 
 def _writing_nothing(options: SessionOptions) -> SessionOptions:

@@ -11,6 +11,8 @@ from ort_core.session.cores import usable_cores
 from ort_core.session.options import SessionOptions
 from ort_core.session.process import default_severity
 
+INITIALIZERS_AS_INPUTS = "session.initializers_as_inputs"
+
 # The config entries that each power profile implies. An entry that the user sets wins.
 _PROFILES: dict[str, dict[str, str]] = {
     "server": {},

@@ -117,8 +117,31 @@ def test_an_initializer_that_is_an_input_can_be_overridden():
     runner = session(source)
     assert [arg.name for arg in runner.get_inputs()] == ["a"]
     assert [arg.name for arg in runner.get_overridable_initializers()] == ["b"]
-    for feeds in {"a": A}, {"a": A, "b": 2 * B}:
+    for feeds in {"a": A}, {"a": A, "b": 2 * B}, {"a": A}:
         assert_same(runner.run(None, feeds), oracle(source, feeds))
+    with pytest.raises(ValueError, match=r"\['a'\] are missing"):
+        runner.run(None, {"b": B})
+
+
+@pytest.mark.parametrize("as_inputs", [0, 1])
+def test_initializers_that_are_inputs_fold_until_one_is_overridden(as_inputs, tmp_path):
+    nodes = [node("Neg", "b", "n"), node("Add", "a n", "c")]
+    source = model(nodes, {"b": B, "a": A}, "c b", {"b": B})
+    (path := tmp_path / "model.onnx").write_bytes(source)
+    runner = session(path, config={"session.initializers_as_inputs": as_inputs})
+    assert bool(runner.explain()["n"].provider) == as_inputs
+    for each in runner, pickle.loads(pickle.dumps(runner)):
+        assert [arg.name for arg in each.get_overridable_initializers()] == ["b"]
+        for b, feeds in (B, {"a": A}), (2 * B, {"a": A, "b": 2 * B}):
+            outputs = each.run(None, feeds)
+            assert_same(outputs, [A - b, b])
+            assert outputs[1].flags.writeable and not np.shares_memory(outputs[1], b)
+
+
+def test_a_default_that_cannot_run_may_be_a_placeholder():
+    inputs = {"a": A, "shape": (np.int64, [1])}
+    source = model([node("Reshape", "a shape", "c")], inputs, "c", {"shape": np.int64([5])})
+    assert_same(session(source).run(None, {"a": A, "shape": np.int64([6])}), [A.ravel()])
 
 
 @pytest.mark.parametrize(
