@@ -149,3 +149,11 @@ def test_ops_that_onnxruntime_has_only_for_gpus():
 def test_tokenizer(mark, rule):
     texts = np.array([["a red, red rose", ""], ["naïve;b2b", " one "]], object)
     check(*one_op("Tokenizer", texts, domain=MS, mark=mark, pad_value="#", **rule))
+
+
+@pytest.mark.parametrize(("matrix", "batch"), [(0, 1), (1, 0), (1, 1)])
+def test_fused_matmul_transposes_inputs_of_unknown_rank(matrix, batch):
+    flags = {"transA": matrix, "transB": matrix, "transBatchA": batch, "transBatchB": batch}
+    nodes = [node("FusedMatMul", "a b", "y", domain=MS, **flags)]
+    source = model(nodes, dict.fromkeys("ab", (np.float32, None)), "y")
+    check(source, {"a": random(3, 3, 3, 3), "b": random(3, 3, 3, 3, seed=1)})

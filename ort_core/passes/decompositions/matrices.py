@@ -52,8 +52,11 @@ def fused_matmul(
 
 
 def _transposed(g: GraphBuilder, x: Value, matrix: int, batch: int) -> Value:
-    if not (matrix or batch) or x.rank < 2:
+    if not (matrix or batch) or (x.has_shape and x.rank < 2):
         return x
+    if not x.has_shape:
+        source, target = "i...j" if batch else "...ij", "...ji" if matrix else "...ij"
+        return g.op("Einsum", x, equation=f"{source}->{target}")
     perm = list(range(x.rank))
     if batch:
         perm = [*perm[1:-1], 0, perm[-1]]
