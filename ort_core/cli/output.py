@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import math
+import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +18,17 @@ _JSON = "ort.json"
 
 def _remember_json(context: click.Context, _: click.Parameter, value: bool) -> None:
     context.meta[_JSON] = value
+    if value and sys.stdout is sys.__stdout__:
+        _keep_libraries_off_stdout()
+
+
+def _keep_libraries_off_stdout() -> None:
+    """Vendors' libraries print to descriptor 1, which now leads to standard error.
+
+    It is never restored, since C flushes what they print as late as the process's exit.
+    """
+    sys.stdout = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
 
 
 json_option = click.option(

@@ -1,5 +1,6 @@
 """The `ort` command."""
 
+import json
 import pickle
 import subprocess
 import sys
@@ -255,3 +256,13 @@ def test_new_provider_spells_its_names_and_overwrites_nothing(ort):
     assert "exists already" in ort("new-provider my_npu", status=2)
     for name in "../up", "9lives", 'a"b', "core":
         assert repr(name) in ort("new-provider", name, status=2)
+
+
+def test_what_a_native_library_prints_stays_out_of_the_json():
+    script = (
+        "import atexit, os; atexit.register(os.write, 1, b'banner');"
+        "from ort_core.cli.main import main; main(['run', 'model.onnx', '--json'])"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    assert json.loads(done.stdout)["outputs"]
+    assert b"banner" in done.stderr
