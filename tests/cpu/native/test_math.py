@@ -124,6 +124,13 @@ def test_extremes_keep_nan_from_either_side(op_type):
     check_native(*one_op(op_type, a, b), expected=lambda *_: [exact])
 
 
+@pytest.mark.parametrize("dtype", [np.bool_, np.uint8, np.int16, np.int64])
+def test_half_precision_converts_to_and_from_integers(dtype):
+    whole = random(70, dtype=dtype) % 70_000 if dtype == np.int64 else random(70, dtype=dtype)
+    check_native(*one_op("Cast", whole, to=10), rtol=0, atol=0)
+    check_native(*one_op("CastLike", abs(random(70, dtype=np.float16)) * 30, whole))
+
+
 def test_half_precision_is_rounded_only_where_the_model_casts_or_returns():
     x = random(3, 50, dtype=np.float16)
     nodes = [node("Mul", "x x", "s"), node("Sub", "s x", "d"), node("Softmax", "d", "y")]

@@ -190,13 +190,13 @@ def is_native_dtype(dtype: DType, target: Target) -> bool:
 
 
 def can_emit(root: Expr, target: Target) -> bool:
-    """float16 is only stored, chosen and converted to and from float32."""
+    """float16 is only stored, chosen and converted, by way of float32."""
     for expr in walk([root]):
         name, dtype = expr.primitive.name, (expr.arguments or [expr])[-1].dtype
         if not is_native_dtype(expr.dtype, target):
             return False
         if expr.primitive == CAST:
-            is_known = F16 not in (dtype, expr.dtype) or F32 in (dtype, expr.dtype)
+            is_known = (dtype, expr.dtype) != (F64, F16)  # which would be rounded twice
         elif not expr.arguments or expr.primitive in (LOOKUP, _REINTERPRET) or name == "where":
             is_known = True
         elif name in _NUMBERS or expr.primitive in REDUCTIONS:
@@ -253,7 +253,8 @@ def emit_expr(
         elif expr.primitive == CONSTANT:
             known[expr] = f.constant(expr.value, expr.dtype)
         elif expr.primitive == CAST:
-            known[expr] = arguments[0].to(expr.dtype)
+            is_half = F16 in (arguments[0].dtype, expr.dtype)
+            known[expr] = (arguments[0].to(F32) if is_half else arguments[0]).to(expr.dtype)
         elif expr.primitive == _REINTERPRET:
             known[expr] = arguments[0].bits_as(expr.dtype)
         else:
