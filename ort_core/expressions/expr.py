@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
@@ -168,14 +168,6 @@ def walk(roots: Iterable[Expr], known: Container[Expr] = ()) -> list[Expr]:
         elif expr not in order and expr not in known:
             pending += [(expr, True), *((part, False) for part in reversed(expr.arguments))]
     return list(order)
-
-
-def substitute(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
-    done = dict(replacements)
-    for expr in walk([root], replacements):
-        arguments = tuple(done[part] for part in expr.arguments)
-        done[expr] = make_expr(expr.primitive, arguments, expr.dtype, expr.payload)
-    return done[root]
 
 
 def _unified(operands: Iterable[Operand]) -> tuple[Expr, ...]:

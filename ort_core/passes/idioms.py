@@ -20,6 +20,8 @@ def shorten(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
         match node.op_type:
             case "Sub":
                 return _log_softmax(builder, node)
+            case "Dropout":
+                return _idle_dropout(builder, node)
             case "Range":
                 return _whole_range(builder, node)
             case "SequenceAt":
@@ -53,6 +55,17 @@ def _log_softmax(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
     ):
         return None
     return builder.replace(node, "LogSoftmax", [x], {"axis": axes[0]}, 13)
+
+
+def _idle_dropout(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
+    """Outside training it keeps everything. Exporters name its mask even if nothing reads it."""
+    x, trains = node.input(0), node.optional_input(2)
+    if trains and trains.array.any():
+        return None
+    if len(node.outputs) == 1:
+        return [x]
+    one = builder.constant(1, like=x) if node.version < 10 else builder.constant(True)
+    return [x, builder.op("Expand", one, builder.op("Shape", x))]
 
 
 def _whole_range(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:

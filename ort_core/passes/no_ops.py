@@ -14,7 +14,7 @@ def passed_through(node: Node, result: ValueType) -> Value | None:
     x = node.optional_input(0)
     if x is None or node.domain or node.function:
         return None
-    if node.op_type == "Identity" or (node.op_type == "Dropout" and len(node.inputs) < 3):
+    if node.op_type == "Identity":
         return x
     if node.op_type == "Mul" and _is_one(x):
         x = node.input(1)

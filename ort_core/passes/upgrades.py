@@ -54,6 +54,9 @@ def upgrade(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
         return builder.replace(node, "DFT", inputs, kept, 20)
     if node.op_type == "Scatter":
         return builder.replace(node, REPLACED["Scatter"], node.inputs, node.attributes, 13)
+    if node.op_type == "BatchNormalization" and node.version == 7 and node.attributes["spatial"]:
+        kept = {name: value for name, value in node.attributes.items() if name != "spatial"}
+        return builder.replace(node, node.op_type, node.inputs, kept, 9)
     if node.op_type == "Gemm":
         return _general_gemm(builder, node)
     return shorten(builder, node)

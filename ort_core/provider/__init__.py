@@ -3,7 +3,7 @@
 from ort_core.errors import EPFail, Fail, InvalidArgument, RuntimeException, Unsupported
 from ort_core.execution.ownership import detached
 from ort_core.execution.run_state import Event, RunState, current_run
-from ort_core.execution.sequence import Call, Kernel, KernelSequence, Program, as_outputs, run_error
+from ort_core.execution.sequence import Call, Kernel, KernelSequence, Program, as_outputs
 from ort_core.expressions.expr import Expr
 from ort_core.expressions.formula import Formula
 from ort_core.graph.nodes import Check, Graph, Node, Value
@@ -75,6 +75,5 @@ __all__ = [
     "hookimpl",
     "is_float",
     "match",
-    "run_error",
     "type_name",
 ]

@@ -8,22 +8,19 @@
 
 from ort_core.execution.per_shape.on_host import (
     ON_HOST,
-    is_shape_arithmetic,
     parameters,
     per_shape_groups,
     shape_arithmetic_units,
 )
 from ort_core.execution.per_shape.program import FixedProgram, PerShapeProgram
-from ort_core.execution.per_shape.sampling import PerShapeRegistry, sampled
+from ort_core.execution.per_shape.sampling import PerShapeRegistry
 
 __all__ = [
     "ON_HOST",
     "FixedProgram",
     "PerShapeProgram",
     "PerShapeRegistry",
-    "is_shape_arithmetic",
     "parameters",
     "per_shape_groups",
-    "sampled",
     "shape_arithmetic_units",
 ]

@@ -29,6 +29,7 @@ from ort_cpu.codegen.values import I64
 
 NATIVE = "ort.cpu"  # the domain of the generated tier's ops
 _MAX_ELEMENTS = 1 << 40
+_MAX_STEP = 1 << 20  # so that strides stay within 64 bits
 HOSTED = "ort.cpu.hosted"  # of nodes whose attribute `kernel` runs in Python, between regions
 TRIMMED = ("NonMaxSuppression",)  # their translations end in a hosted kernel, which sets the size
 VIEWS = ("Reshape", "Transpose", "Slice", "Expand", "Table", "Counter")
@@ -191,6 +192,8 @@ class Translator:
         return self.node("Transpose", [x], x.dtype, shape, perm=tuple(perm))
 
     def slice(self, x: Value, axis: int, start: Dim, length: Dim, step: int = 1) -> Value:
+        if abs(step) > _MAX_STEP:
+            raise Unsupported(f"its step is {step}")
         shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
         return self.node("Slice", [x], x.dtype, shape, axis=axis, start=start, step=step)
 
