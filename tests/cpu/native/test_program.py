@@ -168,3 +168,11 @@ def test_bfloat16_products_round_their_operands_and_sum_in_float32(op_type, shap
         pytest.skip("this machine has no AVX512-BF16")
     rounded = [array.astype(ml_dtypes.bfloat16).astype(np.float32) for array in operands]
     assert_same(outputs, oracle(*one_op(op_type, *rounded, constant=[1], **attributes)))
+
+
+def test_a_run_beyond_a_limit_of_generated_code_takes_the_array_tier():
+    source, feed = one_op(
+        "Pad", random(9), np.int64([4, 3]), constant=[1], free=True, mode="reflect"
+    )
+    session = check_native(source, feed)
+    assert_same(session.run(None, {"x0": random(3)}), [np.pad(random(3), (4, 3), "reflect")])

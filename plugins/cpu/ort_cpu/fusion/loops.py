@@ -9,12 +9,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from ort_core.provider import Expr, Graph, Node, Value
-from ort_core.provider.expr import variable
+from ort_core.provider.expr import variable, walk
 from ort_cpu.fusion.algebra import simplified
 from ort_cpu.translation.translator import NATIVE, LoopBody, with_inputs
 
 TAKE_EPILOGUES = ("Dense", "MatMul", "Conv", "Winograd", "Stencil", "BlockDense")
-_MAX_NODES, _MAX_INPUTS = 48, 12
+_MAX_OPERATIONS, _MAX_INPUTS = 96, 12  # of a merged loop, which bounds the time to compile it
 
 
 @dataclass
@@ -24,6 +24,7 @@ class _Group:
     space: LoopBody
     nodes: list[Node] = field(default_factory=list)
     inputs: set[Value] = field(default_factory=set)
+    operations: int = 0
 
     def take(self, node: Node, space: LoopBody) -> bool:
         own = self.space
@@ -32,10 +33,13 @@ class _Group:
         )
         is_per_line = not space.axes and bool(own.axes) and node.output.shape == own.reduced_shape
         inputs = (self.inputs | set(node.reads)) - {node.output}
-        is_full = len(self.nodes) >= _MAX_NODES or len(inputs) > _MAX_INPUTS
+        parts = walk([node.attributes["body"].expr])
+        operations = self.operations + max(sum(bool(part.arguments) for part in parts), 1)
+        is_full = operations > _MAX_OPERATIONS or len(inputs) > _MAX_INPUTS
         if self.nodes and (is_full or not (is_same_space or is_per_line)):
             return False
         self.space, self.inputs = space if space.axes else own, inputs
+        self.operations = operations
         self.nodes.append(node)
         return True
 

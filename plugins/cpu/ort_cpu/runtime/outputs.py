@@ -12,7 +12,7 @@ import numpy as np
 from ort_core.provider import Array, DType
 from ort_cpu.runtime.memory import ALIGNMENT
 
-RECYCLED_FROM = 1 << 15  # bytes
+RECYCLED_FROM = 1 << 16  # bytes
 _KEPT = 2  # so that one result can be held, or fed back, while the next is computed
 
 

@@ -185,10 +185,6 @@ def _pad_from_edges(
     starts, step, unused = borders[mode]
     sides = []
     for amount, start in zip((before, after), starts, strict=True):
-        needed = unused + abs(step) * amount
-        if mode != "wrap":
-            t.require(size, needed, "it pads {} onto an axis of size {}", amount, size)
-        elif not t.infer.likely_at_least(size, needed):
-            raise Unsupported("it may wrap around more than once")
+        t.expect(size, unused + abs(step) * amount, "it may pad by more than the axis holds")
         sides.append([t.slice(x, axis, start, amount, step)] if amount != 0 else [])
     return t.concat([*sides[0], x, *sides[1]], axis)

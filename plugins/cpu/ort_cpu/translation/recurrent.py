@@ -84,7 +84,7 @@ def recurrent(
     if w.fixed_shape[:2] != (directions, width) or r.fixed_shape != (directions, width, units):
         raise Unsupported("its weights do not fit")
     times, batch, _ = x.shape
-    t.require(times, 1, "the sequence is empty")
+    t.expect(times, 1, "the sequence may be empty")
     t.require_shape(x, (times, batch, w.shape[2]))
     biases = (
         (bias.array if bias else np.zeros((directions, 2 * width), F32))

@@ -123,7 +123,13 @@ class Translator:
         """Take over the checks of nodes that this translation sees through."""
         self.checks += [check for node in nodes for check in node.checks]
 
+    def expect(self, dim: Dim, floor: Dim, reason: str) -> None:
+        """For a limit of generated code alone. Runs beyond it take the array tier for this node."""
+        if not self.infer.likely_at_least(dim, floor):
+            raise Unsupported(reason)
+
     def require(self, dim: Dim, floor: Dim, message: str, *shown: Dim) -> None:
+        """For what the op itself needs. A run that lacks it fails with the message."""
         if not provably_at_least(dim, floor):
             if isinstance(dim - floor, int):
                 raise Unsupported(message.format(*shown))
