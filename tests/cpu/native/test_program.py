@@ -170,9 +170,8 @@ def test_bfloat16_products_round_their_operands_and_sum_in_float32(op_type, shap
     assert_same(outputs, oracle(*one_op(op_type, *rounded, constant=[1], **attributes)))
 
 
-def test_a_run_beyond_a_limit_of_generated_code_takes_the_array_tier():
-    source, feed = one_op(
-        "Pad", random(9), np.int64([4, 3]), constant=[1], free=True, mode="reflect"
-    )
-    session = check_native(source, feed)
-    assert_same(session.run(None, {"x0": random(3)}), [np.pad(random(3), (4, 3), "reflect")])
+@pytest.mark.parametrize("mode", ["reflect", "wrap", "edge"])
+def test_pads_may_be_wider_than_a_free_axis(mode):
+    source, _ = one_op("Pad", random(9), np.int64([4, 3]), constant=[1], free=True, mode=mode)
+    feeds = [{"x0": random(size)} for size in (9, 3, 2, 1)]
+    check_native(source, *feeds, expected=lambda _, feed: [np.pad(feed["x0"], (4, 3), mode)])

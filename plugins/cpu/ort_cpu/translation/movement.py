@@ -185,6 +185,20 @@ def _pad_from_edges(
     starts, step, unused = borders[mode]
     sides = []
     for amount, start in zip((before, after), starts, strict=True):
-        t.expect(size, unused + abs(step) * amount, "it may pad by more than the axis holds")
+        if not t.infer.likely_at_least(size, unused + abs(step) * amount):
+            return take(t, x, _sources(t, size, before, after, mode), axis)
         sides.append([t.slice(x, axis, start, amount, step)] if amount != 0 else [])
     return t.concat([*sides[0], x, *sides[1]], axis)
+
+
+def _sources(t: Translator, size: Dim, before: Dim, after: Dim, mode: str) -> Value:
+    """The index that each padded position copies, even if the pads are wider than the axis."""
+
+    def source(position: Expr, size: Expr) -> Expr:
+        if mode == "edge":
+            return e.maximum(e.minimum(position, size - 1), 0)
+        period = size if mode == "wrap" else e.maximum(2 * size - 2, 1)
+        rest = position - position / period * period
+        return rest if mode == "wrap" else e.minimum(abs(rest), period - abs(rest))
+
+    return t.loop(source, t.counter(-before, before + size + after), t.counter(size))

@@ -12,7 +12,7 @@ from ort_cpu.array.special import sigmoid
 from ort_cpu.codegen.values import F32
 from ort_cpu.kernels.recurrent import EXTRA_TIMES, Stage
 from ort_cpu.translation.products import dense
-from ort_cpu.translation.translator import Translator, translations
+from ort_cpu.translation.translator import Translator, is_used, translations
 
 
 def _inputs(gates: int) -> tuple[list[Expr], list[Expr], Expr, Expr]:
@@ -84,7 +84,8 @@ def recurrent(
     if w.fixed_shape[:2] != (directions, width) or r.fixed_shape != (directions, width, units):
         raise Unsupported("its weights do not fit")
     times, batch, _ = x.shape
-    t.expect(times, 1, "the sequence may be empty")
+    if any(is_used(t.graph, final) for final in t.source.outputs[1:]):
+        t.expect(times, 1, "the sequence may be empty")
     t.require_shape(x, (times, batch, w.shape[2]))
     biases = (
         (bias.array if bias else np.zeros((directions, 2 * width), F32))
