@@ -12,6 +12,7 @@ from ort_core.provider import (
     Call,
     Formula,
     Graph,
+    Kernel,
     KernelSequence,
     Node,
     Unit,
@@ -21,7 +22,7 @@ from ort_core.provider import (
 from ort_core.provider.passes import Speculation, free_inputs, specialize, speculate
 from ort_core.provider.qdq import is_dequantize, separate_dequantizers
 from ort_core.provider.shapes import Dim, DimFunction, SymbolicDim
-from ort_cpu.codegen.target import choose_target
+from ort_cpu.codegen.target import Target, choose_target
 from ort_cpu.fusion.duplicates import merge_duplicates
 from ort_cpu.fusion.epilogues import fuse_epilogues
 from ort_cpu.fusion.half_precision import widen_half
@@ -32,7 +33,7 @@ from ort_cpu.options import CpuOptions
 from ort_cpu.program import OnlyRegion, Variant
 from ort_cpu.runtime.memory import ArenaPool, WeightStore
 from ort_cpu.runtime.region import Region
-from ort_cpu.staging import ShapeValue, SizeReader, Stager
+from ort_cpu.staging import RegionCompiler, ShapeValue, SizeReader, Stager
 from ort_cpu.translation.graph import translate
 from ort_cpu.translation.translator import Source, translations
 
@@ -48,63 +49,59 @@ class Compiler:
     def variant(self, speculative: bool) -> tuple[Variant, dict[str, str]]:
         """The compiled graph, and the tier of each of its nodes."""
         inputs = free_inputs(self.graph)
-        axes = [
-            (number, axis)
-            for number, value in enumerate(inputs)
-            for axis, dim in enumerate(value.shape if value.has_shape else ())
-            if isinstance(dim, SymbolicDim)
-        ]
+        axes = _free_axes(inputs)
         symbols = [inputs[number].shape[axis] for number, axis in axes]
         graph = widen_half(self.graph, self._is_translatable)
         if speculative:
             speculation = speculate(graph, inputs, self._fold)
         else:
             speculation = Speculation(specialize(graph, inputs, self._fold))
-        options: CpuOptions = self.context.provider
-        target, store, arenas = (
-            choose_target(options.target, options.bfloat16),
-            WeightStore(),
-            ArenaPool(),
-        )
-        op_types = {node.name: node.op_type for node in self.graph.nodes}
-        graph = separate_dequantizers(speculation.graph)
-        graph = translate(
-            Source(graph, target, speculation.assumptions), self.context, self.foreign
-        )
+        graph = self._translate_and_fuse(speculation)
         guards = sorted(speculation.guards, key=lambda guard: not guard.exact)
-        for fuse in (merge_duplicates, fuse_loops, hoist_loops, fuse_loops, fuse_epilogues):
-            graph = fuse(graph)
-        graph = replace(graph, outputs=speculation.graph.outputs)
         stager = Stager(graph, symbols)
-
-        def compile_region(part: Graph, sizes: Sequence[Dim]) -> Region:
-            return Region(plan_region(part, sizes, op_types, options, target, store), arenas)
-
-        calls = stager.calls(lambda node: self.context.build(Unit.of(node)), compile_region)
+        calls = stager.calls(self._build, self._region_compiler())
         sizes = [stager.sizes[symbol] for symbol in symbols]
         variant = Variant(
-            axes=tuple(axes),
+            axes=axes,
             guards=DimFunction(symbols, [guard.slack for guard in guards]),
             equalities=sum(guard.exact for guard in guards),
             steps=KernelSequence([*sizes, *graph.inputs], graph.outputs, calls),
             only_region=_only_region(calls, sizes, graph),
         )
-        on_arrays = {
-            call.name
-            for call in calls
-            if call.op_type and not isinstance(call.kernel, SizeReader | ShapeValue)
-        }
-        tiers = {
-            n.name: "array tier" if n.name in on_arrays else "generated" for n in self.graph.nodes
-        }
-        return variant, tiers
+        return variant, _tiers(self.graph, calls)
+
+    @cached_property
+    def _target(self) -> Target:
+        options: CpuOptions = self.context.provider
+        return choose_target(options.target, options.bfloat16)
+
+    def _translate_and_fuse(self, speculation: Speculation) -> Graph:
+        graph = separate_dequantizers(speculation.graph)
+        source = Source(graph, self._target, speculation.assumptions)
+        graph = translate(source, self.context, self.foreign)
+        for fuse in (merge_duplicates, fuse_loops, hoist_loops, fuse_loops, fuse_epilogues):
+            graph = fuse(graph)
+        return replace(graph, outputs=speculation.graph.outputs)
+
+    def _region_compiler(self) -> RegionCompiler:
+        """The regions of one variant share their packed weights and their working memory."""
+        store, arenas = WeightStore(), ArenaPool()
+        op_types = {node.name: node.op_type for node in self.graph.nodes}
+
+        def compile_region(part: Graph, sizes: Sequence[Dim]) -> Region:
+            plan = plan_region(part, sizes, op_types, self.context.provider, self._target, store)
+            return Region(plan, arenas)
+
+        return compile_region
+
+    def _build(self, node: Node) -> Kernel:
+        kernel: Kernel = self.context.build(Unit.of(node))
+        return kernel
 
     def _is_translatable(self, node: Node) -> bool:
         if node.op_type in self.foreign or node.bodies:
             return False
-        return bool(translations.find(node)) or isinstance(
-            self.context.build(Unit.of(node)), Formula
-        )
+        return bool(translations.find(node)) or isinstance(self._build(node), Formula)
 
     def _fold(self, node: Node) -> Sequence[Any] | None:
         """Quantized weights stay, for the integer kernels. Biases and the like are folded."""
@@ -117,9 +114,7 @@ class Compiler:
         ):
             return None
         try:
-            return as_outputs(
-                self.context.build(Unit.of(node))(*(v and v.constant for v in node.inputs))
-            )
+            return as_outputs(self._build(node)(*(v and v.constant for v in node.inputs)))
         except ValueError:
             return None
 
@@ -128,6 +123,24 @@ class Compiler:
         products = (node for node in self.graph.nodes if node.is_op("Conv", "MatMul", "Gemm"))
         sources = (self.graph.producer(node.optional_input(1)) for node in products)
         return {source.name for source in sources if source}
+
+
+def _free_axes(inputs: Sequence[Value]) -> tuple[tuple[int, int], ...]:
+    return tuple(
+        (number, axis)
+        for number, value in enumerate(inputs)
+        for axis, dim in enumerate(value.shape if value.has_shape else ())
+        if isinstance(dim, SymbolicDim)
+    )
+
+
+def _tiers(graph: Graph, calls: Sequence[Call]) -> dict[str, str]:
+    on_arrays = {
+        call.name
+        for call in calls
+        if call.op_type and not isinstance(call.kernel, SizeReader | ShapeValue)
+    }
+    return {n.name: "array tier" if n.name in on_arrays else "generated" for n in graph.nodes}
 
 
 def _only_region(calls: Sequence[Call], sizes: list[Value], graph: Graph) -> OnlyRegion | None:

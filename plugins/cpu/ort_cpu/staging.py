@@ -13,6 +13,8 @@ from ort_core.provider.shapes import Dim, DimFunction, SymbolicDim, Window, is_s
 from ort_cpu.translation.graph import dims_of
 from ort_cpu.translation.translator import HOSTED, NATIVE, VIEWS, LoopBody
 
+RegionCompiler = Callable[[Graph, list[Dim]], Kernel]
+
 
 @dataclass(frozen=True)
 class SizeReader:
@@ -43,6 +45,8 @@ class Stager:
         self.sizes: dict[Dim, Value] = {symbol: Value(repr(symbol)) for symbol in symbols}
         nodes = [part for node in graph.nodes for part in self._with_sizes(node)]
         self._graph = Graph.pruned(graph.inputs, graph.outputs, nodes)
+        self._positions = {node: index for index, node in enumerate(self._graph.nodes)}
+        self._symbols = {value: symbol for symbol, value in self.sizes.items()}
 
     def _with_sizes(self, node: Node) -> list[Node]:
         """`node` with the symbols that it needs as captures, and readers of those that it sets."""
@@ -73,60 +77,54 @@ class Stager:
         given = _dims_in(tuple(node.attributes.values()))
         return symbols_of(*dims_of([*node.reads, *node.outputs]), *checked, *given)
 
-    def calls(
-        self, build: Callable[[Node], Kernel], compile_region: Callable[[Graph, list[Dim]], Kernel]
-    ) -> list[Call]:
-        graph = self._graph
-        groups = group_in_order(
-            graph.nodes, lambda n: n.reads, lambda n: n.outputs, lambda n: n.domain == NATIVE
-        )
-        symbol_of = {value: symbol for symbol, value in self.sizes.items()}
-        position = {node: index for index, node in enumerate(graph.nodes)}
-        needed, stages = set(graph.outputs), []
-        for group in reversed(groups):
-            if group[0].domain == NATIVE:
-                outputs = [value for node in group for value in node.outputs if value in needed]
-                nodes = sorted(self._with_views(group), key=position.__getitem__)
-                group = list(Graph.pruned((), outputs, nodes).nodes)
-                made = {value for node in group for value in node.outputs}
-                reads = [
-                    v for node in group for v in node.reads if v not in made and v.constant is None
-                ]
-                stages.append((group, list(dict.fromkeys(reads)), outputs))
-                needed.update(reads)
-            else:
-                stages.append((group, [], []))
-                needed.update(value for node in group for value in node.reads)
+    def calls(self, build: Callable[[Node], Kernel], compile_region: RegionCompiler) -> list[Call]:
         calls = []
-        for group, reads, outputs in reversed(stages):
-            if group and group[0].domain != NATIVE:
-                calls += [
-                    Call.of(
-                        node,
-                        node.attributes["kernel"] if node.domain == HOSTED else build(node),
-                    )
-                    for node in group
-                ]
-            elif group:
-                sizes = [value for value in reads if value in symbol_of]
-                inputs = _ordered(
-                    [value for value in reads if value not in symbol_of], graph.inputs
-                )
-                plain = (
-                    replace(n, captures=tuple(v for v in n.captures if v not in symbol_of))
-                    for n in group
-                )
-                region = Graph(inputs, _ordered(outputs, graph.outputs), tuple(plain))
-                kernel = compile_region(region, [symbol_of[value] for value in sizes])
-                calls.append(
-                    Call(
-                        kernel,
-                        (*sizes, *inputs),
-                        region.outputs,
-                        f"node {group[0].name!r} or one after it",
-                    )
-                )
+        for stage in self._stages():
+            if isinstance(stage, Graph):
+                calls.append(self._region_call(stage, compile_region))
+            else:
+                kernel = stage.attributes["kernel"] if stage.domain == HOSTED else build(stage)
+                calls.append(Call.of(stage, kernel))
         return calls
+
+    def _stages(self) -> list[Graph | Node]:
+        """Regions and the nodes between them, in order. A region gives what is read after it."""
+        groups = group_in_order(
+            self._graph.nodes, lambda n: n.reads, lambda n: n.outputs, lambda n: n.domain == NATIVE
+        )
+        needed = set(self._graph.outputs)
+        stages: list[Graph | Node] = []
+        for group in reversed(groups):
+            if group[0].domain != NATIVE:
+                stages += reversed(group)
+                needed.update(value for node in group for value in node.reads)
+            elif (region := self._region(group, needed)).nodes:
+                stages.append(region)
+                needed.update(region.inputs)
+        return stages[::-1]
+
+    def _region(self, group: Sequence[Node], needed: set[Value]) -> Graph:
+        outputs = [value for node in group for value in node.outputs if value in needed]
+        with_views = sorted(self._with_views(group), key=self._positions.__getitem__)
+        nodes = Graph.pruned((), outputs, with_views).nodes
+        made = {value for node in nodes for value in node.outputs}
+        reads = dict.fromkeys(value for node in nodes for value in node.reads)
+        inputs = tuple(value for value in reads if value not in made and value.constant is None)
+        return Graph(inputs, _ordered(outputs, self._graph.outputs), nodes)
+
+    def _region_call(self, region: Graph, compile_region: RegionCompiler) -> Call:
+        """The region's kernel takes its symbols' sizes, and then its arrays."""
+
+        def arrays(values: Sequence[Value]) -> tuple[Value, ...]:
+            return tuple(value for value in values if value not in self._symbols)
+
+        sizes = [value for value in region.inputs if value in self._symbols]
+        inputs = _ordered(arrays(region.inputs), self._graph.inputs)
+        nodes = tuple(replace(node, captures=arrays(node.captures)) for node in region.nodes)
+        symbols = [self._symbols[value] for value in sizes]
+        kernel = compile_region(Graph(inputs, region.outputs, nodes), symbols)
+        name = f"node {nodes[0].name!r} or one after it"
+        return Call(kernel, (*sizes, *inputs), region.outputs, name)
 
     def _with_views(self, group: Sequence[Node]) -> set[Node]:
         """Views cost nothing, so a region makes its own instead of receiving copies."""
