@@ -134,7 +134,12 @@ def winograd(c):
         "pads": c.sizes(2 * len(kernel), 0, 2),
     }
     source, feeds, _ = convolution(
-        c, attributes, sizes, 1, c.choice([96, 100, 128]), c.choice([72, 128, 200])
+        c,
+        attributes,
+        sizes,
+        c.choice([1, 1, 2, 3]),
+        c.choice([96, 100, 128]),
+        c.choice([72, 128, 200]),
     )
     return (
         source,

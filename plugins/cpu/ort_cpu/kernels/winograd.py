@@ -136,10 +136,11 @@ class _Back:
 
 @dataclass(frozen=True)
 class Winograd(Kernel):
-    """An item is `tile_block` tiles and `panel_block` panels of output channels.
+    """An item is `tile_block` tiles and `panel_block` panels of one group's output channels.
 
     `x` is padded to whole tiles and dense along the channels, and like the epilogue it has strides
     for the images, rows and columns. `weights` are laid out by panel, point and input channel.
+    `channels` and `filters` count those of one group.
 
     A long 1-D kernel is cut into `tap_groups`, each as long as a tile's outputs. The input of a
     tile's next group is then the next tile, so the groups are just more depth. With a `dilation`,
@@ -161,6 +162,7 @@ class Winograd(Kernel):
     panel_block: Size
     tap_groups: int = 1
     dilation: int = 1
+    groups: int = 1
 
     def scratch_bytes(self, lanes: int) -> Size:
         points = self.down.points * self.across.points
@@ -172,10 +174,8 @@ class Winograd(Kernel):
         return padded + 16 * (padded % 256 == 0 and self.tap_groups == 1)
 
     def _point_strides(self, lanes: int) -> tuple[Size, Size]:
-        widths = self._row_length(lanes), self.tile.vectors * lanes
-        return (self.tile_block + self.tap_groups - 1) * widths[0] + 16, self.tile_block * widths[
-            1
-        ] + 16
+        inputs = (self.tile_block + self.tap_groups - 1) * self._row_length(lanes)
+        return inputs + 16, self.tile_block * self.tile.vectors * lanes + 16
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
         tile, down, across = self.tile, self.down, self.across
@@ -186,7 +186,8 @@ class Winograd(Kernel):
         ]
         points, panel_width = down.points * across.points, tile.vectors * f.lanes
         panels = ceil_div(self.filters, panel_width)
-        block, group = unravel(item, [0, ceil_div(panels, self.panel_block)])
+        shares = ceil_div(panels, self.panel_block)
+        block, group, share = unravel(item, [0, self.groups, shares])
         first = block * self.tile_block
         count = f.min(math.prod(grid) - (self.tap_groups - 1) - first, self.tile_block)
         row_length = self._row_length(f.lanes)
@@ -202,7 +203,8 @@ class Winograd(Kernel):
             number,
             place,
         ):
-            source, target = self.x.at(corner(place)).pointer, inputs + number * row_length
+            source = self.x.at(corner(place)).pointer + group * self.channels
+            target = inputs + number * row_length
             f.run(
                 _Forward(down, across),
                 source,
@@ -211,10 +213,10 @@ class Winograd(Kernel):
                 target,
                 input_stride,
             )
-        first_panel = group * self.panel_block
+        first_panel, first_filter = share * self.panel_block, group * self.filters
         with f.loop(first_panel, f.min(first_panel + self.panel_block, panels)) as panel:
             with f.loop(points) as point:
-                weights = self.weights.at([panel, point]).pointer.cast(U8)
+                weights = self.weights.at([group * panels + panel, point]).pointer.cast(U8)
                 self._multiply(
                     f, count, inputs + point * input_stride, weights, sums + point * sum_stride
                 )
@@ -234,9 +236,8 @@ class Winograd(Kernel):
                 with f.loops(sizes) as (row, column):
                     line = self.epilogue.at([image, top + row, left + column])
                     results = outputs + dot([row, column], [across.outputs, 1]) * panel_width
-                    store_panel_row(
-                        f, line, results, panel * panel_width, panel_width, self.filters
-                    )
+                    start, end = first_filter + panel * panel_width, first_filter + self.filters
+                    store_panel_row(f, line, results, start, panel_width, end)
 
     def _multiply(self, f: Function, count: Index, inputs: Ptr, weights: Ptr, sums: Ptr) -> None:
         tile, step_bytes = self.tile, self.tile.step_bytes(f.lanes)

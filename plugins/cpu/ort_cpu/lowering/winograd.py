@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -31,7 +32,13 @@ _TRANSFORMED_BYTES = 420 << 10  # of a block of tiles, kept in the second-level 
 
 @lowerings.register("Winograd", domain=NATIVE)
 def winograd(
-    region: RegionBuilder, x: Value, *, weights: Array, method: Method, axes: Sequence[Window[Dim]]
+    region: RegionBuilder,
+    x: Value,
+    *,
+    weights: Array,
+    method: Method,
+    axes: Sequence[Window[Dim]],
+    group: int,
 ) -> View:
     """Where sizes are free and the weights are few, a run with few outputs takes the direct way."""
     has_choice = weights.nbytes <= _KEPT_TWICE and not all(isinstance(a.output, int) for a in axes)
@@ -40,16 +47,19 @@ def winograd(
     )
     if has_choice:
         with region.only_if(is_short):
-            conv(region, x, weights=weights, axes=axes, group=1)
+            conv(region, x, weights=weights, axes=axes, group=group)
     with region.only_if(1 - is_short):
-        _add_winograd(region, x, weights, method)
+        _add_winograd(region, x, weights, method, group)
     return region.output()
 
 
-def _add_winograd(region: RegionBuilder, x: Value, weights: Array, method: Method) -> None:
+def _add_winograd(
+    region: RegionBuilder, x: Value, weights: Array, method: Method, groups: int
+) -> None:
     pixels, lanes = with_slack(region, pixels_of(region, x)), region.target.lanes
     results = Results.of(region, F32, channels_last(x.rank))
-    (filters, channels), (images, *_, width, _) = weights.shape[:2], results.views[-1].shape
+    filters, channels = len(weights) // groups, weights.shape[1]
+    images, *_, width, _ = results.views[-1].shape
     down, across = (Transform(1, 1), *method.transforms)[-2:]
     if x.rank == 3:
         pixels = _by_phase(pixels, method.dilation)
@@ -57,15 +67,18 @@ def _add_winograd(region: RegionBuilder, x: Value, weights: Array, method: Metho
     height = results.views[-1].shape[1]
     points = down.points * across.points
     tile = replace(choose_tile(region.target, filters), prefetches=2)
-    pack = partial(_transformed_panels, region.store, weights, down, across, tile.vectors * lanes)
-    packed = region.weights(region.store.once(weights, (tile, down, across), pack))
+    pack = partial(
+        _transformed_panels, region.store, weights, groups, down, across, tile.vectors * lanes
+    )
+    packed = region.weights(region.store.once(weights, (tile, groups, down, across), pack))
     spare = method.tap_groups - 1
     per_row = ceil_div(width, across.outputs * method.dilation) + spare
     tiles = max_dim(images * ceil_div(height, down.outputs) * per_row - spare, 0)
     panels = ceil_div(filters, tile.vectors * lanes)
     fitting = _TRANSFORMED_BYTES // (4 * points * (channels + tile.vectors * lanes))
     most = min(max(fitting // tile.rows, 3), 8) * tile.rows
-    tile_block, panel_block = _blocks(tiles, panels, most, tile.rows, region.threads)
+    threads = region.threads // math.gcd(region.threads, groups)  # whole groups are shared first
+    tile_block, panel_block = _blocks(tiles, panels, most, tile.rows, threads)
     kernel = Winograd(
         tile,
         down,
@@ -82,9 +95,11 @@ def _add_winograd(region: RegionBuilder, x: Value, weights: Array, method: Metho
         panel_block,
         method.tap_groups,
         method.dilation,
+        groups,
     )
-    items = ceil_div(tiles, tile_block) * ceil_div(panels, panel_block)
-    cycles = tiles * points * (channels * method.tap_groups + 16) * panels * tile.vectors // 2
+    items = ceil_div(tiles, tile_block) * groups * ceil_div(panels, panel_block)
+    vectors = groups * panels * tile.vectors
+    cycles = tiles * points * (channels * method.tap_groups + 16) * vectors // 2
     region.add(Work(kernel, items, cycles, kernel.scratch_bytes(lanes)))
 
 
@@ -92,26 +107,26 @@ def _blocks(tiles: Dim, panels: Dim, most: int, rows: int, threads: int) -> tupl
     """How many tiles, up to about `most`, and how many panels an item takes."""
     blocks = max_dim(ceil_div(tiles, most), 1)
     # With few blocks the threads divide the filters, and each transforms the input for itself.
-    groups = min_dim(ceil_div(threads, blocks), panels)
-    blocks = ceil_div(blocks * groups, threads) * threads // groups
+    shares = min_dim(ceil_div(threads, blocks), panels)
+    blocks = ceil_div(blocks * shares, threads) * threads // shares
     even = max_dim(ceil_div(tiles, blocks), 1)
     # With many, filling the micro-kernel's rows matters more than an even share.
-    return even + -even % rows * (1 - at_most(blocks, 4 * threads)), ceil_div(panels, groups)
+    return even + -even % rows * (1 - at_most(blocks, 4 * threads)), ceil_div(panels, shares)
 
 
 def _transformed_panels(
-    store: WeightStore, weights: Array, down: Transform, across: Transform, width: int
+    store: WeightStore, weights: Array, groups: int, down: Transform, across: Transform, width: int
 ) -> Array:
     """[panels, points, tap groups and channels, width]. A panel at a time stays in the cache."""
     both = np.kron(down.matrices[1], across.matrices[1]).astype(F32)
-    taps = weights.reshape(*weights.shape[:2], -1)
-    (filters, channels, count), size = taps.shape, both.shape[1]
-    groups = -(-count // size)
-    packed = store.empty((-(-filters // width), len(both), groups * channels, width), F32)
-    for number, panel in enumerate(packed):
-        part = taps[number * width : (number + 1) * width]
-        part = np.pad(part, [(0, width - len(part)), (0, 0), (0, groups * size - count)])
-        by_tap = part.reshape(width, channels, groups, size).T.reshape(size, -1)
+    taps = weights.reshape(groups, -1, weights.shape[1], math.prod(weights.shape[2:]))
+    (_, filters, channels, count), size = taps.shape, both.shape[1]
+    tap_groups = -(-count // size)
+    parts = [group[first : first + width] for group in taps for first in range(0, filters, width)]
+    packed = store.empty((len(parts), len(both), tap_groups * channels, width), F32)
+    for part, panel in zip(parts, packed, strict=True):
+        whole = np.pad(part, [(0, width - len(part)), (0, 0), (0, tap_groups * size - count)])
+        by_tap = whole.reshape(width, channels, tap_groups, size).T.reshape(size, -1)
         np.matmul(both, by_tap, out=panel.reshape(len(both), -1))
     return packed
 

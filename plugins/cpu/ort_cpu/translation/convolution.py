@@ -86,11 +86,10 @@ def convolve(t: Translator, x: Value, weights: Array, axes: list[Window[Dim]], g
         )
     if group == 1 and (count := _outputs_together(t, weights, axes[-1])) > 1:
         return _convolve_together(t, x, weights, axes, count)
-    if group == 1 and (method := choose_method(weights, axes)):
+    if method := choose_method(weights[: len(weights) // group], axes):
         padded = with_padding(t, x, reaching(axes, method.reaches(axes)), zero)
-        return t.node(
-            "Winograd", [padded], F32, shape, weights=weights, method=method, axes=tuple(axes)
-        )
+        attributes = {"weights": weights, "method": method, "axes": tuple(axes), "group": group}
+        return t.node("Winograd", [padded], F32, shape, **attributes)
     x, weights = narrowed(t, x, weights, weights.shape[1])
     padded = with_padding(t, x, axes, t.constant(0, x.dtype))
     return direct_conv(t, padded, t.constant(weights), axes, group)
