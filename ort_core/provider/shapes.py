@@ -36,6 +36,7 @@ from ort_core.shapes.layout_rules import (
     pad_amounts,
     permutation,
     scaled_size,
+    slice_end,
 )
 from ort_core.shapes.math_rules import einsum_labels, reduced_axes
 
@@ -70,6 +71,7 @@ __all__ = [
     "reduced_axes",
     "scaled_size",
     "shape_rules",
+    "slice_end",
     "symbol",
     "symbols_of",
     "terms_of",

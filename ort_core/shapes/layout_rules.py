@@ -177,6 +177,11 @@ class AxisSlice:
     length: Dim
 
 
+def slice_end(end: Dim, step: int) -> Dim:
+    """As in onnxruntime, the largest integer of either width leaves a backward slice open too."""
+    return -_ENDLESS if step < 0 and end in (2**31 - 1, 2**63 - 1) else end
+
+
 def axis_slices(infer: Inference) -> list[AxisSlice]:
     node = infer.node
     x, starts, ends = node.input(0), node.input(1).integers, node.input(2).integers
@@ -188,7 +193,7 @@ def axis_slices(infer: Inference) -> list[AxisSlice]:
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         size, backward = x.shape[axis], step < 0
         start = _clamped(infer, start, size, 0, size - backward)
-        end = _clamped(infer, end, size, -backward, size - backward)
+        end = _clamped(infer, slice_end(end, step), size, -backward, size - backward)
         distance = start - end if backward else end - start
         if not infer.likely_at_least(distance, 0):
             distance = max_dim(distance, 0)

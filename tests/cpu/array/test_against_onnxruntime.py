@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from tests.conformance.inferred_types import ARRAY_TIER, check_types, simplified
-from tests.models import assert_same, one_op, oracle, random, session
+from tests.models import assert_same, check, one_op, oracle, random, session
 
 EXAMPLES = 60
 GENERATORS = []
@@ -165,7 +165,7 @@ def grid_sample(c):
 def slice_(c):
     x = c.array(*c.sizes(c.randint(1, 4), 0, 6))
     axes = c.sample(range(x.ndim), c.randint(1, x.ndim))
-    bounds = [*range(-8, 9), 2**62, -(2**63), -(2**31)]
+    bounds = [*range(-8, 9), 2**62, 2**63 - 1, 2**31 - 1, -(2**63), -(2**31)]
     starts, ends = ([c.choice(bounds) for _ in axes] for _ in range(2))
     if c.random() < 0.2:
         return node("Slice", x, starts=starts, ends=ends, axes=axes, opset=9)
@@ -343,3 +343,12 @@ def test_random_nodes(generate):
     graph, planner = simplified(source)
     restored = pickle.loads(pickle.dumps(planner.plan(graph).program()))
     assert_same(restored(*feeds.values()), results)
+
+
+@pytest.mark.parametrize("end", [2**31 - 1, 2**63 - 1])
+@pytest.mark.parametrize("constant", [(), (1, 2, 3, 4)])
+@pytest.mark.parametrize("free", [False, True])
+def test_a_backward_slice_to_the_largest_integer_reaches_the_first_element(end, constant, free):
+    x, bounds = np.arange(14, dtype=np.float32).reshape(2, 7), i64([[-1], [end], [1], [-2]])
+    source, feeds = one_op("Slice", x, *bounds, constant=constant, free=free)
+    np.testing.assert_array_equal(check(source, feeds).run(None, feeds)[0], x[:, ::-2])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ort_core.provider import Array, DType, Kernel, Node
-from ort_core.provider.shapes import normal_axes, normal_axis
+from ort_core.provider.shapes import normal_axes, normal_axis, slice_end
 from ort_cpu.array.registry import ops
 
 
@@ -110,7 +110,7 @@ def slice_(
     bounds = integers(starts), integers(ends), integers(steps) or [1] * starts.size
     for axis, start, end, step in zip(chosen, *bounds, strict=True):
         # Python takes nothing from before the first element, where ONNX starts at it.
-        index[axis] = slice(max(start, -x.shape[axis]), end, step)
+        index[axis] = slice(max(start, -x.shape[axis]), slice_end(end, step), step)
     return x[tuple(index)] if index else x
 
 
