@@ -114,10 +114,8 @@ def _sequence_element(builder: GraphBuilder, node: Node) -> Sequence[Value] | No
 
 
 def _joined_elements(builder: GraphBuilder, node: Node) -> Sequence[Value]:
-    items, axis = (
-        _made_by(builder, node.input(0), "SequenceConstruct").reads,
-        node.attributes.get("axis"),
-    )
+    items = _made_by(builder, node.input(0), "SequenceConstruct").reads
+    axis = node.attributes.get("axis")
     if axis is None:
         raise Unsupported("the axis is missing")
     if node.attributes["new_axis"]:

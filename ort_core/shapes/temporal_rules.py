@@ -60,11 +60,9 @@ def attention(
     q_num_heads: int = 0,
     kv_num_heads: int = 0,
 ) -> list[TensorType]:
-    q, k, v = (
-        _by_head(query, q_num_heads),
-        _by_head(key, kv_num_heads),
-        _by_head(value, kv_num_heads),
-    )
+    q = _by_head(query, q_num_heads)
+    k = _by_head(key, kv_num_heads)
+    v = _by_head(value, kv_num_heads)
     batch = infer.broadcast(q[:1], k[:1], v[:1])[0]
     past_key, past_value = infer.node.optional_input(4), infer.node.optional_input(5)
     k, v = (

@@ -69,10 +69,8 @@ def test_threads_that_start_together_get_their_own_answers():
 
 def test_outputs_outlive_later_runs_and_the_session():
     source, expected = residual_block(64)
-    ours, inputs = (
-        session(source),
-        [random(n, 64, seed=i) for i, n in enumerate([8, 8, 200, 3] * 3)],
-    )
+    ours = session(source)
+    inputs = [random(n, 64, seed=i) for i, n in enumerate([8, 8, 200, 3] * 3)]
     results = [ours.run(None, {"x": x}) for x in inputs]
     del ours
     gc.collect()

@@ -152,10 +152,8 @@ def test_integer_products_do_not_saturate_in_16_bits():
     rng = np.random.default_rng(0)
     a = rng.choice(np.uint8([0, 254, 255]), (5, 67))
     b = rng.choice(np.int8([-128, 126, 127]), (67, 19))
-    y, constants = (
-        (np.int32(a) - 7) @ (np.int32(b) + 3),
-        {"b": b, "p": np.uint8(7), "q": np.int8(-3)},
-    )
+    y = (np.int32(a) - 7) @ (np.int32(b) + 3)
+    constants = {"b": b, "p": np.uint8(7), "q": np.int8(-3)}
     check_text("y = MatMulInteger(a, b, p, q)", {"a": a}, y, constants)
 
 

@@ -57,11 +57,9 @@ def test_multimodal_rotary_embedding(layout):
 
 @pytest.mark.parametrize(("queries", "keys", "values"), [(2, 2, 2), (4, 2, 2), (2, 2, 4)])
 def test_linear_attention(queries, keys, values):
-    q, k, v = (
-        random(2, 3, 4 * queries),
-        random(2, 3, 4 * keys, seed=1) / 2,
-        random(2, 3, 5 * values),
-    )
+    q = random(2, 3, 4 * queries)
+    k = random(2, 3, 4 * keys, seed=1) / 2
+    v = random(2, 3, 5 * values)
     gates = -np.abs(random(2, 3, values)), np.abs(np.tanh(random(2, 3, values, seed=1)))
     operands = q, k, v, random(2, values, 4, 5), *gates
     check_op("LinearAttention", *operands, q_num_heads=queries, kv_num_heads=values, outputs=2)

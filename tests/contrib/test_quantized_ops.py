@@ -105,10 +105,8 @@ def matrix(*shape, columns=()):
 
 @pytest.mark.parametrize("columns", [(), (30,)])
 def test_products(columns):
-    (a, a_scale, a_zero), (b, b_scale, b_zero) = (
-        quantized(np.uint8, 2, 40, 16),
-        matrix(16, 30, columns=columns),
-    )
+    a, a_scale, a_zero = quantized(np.uint8, 2, 40, 16)
+    b, b_scale, b_zero = matrix(16, 30, columns=columns)
     operands = a, b, a_scale, b_scale, a_zero, b_zero, random(30)
     check(*one_op("MatMulIntegerToFloat", *operands, domain=MS, constant=[1, 3, 5, 6]))
     operands = random(2, 40, 16), b, b_scale, b_zero, random(30)

@@ -219,17 +219,13 @@ def recurrent(s):
 
 
 def few_bits(s):
-    bits, block, depth, columns = (
-        s.pick(4, 4, 8, 2),
-        s.pick(16, 32, 128),
-        s.pick(32, 80, 256),
-        s.pick(5, 64, 70),
-    )
+    bits = s.pick(4, 4, 8, 2)
+    block = s.pick(16, 32, 128)
+    depth = s.pick(32, 80, 256)
+    columns = s.pick(5, 64, 70)
     blocks = -(-depth // block)
-    packed, scales = (
-        s.levels((columns, blocks, block * bits // 8), np.uint8),
-        s.normal((columns, blocks), 0.3 / 2**bits),
-    )
+    packed = s.levels((columns, blocks, block * bits // 8), np.uint8)
+    scales = s.normal((columns, blocks), 0.3 / 2**bits)
     zeros = s.pick(None, s.levels((columns, -(-blocks * bits // 8)), np.uint8))
     layout = {"bits": bits, "block_size": block, "domain": MS}
     if s.chance(0.25):
@@ -272,11 +268,9 @@ def dequantized_input(s, dims):
 def quantized(s):
     kind = s.pick("Conv", "Conv", "MatMul", "Gemm", "Add", "pool")
     if kind in ("MatMul", "Gemm"):
-        depth, columns, flip = (
-            s.pick(3, 32, 67),
-            s.pick(1, 16, 70),
-            int(kind == "Gemm" and s.chance(0.5)),
-        )
+        depth = s.pick(3, 32, 67)
+        columns = s.pick(1, 16, 70)
+        flip = int(kind == "Gemm" and s.chance(0.5))
         x = dequantized_input(s, [s.free_dim(2, 13), depth])
         w = dequantized_weights(s, (depth, columns)[:: 1 - 2 * flip], 1 - flip)
         y = (

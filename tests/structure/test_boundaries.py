@@ -25,6 +25,17 @@ STAGES = [
     "cache provider",
     "session",
 ]
+CPU_STAGES = [
+    "options array codegen",
+    "array_program runtime kernels",
+    "translation",
+    "fusion lowering staging",
+    "dedicated",
+    "compiler",
+    "program",
+    "context",
+    "plugin",
+]
 
 
 def imports(folder):
@@ -86,6 +97,14 @@ def test_imports_within_the_core_point_one_way():
         source = file.split("/")[1].removesuffix(".py")
         if source in rank and within(name, "ort_core") and name != "ort_core.__version__":
             assert rank.get(name.split(".")[1], len(STAGES)) <= rank[source], f"{file}: {name}"
+
+
+def test_imports_within_the_cpu_provider_point_one_way():
+    rank = {part: number for number, line in enumerate(CPU_STAGES) for part in line.split()}
+    for file, name in imports(ROOT / "plugins/cpu/ort_cpu"):
+        if within(name, "ort_cpu"):
+            source = file.split("/")[3].removesuffix(".py")
+            assert rank[name.split(".")[1]] <= rank[source], f"{file}: {name}"
 
 
 def test_importing_the_core_and_the_cpu_provider_imports_nothing_slow():

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib import import_module
+from pkgutil import walk_packages
 from typing import Any
 
 from ort_core.provider import (
@@ -22,6 +24,7 @@ from ort_core.provider import (
 from ort_core.provider.passes import Speculation, free_inputs, specialize, speculate
 from ort_core.provider.qdq import is_dequantize, separate_dequantizers
 from ort_core.provider.shapes import Dim, DimFunction, SymbolicDim
+from ort_cpu import dedicated, lowering, translation
 from ort_cpu.codegen.target import Target, choose_target
 from ort_cpu.fusion.duplicates import merge_duplicates
 from ort_cpu.fusion.epilogues import fuse_epilogues
@@ -30,12 +33,16 @@ from ort_cpu.fusion.hoisting import hoist_loops
 from ort_cpu.fusion.loops import fuse_loops
 from ort_cpu.lowering.assembly import plan_region
 from ort_cpu.options import CpuOptions
-from ort_cpu.program import OnlyRegion, Variant
 from ort_cpu.runtime.memory import ArenaPool, WeightStore
 from ort_cpu.runtime.region import Region
+from ort_cpu.runtime.variant import OnlyRegion, Variant
 from ort_cpu.staging import RegionCompiler, ShapeValue, SizeReader, Stager
 from ort_cpu.translation.graph import translate
 from ort_cpu.translation.translator import Source, translations
+
+for _package in (translation, lowering, dedicated):  # importing a module registers what it has
+    for _module in walk_packages(_package.__path__, f"{_package.__name__}."):
+        import_module(_module.name)
 
 
 @dataclass(frozen=True)

@@ -42,10 +42,8 @@ def weights(c, *shape, depth=None):
 
 def finished(c, nodes, feeds, constants, shape, channel_axis):
     """Adds a bias, a residual and an activation, or some of them, from "p" to "y"."""
-    last, sizes = (
-        "p",
-        [n if axis == channel_axis % len(shape) else 1 for axis, n in enumerate(shape)],
-    )
+    last = "p"
+    sizes = [n if axis == channel_axis % len(shape) else 1 for axis, n in enumerate(shape)]
     for name, operands, array in (
         ("bias", constants, c.array(*sizes)),
         ("skip", feeds, c.array(*shape)),
@@ -58,10 +56,8 @@ def finished(c, nodes, feeds, constants, shape, channel_axis):
 
 @generator
 def dense(c):
-    rows, (depth, columns) = (
-        [*c.sizes(c.randint(0, 2), 1, 3), c.randint(1, 90)],
-        c.choices(WIDTHS, k=2),
-    )
+    rows = [*c.sizes(c.randint(0, 2), 1, 3), c.randint(1, 90)]
+    depth, columns = c.choices(WIDTHS, k=2)
     feeds, constants = {"x": c.array(*rows, depth)}, {"w": weights(c, depth, columns, depth=depth)}
     nodes = [node("MatMul", "x w", "p")]
     finished(c, nodes, feeds, constants, (*rows, columns), -1)
@@ -117,17 +113,13 @@ def depthwise(c):
 @generator
 def winograd(c):
     if c.flag():
-        kernel, sizes, dilations = (
-            c.choice([[3, 3], [3, 3], [5, 1], [1, 3]]),
-            c.sizes(2, 7, 30),
-            None,
-        )
+        kernel = c.choice([[3, 3], [3, 3], [5, 1], [1, 3]])
+        sizes = c.sizes(2, 7, 30)
+        dilations = None
     else:
-        kernel, sizes, dilations = (
-            [c.choice([2, 3, 5, 7, 11])],
-            c.sizes(1, 60, 400),
-            c.sizes(1, 1, 5),
-        )
+        kernel = [c.choice([2, 3, 5, 7, 11])]
+        sizes = c.sizes(1, 60, 400)
+        dilations = c.sizes(1, 1, 5)
     attributes = {
         "kernel_shape": kernel,
         "dilations": dilations,
@@ -214,10 +206,8 @@ def attention(c):
 @generator
 def reduction(c):
     shape = [c.choice(WIDTHS[:8]), *c.sizes(c.randint(0, 2)), c.choice([*WIDTHS, 700])]
-    perm, axes = (
-        c.sample(range(len(shape)), len(shape)),
-        c.sample(range(len(shape)), c.randint(1, 2)),
-    )
+    perm = c.sample(range(len(shape)), len(shape))
+    axes = c.sample(range(len(shape)), c.randint(1, 2))
     last = c.choice(
         [
             *(
@@ -270,10 +260,8 @@ def movement(c):
 
 @generator
 def resize(c):
-    x, scales = (
-        c.array(2, c.choice(WIDTHS[:9]), *c.sizes(2, 2, 9)),
-        np.float32([1, 1, *c.sizes(2, 1, 3)]),
-    )
+    x = c.array(2, c.choice(WIDTHS[:9]), *c.sizes(2, 2, 9))
+    scales = np.float32([1, 1, *c.sizes(2, 1, 3)])
     attributes = {"mode": "nearest"}
     if c.flag():
         coordinates = c.choice(["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"])

@@ -108,12 +108,10 @@ def small_ops(c):
 @generator
 def column_to_image(c):
     rank = c.randint(1, 3)
-    block, strides, pads, sizes = (
-        c.sizes(rank, 1, 6 - rank),
-        c.sizes(rank, 1, 3),
-        c.sizes(2 * rank, 0, 2),
-        c.sizes(rank, 5, 19),
-    )
+    block = c.sizes(rank, 1, 6 - rank)
+    strides = c.sizes(rank, 1, 3)
+    pads = c.sizes(2 * rank, 0, 2)
+    sizes = c.sizes(rank, 5, 19)
     counts = (i64(sizes) + pads[:rank] + pads[rank:] - block) // strides + 1
     x = c.array(2, c.randint(1, 3) * math.prod(block), counts.prod())
     return node("Col2Im", x, i64(sizes), i64(block), strides=strides, pads=pads, constant=[1, 2])
@@ -201,10 +199,8 @@ def regions(c):
 @generator
 def deformable_conv(c):
     (groups, height, width, stride), pad = c.sizes(4, 1, 2), c.flag()
-    x, w = (
-        c.array(2, groups * (depth := c.choice([2, 9])), 6, 7),
-        c.array(3, groups * depth, height, width),
-    )
+    x = c.array(2, groups * (depth := c.choice([2, 9])), 6, 7)
+    w = c.array(3, groups * depth, height, width)
     outputs = [(size + 2 * pad - k) // stride + 1 for size, k in ((6, height), (7, width))]
     offsets, mask = (c.array(2, groups * height * width * n, *outputs) for n in (2, 1))
     operands = x, w, offsets, c.maybe(c.array(3)), c.maybe(mask)
@@ -236,10 +232,8 @@ def quantized_product(c):
     if kind == "QLinearMatMul":
         w, attributes, bias = c.array(sizes[-1], filters, dtype="u1"), {}, ()
     else:
-        attributes, bias = (
-            attributes | {"group": group},
-            (c.array(len(w), dtype="i2").astype("i4"),),
-        )
+        attributes = attributes | {"group": group}
+        bias = (c.array(len(w), dtype="i2").astype("i4"),)
     w_scale = np.float32(2.0 ** -i64(c.sizes(len(w) if bias else filters, 3, 5)))
     operands = x, scale, x_zero, w, w_scale, w_zero, np.float32(1), np.uint8(100), *bias
     if not bias:

@@ -128,10 +128,8 @@ def test_idle_workers_fall_asleep(spinning):
 def test_a_large_output_is_reused_only_once_no_view_of_it_is_left():
     session = native_session(one_op("Neg", x := random(300, 300))[0])
     (first,) = session.run(None, {"x0": x})
-    address, views = (
-        first.ctypes.data,
-        [first.T[::2], memoryview(session.run(None, {"x0": 2 * x})[0])],
-    )
+    address = first.ctypes.data
+    views = [first.T[::2], memoryview(session.run(None, {"x0": 2 * x})[0])]
     del first
     for _ in range(4):
         session.run(None, {"x0": 3 * x})

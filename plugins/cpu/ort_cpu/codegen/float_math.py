@@ -194,10 +194,8 @@ def _wave(x: Val, name: str, phase: float) -> Val:
     rest = _minus_multiple(x, shifted - rounder - phase, parts)
     wave = rest * polynomial(rest * rest, series)
     sign = shifted.bits_as(integer) << (8 * x.dtype.itemsize - 1)
-    quick, is_large = (
-        (wave.bits_as(integer) ^ sign).bits_as(x.dtype),
-        f.apply("fabs", x) > _REDUCIBLE_ANGLE,
-    )
+    quick = (wave.bits_as(integer) ^ sign).bits_as(x.dtype)
+    is_large = f.apply("fabs", x) > _REDUCIBLE_ANGLE
     return unless(is_large, quick, lambda angle: f.apply(name, angle), x)
 
 

@@ -306,4 +306,5 @@ def is_zero(value: object) -> bool:
 
 
 def ceil_div(dividend: Any, divisor: Any) -> Any:
+    """For sizes at any stage: ints, symbolic sizes and generated values."""
     return (dividend + (divisor - 1)) // divisor

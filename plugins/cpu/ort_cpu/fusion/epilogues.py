@@ -7,13 +7,13 @@ from dataclasses import replace
 from ort_core.provider import Graph, Node
 from ort_core.provider.expr import variable
 from ort_cpu.fusion.hoisting import is_elementwise
-from ort_cpu.fusion.loops import TAKE_EPILOGUES
-from ort_cpu.translation.translator import NATIVE, with_inputs
+from ort_cpu.fusion.loops import takes_epilogue
+from ort_cpu.translation.translator import with_inputs
 
 
 def fuse_epilogues(graph: Graph) -> Graph:
-    """The kernel's node gets the attribute `epilogue`, whose input 0 is the kernel's own result
-    and whose further inputs are the node's `captures`.
+    """The loop becomes the kernel's `epilogue`, whose input 0 is the kernel's own result and whose
+    further inputs are the node's `captures`.
     """
     position = {node: index for index, node in enumerate(graph.nodes)}
     fused: dict[Node, Node | None] = {}
@@ -22,7 +22,7 @@ def fuse_epilogues(graph: Graph) -> Graph:
             producer
             for value in loop.reads
             if (producer := graph.producer(value))
-            and producer.is_op(*TAKE_EPILOGUES, domain=NATIVE)
+            and takes_epilogue(producer)
             and graph.only_consumer(value) is loop
             and value.shape == loop.output.shape
         ]

@@ -9,38 +9,13 @@ from ort_cpu.codegen.values import F16, F32
 
 _FLOAT_CODES = {F32: 1, F16: 10}
 # These only move values, so they are widened only if their input is wide already.
-_MOVES = frozenset(
-    [
-        "Concat",
-        "Expand",
-        "Flatten",
-        "Gather",
-        "GatherElements",
-        "Pad",
-        "Reshape",
-        "Slice",
-        "Split",
-        "Squeeze",
-        "Tile",
-        "Transpose",
-        "Unsqueeze",
-        "Where",
-    ]
-)
+_MOVES = {"Concat", "Expand", "Flatten", "Gather", "GatherElements", "Pad", "Reshape", "Slice"}
+_MOVES |= {"Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "Where"}
 # These state their own types.
-_TYPED = frozenset(
-    [
-        "Cast",
-        "CastLike",
-        "ConstantOfShape",
-        "DequantizeLinear",
-        "GatherBlockQuantized",
-        "QuantizeLinear",
-        "Range",
-    ]
-)
+_TYPED = {"Cast", "CastLike", "ConstantOfShape", "Range"}
+_TYPED |= {"DequantizeLinear", "GatherBlockQuantized", "QuantizeLinear"}
 # These ask for the exact value, so they must see it rounded.
-_EXACT = frozenset(["BitCast", "Equal", "IsInf"])
+_EXACT = {"BitCast", "Equal", "IsInf"}
 _LEFT_ALONE = _TYPED | _EXACT
 
 

@@ -11,7 +11,7 @@ from ort_core.provider import Graph, Node, TensorType, Value
 from ort_core.provider.expr import walk
 from ort_core.provider.shapes import Dim, Shape, product
 from ort_cpu.codegen.primitives import LOOKUP
-from ort_cpu.fusion.loops import TAKE_EPILOGUES, is_loop
+from ort_cpu.fusion.loops import is_loop, takes_epilogue
 from ort_cpu.translation.translator import NATIVE, LoopBody
 
 _MAX_VIEWS = 4
@@ -32,36 +32,29 @@ def _hoisted(graph: Graph, loop: Node) -> list[Node] | None:
     if not is_elementwise(loop) or any(_is_from_kernel(graph, value) for value in loop.reads):
         return None
     for value in loop.reads:
-        views = _views_from_kernel(graph, value) if value.shape == loop.output.shape else []
-        nodes: list[Node] = []
-        inputs = (
-            [views[-1].input(0) if v is value else _undone(v, views, nodes) for v in loop.reads]
-            if views
-            else [None]
-        )
-        if all(inputs):
-            shape, dtype = views[-1].input(0).shape, loop.output.dtype
-            result = Value(loop.output.name, TensorType(dtype, shape))
-            body = LoopBody(loop.attributes["body"].expr, shape)
-            checks = (*(check for view in views for check in view.checks), *loop.checks)
-            nodes.append(
-                replace(
-                    loop,
-                    inputs=tuple(inputs),
-                    outputs=(result,),
-                    attributes={"body": body},
-                    checks=checks,
-                )
-            )
-            for view in reversed(views):
-                moved = (
-                    loop.output
-                    if view is views[0]
-                    else Value(result.name, TensorType(dtype, view.output.shape))
-                )
-                nodes.append(replace(view, inputs=(result,), outputs=(result := moved,)))
-            return nodes
+        if value.shape == loop.output.shape and (views := _views_from_kernel(graph, value)):
+            nodes: list[Node] = []
+            source = views[-1].input(0)
+            inputs = [source if v is value else _undone(v, views, nodes) for v in loop.reads]
+            if all(inputs):
+                return [*nodes, *_before_views(replace(loop, inputs=tuple(inputs)), views)]
     return None
+
+
+def _before_views(loop: Node, views: list[Node]) -> list[Node]:
+    """`loop`, whose inputs are as they were before the views, and then the views of its result."""
+    shape, output = views[-1].input(0).shape, loop.output
+
+    def shaped(shape: Shape) -> tuple[Value]:
+        return (Value(output.name, TensorType(output.dtype, shape)),)
+
+    body = LoopBody(loop.attributes["body"].expr, shape)
+    checks = (*(check for view in views for check in view.checks), *loop.checks)
+    nodes = [replace(loop, outputs=shaped(shape), attributes={"body": body}, checks=checks)]
+    for view in reversed(views):
+        outputs = loop.outputs if view is views[0] else shaped(view.output.shape)
+        nodes.append(replace(view, inputs=nodes[-1].outputs, outputs=outputs))
+    return nodes
 
 
 def _is_from_kernel(graph: Graph, value: Value, through_loop: bool = True) -> bool:
@@ -70,7 +63,7 @@ def _is_from_kernel(graph: Graph, value: Value, through_loop: bool = True) -> bo
         return False
     if through_loop and is_elementwise(node):
         return any(_is_from_kernel(graph, v, False) and v.shape == value.shape for v in node.reads)
-    return node.is_op(*TAKE_EPILOGUES, domain=NATIVE)
+    return takes_epilogue(node)
 
 
 def _views_from_kernel(graph: Graph, value: Value) -> list[Node]:

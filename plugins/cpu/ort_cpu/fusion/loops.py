@@ -13,7 +13,6 @@ from ort_core.provider.expr import variable, walk
 from ort_cpu.fusion.algebra import simplified
 from ort_cpu.translation.translator import NATIVE, LoopBody, with_inputs
 
-TAKE_EPILOGUES = ("Dense", "MatMul", "Conv", "Winograd", "Stencil", "BlockDense")
 _MAX_OPERATIONS, _MAX_INPUTS = 96, 12  # of a merged loop, which bounds the time to compile it
 
 
@@ -46,6 +45,10 @@ class _Group:
 
 def is_loop(node: Node) -> bool:
     return node.is_op("Loop", domain=NATIVE)
+
+
+def takes_epilogue(node: Node) -> bool:
+    return node.domain == NATIVE and "epilogue" in node.attributes
 
 
 def fuse_loops(graph: Graph) -> Graph:
@@ -82,7 +85,7 @@ def _cuts(graph: Graph) -> set[Value]:
     cuts: set[Value] = set()
     trails: dict[Value, tuple[int, Value]] = {}  # the kernel's position, and the narrowest value
     for position, node in enumerate(graph.nodes):
-        if node.is_op(*TAKE_EPILOGUES, domain=NATIVE):
+        if takes_epilogue(node):
             trails[node.output] = position, node.output
         elif is_loop(node) and not node.attributes["body"].axes:
             met = dict(trails[v] for v in node.reads if v in trails and graph.only_consumer(v))

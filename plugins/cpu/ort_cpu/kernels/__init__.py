@@ -1,1 +1,1 @@
-"""Kernel generators. Each is a frozen description whose `emit` reads as its loop nest."""
+"""The loop nests that many ops share: element-wise loops, products, stencils and copies."""

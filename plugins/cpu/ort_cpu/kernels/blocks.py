@@ -109,19 +109,13 @@ class Dequantize:
     layout: BlockLayout
     vectors: int
 
-    def step_bytes(self, lanes: int) -> int:
+    def block_bytes(self, lanes: int) -> int:
         return self.layout.bytes(self.vectors * lanes)
 
-    @property
-    def block_size(self) -> int:
-        return self.layout.size
-
     def write(self, f: Function) -> None:
-        source, blocks, out = (
-            f.pointer_parameter(U8),
-            f.integer_parameter(),
-            f.pointer_parameter(F32),
-        )
+        source = f.pointer_parameter(U8)
+        blocks = f.integer_parameter()
+        out = f.pointer_parameter(F32)
         layout, width, vectors = self.layout, self.vectors * f.lanes, range(self.vectors)
         with f.loop(blocks) as number:
             block = source + number * layout.bytes(width)

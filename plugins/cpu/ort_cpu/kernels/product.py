@@ -50,10 +50,10 @@ class Product(Kernel):
         if self.unpacking is None:
             panel = stored + number * panel_bytes
         else:
-            panel, blocks = scratch, ceil_div(steps, self.unpacking.block_size)
+            panel, blocks = scratch, ceil_div(steps, self.unpacking.layout.size)
             f.run(
                 self.unpacking,
-                stored + number * (blocks * self.unpacking.step_bytes(f.lanes)),
+                stored + number * (blocks * self.unpacking.block_bytes(f.lanes)),
                 blocks,
                 panel,
             )

@@ -54,10 +54,8 @@ class Stencil(Kernel):
         ):
             mask = f.first_lanes(self.channels - channel, f.lanes) if has_tail else None
             # The last outputs of a row overlap those before, and only the new ones are stored.
-            start, count = (
-                f.min(left, self.columns - self.together),
-                f.min(last - left, self.together),
-            )
+            start = f.min(left, self.columns - self.together)
+            count = f.min(last - left, self.together)
             with f.when(is_wide):
                 self._slide(f, x, start, self.together, channel, mask, results)
             with f.when(~is_wide), f.loop(count) as column:

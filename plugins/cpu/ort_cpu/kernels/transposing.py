@@ -51,11 +51,9 @@ class ColumnsToRows:
     width: int
 
     def write(self, f: Function) -> None:
-        table, length, block = (
-            f.pointer_parameter(I64),
-            f.integer_parameter(),
-            f.pointer_parameter(F32),
-        )
+        table = f.pointer_parameter(I64)
+        length = f.integer_parameter()
+        block = f.pointer_parameter(F32)
         with f.loop(0, length, f.lanes) as start:
             mask = f.first_lanes(length - start, f.lanes)
             columns = [

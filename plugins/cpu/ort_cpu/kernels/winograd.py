@@ -83,16 +83,12 @@ class _Forward:
     across: Transform
 
     def write(self, f: Function) -> None:
-        x, row_stride, column_stride = (
-            f.pointer_parameter(F32),
-            f.integer_parameter(),
-            f.integer_parameter(),
-        )
-        channels, out, point_stride = (
-            f.integer_parameter(),
-            f.pointer_parameter(F32),
-            f.integer_parameter(),
-        )
+        x = f.pointer_parameter(F32)
+        row_stride = f.integer_parameter()
+        column_stride = f.integer_parameter()
+        channels = f.integer_parameter()
+        out = f.pointer_parameter(F32)
+        point_stride = f.integer_parameter()
         with f.loop(0, channels, f.lanes) as channel:
             grid = [
                 [
@@ -115,11 +111,9 @@ class _Back:
     width: int
 
     def write(self, f: Function) -> None:
-        sums, point_stride, out = (
-            f.pointer_parameter(F32),
-            f.integer_parameter(),
-            f.pointer_parameter(F32),
-        )
+        sums = f.pointer_parameter(F32)
+        point_stride = f.integer_parameter()
+        out = f.pointer_parameter(F32)
         with f.loop(0, self.width, f.lanes) as channel:
             numbers = itertools.count()
             grid = [

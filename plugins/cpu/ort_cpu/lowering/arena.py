@@ -32,10 +32,8 @@ def plan_arena(uses: Sequence[Sequence[Buffer]], start: Dim) -> tuple[dict[Buffe
         for buffer in buffers:
             if buffer not in bin_of:
                 chosen = bin_of[buffer] = _take(free, size := typical(buffer.size))
-                chosen.sizes[buffer.size], chosen.typical_size = (
-                    None,
-                    max(chosen.typical_size, size),
-                )
+                chosen.sizes[buffer.size] = None
+                chosen.typical_size = max(chosen.typical_size, size)
         free += [bin_of[buffer] for buffer in dict.fromkeys(buffers) if last_use[buffer] == step]
     offsets: dict[_Bin, Dim] = {}
     for each in dict.fromkeys(bin_of.values()):

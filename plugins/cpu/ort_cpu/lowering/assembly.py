@@ -22,6 +22,8 @@ from ort_cpu.runtime import layout, scheduler
 from ort_cpu.runtime.memory import SLACK, WeightStore
 from ort_cpu.runtime.region import Port, RegionPlan, SlotCheck, StepLabel
 
+_MAX_TERMS = 8  # of a running sum, so that adding to it takes constant time
+
 
 class Slots:
     """The numbers that are computed for each set of sizes. Slot 0 is 0."""
@@ -82,11 +84,9 @@ def plan_region(
                     weights.append((len(table) + 2, buffer.data))
             number = terms_of(amount).get((), 0)
             table += [array, slots(amount - number), number]
-        cycles = (
-            opaque(cycles + step.work.cycles)
-            if len(terms_of(cycles)) > 8
-            else cycles + step.work.cycles
-        )
+        cycles += step.work.cycles
+        if len(terms_of(cycles)) > _MAX_TERMS:
+            cycles = opaque(cycles)
     table[0] = len(table)
 
     shapes = list(dict.fromkeys(value.shape for value in (*graph.inputs, *graph.outputs)))
@@ -118,12 +118,8 @@ def plan_region(
 def _lowered(graph: Graph, target: Target, threads: int, store: WeightStore) -> RegionBuilder:
     region = RegionBuilder(graph, target, threads, store)
     for node in graph.nodes:
-        region.node, lower = node, lowerings.find(node)
-        assert lower is not None, f"{node} has no lowering"
-        views = call_with_node(lower, region, node)
-        region.views.update(
-            zip(node.outputs, views if isinstance(views, list) else [views], strict=True)
-        )
+        region.node = node
+        region.views[node.output] = call_with_node(lowerings[node.op_type], region, node)
     for port, value in enumerate(graph.outputs, len(graph.inputs)):
         view, region.node = region.view(value), graph.producer(value) or region.node
         buffer = view.buffer

@@ -13,18 +13,17 @@ from ort_cpu.codegen.values import F16, F32, U8, U16, U32
 from ort_cpu.kernels.base import Late, Work
 from ort_cpu.kernels.blocks import BlockLayout, BlockQuantize, BlockTile, Dequantize
 from ort_cpu.kernels.tile import Tile
-from ort_cpu.lowering.builder import RegionBuilder, lowerings
+from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.loops import contiguous, dense_along
 from ort_cpu.lowering.packing import choose_tile, exact_storage
 from ort_cpu.lowering.products import add_product
 from ort_cpu.lowering.views import View
-from ort_cpu.translation.translator import NATIVE
 
 _ITEM_VALUES = 4096
 
 
-@lowerings.register("BlockQuantize", domain=NATIVE)
+@lowering("BlockQuantize")
 def block_quantize(region: RegionBuilder, a: Value, *, size: int) -> View:
     x, out = contiguous(region, region.view(a)), region.output()
     blocks, item_blocks = product(a.shape) // size, _ITEM_VALUES // size
@@ -33,7 +32,7 @@ def block_quantize(region: RegionBuilder, a: Value, *, size: int) -> View:
     return out
 
 
-@lowerings.register("BlockDense", domain=NATIVE)
+@lowering("BlockDense")
 def block_dense(region: RegionBuilder, a: Value, *, weights: BlockWeights) -> View:
     target, (columns, blocks, block_bytes) = region.target, weights.packed.shape
     bits, scales = max(weights.bits, 4), np.ascontiguousarray(weights.scales, F32)
@@ -53,9 +52,7 @@ def block_dense(region: RegionBuilder, a: Value, *, weights: BlockWeights) -> Vi
     panels = region.constant(
         _packed(weights, scales, layout, tile.vectors * target.lanes), keep=False
     )
-    add_product(
-        region, tile, rows, panels, Results.of(region, F32, range(a.rank)), unpacking=unpacking
-    )
+    add_product(region, tile, rows, panels, Results.of(region, range(a.rank)), unpacking=unpacking)
     return region.output()
 
 

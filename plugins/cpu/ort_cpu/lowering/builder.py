@@ -6,18 +6,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
-from ort_core.provider import Array, DType, Graph, Node, OpFunctions, Value
+from ort_core.provider import Array, DType, Graph, Node, Value
 from ort_core.provider.shapes import Dim, Shape, max_dim, min_dim
 from ort_cpu.codegen.target import Target
 from ort_cpu.kernels.base import Work
 from ort_cpu.lowering.views import Buffer, View, size_in_bytes
 from ort_cpu.runtime.memory import WeightStore
 
-lowerings = OpFunctions()
-"""`lower(region, *inputs, **attributes)` adds the node's steps and returns its output's view."""
+_Lowering = TypeVar("_Lowering", bound=Callable[..., View])
+lowerings: dict[str, Callable[..., View]] = {}
 
 Placer = Callable[["RegionBuilder", Node, Value, Sequence[int]], View]
 placers: dict[str, Placer] = {}
@@ -25,6 +26,18 @@ placers: dict[str, Placer] = {}
 
 _COPIED_BELOW = 1 << 20  # bytes: a smaller constant is copied, to lie aligned among the weights
 _MAX_NESTED_PLACES = 4
+
+
+def lowering(op_type: str) -> Callable[[_Lowering], _Lowering]:
+    """Registers `lower(region, *inputs, **attributes)`, which adds the steps of one of the tier's
+    own ops and returns the view of its output.
+    """
+
+    def register(lower: _Lowering) -> _Lowering:
+        lowerings[op_type] = lower
+        return lower
+
+    return register
 
 
 @dataclass(frozen=True)
@@ -57,12 +70,10 @@ class RegionBuilder:
 
     def constant(self, data: Array, keep: bool = True) -> View:
         """Unless the array is large and may be kept as it is, it is copied among the weights."""
-        if not keep or data.nbytes < _COPIED_BELOW or not data.flags.c_contiguous:
-            data = (
-                self.store.once(data, "copy", partial(self.store.copy, data))
-                if keep
-                else self.store.copy(data)
-            )
+        if not keep:
+            data = self.store.copy(data)
+        elif data.nbytes < _COPIED_BELOW or not data.flags.c_contiguous:
+            data = self.store.once(data, "copy", partial(self.store.copy, data))
         return self.weights(data)
 
     def weights(self, packed: Array) -> View:

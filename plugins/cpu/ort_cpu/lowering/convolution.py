@@ -11,17 +11,16 @@ import numpy as np
 from ort_core.provider import Array, Value
 from ort_core.provider.shapes import Dim, Window
 from ort_cpu.codegen.values import U8
-from ort_cpu.lowering.builder import RegionBuilder, lowerings
+from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.packing import choose_tile, pack_panels
 from ort_cpu.lowering.products import Taps, add_product, packed_in_run, with_slack
 from ort_cpu.lowering.views import View
 from ort_cpu.lowering.windows import corners, pixels_of, taps_of
-from ort_cpu.translation.translator import NATIVE
 from ort_cpu.translation.windows import channels_last
 
 
-@lowerings.register("Conv", domain=NATIVE)
+@lowering("Conv")
 def conv(
     region: RegionBuilder,
     x: Value,
@@ -59,7 +58,7 @@ def conv(
         strides = (view.strides[-1] * step, *view.strides)
         return replace(view, shape=(group, *view.shape[:-1], size), strides=strides)
 
-    results = Results.of(region, tile.sum_dtype, channels_last(x.rank))
+    results = Results.of(region, channels_last(x.rank))
     add_product(
         region,
         tile,

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ort_core.provider import DType, Expr
-from ort_core.provider.expr import variable
+from ort_core.provider import Expr
 from ort_core.provider.shapes import Shape
 from ort_cpu.codegen import primitives
 from ort_cpu.kernels.base import Epilogue
@@ -23,14 +22,14 @@ class Results:
     views: tuple[View, ...]
 
     @staticmethod
-    def of(region: RegionBuilder, dtype: DType, order: Sequence[int]) -> Results:
-        """For a kernel that computes `dtype`, with the node's axes taken in `order`."""
+    def of(region: RegionBuilder, order: Sequence[int]) -> Results:
+        """Those of the node that is being lowered, with its axes taken in `order`."""
         node, out = region.node, region.output(order)
         operands = [
             aligned_operand(region, region.view(v), out.shape, order[-1]) for v in node.captures
         ]
-        expr = node.attributes.get("epilogue") or variable(0, dtype)
-        return Results(expr, tuple(view.transposed(order) for view in (*operands, out)))
+        views = tuple(view.transposed(order) for view in (*operands, out))
+        return Results(node.attributes["epilogue"], views)
 
     @property
     def cycles(self) -> int:

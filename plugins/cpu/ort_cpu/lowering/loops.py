@@ -13,9 +13,9 @@ from ort_cpu.codegen import primitives
 from ort_cpu.kernels.base import Access, Late, Work
 from ort_cpu.kernels.loop import Loop, kept_between_sweeps
 from ort_cpu.kernels.transposing import BlockTransposition, Interleaving, Transposition
-from ort_cpu.lowering.builder import RegionBuilder, at_most, lowerings
+from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.views import View, collapse, size_in_bytes, typical
-from ort_cpu.translation.translator import NATIVE, LoopBody
+from ort_cpu.translation.translator import LoopBody
 
 _ITEM_CYCLES = 2500
 _COLUMN_BLOCK = 4096
@@ -25,7 +25,7 @@ _BAND = 64
 _WORTH_TRANSPOSING = 8
 
 
-@lowerings.register("Loop", domain=NATIVE)
+@lowering("Loop")
 def loop(region: RegionBuilder, *inputs: Value, body: LoopBody) -> View:
     views = [region.view(value) for value in inputs]
     whole = [
@@ -79,6 +79,12 @@ def dense_along(region: RegionBuilder, view: View, axis: int) -> View:
     if view.buffer is not None and view.is_dense_along(axis):
         return view
     return copied(region, view, [*(other for other in view.order if other != axis), axis])
+
+
+def in_memory(region: RegionBuilder, value: Value) -> View:
+    """A counter has no memory, so it is written out."""
+    view = region.view(value)
+    return view if view.buffer else copied(region, view)
 
 
 def contiguous(region: RegionBuilder, view: View) -> View:
@@ -150,9 +156,8 @@ def add_loop(
         (reduced if reduces_columns else kept).extend(
             zip(sizes, zip(*strides, strict=True), strict=True)
         )
-    columns, column_strides = (
-        reduced if reduces_columns else kept or [(1, (*unit[1][1:], 1))]
-    ).pop()
+    one_column = 1, (*[0] * len(operands), 1)
+    columns, column_strides = (reduced if reduces_columns else kept or [one_column]).pop()
     kept = kept or [unit]
     if not (reduced or reduces_columns) and any(
         e.primitive in primitives.REDUCTIONS for e in walk([expr])

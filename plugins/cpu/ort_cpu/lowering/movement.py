@@ -9,13 +9,12 @@ from ort_core.provider import Node, Value
 from ort_core.provider.shapes import Dim, Shape, ceil_div, max_dim, product
 from ort_cpu.kernels.base import Late, Work
 from ort_cpu.kernels.border import Border
-from ort_cpu.lowering.builder import RegionBuilder, lowerings, placers
+from ort_cpu.lowering.builder import RegionBuilder, lowering, placers
 from ort_cpu.lowering.loops import add_copy, contiguous, copied, dense_along
 from ort_cpu.lowering.views import Buffer, View, typical
-from ort_cpu.translation.translator import NATIVE
 
 
-@lowerings.register("Reshape", domain=NATIVE)
+@lowering("Reshape")
 def reshape(region: RegionBuilder, x: Value) -> View:
     source, shape = region.view(x), region.node.output.shape
     if view := source.reshaped(shape):
@@ -26,28 +25,28 @@ def reshape(region: RegionBuilder, x: Value) -> View:
     return view
 
 
-@lowerings.register("Transpose", domain=NATIVE)
+@lowering("Transpose")
 def transpose(region: RegionBuilder, x: Value, *, perm: tuple[int, ...]) -> View:
     return region.view(x).transposed(perm)
 
 
-@lowerings.register("Slice", domain=NATIVE)
+@lowering("Slice")
 def slice_(region: RegionBuilder, x: Value, *, axis: int, start: Dim, step: int) -> View:
     return region.view(x).sliced(axis, start, region.node.output.shape[axis], step)
 
 
-@lowerings.register("Expand", domain=NATIVE)
+@lowering("Expand")
 def expand(region: RegionBuilder, x: Value) -> View:
     return region.view(x).broadcast(region.node.output.shape)
 
 
-@lowerings.register("DenseAlong", domain=NATIVE)
+@lowering("DenseAlong")
 def adjacent(region: RegionBuilder, x: Value, *, axis: int) -> View:
     """Chooses the axis along which the loops that read `x` will run their vectors."""
     return dense_along(region, region.view(x), axis)
 
 
-@lowerings.register("Bytes", domain=NATIVE)
+@lowering("Bytes")
 def bytes_(region: RegionBuilder, x: Value) -> View:
     view, output = contiguous(region, region.view(x)), region.node.output
     assert view.buffer is not None
@@ -56,13 +55,13 @@ def bytes_(region: RegionBuilder, x: Value) -> View:
     )
 
 
-@lowerings.register("Counter", domain=NATIVE)
+@lowering("Counter")
 def counter(region: RegionBuilder, *, origin: Dim, strides: Shape) -> View:
     output = region.node.output
     return View(None, output.dtype, output.shape, strides, origin)
 
 
-@lowerings.register("Table", domain=NATIVE)
+@lowering("Table")
 def table(region: RegionBuilder, x: Value, *, axis: int) -> View:
     view, shape = region.view(x), region.node.output.shape
     strides = (
@@ -94,10 +93,11 @@ def _interior(region: RegionBuilder, node: Node, value: Value, order: Sequence[i
     return view
 
 
-placers["Concat"] = lambda region, node, value, order: _concat_parts(region, node, order)[
-    node.reads.index(value)
-]
-placers["Pad"] = _interior
+def _concat_part(region: RegionBuilder, node: Node, value: Value, order: Sequence[int]) -> View:
+    return _concat_parts(region, node, order)[node.reads.index(value)]
+
+
+placers.update(Concat=_concat_part, Pad=_interior)
 
 
 def _fill(region: RegionBuilder, source: View, part: View) -> None:
@@ -105,7 +105,7 @@ def _fill(region: RegionBuilder, source: View, part: View) -> None:
         add_copy(region, replace(source, shape=part.shape), part)
 
 
-@lowerings.register("Concat", domain=NATIVE)
+@lowering("Concat")
 def concat(region: RegionBuilder, *inputs: Value) -> View:
     views = list(map(region.view, inputs))
     order = max(views, key=lambda view: typical(product(view.shape))).order
@@ -114,7 +114,7 @@ def concat(region: RegionBuilder, *inputs: Value) -> View:
     return _joined(region, region.node, order)
 
 
-@lowerings.register("Pad", domain=NATIVE)
+@lowering("Pad")
 def pad(
     region: RegionBuilder, x: Value, fill: Value, *, amounts: Sequence[tuple[Dim, Dim]]
 ) -> View:
@@ -140,13 +140,11 @@ def _add_border(
     ):
         start, stop = inside[axis := axes.pop()]
         span, length = (start * length, stop * length), out.shape[axis] * length
-    rows, ranges = (
-        [out.shape[axis] for axis in axes] or [1],
-        [inside[axis] for axis in axes] or [(0, 1)],
-    )
+    rows = [out.shape[axis] for axis in axes] or [1]
+    ranges = [inside[axis] for axis in axes] or [(0, 1)]
     row_block = max_dim(ceil_div(product(rows), 2 * region.threads), 1)
     kernel = Border(
-        fill.access(()).pointer,
+        fill.address,
         out.access([Late(out.strides[axis]) for axis in axes]),
         tuple(map(Late, rows)),
         Late(length),

@@ -15,12 +15,11 @@ from ort_cpu.kernels.base import Late, Work
 from ort_cpu.kernels.blocks import Dequantize
 from ort_cpu.kernels.product import Product
 from ort_cpu.kernels.tile import Tile
-from ort_cpu.lowering.builder import RegionBuilder, lowerings
+from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.loops import add_copy, copied, dense_along
 from ort_cpu.lowering.packing import choose_tile, pack_panels
 from ort_cpu.lowering.views import View, collapse, typical
-from ort_cpu.translation.translator import NATIVE
 
 _BLOCK_BYTES = 256 << 10  # of A, kept in the second-level cache while the panels pass
 _MAX_BLOCK_ROWS = 192
@@ -85,7 +84,7 @@ def add_product(
     vectors = product(batch) * (row_count + 2) * panel_count * tile.vectors
     items = product(batch) * ceil_div(row_count, row_block) * panel_count
     cycles = vectors * (steps * tile.words_per_step * math.prod(taps.sizes) // 2 + results.cycles)
-    scratch = (steps + unpacking.block_size) * tile.step_bytes(lanes) if unpacking else 0
+    scratch = (steps + unpacking.layout.size) * tile.step_bytes(lanes) if unpacking else 0
     region.add(Work(kernel, items, cycles, scratch + 8 * math.prod(taps.sizes)))
 
 
@@ -112,13 +111,13 @@ def with_slack(region: RegionBuilder, view: View) -> View:
     return view
 
 
-@lowerings.register("Dense", domain=NATIVE)
+@lowering("Dense")
 def dense(region: RegionBuilder, a: Value, *, weights: Array) -> View:
     rows = dense_along(region, region.view(a), -1)
     if a.dtype == U8 and len(weights) % 4:
         rows = with_slack(region, rows)
     tile = choose_tile(region.target, weights.shape[1], weights)
-    results = Results.of(region, tile.sum_dtype, range(a.rank))
+    results = Results.of(region, range(a.rank))
     pack = partial(pack_panels, region.store, tile, region.target.lanes, weights)
     panels = region.weights(region.store.once(weights, tile, pack))
     add_product(
@@ -127,7 +126,7 @@ def dense(region: RegionBuilder, a: Value, *, weights: Array) -> View:
     return region.output()
 
 
-@lowerings.register("MatMul", domain=NATIVE)
+@lowering("MatMul")
 def matmul(region: RegionBuilder, a: Value, b: Value) -> View:
     *batch, row_count, columns = region.node.output.shape
     tile = choose_tile(
@@ -140,7 +139,7 @@ def matmul(region: RegionBuilder, a: Value, b: Value) -> View:
         tile,
         rows.broadcast((*batch, row_count, a.shape[-1])),
         panels.broadcast((*batch, *panels.shape[-3:])),
-        Results.of(region, F32, range(len(batch) + 2)),
+        Results.of(region, range(len(batch) + 2)),
         len(batch),
     )
     return region.output()

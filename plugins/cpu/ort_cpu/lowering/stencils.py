@@ -11,17 +11,16 @@ from ort_core.provider import Array, Expr, Value
 from ort_core.provider.shapes import Dim, Window, ceil_div, product
 from ort_cpu.kernels.base import Late, Work
 from ort_cpu.kernels.stencil import Stencil
-from ort_cpu.lowering.builder import RegionBuilder, lowerings
+from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.views import View
 from ort_cpu.lowering.windows import corners, pixels_of, taps_of
-from ort_cpu.translation.translator import NATIVE
 from ort_cpu.translation.windows import channels_last
 
 _STENCIL_COLUMNS = 128
 
 
-@lowerings.register("Stencil", domain=NATIVE)
+@lowering("Stencil")
 def stencil(
     region: RegionBuilder,
     x: Value,
@@ -31,13 +30,13 @@ def stencil(
     weights: Array | None,
 ) -> View:
     pixels, lanes, last = pixels_of(region, x), region.target.lanes, axes[-1]
-    results = Results.of(region, reduction.dtype, channels_last(x.rank))
+    results = Results.of(region, channels_last(x.rank))
     *outer, columns, channels = results.views[-1].shape
     packed = None
     if weights is not None:
         padded = np.pad(weights.reshape(len(weights), -1), [(0, -len(weights) % lanes), (0, 0)])
         by_vector = padded.reshape(-1, lanes, padded.shape[1]).transpose(0, 2, 1)
-        packed = region.constant(by_vector).access(()).pointer
+        packed = region.constant(by_vector).address
     taps = taps_of(pixels, axes)[:-1]
     together = 8 if region.target.registers > 16 and last.kernel <= 9 else 4
     if isinstance(columns, int):  # the fewest outputs that are computed twice

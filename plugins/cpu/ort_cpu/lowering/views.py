@@ -7,14 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ort_core.provider import Array, DType
-from ort_core.provider.shapes import (
-    Dim,
-    Shape,
-    exact_quotient,
-    min_dim,
-    product,
-    terms_of,
-)
+from ort_core.provider.shapes import Dim, Shape, exact_quotient, min_dim, product, terms_of
 from ort_cpu.kernels.base import Access, Address, Late
 
 _TYPICAL_SIZE = 101
@@ -117,13 +110,16 @@ class View:
             stride *= size
         return None if runs else replace(self, shape=tuple(shape), strides=tuple(reversed(strides)))
 
-    def access(self, strides: Sequence[Dim | Late]) -> Access:
-        stride, size = self.lookup
+    @property
+    def address(self) -> Address:
+        return Address(self.buffer, self.offset, self.dtype)
+
+    def access(self, strides: Sequence[Dim | Late] | None = None) -> Access:
+        """The view as a kernel takes it, by default with its own strides."""
+        steps = self.strides if strides is None else tuple(strides)
         if self.buffer is None:
-            return Access(None, tuple(strides), Late(self.offset), stride, size)
-        return Access(
-            Address(self.buffer, self.offset, self.dtype), tuple(strides), 0, stride, size
-        )
+            return Access(None, steps, Late(self.offset), *self.lookup)
+        return Access(self.address, steps, 0, *self.lookup)
 
 
 def collapse(sizes: Shape, strides: Sequence[Shape]) -> tuple[Shape, list[Shape]]:

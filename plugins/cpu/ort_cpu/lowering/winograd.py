@@ -14,7 +14,7 @@ from ort_core.provider.shapes import Dim, Window, ceil_div, max_dim, min_dim, pr
 from ort_cpu.codegen.values import F32
 from ort_cpu.kernels.base import Work
 from ort_cpu.kernels.winograd import Transform, Winograd
-from ort_cpu.lowering.builder import RegionBuilder, at_most, lowerings
+from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.convolution import conv
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.packing import choose_tile
@@ -22,7 +22,6 @@ from ort_cpu.lowering.products import with_slack
 from ort_cpu.lowering.views import View
 from ort_cpu.lowering.windows import pixels_of
 from ort_cpu.runtime.memory import WeightStore
-from ort_cpu.translation.translator import NATIVE
 from ort_cpu.translation.windows import channels_last
 from ort_cpu.translation.winograd_choice import Method
 
@@ -30,7 +29,7 @@ _KEPT_TWICE = 1 << 20  # bytes of weights
 _TRANSFORMED_BYTES = 420 << 10  # of a block of tiles, kept in the second-level cache
 
 
-@lowerings.register("Winograd", domain=NATIVE)
+@lowering("Winograd")
 def winograd(
     region: RegionBuilder,
     x: Value,
@@ -57,7 +56,7 @@ def _add_winograd(
     region: RegionBuilder, x: Value, weights: Array, method: Method, groups: int
 ) -> None:
     pixels, lanes = with_slack(region, pixels_of(region, x)), region.target.lanes
-    results = Results.of(region, F32, channels_last(x.rank))
+    results = Results.of(region, channels_last(x.rank))
     filters, channels = len(weights) // groups, weights.shape[1]
     images, *_, width, _ = results.views[-1].shape
     down, across = (Transform(1, 1), *method.transforms)[-2:]
@@ -83,8 +82,8 @@ def _add_winograd(
         tile,
         down,
         across,
-        pixels.access(pixels.strides),
-        packed.access(packed.strides),
+        pixels.access(),
+        packed.access(),
         results.epilogue(),
         images,
         height,

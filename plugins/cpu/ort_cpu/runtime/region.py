@@ -13,15 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ort_core.provider import (
-    Array,
-    DType,
-    Event,
-    Fail,
-    InvalidArgument,
-    RunState,
-    current_run,
-)
+from ort_core.provider import Array, DType, Event, Fail, InvalidArgument, RunState, current_run
 from ort_core.provider.shapes import DimFunction
 from ort_cpu.codegen.loader import MachineCode
 from ort_cpu.runtime.layout import HEADER

@@ -101,11 +101,9 @@ class Worker:
     """Serves its ticket. It returns once no run has held the team for `patience` pauses."""
 
     def write(self, f: Function) -> None:
-        team, thread, patience = (
-            f.pointer_parameter(I64),
-            f.integer_parameter(),
-            f.integer_parameter(),
-        )
+        team = f.pointer_parameter(I64)
+        thread = f.integer_parameter()
+        patience = f.integer_parameter()
         idle, waited = f.variable(0), f.variable(0)
         with f.repeat() as again_if:
             with f.loop(64):

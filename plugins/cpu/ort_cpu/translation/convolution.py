@@ -70,7 +70,7 @@ def direct_conv(
         inputs.append(t.reshape(t.transpose(split, (0, 3, 2, 1)), shape))
     shape = (padded.shape[0], filters, *(axis.output for axis in axes))
     attributes = {"weights": w.constant, "axes": tuple(axes), "group": group}
-    return t.node("Conv", inputs, I32 if w.dtype == I8 else F32, shape, **attributes)
+    return t.fusible("Conv", inputs, I32 if w.dtype == I8 else F32, shape, **attributes)
 
 
 def convolve(t: Translator, x: Value, weights: Array, axes: list[Window[Dim]], group: int) -> Value:
@@ -82,14 +82,14 @@ def convolve(t: Translator, x: Value, weights: Array, axes: list[Window[Dim]], g
         planes = t.reshape(x, (*x.shape[:2], product(x.shape[2:])))
         matrix = t.constant(weights.reshape(weights.shape[:2]))
         return t.reshape(
-            t.node("MatMul", [matrix, planes], F32, (*shape[:2], planes.shape[2])), shape
+            t.fusible("MatMul", [matrix, planes], F32, (*shape[:2], planes.shape[2])), shape
         )
     if group == 1 and (count := _outputs_together(t, weights, axes[-1])) > 1:
         return _convolve_together(t, x, weights, axes, count)
     if method := choose_method(weights[: len(weights) // group], axes):
         padded = with_padding(t, x, reaching(axes, method.reaches(axes)), zero)
         attributes = {"weights": weights, "method": method, "axes": tuple(axes), "group": group}
-        return t.node("Winograd", [padded], F32, shape, **attributes)
+        return t.fusible("Winograd", [padded], F32, shape, **attributes)
     x, weights = narrowed(t, x, weights, weights.shape[1])
     padded = with_padding(t, x, axes, t.constant(0, x.dtype))
     return direct_conv(t, padded, t.constant(weights), axes, group)

@@ -54,14 +54,12 @@ class _Contraction:
             return self.summed(
                 _Term(t.loop(lambda a, b: a * b, *factors, shape=shape), every), kept
             )
-        left, right = (
-            self.arranged(a, [*outer, rows, inner]),
-            self.arranged(b, [*outer, inner, columns]),
-        )
+        left = self.arranged(a, [*outer, rows, inner])
+        right = self.arranged(b, [*outer, inner, columns])
         if right.constant is not None and not batch:
             return self.term(dense(t, left, right.constant), labels)
         shape = (*left.shape[:-1], right.shape[-1])
-        return self.term(t.node("MatMul", [left, right], F32, shape), labels)
+        return self.term(t.fusible("MatMul", [left, right], F32, shape), labels)
 
 
 @translations.register("Einsum")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 from ort_core.provider import (
     BuildContext,
@@ -18,16 +19,16 @@ from ort_core.provider import (
 from ort_core.provider.shapes import Dim, Inference, is_symbol, symbols_of
 from ort_cpu.translation.translator import (
     NATIVE,
-    TRIMMED,
     VIEWS,
     Source,
     Translator,
     is_used,
+    patterns,
     translations,
 )
 
 
-def dims_of(values: Iterable[Value]) -> list[Dim]:
+def dims_of(values: Sequence[Value]) -> list[Dim]:
     """Every size and every known element of `values`."""
     shapes = (value.shape for value in values if value.has_shape)
     contents = (value.integers for value in values if value.content is not None)
@@ -43,14 +44,9 @@ def translate(source: Source, context: BuildContext, foreign: Collection[str]) -
     bound: set[Dim] = set(symbols_of(*dims_of(graph.inputs)))
     translated: dict[Node, list[Node]] = {}
     for node in graph.nodes:
-        if node.op_type not in foreign and node.output.content is None:
-            values = [*node.reads, *(value for value in node.outputs if is_used(graph, value))]
-            is_typed = all(value.has_shape and value.has_dtype for value in values)
-            is_sized = is_typed and bound.issuperset(
-                symbols_of(*dims_of(node.reads if node.op_type in TRIMMED else values))
-            )
-            if is_sized and (nodes := _translated(Translator(source, node), context)):
-                translated[node] = nodes
+        is_offered = node.op_type not in foreign and node.output.content is None
+        if is_offered and (nodes := _translated(source, node, context, bound)):
+            translated[node] = nodes
         shapes = (value.shape for value in node.outputs if value.has_shape)
         bound.update(dim for shape in shapes for dim in shape if is_symbol(dim))
     _leave_idle_views(graph, translated)
@@ -59,19 +55,37 @@ def translate(source: Source, context: BuildContext, foreign: Collection[str]) -
     return Graph.pruned(graph.inputs, [*graph.outputs, *sized], nodes)
 
 
-def _translated(t: Translator, context: BuildContext) -> list[Node] | None:
+def _translated(source: Source, node: Node, context: BuildContext, bound: set[Dim]) -> list[Node]:
+    """Generated code needs its sizes before it runs. Only a hosted kernel can set a new one."""
+
+    def are_sized(values: Sequence[Value]) -> bool:
+        return bound.issuperset(symbols_of(*dims_of(values)))
+
+    outputs = [value for value in node.outputs if is_used(source.graph, value)]
+    is_typed = all(value.has_shape and value.has_dtype for value in (*node.reads, *outputs))
+    if not (is_typed and are_sized(node.reads)):
+        return []
+    own = translations.find(node)
+    for translation in (*patterns.get((node.domain, node.op_type), ()), own):
+        t = Translator(source, node)
+        with suppress(Unsupported, ValueError):
+            results = call_with_node(translation, t, node) if translation else _formula(t, context)
+            nodes = (
+                t.finish([results] if isinstance(results, Value) else results) if results else []
+            )
+            generated = [part.output for part in nodes if part.domain == NATIVE]
+            if nodes and (are_sized(outputs) or are_sized(generated)):
+                return nodes
+    return []
+
+
+def _formula(t: Translator, context: BuildContext) -> Value | None:
+    """An element-wise op needs no translation: its definition on the array tier is one."""
     node = t.source
-    try:
-        if translation := translations.find(node):
-            results = call_with_node(translation, t, node)
-        elif not node.bodies and isinstance(formula := context.build(Unit.of(node)), Formula):
-            t.checks += _broadcast_checks(node)
-            results = t.loop(lambda *operands: formula.apply(operands), *node.inputs, shape=t.shape)
-        else:
-            return None
-        return t.finish([results] if isinstance(results, Value) else results)
-    except (Unsupported, ValueError):
+    if node.bodies or not isinstance(formula := context.build(Unit.of(node)), Formula):
         return None
+    t.checks += _broadcast_checks(node)
+    return t.loop(lambda *operands: formula.apply(operands), *node.inputs, shape=t.shape)
 
 
 def _broadcast_checks(node: Node) -> list[Check]:

@@ -5,10 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from ort_core.provider import Array, Expr, Unsupported, Value
-from ort_core.provider.expr import where
 from ort_cpu.codegen.primitives import total
-from ort_cpu.codegen.values import F32, I32, I64
-from ort_cpu.translation.attention import attention
+from ort_cpu.codegen.values import F32, I32
 from ort_cpu.translation.bfloat16 import narrowed
 from ort_cpu.translation.integers import (
     Dequantized,
@@ -18,7 +16,6 @@ from ort_cpu.translation.integers import (
     float_weights,
     rescaled,
 )
-from ort_cpu.translation.movement import take
 from ort_cpu.translation.translator import Translator, translations
 
 
@@ -26,12 +23,12 @@ def dense(t: Translator, a: Value, weights: Array) -> Value:
     """`a` times a constant matrix: float32 by float32, or uint8 by int8 to int32."""
     dtype = F32 if a.dtype == F32 else I32
     a, weights = narrowed(t, a, weights, len(weights))
-    return t.node("Dense", [a], dtype, (*a.shape[:-1], weights.shape[1]), weights=weights)
+    return t.fusible("Dense", [a], dtype, (*a.shape[:-1], weights.shape[1]), weights=weights)
 
 
 @translations.register("MatMul")
 def matmul(t: Translator, a: Value, b: Value) -> Value:
-    return attention(t, a, b) or _one_hot_product(t, a, b) or _product(t, a, b, False, False)
+    return _product(t, a, b, False, False)
 
 
 @translations.register("Gemm", since=7)
@@ -69,33 +66,7 @@ def _product(t: Translator, a: Value, b: Value, flip_a: bool, flip_b: bool) -> V
     columns = b if b.rank > 1 else t.reshape(b, (*b.shape, 1))
     batch = t.shape[: max(a.rank, b.rank, 2) - 2]
     shape = (*batch, rows.shape[-2], columns.shape[-1])
-    return t.reshape(t.node("MatMul", [rows, columns], F32, shape), t.shape)
-
-
-def _one_hot_product(t: Translator, a: Value, b: Value) -> Value | None:
-    """An embedding that is written as `Cast(Equal(index, [0, 1, 2, ...])) @ table`."""
-    cast = t.graph.producer(a)
-    test = t.graph.producer(cast.input(0)) if cast and cast.is_op("Cast") else None
-    if (
-        test is None
-        or not test.is_op("Equal")
-        or b.constant is None
-        or b.rank != 2
-        or b.dtype != F32
-    ):
-        return None
-    count = len(b.constant)
-    index, classes = sorted(test.reads, key=lambda value: value.constant is not None)
-    if classes.constant is None or index.dtype.kind != "i" or index.shape != (*a.shape[:-1], 1):
-        return None
-    is_range = classes.shape[-1:] == (count,) and np.array_equal(
-        classes.constant.ravel(), range(count)
-    )
-    if not is_range or not np.isfinite(b.constant).all():
-        return None
-    rows = t.loop(lambda i: where((i >= 0) & (i.astype(I64) < count), i.astype(I64), count), index)
-    table = t.constant(np.pad(b.constant, [(0, 1), (0, 0)]))  # no match gives zeros
-    return take(t, table, t.reshape(rows, a.shape[:-1]), 0)
+    return t.reshape(t.fusible("MatMul", [rows, columns], F32, shape), t.shape)
 
 
 def _quantized(t: Translator, a: Dequantized, b: Dequantized, flip_b: bool) -> Value:

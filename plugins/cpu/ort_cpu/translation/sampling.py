@@ -13,11 +13,10 @@ from ort_core.provider.shapes import Shape, product, windows
 from ort_cpu.array.special import remainder
 from ort_cpu.codegen.primitives import fma, lookup
 from ort_cpu.codegen.values import F32, I32, I64
-from ort_cpu.kernels.regions import AlignedPool, MaxPool
 from ort_cpu.translation.convolution import with_bias
 from ort_cpu.translation.movement import require_known
 from ort_cpu.translation.products import dense
-from ort_cpu.translation.resampling import SUPPORTS, filter_weight
+from ort_cpu.translation.resize import SUPPORTS, filter_weight
 from ort_cpu.translation.translator import Translator, translations
 
 _FARTHEST = 2.0**30
@@ -170,43 +169,3 @@ def deformable_conv(
     if bias is not None:
         t.require_shape(bias, (len(weights),))
     return with_bias(t, t.transpose(y, (0, 3, 1, 2)), bias)
-
-
-def _region_pool(t: Translator, x: Value, corners: Value, images: Value, kind: object) -> Value:
-    if (x.dtype, corners.dtype, x.rank) != (F32, F32, 4):
-        raise Unsupported("it does not take a float32 image")
-    t.require_shape(corners, (t.shape[0], 4))
-    t.require_shape(images, t.shape[:1])
-    t.require(product(x.shape[2:]), 1, "the image is empty")
-    shape = (t.shape[0], x.shape[1], *t.source.output.shape[2:])
-    return t.node("RegionPool", [x, corners, t.cast(images, I64)], F32, shape, kind=kind)
-
-
-@translations.register("RoiAlign")
-def roi_align(
-    t: Translator,
-    x: Value,
-    regions: Value,
-    images: Value,
-    *,
-    mode: str,
-    sampling_ratio: int,
-    spatial_scale: float,
-    coordinate_transformation_mode: str = "output_half_pixel",
-) -> Value:
-    is_centred = coordinate_transformation_mode == "half_pixel"
-    corners = t.loop(lambda x: x * spatial_scale - 0.5 * is_centred, regions)
-    shortest = -math.inf if is_centred else 1
-    kind = partial(AlignedPool, samples=sampling_ratio, shortest=shortest, takes_max=mode == "max")
-    return _region_pool(t, x, corners, images, kind)
-
-
-@translations.register("MaxRoiPool")
-def max_roi_pool(t: Translator, x: Value, regions: Value, *, spatial_scale: float) -> Value:
-    def rounded(x: Expr) -> Expr:
-        x = x * spatial_scale
-        return e.where(x < 0, e.ceil(x - 0.5), e.floor(x + 0.5))
-
-    t.require_shape(regions, (t.shape[0], 5))
-    images = t.reshape(t.slice(regions, 1, 0, 1), regions.shape[:1])
-    return _region_pool(t, x, t.loop(rounded, t.slice(regions, 1, 1, 4)), images, MaxPool)

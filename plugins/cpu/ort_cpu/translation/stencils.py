@@ -15,15 +15,9 @@ from ort_core.provider.expr import Primitive
 from ort_core.provider.shapes import Dim, Window
 from ort_cpu.codegen.primitives import fma, highest, total
 from ort_cpu.codegen.values import F32
-from ort_cpu.translation.integers import (
-    dequantized,
-)
+from ort_cpu.translation.integers import dequantized
 from ort_cpu.translation.translator import Translator, translations
-from ort_cpu.translation.windows import (
-    node_windows,
-    stays_planar,
-    with_padding,
-)
+from ort_cpu.translation.windows import node_windows, stays_planar, with_padding
 
 _MAX_FREE_SPAN = 256
 _MAX_PLANAR_TAPS = 16
@@ -47,7 +41,7 @@ def stencil(
             "axes": tuple(axes),
             "weights": weights,
         }
-        return t.node("Stencil", [with_padding(t, x, axes, fill)], dtype, shape, **attributes)
+        return t.fusible("Stencil", [with_padding(t, x, axes, fill)], dtype, shape, **attributes)
     taps = [with_padding(t, x, axes, fill, tuple(range(x.rank)))]
     for number, axis in enumerate(axes, 2):
         starts = range(0, axis.span, axis.dilation)

@@ -31,7 +31,6 @@ NATIVE = "ort.cpu"  # the domain of the generated tier's ops
 _MAX_ELEMENTS = 1 << 40
 _MAX_STEP = 1 << 20  # so that strides stay within 64 bits
 HOSTED = "ort.cpu.hosted"  # of nodes whose attribute `kernel` runs in Python, between regions
-TRIMMED = ("NonMaxSuppression",)  # their translations end in a hosted kernel, which sets the size
 VIEWS = ("Reshape", "Transpose", "Slice", "Expand", "Table", "Counter")
 
 translations = OpFunctions()
@@ -39,6 +38,21 @@ translations = OpFunctions()
 
 It raises `Unsupported` to leave the node to the array tier.
 """
+
+Pattern = Callable[..., Value | None]
+patterns: dict[tuple[str, str], list[Pattern]] = {}
+
+
+def pattern(op_type: str, domain: str = "") -> Callable[[Pattern], Pattern]:
+    """Registers a translation of a chain of nodes that ends in this op. It is tried before the op's
+    own, and gives None for any other chain. What only that chain needed is then dropped.
+    """
+
+    def register(translate: Pattern) -> Pattern:
+        patterns.setdefault((domain, op_type), []).append(translate)
+        return translate
+
+    return register
 
 
 @dataclass(frozen=True)
@@ -95,6 +109,19 @@ class Translator:
         operands = tuple(map(self._as_data, inputs))
         self.nodes.append(Node(op_type, operands, (output,), attributes, self.source.name, NATIVE))
         return output
+
+    def fusible(
+        self,
+        op_type: str,
+        inputs: Sequence[Value],
+        dtype: DTypeLike,
+        shape: Shape,
+        /,
+        **attributes: Any,
+    ) -> Value:
+        """A node whose kernel can run the element-wise work that follows, as its `epilogue`."""
+        result = variable(0, np.dtype(dtype))
+        return self.node(op_type, inputs, dtype, shape, epilogue=result, **attributes)
 
     def hosted(self, kernel: Kernel, inputs: Sequence[Value], kind: TensorType) -> Value:
         output, name = Value(self.source.output.name, kind), self.source.name

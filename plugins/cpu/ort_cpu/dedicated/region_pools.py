@@ -1,16 +1,92 @@
-"""Pooling regions of an image into a grid of bins, with vectors along the channels."""
+"""RoiAlign and MaxRoiPool: regions of an image, each pooled into a grid of bins."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
+from ort_core.provider import Expr, Unsupported, Value
+from ort_core.provider import expr as e
+from ort_core.provider.shapes import ceil_div, product
 from ort_cpu.codegen.function import Function, unravel
 from ort_cpu.codegen.primitives import maximum
 from ort_cpu.codegen.values import F32, I64, Index, Ptr, Val
-from ort_cpu.kernels.base import BAD_INDEX, Access, Kernel, Size
+from ort_cpu.kernels.base import BAD_INDEX, Access, Kernel, Size, Work
+from ort_cpu.lowering.builder import RegionBuilder, lowering
+from ort_cpu.lowering.loops import dense_along, in_memory
+from ort_cpu.lowering.views import View
+from ort_cpu.translation.translator import Translator, translations
 
 MAX_BIN = 1 << 14  # pixels along one side
+
+
+@translations.register("RoiAlign")
+def roi_align(
+    t: Translator,
+    x: Value,
+    regions: Value,
+    images: Value,
+    *,
+    mode: str,
+    sampling_ratio: int,
+    spatial_scale: float,
+    coordinate_transformation_mode: str = "output_half_pixel",
+) -> Value:
+    is_centred = coordinate_transformation_mode == "half_pixel"
+    corners = t.loop(lambda x: x * spatial_scale - 0.5 * is_centred, regions)
+    shortest = -math.inf if is_centred else 1
+    kind = partial(AlignedPool, samples=sampling_ratio, shortest=shortest, takes_max=mode == "max")
+    return _pooled(t, x, corners, images, kind)
+
+
+@translations.register("MaxRoiPool")
+def max_roi_pool(t: Translator, x: Value, regions: Value, *, spatial_scale: float) -> Value:
+    def rounded(x: Expr) -> Expr:
+        x = x * spatial_scale
+        return e.where(x < 0, e.ceil(x - 0.5), e.floor(x + 0.5))
+
+    t.require_shape(regions, (t.shape[0], 5))
+    images = t.reshape(t.slice(regions, 1, 0, 1), regions.shape[:1])
+    return _pooled(t, x, t.loop(rounded, t.slice(regions, 1, 1, 4)), images, MaxPool)
+
+
+def _pooled(t: Translator, x: Value, corners: Value, images: Value, kind: object) -> Value:
+    if (x.dtype, corners.dtype, x.rank) != (F32, F32, 4):
+        raise Unsupported("it does not take a float32 image")
+    t.require_shape(corners, (t.shape[0], 4))
+    t.require_shape(images, t.shape[:1])
+    t.require(product(x.shape[2:]), 1, "the image is empty")
+    shape = (t.shape[0], x.shape[1], *t.source.output.shape[2:])
+    return t.node("RegionPool", [x, corners, t.cast(images, I64)], F32, shape, kind=kind)
+
+
+@lowering("RegionPool")
+def region_pool(
+    region: RegionBuilder,
+    x: Value,
+    corners: Value,
+    images: Value,
+    *,
+    kind: Callable[..., RegionPool],
+) -> View:
+    order, lanes = (0, 2, 3, 1), region.target.lanes
+    pixels = dense_along(region, region.view(x).transposed(order), -1)
+    out = region.output(order).transposed(order)
+    kernel = kind(
+        pixels.access(),
+        in_memory(region, corners).access(),
+        in_memory(region, images).access(),
+        out.access(),
+        pixels.shape,
+        out.shape[1:3],
+        lanes * 4 if x.shape[1] % (lanes * 4) == 0 else lanes,
+    )
+    cycles = 40 * product(out.shape[:3]) * ceil_div(x.shape[1], lanes)
+    failure = f"a region is in none of the {{}} images, or its bins are over {MAX_BIN} pixels wide"
+    region.add(Work(kernel, product(out.shape[:2]), cycles), failure, x.shape[0])
+    return region.output()
 
 
 @dataclass(frozen=True)

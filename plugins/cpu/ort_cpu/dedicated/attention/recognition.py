@@ -8,8 +8,8 @@ from ort_core.provider import Node, Op, Value, match
 from ort_core.provider import expr as e
 from ort_core.provider.shapes import Shape
 from ort_cpu.codegen.values import F32
-from ort_cpu.kernels.attention import RULED_OUT
-from ort_cpu.translation.translator import Translator
+from ort_cpu.dedicated.attention.many_queries import RULED_OUT
+from ort_cpu.translation.translator import Translator, pattern
 
 _SOFTMAX = Op("Softmax", "scores", name="softmax")
 # Exporters give zeros for a query that may see no key, in one of two ways.
@@ -20,6 +20,7 @@ _WEIGHTS = (
 )
 
 
+@pattern("MatMul")
 def attention(t: Translator, weights: Value, v: Value) -> Value | None:
     """One node for `weights @ v`, if the weights are a softmax of masked products."""
     found = match(t.graph, _WEIGHTS, weights)

@@ -6,16 +6,15 @@ from dataclasses import replace
 
 from ort_core.provider import Value
 from ort_core.provider.shapes import Dim, ceil_div, product
-from ort_cpu.kernels.attention import Attention, scratch_floats
+from ort_cpu.dedicated.attention.few_queries import FewQueryAttention
+from ort_cpu.dedicated.attention.many_queries import Attention, scratch_floats
 from ort_cpu.kernels.base import Access, Late, Work
-from ort_cpu.kernels.decoding import FewQueryAttention
-from ort_cpu.lowering.builder import RegionBuilder, at_most, lowerings
+from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.loops import copied, dense_along
 from ort_cpu.lowering.views import View
-from ort_cpu.translation.translator import NATIVE
 
 
-@lowerings.register("Attention", domain=NATIVE)
+@lowering("Attention")
 def attention(
     region: RegionBuilder,
     q: Value,
@@ -56,10 +55,8 @@ def attention(
     def by_key(view: View) -> Access:
         return view.access([*(Late(view.strides[axis]) for axis in heads), *view.strides[-2:]])
 
-    count, head_count = (
-        product(out.shape[axis] for axis in lanes),
-        product(batch[axis] for axis in heads),
-    )
+    count = product(out.shape[axis] for axis in lanes)
+    head_count = product(batch[axis] for axis in heads)
     kernel = Attention(
         by_query(query_view),
         by_key(k_view),

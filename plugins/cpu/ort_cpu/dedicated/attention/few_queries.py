@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ort_cpu.codegen import float_math
 from ort_cpu.codegen.function import Function, unravel
 from ort_cpu.codegen.values import F32, Ptr, Val
-from ort_cpu.kernels.attention import RULED_OUT, Attention
+from ort_cpu.dedicated.attention.many_queries import RULED_OUT, Attention
 from ort_cpu.kernels.base import Access, Kernel
 
 

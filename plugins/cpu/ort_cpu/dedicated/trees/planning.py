@@ -6,37 +6,34 @@ from dataclasses import replace
 
 from ort_core.provider import Array, Value
 from ort_core.provider.shapes import ceil_div
+from ort_cpu.dedicated.trees.scan import TreeScan, block_rows
+from ort_cpu.dedicated.trees.tables import ScanTables, WalkTables
+from ort_cpu.dedicated.trees.translation import Trees
+from ort_cpu.dedicated.trees.walk import ROW_BLOCK, TreeWalk
 from ort_cpu.kernels.base import Pointer, Work
-from ort_cpu.kernels.tree_scan import TreeScan, block_rows
-from ort_cpu.kernels.trees import ROW_BLOCK, TreeWalk
-from ort_cpu.lowering.builder import RegionBuilder, at_most, lowerings
+from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.loops import dense_along
-from ort_cpu.lowering.tree_tables import ScanTables, WalkTables
 from ort_cpu.lowering.views import View
-from ort_cpu.translation.translator import NATIVE
-from ort_cpu.translation.trees import Trees
 
 _FEW_ROWS = 12
 
 
-@lowerings.register("Trees", domain=NATIVE)
+@lowering("Trees")
 def trees_(region: RegionBuilder, x: Value, *, trees: Trees) -> View:
-    features, output, lanes = (
-        dense_along(region, region.view(x), 1),
-        region.node.output,
-        region.target.lanes,
-    )
+    features = dense_along(region, region.view(x), 1)
+    output = region.node.output
+    lanes = region.target.lanes
     out, (rows, columns) = region.temporary(output.dtype, output.shape), output.shape
     assert isinstance(columns, int)
 
     def stored(table: Array) -> Pointer:
-        return region.constant(table).access(()).pointer
+        return region.constant(table).address
 
     walk = WalkTables.of(trees)
     steps = int(walk.trees[:, 1].sum()) + 2 * len(trees.roots)
     by_row = TreeWalk(
-        features.access(features.strides),
-        out.access(out.strides),
+        features.access(),
+        out.access(),
         stored(walk.nodes),
         stored(walk.leaves),
         stored(walk.trees),

@@ -9,9 +9,9 @@ import numpy as np
 
 from ort_core.provider import Array, DType
 from ort_cpu.codegen.values import F32, I32, U8, U16, U32
-from ort_cpu.kernels.tree_scan import TREES_TOGETHER, block_rows
-from ort_cpu.kernels.trees import NODE_BYTES
-from ort_cpu.translation.trees import Trees
+from ort_cpu.dedicated.trees.scan import TREES_TOGETHER, block_rows
+from ort_cpu.dedicated.trees.translation import Trees
+from ort_cpu.dedicated.trees.walk import NODE_BYTES
 
 
 @dataclass(frozen=True)

@@ -1,42 +1,29 @@
-"""Ops that change the size of an image or a signal."""
+"""Resize, one axis at a time."""
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
-import numpy as np
-
-from ort_core.provider import Array, Expr, Unsupported, Value
+from ort_core.provider import Expr, Unsupported, Value
 from ort_core.provider import expr as e
 from ort_core.provider.shapes import (
     Dim,
-    Window,
-    ceil_div,
     exact_quotient,
-    fixed_integers,
-    max_dim,
     normal_axes,
-    product,
-    transposed_windows,
-    windows,
     with_dim,
 )
 from ort_cpu.codegen.primitives import lookup, total
 from ort_cpu.codegen.values import F32, I8, I32, I64, U8
-from ort_cpu.translation.convolution import convolve, with_bias
-from ort_cpu.translation.integers import float_weights
 from ort_cpu.translation.movement import require_known
 from ort_cpu.translation.quantization import saturated
 from ort_cpu.translation.translator import Translator, translations
 
 SUPPORTS = {"linear": 1, "cubic": 2}  # how far each filter reaches
 _CENTRED = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
-_MAX_TAPS, _MAX_LAYERS = 256, 32
+_MAX_TAPS = 256
 
 
 def filter_weight(distance: Expr, mode: str, a: float = -0.75) -> Expr:
@@ -79,21 +66,15 @@ def resize(
         raise Unsupported(f"it filters {x.dtype} in the mode {mode}")
     axes = [_Axis(t, axis, factor) for axis, factor in enumerate(factors) if factor != 1]
     is_plain = mode == "linear" and not attributes.get("antialias")
+    resized = _Axis.nearest if mode == "nearest" else _Axis.linear if is_plain else _Axis.filtered
     y = x
     # Vectors gather along the last axis, so that one is resized while there are the fewest rows.
-    for axis in sorted(
-        axes, key=lambda axis: axis.index if axis.shrinks else 2 * x.rank - axis.index
-    ):
-        y = (
-            axis.nearest(y)
-            if mode == "nearest"
-            else axis.linear(y)
-            if is_plain
-            else axis.filtered(y)
-        )
-    return t.fitted(
-        y if y.dtype == x.dtype else t.loop(lambda y: saturated(y, None, x.dtype), y), t.shape
-    )
+    axes.sort(key=lambda axis: axis.index if axis.shrinks else 2 * x.rank - axis.index)
+    for axis in axes:
+        y = resized(axis, y)
+    if y.dtype != x.dtype:
+        y = t.loop(lambda y: saturated(y, None, x.dtype), y)
+    return t.fitted(y, t.shape)
 
 
 def _ratio(new: Dim, old: Dim) -> float | None:
@@ -225,114 +206,3 @@ class _Axis:
 
 def _clamped(place: Expr, size: Expr) -> Expr:
     return e.minimum(e.maximum(place, 0), size - 1)
-
-
-@translations.register("SpaceToDepth")
-def space_to_depth(t: Translator, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    batch, _, rows, columns = t.shape
-    split = t.reshape(x, (batch, x.shape[1], rows, blocksize, columns, blocksize))
-    perm = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
-    return t.reshape(t.transpose(split, perm), t.shape)
-
-
-@translations.register("DepthToSpace")
-def depth_to_space(t: Translator, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    if x.rank != 4 or not isinstance(x.shape[1], int) or blocksize < 1 or x.shape[1] % blocksize**2:
-        raise Unsupported("its channels do not form blocks")
-    (batch, depth, height, width), block = x.shape, (blocksize, blocksize)
-    parts = (*block, depth // blocksize**2) if mode == "DCR" else (depth // blocksize**2, *block)
-    perm = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
-    spaced = t.transpose(t.reshape(x, (batch, *parts, height, width)), perm)
-    return t.reshape(spaced, (batch, depth // blocksize**2, height * blocksize, width * blocksize))
-
-
-@translations.register("Col2Im")
-def column_to_image(t: Translator, x: Value, image_shape: Value, block_shape: Value) -> Value:
-    """A block is cut into layers, each one stride wide. The image is the sum of shifted layers."""
-    require_known(image_shape)
-    (batch, channels, *sizes), block = t.shape, fixed_integers(block_shape)
-    axes, rank = windows(sizes, block, t.source.attributes), len(block)
-    layers, counts = [math.ceil(a.kernel / a.stride) for a in axes], [a.output for a in axes]
-    if any(axis.dilation != 1 for axis in axes) or math.prod(layers) > _MAX_LAYERS:
-        raise Unsupported("it is dilated, or many blocks overlap")
-    t.require_shape(x, (batch, channels * math.prod(block), product(counts)))
-    within: list[tuple[Dim, Dim]] = []
-    around: list[tuple[Dim, Dim]] = []
-    steps = [ceil_div(axis.before + axis.size, axis.stride) for axis in axes]
-    for axis, depth, count in zip(axes, layers, steps, strict=True):
-        t.require(axis.output, 1, "a block is larger than the image")
-        t.require(axis.before, 0, "a pad is negative")
-        within.append((0, -axis.kernel % axis.stride))
-        around.append((depth - 1, max_dim(count - axis.output, 0)))
-    blocks = t.reshape(x, (batch * channels, *block, *counts))
-    padded = t.pad(blocks, [(0, 0), *within, *around], t.constant(0, x.dtype))
-    pairs = (
-        size for axis, depth in zip(axes, layers, strict=True) for size in (depth, axis.stride)
-    )
-    split = t.reshape(padded, (batch * channels, *pairs, *padded.shape[1 + rank :]))
-    # For each axis: the layer, the block and the place within the stride.
-    perm = (axis for n in range(rank) for axis in (1 + 2 * n, 1 + 2 * rank + n, 2 + 2 * n))
-    terms = [t.transpose(split, (0, *perm))]
-    for number, (depth, count) in enumerate(zip(layers, steps, strict=True)):
-        terms = [
-            t.slice(
-                t.slice(term, 1 + 3 * number, layer, 1), 2 + 3 * number, depth - 1 - layer, count
-            )
-            for term, layer in itertools.product(terms, range(depth))
-        ]
-    lengths = (count * axis.stride for axis, count in zip(axes, steps, strict=True))
-    y = t.reshape(t.loop(lambda *terms: reduce(e.add, terms), *terms), (batch, channels, *lengths))
-    for number, axis in enumerate(axes, 2):
-        y = t.slice(y, number, axis.before, axis.size)
-    return y
-
-
-@translations.register("ConvTranspose")
-def conv_transpose(
-    t: Translator, x: Value, w: Value, bias: Value | None = None, *, group: int
-) -> Value:
-    """An ordinary convolution with a set of filters for each phase of the stride, interleaved."""
-    if x.dtype != F32 or (weights := float_weights(t, w)) is None or weights.dtype != F32:
-        raise Unsupported("its weights are not constant float32")
-    axes = transposed_windows(x.shape[2:], weights.shape[2:], t.source.attributes)
-    strides, filters = [axis.stride for axis in axes], weights.shape[1]
-    phased = _phase_filters(weights, axes, group)
-    plain: list[Window[Dim]] = []
-    for axis, taps in zip(axes, phased.shape[2:], strict=True):
-        if not isinstance(axis.before, int) or axis.before // axis.stride >= taps:
-            raise Unsupported("its padding is free, or cuts off whole inputs")
-        before = taps - 1 - axis.before // axis.stride
-        count = ceil_div(axis.output + axis.before % axis.stride, axis.stride)
-        after = max_dim(count + taps - 1 - before - axis.size, 0)
-        plain.append(Window(axis.size, taps, 1, 1, before, after, count))
-    y = convolve(t, x, phased, plain, group)
-    if bias is not None:
-        tiled = np.tile(bias.array.reshape(group, 1, filters), (1, math.prod(strides), 1))
-        y = with_bias(t, y, t.constant(tiled.ravel()))
-    rank, batch, counts = len(axes), x.shape[0], y.shape[2:]
-    y = t.reshape(y, (batch, group, *strides, filters, *counts))
-    paired = (axis for number in range(rank) for axis in (3 + rank + number, 2 + number))
-    y = t.transpose(y, (0, *paired, 1, 2 + rank))
-    y = t.reshape(
-        y,
-        (batch, *(n * stride for n, stride in zip(counts, strides, strict=True)), group * filters),
-    )
-    for number, axis in enumerate(axes):
-        if y.shape[1 + number] != t.shape[2 + number]:
-            y = t.slice(y, 1 + number, axis.before % axis.stride, t.shape[2 + number])
-    return t.transpose(y, (0, rank + 1, *range(1, rank + 1)))
-
-
-def _phase_filters(weights: Array, axes: list[Window[Dim]], group: int) -> Array:
-    """[channels, filters, kernel...] as [group * phases * filters, channels / group, taps...]."""
-    rank, (channels, filters) = len(axes), weights.shape[:2]
-    taps = [math.ceil(axis.span / axis.stride) for axis in axes]
-    full = np.zeros(
-        (channels, filters, *(n * a.stride for n, a in zip(taps, axes, strict=True))), F32
-    )
-    full[:, :, *(slice(0, axis.span, axis.dilation) for axis in axes)] = weights
-    pairs = (size for count, axis in zip(taps, axes, strict=True) for size in (count, axis.stride))
-    tap_axes = range(3, 3 + 2 * rank, 2)
-    split = np.flip(full.reshape(group, channels // group, filters, *pairs), tuple(tap_axes))
-    ordered = split.transpose(0, *(axis + 1 for axis in tap_axes), 2, 1, *tap_axes)
-    return ordered.reshape(-1, channels // group, *taps)

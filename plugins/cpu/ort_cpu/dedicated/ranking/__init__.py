@@ -1,0 +1,1 @@
+"""Picking the best elements of a line."""

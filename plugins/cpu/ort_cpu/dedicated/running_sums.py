@@ -1,0 +1,91 @@
+"""CumSum and CumProd."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ort_core.provider import Unsupported, Value
+from ort_core.provider.shapes import (
+    fixed_integers,
+    normal_axes,
+    product,
+)
+from ort_cpu.codegen.function import Function, ceil_div, unravel
+from ort_cpu.codegen.values import Ptr, Val
+from ort_cpu.kernels.base import Access, Kernel, Late, Size, Work
+from ort_cpu.lowering.builder import RegionBuilder, lowering
+from ort_cpu.lowering.views import View
+from ort_cpu.translation.translator import Translator, translations
+
+
+@translations.register("CumSum", "CumProd")
+def cumulative(t: Translator, x: Value, axes: Value, *, exclusive: int, reverse: int) -> Value:
+    if x.dtype.itemsize < 4:
+        raise Unsupported(f"it accumulates {x.dtype}")
+    (axis,) = normal_axes(fixed_integers(axes), x.rank)
+
+    def flipped(x: Value) -> Value:
+        return t.slice(x, axis, x.shape[axis] - 1, x.shape[axis], -1) if reverse else x
+
+    form = {"exclusive": bool(exclusive), "multiplies": t.source.op_type == "CumProd"}
+    return flipped(t.node("RunningSum", [flipped(x)], x.dtype, x.shape, axis=axis, **form))
+
+
+@lowering("RunningSum")
+def running_sum(
+    region: RegionBuilder, x: Value, *, axis: int, exclusive: bool, multiplies: bool
+) -> View:
+    source = region.view(x)
+    out = region.output(source.order)
+    *outer, last = [n for n in source.order if n != axis and x.shape[n] != 1] or [axis]
+    is_across = last != axis and out.strides[last] == 1
+    outer += [last] * (last != axis and not is_across)
+    columns, lanes = (x.shape[last], region.target.lanes) if is_across else (1, 1)
+
+    def access(view: View) -> Access:
+        across = view.strides[last] if is_across else 1
+        return view.access([*(Late(view.strides[n]) for n in (*outer, axis)), across])
+
+    sizes = [x.shape[number] for number in outer]
+    kernel = RunningSum(
+        access(source),
+        access(out),
+        outer=tuple(map(Late, sizes)),
+        length=Late(x.shape[axis]),
+        columns=columns,
+        lanes=lanes,
+        exclusive=exclusive,
+        multiplies=multiplies,
+    )
+    items = product(sizes) * ceil_div(columns, lanes)
+    region.add(Work(kernel, items, 3 * items * x.shape[axis]))
+    return out
+
+
+@dataclass(frozen=True)
+class RunningSum(Kernel):
+    """The accesses have strides for the `outer` axes, the summed axis and the columns.
+
+    An item is `lanes` columns, or one if `lanes` is 1.
+    """
+
+    x: Access
+    out: Access
+    outer: tuple[Size, ...]
+    length: Size
+    columns: Size
+    lanes: int
+    exclusive: bool
+    multiplies: bool
+
+    def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
+        *outer, block = unravel(item, [*self.outer, ceil_div(self.columns, self.lanes)])
+        x, out, column = self.x.at(outer), self.out.at(outer), block * self.lanes
+        mask = f.first_lanes(self.columns - column, self.lanes) if self.lanes > 1 else None
+        total = f.variable(f.constant(self.multiplies, self.out.pointer.dtype, self.lanes))
+        with f.loop(self.length) as position:
+            before = total.get()
+            term = x.at([position]).load(f, column, self.lanes, mask)
+            total.set(before * term if self.multiplies else before + term)
+            result = before if self.exclusive else total.get()
+            out.at([position]).store(f, column, result, self.lanes, mask)

@@ -1,0 +1,53 @@
+"""A compiled graph, and the sizes for which it is right."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ort_core.provider import Array, KernelSequence, Program
+from ort_core.provider.shapes import DimFunction
+from ort_cpu.runtime.region import Frame, Region
+
+
+@dataclass(frozen=True)
+class OnlyRegion:
+    """A region that is the whole program, and the positions of its symbols and its inputs."""
+
+    region: Region
+    symbols: tuple[int, ...]
+    inputs: tuple[int, ...]
+
+    def bind(self, sizes: Sequence[int], shapes: Sequence[Any], inputs: Sequence[Any]) -> Program:
+        frame = self.region.frame([sizes[position] for position in self.symbols])
+        if [*map(shapes.__getitem__, self.inputs)] != frame.input_shapes:
+            self.region.refuse_shapes(frame, [inputs[position] for position in self.inputs])
+        takes_all = self.inputs == tuple(range(len(inputs)))
+        return partial(self.region.run if takes_all else self._run_on_some, frame)
+
+    def _run_on_some(self, frame: Frame, *inputs: Array) -> tuple[Array, ...]:
+        return self.region.run(frame, *[inputs[position] for position in self.inputs])
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A compiled graph. It is right for the sizes of `axes` at which the first `equalities` of
+    `guards` are 0 and the rest at least 0. `steps` takes those sizes and then the inputs.
+    """
+
+    axes: tuple[tuple[int, int], ...]
+    guards: DimFunction
+    equalities: int
+    steps: KernelSequence
+    only_region: OnlyRegion | None
+
+    def bind(self, shapes: Sequence[Any], inputs: Sequence[Any]) -> Program | None:
+        sizes = [shapes[number][axis] for number, axis in self.axes]
+        slacks = self.guards(*sizes)
+        if any(slacks[: self.equalities]) or min(slacks, default=0) < 0:
+            return None
+        if self.only_region:
+            return self.only_region.bind(sizes, shapes, inputs)
+        return partial(self.steps.run, *sizes)
