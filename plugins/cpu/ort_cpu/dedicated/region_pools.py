@@ -13,10 +13,11 @@ from ort_core.provider.shapes import ceil_div, product
 from ort_cpu.codegen.function import Function, unravel
 from ort_cpu.codegen.primitives import maximum
 from ort_cpu.codegen.values import F32, I64, Index, Ptr, Val
-from ort_cpu.kernels.base import BAD_INDEX, Access, Kernel, Size, Work
+from ort_cpu.kernels.base import Access, Kernel, Size, Work
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.loops import dense_along, in_memory
 from ort_cpu.lowering.views import View
+from ort_cpu.runtime.layout import BAD_INDEX
 from ort_cpu.translation.translator import Translator, translations
 
 MAX_BIN = 1 << 14  # pixels along one side

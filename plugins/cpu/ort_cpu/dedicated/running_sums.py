@@ -5,11 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ort_core.provider import Unsupported, Value
-from ort_core.provider.shapes import (
-    fixed_integers,
-    normal_axes,
-    product,
-)
+from ort_core.provider.shapes import fixed_integers, normal_axes, product
 from ort_cpu.codegen.function import Function, ceil_div, unravel
 from ort_cpu.codegen.values import Ptr, Val
 from ort_cpu.kernels.base import Access, Kernel, Late, Size, Work

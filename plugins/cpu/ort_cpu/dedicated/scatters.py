@@ -12,14 +12,12 @@ from ort_cpu.array.special import remainder
 from ort_cpu.codegen.function import Function, ceil_div, unravel
 from ort_cpu.codegen.primitives import can_emit, emit_expr
 from ort_cpu.codegen.values import Index, Ptr, Val
-from ort_cpu.kernels.base import BAD_INDEX, Access, Kernel, Late, Size, Work
+from ort_cpu.kernels.base import Access, Kernel, Late, Size, Work
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.loops import add_copy, in_memory
 from ort_cpu.lowering.views import View
-from ort_cpu.translation.indexing import (
-    flat_indices,
-    index_length,
-)
+from ort_cpu.runtime.layout import BAD_INDEX
+from ort_cpu.translation.indexing import flat_indices, index_length
 from ort_cpu.translation.movement import require_known
 from ort_cpu.translation.translator import Translator, translations
 

@@ -11,6 +11,7 @@ from ort_core.provider.shapes import Dim, SymbolicDim
 from ort_cpu.codegen.function import Function, dot, is_zero
 from ort_cpu.codegen.primitives import emit_expr
 from ort_cpu.codegen.values import BOOL, I32, I64, U8, Index, Ptr, Val
+from ort_cpu.runtime.layout import BAD_INDEX
 
 Size: TypeAlias = Any
 """A `Dim` while a step is planned; an int or a `Val` while its code is written."""
@@ -18,7 +19,6 @@ Size: TypeAlias = Any
 Pointer: TypeAlias = Any
 """An `Address` while a step is planned; a `Ptr` while its code is written."""
 
-BAD_INDEX = 1  # a kernel's status
 CACHE_LINE = 64
 
 

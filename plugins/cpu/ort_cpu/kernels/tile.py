@@ -103,7 +103,7 @@ class Tile:
     def multiply_step(
         self, f: Function, starts: list[Ptr], step: Val, block: Ptr, totals: list[Variable]
     ) -> None:
-        weights = self._weights(f, block)
+        weights = self.weights(f, block)
         multiply = _DOT_PRODUCTS.get(self.storage, f.fma)
         for row, start in enumerate(starts):
             element = (start + step * self.depth_stride).load().spread(f.lanes)
@@ -111,7 +111,9 @@ class Tile:
                 total = totals[row * self.vectors + vector]
                 total.set(multiply(element, weight, total.get()))
 
-    def _weights(self, f: Function, step: Ptr) -> list[Val]:
+    def weights(self, f: Function, step: Ptr) -> list[Val]:
+        """The vectors of one step of a panel."""
+
         def vectors(dtype: DType, count: int) -> list[Val]:
             return [(step.cast(dtype) + index * f.lanes).load(f.lanes) for index in range(count)]
 

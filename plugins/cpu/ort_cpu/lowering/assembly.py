@@ -65,13 +65,18 @@ def plan_region(
     kernels: list[tuple[int, MachineCode]] = []
     weights: list[tuple[int, Array]] = []
     cycles: Dim = 0
-    for step, routine, arguments in steps:
+    lengths = [layout.STEP_HEADER + 3 * (2 + len(arguments)) for _, _, arguments in steps]
+    seldom_read: list[tuple[int, Array]] = []  # they go last, so that a cache pages none of them in
+    fallback_end = 0
+    for following, (step, routine, arguments) in enumerate(steps, 1):
+        own_weights = seldom_read if following <= fallback_end else weights
+        fallback_end = max(fallback_end, following + step.fallbacks)
         name = step.node.name
         shown = tuple(map(slots, step.shown))
         labels[len(table)] = StepLabel(name, op_types.get(name, ""), step.failure, shown)
         kernels.append((len(table), compile_routine(routine, target)))
-        table += [0, 2 + len(arguments)]
-        assert table[-1] <= layout.MAX_ARGUMENTS
+        assert 2 + len(arguments) <= layout.MAX_ARGUMENTS
+        table += [0, 2 + len(arguments), sum(lengths[following : following + step.fallbacks])]
         for argument in (step.work.items, step.work.cycles, *arguments):
             array, amount = -1, argument
             if isinstance(amount, Address):
@@ -81,7 +86,7 @@ def plan_region(
                 elif buffer.port is not None:
                     array = layout.FIRST_OPERAND + buffer.port
                 else:
-                    weights.append((len(table) + 2, buffer.data))
+                    own_weights.append((len(table) + 2, buffer.data))
             number = terms_of(amount).get((), 0)
             table += [array, slots(amount - number), number]
         cycles += step.work.cycles
@@ -98,7 +103,7 @@ def plan_region(
     return RegionPlan(
         table=np.array(table, np.int64),
         kernels=kernels,
-        weights=weights,
+        weights=weights + seldom_read,
         labels=labels,
         symbol_count=len(symbols),
         checks=slots.checks(graph.nodes),

@@ -42,12 +42,16 @@ def lowering(op_type: str) -> Callable[[_Lowering], _Lowering]:
 
 @dataclass(frozen=True)
 class Step:
-    """`failure` says what it means if the kernel fails, with a `{}` for each of `shown`."""
+    """`failure` says what it means if the kernel fails, with a `{}` for each of `shown`.
+
+    The next `fallbacks` steps run only if this one has no items or gives up.
+    """
 
     work: Work
     node: Node
     failure: str = ""
     shown: Shape = ()
+    fallbacks: int = 0
 
 
 class RegionBuilder:
@@ -117,6 +121,16 @@ class RegionBuilder:
         if (items := work.items * self._condition) != 0:
             work = replace(work, items=items, cycles=work.cycles * self._condition)
             self.steps.append(Step(work, self.node, failure, shown))
+
+    @contextmanager
+    def instead_of(self, work: Work) -> Iterator[None]:
+        """Adds `work`. The steps that are added here run where it has no items, or gives up."""
+        position = len(self.steps)
+        self.add(work)
+        first = len(self.steps)
+        yield
+        if first > position:
+            self.steps[position] = replace(self.steps[position], fallbacks=len(self.steps) - first)
 
     @contextmanager
     def only_if(self, condition: Dim) -> Iterator[None]:

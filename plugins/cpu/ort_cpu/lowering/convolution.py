@@ -11,6 +11,7 @@ import numpy as np
 from ort_core.provider import Array, Value
 from ort_core.provider.shapes import Dim, Window
 from ort_cpu.codegen.values import U8
+from ort_cpu.kernels.tile import Tile
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.packing import choose_tile, pack_panels
@@ -47,12 +48,7 @@ def conv(
     if weights is None:
         panels = packed_in_run(region, region.view(region.node.input(1)), tile.vectors * lanes)
     else:
-
-        def pack() -> Array:
-            by_tap = np.moveaxis(weights, 1, -1).reshape(group, filters, -1, run)
-            return pack_panels(region.store, tile, lanes, np.moveaxis(by_tap, 1, -1), inner=1)
-
-        panels = region.weights(region.store.once(weights, (tile, group, run), pack))
+        panels = filter_panels(region, tile, weights, group, run)
 
     def by_group(view: View, step: int, size: int) -> View:
         strides = (view.strides[-1] * step, *view.strides)
@@ -69,3 +65,17 @@ def conv(
         taps=Taps(tuple(size for size, _ in taps), tuple(stride for _, stride in taps)),
     )
     return region.output()
+
+
+def filter_panels(
+    region: RegionBuilder, tile: Tile, weights: Array, group: int, run: int = 0
+) -> View:
+    """[group, panels, taps, channels, ...]. Each `run` of the depth is padded to whole steps."""
+    run = run if tile.step_depth > 1 else weights.shape[1]
+
+    def pack() -> Array:
+        by_tap = np.moveaxis(weights, 1, -1).reshape(group, len(weights) // group, -1, run)
+        matrices = np.moveaxis(by_tap, 1, -1)
+        return pack_panels(region.store, tile, region.target.lanes, matrices, inner=1)
+
+    return region.weights(region.store.once(weights, (tile, group, run), pack))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,9 +13,10 @@ from ort_core.provider import Array, Value
 from ort_core.provider.shapes import Dim, Window, ceil_div, max_dim, min_dim, product
 from ort_cpu.codegen.values import F32
 from ort_cpu.kernels.base import Work
-from ort_cpu.kernels.winograd import Transform, Winograd
+from ort_cpu.kernels.winograd import CompactWinograd, Winograd
+from ort_cpu.kernels.winograd_transforms import Transform
 from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
-from ort_cpu.lowering.convolution import conv
+from ort_cpu.lowering.convolution import conv, filter_panels
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.packing import choose_tile
 from ort_cpu.lowering.products import with_slack
@@ -25,7 +26,7 @@ from ort_cpu.runtime.memory import WeightStore
 from ort_cpu.translation.windows import channels_last
 from ort_cpu.translation.winograd_choice import Method
 
-_KEPT_TWICE = 1 << 20  # bytes of weights
+_SUM_BYTES = 900 << 10  # of a block of tiles whose filters are transformed in the run
 _TRANSFORMED_BYTES = 420 << 10  # of a block of tiles, kept in the second-level cache
 
 
@@ -39,22 +40,16 @@ def winograd(
     axes: Sequence[Window[Dim]],
     group: int,
 ) -> View:
-    """Where sizes are free and the weights are few, a run with few outputs takes the direct way."""
-    has_choice = weights.nbytes <= _KEPT_TWICE and not all(isinstance(a.output, int) for a in axes)
-    is_short = (
-        at_most(product(axis.output for axis in axes), method.fewest_outputs) if has_choice else 0
-    )
-    if has_choice:
-        with region.only_if(is_short):
-            conv(region, x, weights=weights, axes=axes, group=group)
-    with region.only_if(1 - is_short):
-        _add_winograd(region, x, weights, method, group)
-    return region.output()
+    """The direct way takes over in a run with few outputs, or with a NaN or an infinity."""
+    work = _work(region, x, weights, method, group)
+    if not all(isinstance(axis.output, int) for axis in axes):
+        is_short = at_most(product(axis.output for axis in axes), method.fewest_outputs)
+        work = replace(work, items=work.items * (1 - is_short))
+    with region.instead_of(work):
+        return conv(region, x, weights=weights, axes=axes, group=group)
 
 
-def _add_winograd(
-    region: RegionBuilder, x: Value, weights: Array, method: Method, groups: int
-) -> None:
+def _work(region: RegionBuilder, x: Value, weights: Array, method: Method, groups: int) -> Work:
     pixels, lanes = with_slack(region, pixels_of(region, x)), region.target.lanes
     results = Results.of(region, channels_last(x.rank))
     filters, channels = len(weights) // groups, weights.shape[1]
@@ -65,25 +60,35 @@ def _add_winograd(
         results = results.changed(lambda view: _by_phase(view, method.dilation))
     height = results.views[-1].shape[1]
     points = down.points * across.points
-    tile = replace(choose_tile(region.target, filters), prefetches=2)
-    pack = partial(
-        _transformed_panels, region.store, weights, groups, down, across, tile.vectors * lanes
-    )
-    packed = region.weights(region.store.once(weights, (tile, groups, down, across), pack))
+    tile = replace(choose_tile(region.target, filters), prefetches=2, accumulates=method.is_compact)
+    panel_width = tile.vectors * lanes
+    kind: Callable[..., Winograd] = Winograd
+    if method.is_compact:
+        stored = choose_tile(region.target, filters, weights)
+        packed = filter_panels(region, stored, weights, groups)
+        panel_strides = packed.strides[1:]
+        kind = partial(CompactWinograd, stored=stored, span=weights.shape[-1])
+        fitting = _SUM_BYTES // (4 * points * panel_width)
+    else:
+        pack = partial(
+            _transformed_panels, region.store, weights, groups, down, across, panel_width
+        )
+        packed = region.weights(region.store.once(weights, (tile, groups, down, across), pack))
+        panel_strides = packed.strides
+        fitting = min(_TRANSFORMED_BYTES // (4 * points * (channels + panel_width)), 8 * tile.rows)
     spare = method.tap_groups - 1
     per_row = ceil_div(width, across.outputs * method.dilation) + spare
     tiles = max_dim(images * ceil_div(height, down.outputs) * per_row - spare, 0)
-    panels = ceil_div(filters, tile.vectors * lanes)
-    fitting = _TRANSFORMED_BYTES // (4 * points * (channels + tile.vectors * lanes))
-    most = min(max(fitting // tile.rows, 3), 8) * tile.rows
+    panels = ceil_div(filters, panel_width)
+    most = min(max(fitting // tile.rows, 3), 16) * tile.rows
     threads = region.threads // math.gcd(region.threads, groups)  # whole groups are shared first
     tile_block, panel_block = _blocks(tiles, panels, most, tile.rows, threads)
-    kernel = Winograd(
+    kernel = kind(
         tile,
         down,
         across,
         pixels.access(),
-        packed.access(),
+        packed.access(panel_strides),
         results.epilogue(),
         images,
         height,
@@ -99,7 +104,7 @@ def _add_winograd(
     items = ceil_div(tiles, tile_block) * groups * ceil_div(panels, panel_block)
     vectors = groups * panels * tile.vectors
     cycles = tiles * points * (channels * method.tap_groups + 16) * vectors // 2
-    region.add(Work(kernel, items, cycles, kernel.scratch_bytes(lanes)))
+    return Work(kernel, items, cycles, kernel.scratch_bytes(lanes))
 
 
 def _blocks(tiles: Dim, panels: Dim, most: int, rows: int, threads: int) -> tuple[Dim, Dim]:

@@ -14,6 +14,7 @@ from ort_cpu.codegen.function import Function, ceil_div
 from ort_cpu.codegen.values import BOOL, I64, U8, Index, Ptr, Val
 from ort_cpu.runtime.layout import (
     ARENA,
+    BAD_INDEX,
     BUSY,
     DONE,
     JOB,
@@ -23,6 +24,7 @@ from ort_cpu.runtime.layout import (
     SHARERS,
     SLOTS,
     STATUS,
+    STEP_HEADER,
     TABLE,
     TEAM,
     TICKETS,
@@ -143,10 +145,11 @@ class Runner:
         has_team, status = f.variable(0), f.variable(0)
         with f.when(position.get() < end), f.repeat() as again_if:
             step = table + position.get()
-            kernel, count = step.load(), (step + 1).load()
-            is_idle = ((slots + (step + 3).load()).load() + (step + 4).load()).equals(0)
+            kernel, count, fallback = ((step + word).load() for word in range(STEP_HEADER))
+            given = step + STEP_HEADER
+            is_idle = ((slots + (given + 1).load()).load() + (given + 2).load()).equals(0)
             with f.loop(f.select(is_idle, 2, count)) as number:
-                array, slot, addend = ((step + (2 + 3 * number + word)).load() for word in range(3))
+                array, slot, addend = ((given + (3 * number + word)).load() for word in range(3))
                 base = f.select(array < 0, 0, data(f.max(array, 0)))
                 (arguments + number).store(base + (slots + slot).load() + addend)
             items, cycles = arguments.load(), (arguments + 1).load()
@@ -161,8 +164,10 @@ class Runner:
                 status.set(self._share(f, team, job, items, cycles))
             with f.when(~is_shared), f.loop(items) as item:
                 status.set(status.get() | f.run_at(kernel, arguments + 2, item, scratch))
-            with f.when(status.get().equals(0)):
-                position.set(position.get() + 2 + 3 * count)
+            with f.when((status.get() & BAD_INDEX).equals(0)):
+                skipped = f.select(is_idle | (status.get() > 0), 0, fallback)
+                position.set(position.get() + STEP_HEADER + 3 * count + skipped)
+                status.set(0)
                 budget.set(budget.get() - cycles)
                 again_if((position.get() < end) & (budget.get() >= 0))
         with f.when(has_team.get() > 0):

@@ -31,7 +31,7 @@ from ort_cpu.translation.windows import (
     stays_planar,
     with_padding,
 )
-from ort_cpu.translation.winograd_choice import choose_method
+from ort_cpu.translation.winograd_choice import choose_method, compact_from
 
 _EXACT_TAPS = 2**24 // (255 * 128)  # so many 8-bit products sum exactly in float32
 
@@ -86,7 +86,8 @@ def convolve(t: Translator, x: Value, weights: Array, axes: list[Window[Dim]], g
         )
     if group == 1 and (count := _outputs_together(t, weights, axes[-1])) > 1:
         return _convolve_together(t, x, weights, axes, count)
-    if method := choose_method(weights[: len(weights) // group], axes):
+    is_compact = weights.nbytes >= t.whole.once(compact_from)
+    if method := choose_method(weights[: len(weights) // group], axes, is_compact):
         padded = with_padding(t, x, reaching(axes, method.reaches(axes)), zero)
         attributes = {"weights": weights, "method": method, "axes": tuple(axes), "group": group}
         return t.fusible("Winograd", [padded], F32, shape, **attributes)

@@ -7,16 +7,10 @@ from functools import reduce as fold
 
 from ort_core.provider import Expr, Unsupported, Value
 from ort_core.provider import expr as e
-from ort_core.provider.shapes import (
-    Inference,
-    normal_axis,
-)
+from ort_core.provider.shapes import Inference, normal_axis
 from ort_cpu.array.special import log1p
 from ort_cpu.codegen.primitives import decay, peak, total
-from ort_cpu.translation.reductions import (
-    mean,
-    norm,
-)
+from ort_cpu.translation.reductions import mean, norm
 from ort_cpu.translation.translator import Translator, translations
 
 _MAX_NEIGHBOURS = 11

@@ -8,14 +8,7 @@ from functools import reduce
 
 from ort_core.provider import Unsupported, Value
 from ort_core.provider import expr as e
-from ort_core.provider.shapes import (
-    Dim,
-    ceil_div,
-    fixed_integers,
-    max_dim,
-    product,
-    windows,
-)
+from ort_core.provider.shapes import Dim, ceil_div, fixed_integers, max_dim, product, windows
 from ort_cpu.translation.movement import require_known
 from ort_cpu.translation.translator import Translator, translations
 

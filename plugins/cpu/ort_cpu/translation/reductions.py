@@ -9,11 +9,7 @@ import numpy as np
 
 from ort_core.provider import DType, Expr, Unsupported, Value
 from ort_core.provider import expr as e
-from ort_core.provider.shapes import (
-    normal_axis,
-    product,
-    reduced_axes,
-)
+from ort_core.provider.shapes import normal_axis, product, reduced_axes
 from ort_cpu.codegen.primitives import count, grand_product, highest, lowest, peak, total
 from ort_cpu.codegen.values import I32, I64
 from ort_cpu.translation.translator import Translator, translations

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -39,6 +39,7 @@ translations = OpFunctions()
 It raises `Unsupported` to leave the node to the array tier.
 """
 
+_Result = TypeVar("_Result")
 Pattern = Callable[..., Value | None]
 patterns: dict[tuple[str, str], list[Pattern]] = {}
 
@@ -75,13 +76,20 @@ class Source:
     graph: Graph
     target: Target
     assumptions: Assumptions | None
+    _found: dict[Callable[[Graph], Any], Any] = field(default_factory=dict)
+
+    def once(self, survey: Callable[[Graph], _Result]) -> _Result:
+        """What a function finds in the whole graph. Asking again costs nothing."""
+        if survey not in self._found:
+            self._found[survey] = survey(self.graph)
+        return cast(_Result, self._found[survey])
 
 
 class Translator:
     """Collects the nodes that stand for one node of `graph`."""
 
     def __init__(self, whole: Source, source: Node) -> None:
-        self.graph, self.source, self.target = whole.graph, source, whole.target
+        self.whole, self.graph, self.target, self.source = whole, whole.graph, whole.target, source
         self.infer = Inference(source, whole.assumptions)
         self.nodes: list[Node] = []
         self.checks = list(source.checks)

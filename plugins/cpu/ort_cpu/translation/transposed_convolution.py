@@ -7,13 +7,7 @@ import math
 import numpy as np
 
 from ort_core.provider import Array, Unsupported, Value
-from ort_core.provider.shapes import (
-    Dim,
-    Window,
-    ceil_div,
-    max_dim,
-    transposed_windows,
-)
+from ort_core.provider.shapes import Dim, Window, ceil_div, max_dim, transposed_windows
 from ort_cpu.codegen.values import F32
 from ort_cpu.translation.convolution import convolve, with_bias
 from ort_cpu.translation.integers import float_weights

@@ -4,25 +4,31 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
-from ort_core.provider import Array
-from ort_core.provider.shapes import Dim, Window, ceil_div
-from ort_cpu.kernels.winograd import Transform
+from ort_core.provider import Array, Graph, Unsupported
+from ort_core.provider.shapes import Dim, Window, ceil_div, windows
+from ort_cpu.kernels.winograd_transforms import Transform
 
 # Costs, in multiply-adds of the micro-kernel.
 _PER_WEIGHT = 20  # to bring a weight from memory
+_PER_COMPACT_WEIGHT = 8  # to transform one in the run
 _PER_POINT = {1: 20, 2: 24}  # to transform one point of one channel, by the number of axes
 _FREE_SIZE, _FREE_VALUES = {1: 400, 2: 48}, 40_000
 # Beyond this many points, rounding errors grow quickly.
 _MAX_POINTS = {1: 8, 2: 6}
+_MAX_GROWTH = 64 << 20  # bytes that transformed filters may add to a model
 
 
 @dataclass(frozen=True)
 class Method:
+    """If it `is_compact`, the filters are stored as they are and transformed in each run."""
+
     transforms: tuple[Transform, ...]
     tap_groups: int = 1
     dilation: int = 1
+    is_compact: bool = False
 
     @property
     def fewest_outputs(self) -> int:
@@ -40,7 +46,31 @@ class Method:
         return [(count * t.outputs + t.taps - 1) * self.dilation for count, t in pairs]
 
 
-def choose_method(weights: Array, axes: Sequence[Window[Dim]]) -> Method | None:
+def compact_from(graph: Graph) -> int:
+    """The bytes of filters from which a layer is compact. Transformed filters are up to four times
+    as large, and the smallest layers, which have the most tiles, gain most from them.
+    """
+    total = 0
+    for size, growth in sorted(_growths(graph)):
+        if (total := total + growth) > _MAX_GROWTH:
+            return size
+    return _MAX_GROWTH
+
+
+def _growths(graph: Graph) -> Iterator[tuple[int, int]]:
+    """The bytes of each layer's filters, and what transforming them would add."""
+    for node in filter(lambda node: node.is_op("Conv"), graph.nodes):
+        with suppress(Unsupported, ValueError):
+            weights = node.input(1).array
+            axes = windows(node.input(0).shape[2:], weights.shape[2:], node.attributes)
+            if method := choose_method(weights[: len(weights) // node.attributes["group"]], axes):
+                points = method.tap_groups * math.prod(t.points for t in method.transforms)
+                yield weights.nbytes, 4 * points * math.prod(weights.shape[:2]) - weights.nbytes
+
+
+def choose_method(
+    weights: Array, axes: Sequence[Window[Dim]], is_compact: bool = False
+) -> Method | None:
     rank, (filters, channels) = len(axes), map(int, weights.shape[:2])
     if rank > 2 or any(axis.stride > 1 or (axis.dilation > 1 and rank > 1) for axis in axes):
         return None
@@ -50,13 +80,14 @@ def choose_method(weights: Array, axes: Sequence[Window[Dim]]) -> Method | None:
 
     def cost(method: Method) -> int:
         tiles = method.dilation * math.prod(n for n in method.tiles(sizes) if isinstance(n, int))
-        products = max(tiles, _PER_WEIGHT) * method.tap_groups * channels * filters
+        per_weight = tiles + _PER_COMPACT_WEIGHT if is_compact else max(tiles, _PER_WEIGHT)
+        products = per_weight * method.tap_groups * channels * filters
         transforming = _PER_POINT[rank] * tiles * (channels + filters)
         return math.prod(t.points for t in method.transforms) * (products + transforming)
 
     best = min(_methods(axes, channels), key=cost, default=None)
     direct = max(math.prod(sizes), _PER_WEIGHT) * weights.size
-    return best if best and cost(best) < 0.9 * direct else None
+    return replace(best, is_compact=is_compact) if best and cost(best) < 0.9 * direct else None
 
 
 def _methods(axes: Sequence[Window[Dim]], channels: int) -> Iterator[Method]:

@@ -12,10 +12,11 @@ from ort_core.provider.shapes import Shape, product
 from ort_cpu.array.contrib.blocks import MICROSOFT
 from ort_cpu.codegen.function import Function, ceil_div, unravel
 from ort_cpu.codegen.values import F32, I64, Index, Ptr, Val
-from ort_cpu.kernels.base import BAD_INDEX, Access, Kernel, Size, Work
+from ort_cpu.kernels.base import Access, Kernel, Size, Work
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.loops import dense_along
 from ort_cpu.lowering.views import View
+from ort_cpu.runtime.layout import BAD_INDEX
 from ort_cpu.translation.movement import take
 from ort_cpu.translation.rotary import rotate
 from ort_cpu.translation.translator import Translator, translations

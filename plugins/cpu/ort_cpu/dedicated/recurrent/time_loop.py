@@ -14,12 +14,7 @@ from ort_core.provider.shapes import max_dim, min_dim
 from ort_cpu.codegen.function import Function, ceil_div, unravel
 from ort_cpu.codegen.primitives import emit_expr
 from ort_cpu.codegen.values import F32, I64, U8, Index, Ptr, Val
-from ort_cpu.dedicated.recurrent.cells import (
-    CELLS,
-    Stage,
-    gru,
-    gru_that_resets_first,
-)
+from ort_cpu.dedicated.recurrent.cells import CELLS, Stage, gru, gru_that_resets_first
 from ort_cpu.kernels.base import Access, Kernel, Size, Work
 from ort_cpu.kernels.tile import Panel, Tile, most_rows
 from ort_cpu.lowering.builder import RegionBuilder, lowering

@@ -1,0 +1,176 @@
+"""The transforms of Winograd's method: of input tiles, of filters, and back from sums."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, reduce
+
+import numpy as np
+
+from ort_core.provider import Array
+from ort_cpu.codegen.function import Function
+from ort_cpu.codegen.values import F32, U8, Ptr, Val
+from ort_cpu.kernels.tile import Tile
+
+# With infinity as the last point. These err a third as much as the usual 0, 1, -1, 2, -2.
+_POINTS = (0, 1, -1, 0.5, -2, 2, -0.5)
+
+
+@dataclass(frozen=True)
+class Transform:
+    """F(outputs, taps) along one axis: y = back @ ((weights @ w) * (forward @ x))."""
+
+    outputs: int
+    taps: int
+
+    @property
+    def points(self) -> int:
+        return self.outputs + self.taps - 1
+
+    @property
+    def matrices(self) -> tuple[Array, Array, Array]:
+        """forward, weights and back."""
+        return _matrices(self.outputs, self.taps)
+
+
+@cache
+def _matrices(outputs: int, taps: int) -> tuple[Array, Array, Array]:
+    points = np.array(_POINTS[: outputs + taps - 2], float)
+
+    def evaluation(terms: int) -> Array:
+        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+
+    others = [np.delete(points, index) for index in range(len(points))]
+    rows = [np.append(np.atleast_1d(np.poly(rest))[::-1], 0) for rest in others]
+    forward = np.array([*rows, np.atleast_1d(np.poly(points))[::-1]])
+    scales = [*(np.prod(point - rest) for point, rest in zip(points, others, strict=True)), 1]
+    return forward, evaluation(taps) / np.array(scales)[:, None], evaluation(outputs).T
+
+
+def _applied(matrix: Array, vectors: Sequence[Val]) -> list[Val]:
+    results = []
+    for row in matrix.tolist():
+        terms = sorted(
+            ((c, v) for c, v in zip(row, vectors, strict=True) if c), key=lambda t: t[0] != 1
+        )
+        (coefficient, vector), *rest = terms
+        total = vector if coefficient == 1 else vector * coefficient
+        for coefficient, vector in rest:
+            if abs(coefficient) == 1:
+                total = total + vector if coefficient > 0 else total - vector
+            else:
+                total = vector.f.fma(vector, coefficient, total)
+        results.append(total)
+    return results
+
+
+def _applied_to_grid(down: Array, across: Array, grid: Sequence[Sequence[Val]]) -> list[Val]:
+    columns = [_applied(down, column) for column in zip(*grid, strict=True)]
+    return [value for row in zip(*columns, strict=True) for value in _applied(across, row)]
+
+
+@dataclass(frozen=True)
+class Forward:
+    """Transforms one tile for all its channels, and scatters the points `point_stride` apart."""
+
+    down: Transform
+    across: Transform
+
+    def write(self, f: Function) -> None:
+        x = f.pointer_parameter(F32)
+        row_stride = f.integer_parameter()
+        column_stride = f.integer_parameter()
+        channels = f.integer_parameter()
+        out = f.pointer_parameter(F32)
+        point_stride = f.integer_parameter()
+        with f.loop(0, channels, f.lanes) as channel:
+            grid = [
+                [
+                    (x + (channel + row * row_stride + column * column_stride)).load(f.lanes)
+                    for column in range(self.across.points)
+                ]
+                for row in range(self.down.points)
+            ]
+            points = _applied_to_grid(self.down.matrices[0], self.across.matrices[0], grid)
+            for number, point in enumerate(points):
+                (out + (channel + number * point_stride)).store(point)
+
+
+@dataclass(frozen=True)
+class Back:
+    """Transforms one tile's sums, `width` channels of them, into a dense block of outputs.
+
+    It returns 1 if any of those is NaN or infinite.
+    """
+
+    down: Transform
+    across: Transform
+    width: int
+
+    def write(self, f: Function) -> None:
+        sums = f.pointer_parameter(F32)
+        point_stride = f.integer_parameter()
+        out = f.pointer_parameter(F32)
+        total = f.variable(f.constant(0, F32, f.lanes))
+        with f.loop(0, self.width, f.lanes) as channel:
+            numbers = itertools.count()
+            grid = [
+                [
+                    (sums + (channel + next(numbers) * point_stride)).load(f.lanes)
+                    for _ in range(self.across.points)
+                ]
+                for _ in range(self.down.points)
+            ]
+            outputs = _applied_to_grid(self.down.matrices[2], self.across.matrices[2], grid)
+            for number, output in enumerate(outputs):
+                (out + (channel + number * self.width)).store(output)
+            total.set(total.get() + reduce(operator.add, outputs))
+        f.leave(f.any(~(f.apply("fabs", total.get()) < math.inf)))
+
+
+@dataclass(frozen=True)
+class Filters:
+    """Transforms `steps` channels of a panel that `stored` reads, for one row of the points.
+
+    The panel's taps lie `tap_stride` bytes apart, and a row of the window has only `present` of
+    them. The results lie `point_stride` apart.
+    """
+
+    stored: Tile
+    down: Transform
+    across: Transform
+
+    def write(self, f: Function) -> None:
+        panel, out = f.pointer_parameter(U8), f.pointer_parameter(F32)
+        tap_stride, point_stride, present, row, steps = (f.integer_parameter() for _ in range(5))
+        factors = [f.vector(column, F32).lane(row) for column in self.down.matrices[1].T]
+        terms = [
+            [
+                (
+                    panel + (line * present + f.min(tap, present - 1)) * tap_stride,
+                    f.select(present > tap, factor, 0),
+                )
+                for line, factor in enumerate(factors)
+            ]
+            for tap in range(self.across.taps)
+        ]
+        with f.loop(steps) as step:
+            offset = step * self.stored.step_bytes(f.lanes)
+            taps = [self._mixed(f, lines, offset) for lines in terms]
+            for vector, line in enumerate(zip(*taps, strict=True)):
+                place = out + (step * self.stored.vectors + vector) * f.lanes
+                for number, point in enumerate(_applied(self.across.matrices[1], line)):
+                    (place + number * point_stride).store(point)
+
+    def _mixed(self, f: Function, lines: Sequence[tuple[Ptr, Val]], offset: Val) -> list[Val]:
+        """One step of a column of taps, transformed downwards."""
+        (start, factor), *others = lines
+        sums = [weight * factor for weight in self.stored.weights(f, start + offset)]
+        for start, factor in others:
+            weights = self.stored.weights(f, start + offset)
+            sums = [f.fma(w, factor, total) for w, total in zip(weights, sums, strict=True)]
+        return sums

@@ -1,0 +1,66 @@
+"""Winograd's method with compact filters, and with inputs that are not finite."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from ort_cpu.kernels.winograd import CompactWinograd, Winograd
+from ort_cpu.lowering.builder import RegionBuilder
+from ort_cpu.translation import winograd_choice
+from tests.cpu.array.test_against_onnxruntime import Choices
+from tests.cpu.native.generators import winograd
+from tests.cpu.native.harness import TARGETS, check_native
+from tests.models import model, node, random
+
+
+@pytest.fixture
+def kernels():
+    """The types of the kernels that sessions plan."""
+    planned, add = [], RegionBuilder.add
+
+    def record(region, work, *failure):
+        planned.append(type(work.kernel))
+        add(region, work, *failure)
+
+    with mock.patch.object(RegionBuilder, "add", record):
+        yield planned
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_compact_filters_agree_with_onnxruntime(target, kernels):
+    with mock.patch.object(winograd_choice, "_MAX_GROWTH", 0):
+        for number in range(10):
+            source, feeds, options = winograd(choices := Choices(f"compact {target} {number}"))
+            check_native(source, feeds, target=target, threads=choices.randint(1, 3), **options)
+    assert CompactWinograd in kernels
+    assert Winograd not in kernels
+
+
+def layers(widths, sizes):
+    taps, pads = [3] * len(sizes), [1, 1] * len(sizes)
+    nodes = [node("Conv", f"v{n} w{n}", f"v{n + 1}", pads=pads) for n in range(len(widths) - 1)]
+    weights = {f"w{n}": random(widths[n + 1], widths[n], *taps) / 30 for n in range(len(nodes))}
+    return model(nodes, {"v0": (np.float32, [1, widths[0], *sizes])}, f"v{len(nodes)}", weights)
+
+
+def test_the_largest_layers_are_compact_once_the_filters_have_grown_enough(kernels):
+    with mock.patch.object(winograd_choice, "_MAX_GROWTH", 1 << 20):
+        source = layers([256, 128, 64, 64], [24, 24])
+        check_native(source, {"v0": random(1, 256, 24, 24)}, rtol=1e-4, atol=1e-4)
+    found = [kind for kind in kernels if issubclass(kind, Winograd)]
+    assert found == [CompactWinograd, CompactWinograd, Winograd]
+
+
+@pytest.mark.parametrize("growth", [0, 1 << 30])
+@pytest.mark.parametrize("sizes", [[200], [24, 24]])
+@pytest.mark.parametrize("odd", [np.nan, np.inf, -np.inf])
+def test_what_is_not_finite_reaches_only_its_own_windows(odd, sizes, growth, kernels):
+    clean = random(1, 128, *sizes)
+    spoilt = clean.copy()
+    spoilt[0, 5, *[9] * len(sizes)] = odd
+    with mock.patch.object(winograd_choice, "_MAX_GROWTH", growth):
+        feeds = {"v0": spoilt}, {"v0": clean}
+        session = check_native(layers([128, 128], sizes), *feeds, rtol=1e-4, atol=1e-4)
+    assert any(issubclass(kind, Winograd) for kind in kernels)
+    assert (~np.isfinite(session.run(None, feeds[0])[0])).sum() == 128 * 3 ** len(sizes)
