@@ -48,5 +48,5 @@ def content_digest(source: Path | bytes, folder: CacheFolder) -> str:
     if signed and is_unchanged_since(status, now):
         folder.write_note(stem, f"{found} {digest(stem, found)}")
         if stem.startswith("0"):  # now and then, for when nothing else is ever stored
-            folder.make_room(0)
+            folder.trim()
     return found

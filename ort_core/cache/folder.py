@@ -1,6 +1,7 @@
 """The cache's folder: whether it can be trusted, atomic writes, and keeping its size bounded.
 
-Files whose names have the same stem belong together, and are evicted together.
+An entry and its note have the same stem. The stems of a model's shapes start with the model's, and
+they are evicted with it.
 """
 
 from __future__ import annotations
@@ -23,17 +24,22 @@ ENTRY, NOTE = ".entry", ".note"
 TURNED_OFF = "it is turned off by ORT_CORE_CACHE=0"
 _DEFAULT_LIMIT_MB = 8192
 _MAX_STEMS = 4096
-_OUR_NAMES = re.compile(r"[0-9a-f]{32}\.(entry|note|partial)")
+MAX_SHAPES = 256  # of one model
+_KEY_LENGTH = 32
+_OUR_NAMES = re.compile(r"([0-9a-f]{32}\.){1,2}(entry|note|partial)")
 _BACKDATED = 2  # seconds
 _ABANDONED_AFTER = 3600  # seconds, for a write that never finished
 
 
 @dataclass(frozen=True)
 class EntryInfo:
+    """`size` includes that of the `shapes`, which are what runs have compiled."""
+
     model: str
     providers: tuple[str, ...]
     size: int
     last_used: float
+    shapes: int
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,11 @@ class CacheFolder:
             raise InvalidArgument(f"ORT_CORE_CACHE_MAX_MB is {megabytes!r}, not a whole number")
         folder = Path(os.path.expanduser(path)).absolute()
         return CacheFolder(folder, int(megabytes) << 20, switch == "1")
+
+    @property
+    def room_for_shapes(self) -> int:
+        """For those of one model, in bytes."""
+        return self.limit // 4
 
     def problem(self) -> str:
         """Why the cache is not used, or "". A folder that does not exist yet is no problem."""
@@ -118,36 +129,47 @@ class CacheFolder:
         """The most recently used comes first."""
         found = []
         for group in self._groups():
-            for path in (path for path in group.paths if path.suffix == ENTRY):
-                try:
-                    with path.open("rb") as stream:
-                        index = read_index(stream)
-                    model, providers = index.model, tuple(index.providers)
-                except (OSError, ValueError):
-                    model, providers = "(damaged)", ()
-                found.append(EntryInfo(model, providers, group.size, group.last_used))
+            files = [path for path in group.paths if path.suffix == ENTRY]
+            if not files:
+                continue
+            try:
+                with files[0].open("rb") as stream:
+                    index = read_index(stream)
+                model, providers = index.model, tuple(index.providers)
+            except (OSError, ValueError):
+                model, providers = "(damaged)", ()
+            shapes = sum(len(path.stem) > _KEY_LENGTH for path in files)
+            found.append(EntryInfo(model, providers, group.size, group.last_used, shapes))
         return found
 
     def clear(self) -> int:
         """Remove the cache's own files, and return how many bytes that frees."""
         return sum(map(_remove, self._groups()))
 
-    def make_room(self, size: int) -> None:
-        """Evict what was used longest ago. A process that has it mapped keeps its pages."""
-        for count, group in enumerate(self._groups()):
-            if group.paths[0].suffix == ".partial":
-                if time.time() - group.last_used > _ABANDONED_AFTER:
-                    _remove(group)
-            elif (size := size + group.size) > self.limit or count >= _MAX_STEMS:
-                _remove(group)
+    def make_room(self, stem: str, size: int) -> None:
+        """For an entry. A shape first takes the place of its own model's older shapes."""
+        model, _, shape = stem.partition(".")
+        room = self.limit - ((self.path / (model + ENTRY)).stat().st_size if shape else 0)
+        if size > room:
+            raise OSError(f"its {size:,} bytes are more than ORT_CORE_CACHE_MAX_MB allows")
+        if shape:
+            self.read_note(model)  # a use, so that the model is not evicted next
+            _evict(self._groups(model), min(room, self.room_for_shapes) - size, MAX_SHAPES - 1)
+        self.trim(size)
 
-    def _groups(self) -> list[_Group]:
+    def trim(self, spare: int = 0) -> None:
+        _evict(self._groups(), self.limit - spare, _MAX_STEMS)
+
+    def _groups(self, model: str = "") -> list[_Group]:
+        """The files of each model, or of each shape of one. The most recently used comes first."""
         files: dict[str, dict[Path, os.stat_result]] = defaultdict(dict)
         with suppress(OSError):
-            for path in self.path.iterdir():
-                with suppress(OSError):
-                    if _OUR_NAMES.fullmatch(path.name):
-                        files[path.stem][path] = path.stat()
+            for name in filter(_OUR_NAMES.fullmatch, os.listdir(self.path)):
+                owner, *shape, _ = name.split(".")
+                if not model or (owner == model and shape):
+                    path = self.path / name
+                    with suppress(OSError):
+                        files[shape[0] if model else owner][path] = path.stat()
         groups = (
             _Group(
                 list(group),
@@ -158,6 +180,20 @@ class CacheFolder:
             if group
         )
         return sorted(groups, key=lambda group: -group.last_used)
+
+
+def shape_stem(model: str, shape: str) -> str:
+    return f"{model}.{shape}"
+
+
+def _evict(groups: Iterable[_Group], room: int, most: int) -> None:
+    """Keep the first groups that fit. A process that has a file mapped keeps its pages."""
+    for count, group in enumerate(groups):
+        if group.paths[0].suffix == ".partial":
+            if time.time() - group.last_used > _ABANDONED_AFTER:
+                _remove(group)
+        elif (room := room - group.size) < 0 or count >= most:
+            _remove(group)
 
 
 def _remove(group: _Group) -> int:

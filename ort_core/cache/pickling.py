@@ -16,6 +16,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ort_core.context.exchange import load_context, named, stand_in
+from ort_core.execution.per_shape.program import PerShapeProgram
 from ort_core.execution.sequence import Program
 from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.partitioning.plan import CompiledPartition
@@ -23,6 +24,8 @@ from ort_core.plugins.records import Context, Settings
 from ort_core.plugins.started import StartedProvider
 
 CompileGraph: TypeAlias = Callable[[Graph, Sequence[Value]], Program]
+Objects: TypeAlias = Mapping[Hashable, Any]
+"""What a pickle refers to rather than holds, by its token."""
 
 
 @dataclass(frozen=True)
@@ -33,17 +36,17 @@ class _SavedContext:
 
 
 def dump(
-    model: object,
-    partitions: Sequence[CompiledPartition],
-    providers: Sequence[StartedProvider],
-    settings: Settings,
-) -> list[memoryview]:
-    """`partitions` are all that `model` refers to, those of bodies included."""
+    model: object, partitions: Sequence[CompiledPartition], objects: Objects
+) -> tuple[list[memoryview], list[PerShapeProgram]]:
+    """`partitions` are all that `model` refers to, those of bodies included.
+
+    Like `load`, this also gives the programs within that have shapes yet to compile.
+    """
     owned: dict[StartedProvider, list[CompiledPartition]] = defaultdict(list)
     for partition in partitions:
         owned[partition.provider].append(partition)
     saved = {provider: _saved(provider, named(own)) for provider, own in owned.items()}
-    pickler = _Pickler(_session_objects(providers, settings))
+    pickler = Pickler(objects)
     pickler.dump(len(saved))
     # Contexts go first: a program that is pickled may hold another provider's, for a body.
     for provider in sorted(saved, key=lambda p: not isinstance(saved[p], _SavedContext)):
@@ -51,22 +54,21 @@ def dump(
         for name, partition in named(owned[provider]).items():
             pickler.tokens[id(partition.program)] = "program", provider.name, name
     pickler.dump(model)
-    return [pickler.stream.getbuffer(), *pickler.blocks]
+    unfixed = [program for program in pickler.per_shape if program.fixed is None]
+    pickler.dump(unfixed)
+    return pickler.blocks(), unfixed
 
 
 def load(
-    blocks: Sequence[memoryview],
-    providers: Sequence[StartedProvider],
-    settings: Settings,
-    compile_graph: CompileGraph,
-) -> Any:
-    objects = _session_objects(providers, settings)
-    unpickler = _Unpickler(blocks, objects)
+    blocks: Sequence[memoryview], objects: Objects, compile_graph: CompileGraph
+) -> tuple[Any, list[PerShapeProgram]]:
+    objects = dict(objects)
+    unpickler = Unpickler(blocks, objects)
     for _ in range(unpickler.load()):
         provider, saved = unpickler.load()
         for name, program in _programs(provider, saved, compile_graph).items():
             objects["program", provider.name, name] = program
-    return unpickler.load()
+    return unpickler.load(), unpickler.load()
 
 
 def _saved(provider: StartedProvider, partitions: Mapping[str, CompiledPartition]) -> object:
@@ -82,10 +84,11 @@ def _saved(provider: StartedProvider, partitions: Mapping[str, CompiledPartition
 
 
 def _programs(
-    provider: StartedProvider, saved: object, compile_graph: CompileGraph
+    provider: StartedProvider, saved: Any, compile_graph: CompileGraph
 ) -> dict[str, Program]:
     if not isinstance(saved, _SavedContext):
-        return dict(provider.hooks.ort_load_cached(provider=provider.state, cached=saved))
+        programs = provider.hooks.ort_load_cached(provider=provider.state, cached=saved)
+        return dict(saved if programs is None else programs)
     loaded = load_context(provider, Context(saved.data.data, saved.attributes), saved.nodes)
     return {
         name: compile_graph(found, saved.nodes[name].reads) if isinstance(found, Graph) else found
@@ -93,9 +96,7 @@ def _programs(
     }
 
 
-def _session_objects(
-    providers: Sequence[StartedProvider], settings: Settings
-) -> dict[Hashable, Any]:
+def session_objects(providers: Sequence[StartedProvider], settings: Settings) -> Objects:
     objects: dict[Hashable, Any] = {"settings": settings}
     for provider in providers:
         objects |= {("started", provider.name): provider, ("state", provider.name): provider.state}
@@ -107,18 +108,22 @@ def session_object(token: Hashable) -> Any:
     raise NotImplementedError
 
 
-class _Pickler(pickle.Pickler):
-    def __init__(self, objects: Mapping[Hashable, Any]) -> None:
-        self.stream, self.blocks = io.BytesIO(), list[memoryview]()
+class Pickler(pickle.Pickler):
+    def __init__(self, objects: Objects) -> None:
+        self._stream, self._arrays = io.BytesIO(), list[memoryview]()
+        self.per_shape: list[PerShapeProgram] = []
         self.tokens = {id(item): token for token, item in objects.items()}
-        blocks, known = self.blocks, dict[tuple[int, int], memoryview]()
+        blocks, known = self._arrays, dict[tuple[int, int], memoryview]()
 
         def set_aside(buffer: pickle.PickleBuffer) -> None:
             block = buffer.raw()
             place = np.frombuffer(block, np.uint8).ctypes.data, len(block)
             blocks.append(known.setdefault(place, block))  # views of one array are stored once
 
-        super().__init__(self.stream, protocol=5, buffer_callback=set_aside)
+        super().__init__(self._stream, protocol=5, buffer_callback=set_aside)
+
+    def blocks(self) -> list[memoryview]:
+        return [self._stream.getbuffer(), *self._arrays]
 
     def reducer_override(self, item: Any) -> Any:
         if token := self.tokens.get(id(item)):
@@ -133,6 +138,8 @@ class _Pickler(pickle.Pickler):
             return Node, tuple(getattr(item, name) for name in Node.__slots__)
         if type(item) is Graph:
             return Graph, (item.inputs, item.outputs, item.nodes)  # without its look-up tables
+        if isinstance(item, PerShapeProgram):
+            self.per_shape.append(item)
         return NotImplemented
 
 
@@ -144,8 +151,8 @@ def _reduce_strided(array: Any) -> Any:
     return np.transpose, (packed, np.argsort(order).tolist())
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, blocks: Sequence[memoryview], objects: Mapping[Hashable, Any]) -> None:
+class Unpickler(pickle.Unpickler):
+    def __init__(self, blocks: Sequence[memoryview], objects: Objects) -> None:
         super().__init__(io.BytesIO(blocks[0]), buffers=blocks[1:])
         self._objects = objects
 

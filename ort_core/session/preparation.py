@@ -18,6 +18,7 @@ from ort_core.graph.nodes import Graph, Value
 from ort_core.partitioning.explanation import Explanation
 from ort_core.plugins.records import Settings
 from ort_core.plugins.started import StartedProvider
+from ort_core.session.fallback import add_fallbacks
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,14 @@ def prepare(
     free_dimensions: Mapping[str, int],
 ) -> PreparedModel:
     def compile_saved_graph(graph: Graph, inputs: Sequence[Value]) -> Program:
-        from ort_core.session.compilation import compile_graph
+        from ort_core.partitioning.planner import Planner
+        from ort_core.passes.builder import Policy
+        from ort_core.passes.simplify import simplify
 
-        return compile_graph(providers, settings, graph, inputs)
+        planner = Planner(providers, settings)
+        plan = planner.plan(simplify(graph, inputs, Policy(planner.host.fold)))
+        add_fallbacks(planner.partitions, providers, settings)
+        return plan.program()
 
     cache = None
     if not any(
@@ -54,6 +60,7 @@ def prepare(
     from ort_core.session.compilation import compile_model
 
     compiled = compile_model(source, providers, settings, free_dimensions)
+    add_fallbacks(compiled.partitions, providers, settings)
     parts = compiled.description, compiled.program, compiled.explanation
     if cache and not compiled.is_precompiled:
         cache.store(parts, compiled.partitions, compiled.files, time.perf_counter() - start)

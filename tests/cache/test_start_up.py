@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 import ort_core
-from ort_core.cache import digests, software, start_up
+from ort_core.cache import digests, entry, shelf, software, start_up
 from ort_cpu import context as cpu_context
 from tests.models import assert_same, check, graph, model, node, oracle, random, session
 
@@ -98,9 +98,9 @@ def test_a_warm_start_imports_neither_onnx_nor_ml_dtypes(tmp_path):
 
 
 def test_a_large_entry_is_written_while_the_session_is_in_use(monkeypatch, compilations):
-    may_write, encode, before = threading.Event(), start_up.entry.encode, threading.enumerate()
+    may_write, encode, before = threading.Event(), entry.encode, threading.enumerate()
     monkeypatch.setattr(start_up, "_WRITTEN_AT_ONCE", 0)
-    monkeypatch.setattr(start_up.entry, "encode", lambda *a: may_write.wait(60) and encode(*a))
+    monkeypatch.setattr(entry, "encode", lambda *a: may_write.wait(60) and encode(*a))
     check(dense(), FEEDS)
     (writer,) = [t for t in threading.enumerate() if t not in before and not t.daemon]
     may_write.set()
@@ -139,7 +139,7 @@ def test_an_unchanged_file_is_not_read_again(tmp_path, monkeypatch, compilations
     settle()
     session(path)
     monkeypatch.delattr(digests.hashlib, "file_digest")
-    monkeypatch.delattr(start_up.entry, "is_whole")
+    monkeypatch.delattr(entry, "is_whole")
     check(path, FEEDS)
     assert len(compilations) == 1
 
@@ -147,10 +147,10 @@ def test_an_unchanged_file_is_not_read_again(tmp_path, monkeypatch, compilations
 @needs_posix
 def test_an_entry_is_checked_once_after_a_restart(monkeypatch, compilations):
     session(dense())
-    checks, is_whole = [], start_up.entry.is_whole
-    monkeypatch.setattr(start_up.entry, "is_whole", lambda file: checks.append(1) or is_whole(file))
+    checks, is_whole = [], entry.is_whole
+    monkeypatch.setattr(entry, "is_whole", lambda file: checks.append(1) or is_whole(file))
     for boot in (1, 2):
-        monkeypatch.setattr(start_up, "_this_boot", lambda boot=boot: boot)
+        monkeypatch.setattr(shelf, "_this_boot", lambda boot=boot: boot)
         check(dense(), FEEDS)
     assert (len(checks), len(compilations)) == (1, 1)
 

@@ -51,8 +51,15 @@ class _SampledBuilder(Builder):
     undecided: Callable[[Unit, BuildContext], Any]
 
     def build(self, unit: Unit, context: BuildContext) -> Any:
-        sample = sampled(unit)
-        return self.undecided(unit, context) if sample is None else super().build(sample, context)
+        if (sample := sampled(unit)) is None:
+            return self.undecided(unit, context)
+        try:
+            return super().build(sample, context)
+        except (ValueError, IndexError) as error:
+            if sample is unit:
+                raise
+            # Shape rules do not state all that an op needs, such as the last size of a grid.
+            raise Unsupported(f"sample sizes for its free ones do not fit it: {error}") from None
 
 
 def sampled(unit: Unit) -> Unit | None:

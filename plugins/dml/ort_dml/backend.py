@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ort_core.provider import Array, DType, Settings
 from ort_dml.adapters import Adapter
@@ -29,7 +29,10 @@ class Backend(Protocol):
     def refusal(self, operator: Operator) -> str | None:
         """Why the device cannot run `operator`, if it cannot."""
 
-    def compile(self, schedule: Schedule) -> Runner: ...
+    def plan(self, schedule: Schedule) -> Any:
+        """All that can be worked out without the device, as data for the start-up cache."""
+
+    def load(self, plan: Any) -> Runner: ...
 
 
 @dataclass(frozen=True)

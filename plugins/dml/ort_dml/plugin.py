@@ -100,10 +100,10 @@ def ort_partition(provider: Provider, proposed: list[list[Unit]]) -> list[list[U
 
 
 @hookimpl
-def ort_compile(provider: Provider, partition: Partition) -> Program:
-    from ort_dml.lowering.partition import PartitionCompiler
+def ort_compile(partition: Partition) -> Program:
+    from ort_dml.lowering.partition import compile_fixed
 
-    return PerShapeProgram.of(partition, PartitionCompiler(provider.backend, partition.graph))
+    return PerShapeProgram.of(partition, compile_fixed)
 
 
 @hookimpl
@@ -124,3 +124,8 @@ def ort_load_context(context: Context) -> Mapping[str, Graph]:
 @hookimpl
 def ort_cache_key(provider: Provider) -> str:
     return repr(provider.backend.adapter)
+
+
+@hookimpl
+def ort_save_cached(programs: Mapping[str, Program]) -> Mapping[str, Program]:
+    return programs

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from ort_core.provider import Array, DType, Unsupported
+from ort_core.provider.qdq import Quantization
 
 Sizes = tuple[int, ...]
 
@@ -23,18 +24,49 @@ def device_dtype(dtype: DType) -> DType:
 
 
 @dataclass(frozen=True, eq=False)
-class Buffer:
-    """Memory that is an input, a constant, or `computed` by exactly one operator.
+class Given:
+    """A constant's elements as they are. It equals another only for the very same array."""
 
-    A constant has a `load` function, which prepares its elements when they are to be uploaded.
-    `derived` has the constants made from it, so that all shapes share them.
-    """
+    array: Array
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Given) and self.array is other.array
+
+    def __hash__(self) -> int:
+        return id(self.array)
+
+    def load(self) -> Array:
+        return self.array
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A view of a constant, with its axes in `order`, and dequantized if there is a `how`."""
+
+    source: Given | Prepared
+    sizes: Sizes
+    strides: Sizes
+    order: Sizes
+    how: Quantization | None
+    dtype: DType
+
+    def load(self) -> Array:
+        view = _strided(self.source.load(), self.sizes, self.strides)
+        return (self.how.dequantize(view) if self.how else view).transpose(self.order)
+
+
+Content = Given | Prepared
+"""How to get a constant's elements. Equal ones are uploaded once, whatever shapes use them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Memory that is an input, a constant with its `content`, or `computed` by one operator."""
 
     dtype: DType
     count: int
     computed: bool = False
-    load: Callable[[], Array] | None = None
-    derived: dict[Hashable, Buffer] = field(default_factory=dict, repr=False)
+    content: Content | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +104,7 @@ class Tensor:
 
     @property
     def is_constant(self) -> bool:
-        return self.buffer.load is not None
+        return self.buffer.content is not None
 
     @property
     def order(self) -> list[int]:
@@ -136,32 +168,32 @@ class Tensor:
 
     def view_of(self, elements: Array) -> Array:
         """This tensor on the host, given its buffer's elements."""
-        flat = np.ascontiguousarray(elements).reshape(-1)[self.offset :]
-        strides = [stride * flat.itemsize for stride in self.strides]
-        return np.lib.stride_tricks.as_strided(flat, self.sizes, strides, writeable=False)
+        return _strided(elements, self.sizes, self.strides, self.offset)
 
     def array(self) -> Array:
         """The elements of a constant."""
-        if self.buffer.load is None:
-            raise Unsupported("an operand is not a constant")
-        return self.view_of(self.buffer.load())
+        return self.view_of(self._content().load())
 
     def prepared(
-        self,
-        key: Hashable,
-        prepare: Callable[[Array], Array],
-        dtype: DType,
-        order: Sequence[int] | None = None,
+        self, order: Sequence[int] | None = None, how: Quantization | None = None
     ) -> Tensor:
-        """A constant of the same shape, which `prepare` computes from this one on the host."""
-        # A copy of the buffer without `derived`, so that the two form no reference cycle.
-        source = replace(self, buffer=replace(self.buffer, derived={}))
+        """This constant with its axes in `order` in memory, and dequantized, by the host."""
+        assert not self.offset
         axes = tuple(range(self.rank) if order is None else order)
-        buffer = self.buffer.derived.setdefault(
-            (key, self.sizes, self.strides, axes),
-            Buffer(dtype, self.count, load=lambda: prepare(source.array()).transpose(axes)),
-        )
-        return Tensor.dense(buffer, self.sizes, axes)
+        dtype = how.scale.dtype if how else self.dtype
+        content = Prepared(self._content(), self.sizes, self.strides, axes, how, dtype)
+        return Tensor.dense(Buffer(dtype, self.count, content=content), self.sizes, axes)
+
+    def _content(self) -> Content:
+        if self.buffer.content is None:
+            raise Unsupported("an operand is not a constant")
+        return self.buffer.content
+
+
+def _strided(elements: Array, sizes: Sizes, strides: Sizes, offset: int = 0) -> Array:
+    flat = np.ascontiguousarray(elements).reshape(-1)[offset:]
+    steps = [stride * flat.itemsize for stride in strides]
+    return np.lib.stride_tricks.as_strided(flat, sizes, steps, writeable=False)
 
 
 def merge_axes(tensors: Sequence[Tensor]) -> list[Tensor]:

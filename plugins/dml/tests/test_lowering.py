@@ -11,13 +11,13 @@ from tests.models import check, model, node, random, session
 @pytest.fixture
 def operators(monkeypatch):
     """Those of each schedule that is compiled."""
-    seen, compile_schedule = [], WebGpuBackend.compile
+    seen, compile_schedule = [], WebGpuBackend.plan
 
     def recording(backend, schedule):
         seen.extend(schedule.operators)
         return compile_schedule(backend, schedule)
 
-    monkeypatch.setattr(WebGpuBackend, "compile", recording)
+    monkeypatch.setattr(WebGpuBackend, "plan", recording)
     return seen
 
 

@@ -152,14 +152,16 @@ def test_indices_computed_on_the_device_are_checked(webgpu, op_type, to):
     assert_same(ours.run(None, feeds), oracle(source, feeds))
 
 
-def test_a_tensor_past_the_binding_limit_is_refused(webgpu, device, monkeypatch):
+def test_a_tensor_past_the_binding_limit_runs_on_the_cpu(webgpu, device, monkeypatch, capfd):
     monkeypatch.setattr(device, "binding_limit", 1 << 19)
     large = random(512, 512)
     for case in one_op("Relu", large), one_op("MatMul", large[:1], large, constant=[1], free=True):
         assert "binding limit" in check(*case, webgpu, atol=1e-4).explain()["y0"].refusals[DML]
     source, feeds = one_op("Relu", large, free=True)
+    check(source, feeds, webgpu)
+    assert "binding limit is 0.5 MiB. CPUExecutionProvider took over" in capfd.readouterr().err
     with pytest.raises(errors.Fail, match=r"needs 1\.0 MiB.* binding limit is 0\.5 MiB"):
-        session(source, webgpu).run(None, feeds)
+        session(source, webgpu, NO_FALLBACK).run(None, feeds)
 
 
 def test_more_workgroups_than_one_dimension_takes(webgpu):
@@ -186,13 +188,3 @@ def test_the_provider_kit(webgpu, tmp_path):
     subprocess.run([*command, "--ort-report=report.json", "-k", chosen], cwd=tmp_path, check=True)
     report = json.loads((tmp_path / "report.json").read_text())
     assert len(report) == 4 and {test["outcome"] for test in report.values()} == {"passed"}
-
-
-def test_a_session_from_the_start_up_cache(webgpu, tmp_path, monkeypatch):
-    monkeypatch.setenv("ORT_CORE_CACHE", "1")
-    monkeypatch.setenv("ORT_CORE_CACHE_DIR", str(tmp_path / "cache"))
-    path = tmp_path / "tokens.onnx"
-    path.write_bytes(TOKENS)
-    cold, warm = (session(path, webgpu) for _ in range(2))
-    assert_same(warm.run(None, ids(2, 3)), oracle(TOKENS, ids(2, 3)))
-    assert warm.explain().counts() == cold.explain().counts()

@@ -1,11 +1,11 @@
-"""Context binaries: onnxruntime's form for model files, and a fuller one for the start-up cache."""
+"""Context binaries for model files, in onnxruntime's form."""
 
 from __future__ import annotations
 
 import math
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from ort_qnn.binding import abi
 from ort_qnn.binding.binaries import BinaryContents, read_contents
 from ort_qnn.binding.graphs import Port, QnnContext
 from ort_qnn.binding.library import QnnError, sdk_version
-from ort_qnn.program import Feed, HostStep, QnnProgram, RangeCheck
+from ort_qnn.program import Feed, QnnProgram, RangeCheck
 from ort_qnn.provider import QnnProvider
 
 _shared: weakref.WeakValueDictionary[object, QnnContext] = weakref.WeakValueDictionary()
@@ -124,43 +124,3 @@ def _port_for(value: Value, port: Port) -> Port:
             f"declares {value.dtype} {list(shape)}"
         )
     return replace(port, shape=shape)
-
-
-@dataclass(frozen=True)
-class CachedProgram:
-    """A binary, with the work on the host that a context model has no place for."""
-
-    graph_name: str
-    binary: Array
-    input_shapes: Mapping[str, tuple[int, ...]]
-    output_shapes: Mapping[str, tuple[int, ...]]
-    feeds: Sequence[Feed]
-    finishers: Sequence[HostStep | None]
-
-
-def save_cached(programs: Mapping[str, Program]) -> dict[str, CachedProgram]:
-    cached = {}
-    for name, program in programs.items():
-        if not isinstance(program, QnnProgram):
-            raise Unsupported("it compiles for each new shape")
-        try:
-            binary = np.frombuffer(program.graph.context.binary(), np.uint8)
-        except QnnError as error:
-            raise Unsupported(str(error)) from None
-        inputs = {port.name: port.shape for port in program.graph.inputs}
-        outputs = {port.name: port.shape for port in program.graph.outputs}
-        cached[name] = CachedProgram(
-            program.context_name, binary, inputs, outputs, program.feeds, program.finishers
-        )
-    return cached
-
-
-def load_cached(provider: QnnProvider, cached: CachedProgram) -> QnnProgram:
-    contents = _checked_contents(provider, cached.binary)
-    ports = contents.graphs[cached.graph_name]
-    graph = _loaded(provider, cached.binary, contents).retrieve(
-        cached.graph_name,
-        [replace(ports.inputs[name], shape=shape) for name, shape in cached.input_shapes.items()],
-        [replace(ports.outputs[name], shape=shape) for name, shape in cached.output_shapes.items()],
-    )
-    return QnnProgram(provider, cached.graph_name, graph, cached.feeds, cached.finishers)

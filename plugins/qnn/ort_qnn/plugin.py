@@ -1,7 +1,8 @@
-"""The QNN provider's hooks."""
+"""The QNN provider's hooks. Builders are imported late, since a warm start needs none."""
 
 from __future__ import annotations
 
+import platform
 from collections.abc import Iterator, Mapping
 
 from ort_core.provider import (
@@ -23,11 +24,9 @@ from ort_qnn.binding.library import (
     library_name,
     wheel_sdk_version,
 )
-from ort_qnn.builders import ops
 from ort_qnn.compiling import compile_partition, without_stray_weights
-from ort_qnn.contexts import CachedProgram, load_cached, load_context, save_cached, save_context
+from ort_qnn.contexts import load_context, save_context
 from ort_qnn.provider import QnnProvider
-from ort_qnn.units import units_of
 
 
 @hookimpl
@@ -47,11 +46,15 @@ def ort_create_provider(options: Mapping[str, str], settings: Settings) -> QnnPr
 
 @hookimpl
 def ort_op_builders() -> OpRegistry:
+    from ort_qnn.builders import ops
+
     return ops
 
 
 @hookimpl
 def ort_group_nodes(graph: Graph) -> Iterator[Unit]:
+    from ort_qnn.units import units_of
+
     return units_of(graph)
 
 
@@ -81,14 +84,12 @@ def ort_load_context(
 
 @hookimpl
 def ort_cache_key(provider: QnnProvider) -> str:
-    return f"{provider.backend.library.kind} {provider.backend.library.build}"
+    """A target that names no chip means this machine's, and machines may share a home folder."""
+    library, target = provider.backend.library, provider.target
+    is_named = library.kind == "htp" and (target.soc_model or target.architecture)
+    return repr([library.kind, library.build, target, "" if is_named else platform.node()])
 
 
 @hookimpl
-def ort_save_cached(programs: Mapping[str, Program]) -> dict[str, CachedProgram]:
-    return save_cached(programs)
-
-
-@hookimpl
-def ort_load_cached(provider: QnnProvider, cached: dict[str, CachedProgram]) -> dict[str, Program]:
-    return {name: load_cached(provider, program) for name, program in cached.items()}
+def ort_save_cached(programs: Mapping[str, Program]) -> Mapping[str, Program]:
+    return programs

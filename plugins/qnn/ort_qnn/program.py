@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from time import perf_counter
+from typing import Any
+
+import numpy as np
 
 from ort_core.provider import Array, Event, InvalidArgument, RunState, current_run
-from ort_qnn.binding.graphs import QnnGraph
+from ort_qnn.binding.binaries import read_contents
+from ort_qnn.binding.graphs import QnnContext, QnnGraph
 from ort_qnn.network.ops import Network
 from ort_qnn.options import RunSettings
 from ort_qnn.provider import QnnProvider
@@ -58,6 +62,18 @@ class QnnProgram:
         self.notes: dict[str, str] = {}
         self.feeds, self.finishers = feeds, finishers
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        graph = self.graph
+        saved = _SavedProgram(
+            self.context_name,
+            np.frombuffer(graph.context.binary(), np.uint8),
+            {port.name: port.shape for port in graph.inputs},
+            {port.name: port.shape for port in graph.outputs},
+            self.feeds,
+            self.finishers,
+        )
+        return _restored, (self.provider, saved)
+
     def __call__(self, *inputs: Array) -> tuple[Array, ...]:
         arrays = [
             feed.prepare(inputs[feed.position]) if feed.prepare else inputs[feed.position]
@@ -87,3 +103,25 @@ class QnnProgram:
                 run.events.append(
                     Event(self.context_name, "QNNGraph", start, perf_counter() - start)
                 )
+
+
+@dataclass(frozen=True)
+class _SavedProgram:
+    """For the start-up cache: a binary, with the host's work that a context has no place for."""
+
+    name: str
+    binary: Array
+    input_shapes: Mapping[str, tuple[int, ...]]
+    output_shapes: Mapping[str, tuple[int, ...]]
+    feeds: Sequence[Feed]
+    finishers: Sequence[HostStep | None]
+
+
+def _restored(provider: QnnProvider, saved: _SavedProgram) -> QnnProgram:
+    ports = read_contents(provider.backend.library.path.parent, saved.binary).graphs[saved.name]
+    graph = QnnContext(provider.backend, provider.options, saved.binary).retrieve(
+        saved.name,
+        [replace(ports.inputs[name], shape=shape) for name, shape in saved.input_shapes.items()],
+        [replace(ports.outputs[name], shape=shape) for name, shape in saved.output_shapes.items()],
+    )
+    return QnnProgram(provider, saved.name, graph, saved.feeds, saved.finishers)

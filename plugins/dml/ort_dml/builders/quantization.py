@@ -43,9 +43,7 @@ def dequantize(
     emitter: Emitter, x: Tensor, scale: Tensor, zero: Tensor | None = None, *, node: Node
 ) -> Tensor:
     if all(value.constant is not None for value in node.reads):
-        how = Quantization.of(node)
-        key = how.scale.tobytes(), how.zero_point.tobytes(), how.axis, how.block_size
-        y = x.prepared(key, how.dequantize, scale.dtype)
+        y = x.prepared(how=Quantization.of(node))
     else:
         scale, zero = _spread(emitter, scale, x, node), zero and _spread(emitter, zero, x, node)
         y = emitter.map(dml.ElementWiseDequantizeLinear, x, scale, zero, dtype=scale.dtype)

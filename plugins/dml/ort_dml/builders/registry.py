@@ -81,7 +81,7 @@ def _folds_away(node: Node) -> bool:
 
 
 def _untried_step(unit: Unit, context: BuildContext) -> Step:
-    """For a node whose shapes only a run can tell. A refusal then would make that run fail."""
+    """For a node whose shapes only a run can tell. A refusal then moves its whole partition."""
     must_try = context.settings.config.get("session.disable_cpu_ep_fallback") == "1"
     is_likely_to_work = shape_rules.find(unit.node) and all(
         value.has_shape for value in unit.node.reads

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ctypes import c_uint32, c_uint64
 from dataclasses import dataclass
 from typing import Any
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakValueDictionary
 
 from ort_core.provider import Array, DType, EPFail, Unsupported
 from ort_dml.adapters import Adapter
@@ -19,7 +19,7 @@ from ort_dml.directml.marshal import operator_desc
 from ort_dml.lowering.schedule import Schedule, Slot
 from ort_dml.operators import Operator
 from ort_dml.options import DmlOptions
-from ort_dml.tensors import Buffer, Tensor
+from ort_dml.tensors import Buffer, Content, Tensor
 
 _MINIMUM_FEATURE_LEVEL = 0x5000
 _DISABLE_META_COMMANDS = 2
@@ -65,7 +65,7 @@ class DirectMlBackend:
         )
         self._flags = _DISABLE_META_COMMANDS * options.disable_metacommands
         self._lock = threading.Lock()
-        self._weights: WeakKeyDictionary[Buffer, Resource] = WeakKeyDictionary()
+        self._weights: WeakValueDictionary[Content, Resource] = WeakValueDictionary()
         self._slots: WeakValueDictionary[Slot, Resource] = WeakValueDictionary()
 
     def check_size(self, dtype: DType, count: int, computed: bool) -> None:
@@ -82,12 +82,15 @@ class DirectMlBackend:
             return str(refusal)
         return None
 
-    def compile(self, schedule: Schedule) -> DirectMlRunner:
+    def plan(self, schedule: Schedule) -> Schedule:
+        return schedule  # DirectML cannot save a compiled operator
+
+    def load(self, schedule: Schedule) -> DirectMlRunner:
         compiled = [self._compiled(operator) for operator in schedule.operators]
-        weights = {t.buffer: None for op in schedule.operators for t in op.reads if t.is_constant}
+        read = [tensor.buffer for operator in schedule.operators for tensor in operator.reads]
         with self._lock:
             memory = {b: self._slot(slot) for b, slot in schedule.slots(_size_of).items()}
-            memory |= self._uploaded(list(weights))
+            memory |= self._uploaded({b: b.content for b in read if b.content})
             work = [
                 _Work(
                     dispatchable,
@@ -117,7 +120,7 @@ class DirectMlBackend:
                 commands.copy(memory[tensor.buffer], readback)
             commands.close()
         outputs = tuple(zip(schedule.outputs, readbacks, strict=True))
-        kept = (self._dml, work, recorded, weights, memory)
+        kept = (self._dml, work, recorded, memory)
         return DirectMlRunner(self._device, self._lock, commands, tuple(uploads), outputs, kept)
 
     def _created(self, operator: Operator) -> ComObject:
@@ -141,18 +144,20 @@ class DirectMlBackend:
             resource = self._slots[slot] = self._device.buffer(slot.size)
         return resource
 
-    def _uploaded(self, weights: list[Buffer]) -> dict[Buffer, Resource]:
-        if new := {b: self._device.buffer(_size_of(b)) for b in weights if b not in self._weights}:
+    def _uploaded(self, weights: dict[Buffer, Content]) -> dict[Buffer, Resource]:
+        known = dict(self._weights.items())  # held, as another thread may drop their runner
+        missing = {content: b for b, content in weights.items() if content not in known}
+        if new := {content: self._device.buffer(_size_of(b)) for content, b in missing.items()}:
             commands, uploads = self._device.command_list(), []
-            for buffer, resource in new.items():
-                assert buffer.load is not None
+            for content, resource in new.items():
                 uploads.append(self._device.buffer(resource.size, Heap.UPLOAD))
-                uploads[-1].write(buffer.load())
+                uploads[-1].write(content.load())
                 commands.copy(uploads[-1], resource)
             commands.close()
             self._device.run(commands)
             self._weights.update(new)
-        return {buffer: self._weights[buffer] for buffer in weights}
+        known |= new
+        return {buffer: known[content] for buffer, content in weights.items()}
 
     def _initialized(self, compiled: list[_Dispatchable]) -> list[Resource | None]:
         """The persistent resource of each operator, which must be initialized even without one."""

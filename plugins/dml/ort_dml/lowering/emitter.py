@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from ort_core.provider import Array, DType, Unsupported
 from ort_dml import operators as dml
-from ort_dml.tensors import Buffer, Tensor, channels_last, device_dtype, merge_axes
+from ort_dml.tensors import Buffer, Given, Tensor, channels_last, device_dtype, merge_axes
 
 MAX_RANK = 8
 
@@ -35,7 +35,7 @@ class IndexCheck:
 
 def constant(data: ArrayLike, dtype: DType | None = None) -> Tensor:
     array = np.asarray(data, dtype)
-    buffer = Buffer(device_dtype(array.dtype), array.size, load=lambda: array)
+    buffer = Buffer(device_dtype(array.dtype), array.size, content=Given(array))
     return Tensor.dense(buffer, array.shape)
 
 
@@ -101,7 +101,7 @@ class Emitter:
         if x.is_dense(order):
             return x
         if x.is_constant and x.count == x.buffer.count:
-            return x.prepared("arranged", np.asarray, x.dtype, order)
+            return x.prepared(order)
         return self.copy(x, order)
 
     def reshape(self, x: Tensor, sizes: Sequence[int]) -> Tensor:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakValueDictionary
 
 import numpy as np
 import wgpu
@@ -16,7 +16,7 @@ from ort_core.provider import Array, DType, EPFail, RuntimeException, Unsupporte
 from ort_dml.adapters import Adapter
 from ort_dml.lowering.schedule import Schedule, Slot
 from ort_dml.operators import Operator
-from ort_dml.tensors import Buffer, Tensor
+from ort_dml.tensors import Buffer, Content, Tensor
 from ort_dml.webgpu.device import Device, device_for
 from ort_dml.webgpu.kernels import dispatches
 from ort_dml.webgpu.shader import Dispatch
@@ -26,12 +26,20 @@ from ort_dml.webgpu.tuning import tuning_for
 _MIB = 1 << 20
 
 
+@dataclass(frozen=True)
+class WebGpuPlan:
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    work: tuple[Dispatch, ...]
+    slots: Mapping[Buffer, Slot]
+
+
 class WebGpuBackend:
     prefers_channels_last = True
 
     def __init__(self, adapter: Adapter) -> None:
         self.adapter, self.device, self._tuning = adapter, device_for(adapter), tuning_for(adapter)
-        self._weights: WeakKeyDictionary[Buffer, Any] = WeakKeyDictionary()
+        self._weights: WeakValueDictionary[Content, Any] = WeakValueDictionary()
         self._slots: WeakValueDictionary[Slot, Any] = WeakValueDictionary()
 
     def check_size(self, dtype: DType, count: int, computed: bool) -> None:
@@ -45,17 +53,21 @@ class WebGpuBackend:
     def refusal(self, operator: Operator) -> str | None:
         return None  # there is a kernel for all that the builders write
 
-    def compile(self, schedule: Schedule) -> WebGpuRunner:
-        work = [d for operator in schedule.operators for d in self._dispatches(operator)]
+    def plan(self, schedule: Schedule) -> WebGpuPlan:
+        work = tuple(d for operator in schedule.operators for d in self._dispatches(operator))
+        return WebGpuPlan(schedule.inputs, schedule.outputs, work, schedule.slots(stored_size))
+
+    def load(self, plan: WebGpuPlan) -> WebGpuRunner:
         with _using(self.device) as device:
-            memory = {b: self._slot(slot) for b, slot in schedule.slots(stored_size).items()}
-            memory |= {b: self._weight(b) for d in work for b in d.buffers if b.load is not None}
+            memory = {buffer: self._slot(slot) for buffer, slot in plan.slots.items()}
+            memory |= {
+                b: self._weight(b.content) for d in plan.work for b in d.buffers if b.content
+            }
             return WebGpuRunner(
                 self.device,
-                tuple(memory[tensor.buffer] for tensor in schedule.inputs),
-                tuple(self._commands(work, memory)),
-                tuple(_Output(device, t, memory[t.buffer]) for t in schedule.outputs),
-                tuple(b for d in work for b in d.buffers if b.load is not None),
+                tuple(memory[tensor.buffer] for tensor in plan.inputs),
+                tuple(self._commands(plan.work, memory)),
+                tuple(_Output(device, t, memory[t.buffer]) for t in plan.outputs),
                 tuple(memory.values()),
             )
 
@@ -72,14 +84,12 @@ class WebGpuBackend:
             memory = self._slots[slot] = self.device.handle.create_buffer(size=size, usage=usage)
         return memory
 
-    def _weight(self, buffer: Buffer) -> Any:
-        if buffer not in self._weights:
-            assert buffer.load is not None
-            data = _padded(buffer.load(), 16)
-            self._weights[buffer] = self.device.handle.create_buffer_with_data(
-                data=data, usage="STORAGE"
+    def _weight(self, content: Content) -> Any:
+        if (memory := self._weights.get(content)) is None:
+            memory = self._weights[content] = self.device.handle.create_buffer_with_data(
+                data=_padded(content.load(), 16), usage="STORAGE"
             )
-        return self._weights[buffer]
+        return memory
 
     def _commands(self, work: Sequence[Dispatch], memory: dict[Buffer, Any]) -> Iterator[_Command]:
         """All the uniforms share one buffer."""
@@ -128,14 +138,13 @@ class _Output:
 class WebGpuRunner:
     """A run is one submit. Its commands are encoded anew, since wgpu cannot submit them twice.
 
-    `weights` and `memory` keep what this runner uses in the back end's tables, for other shapes.
+    `memory` keeps what this runner uses in the back end's tables, for other shapes.
     """
 
     device: Device
     inputs: tuple[Any, ...]
     commands: tuple[_Command, ...]
     outputs: tuple[_Output, ...]
-    weights: tuple[Buffer, ...]
     memory: tuple[Any, ...]
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import struct
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -114,8 +115,8 @@ class Shader:
 
     def load(self, tensor: Tensor, at: Sequence[str | None], lanes: Lanes = ONE_LANE) -> str:
         """The expression for the lanes at the given coordinates."""
-        if tensor.buffer.count == 1 and tensor.is_constant and tensor.dtype != INT64:
-            value = tensor.buffer.load().item()  # type: ignore[misc]
+        if tensor.buffer.count == 1 and tensor.buffer.content and tensor.dtype != INT64:
+            value = tensor.buffer.content.load().item()
             scalar = (
                 self.real(value) if tensor.dtype.kind == "f" else f"i32({self.uint(int(value))})"
             )
@@ -182,7 +183,7 @@ if (group >= {self.uint(count)}) {{ return; }}
         members = ", ".join(f"v{index}: u32" for index in range(len(self._uniforms)))
         header = f"struct Uniforms {{ {members} }}\n@group(0) @binding(0) var<uniform> p: Uniforms;"
         return Dispatch(
-            "\n".join([header, *self._declarations, main]),
+            sys.intern("\n".join([header, *self._declarations, main])),  # held and stored once
             struct.pack(f"<{len(self._uniforms)}I", *self._uniforms),
             tuple(buffer for buffer, _ in self._bindings),
             tuple(written for _, written in self._bindings),
