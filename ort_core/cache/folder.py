@@ -133,7 +133,7 @@ class CacheFolder:
             if not files:
                 continue
             try:
-                with files[0].open("rb") as stream:
+                with min(files, key=lambda path: len(path.name)).open("rb") as stream:
                     index = read_index(stream)
                 model, providers = index.model, tuple(index.providers)
             except (OSError, ValueError):

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ort_core.cache import pickling
+from ort_core.cache import models, pickling
 from ort_core.cache.digests import content_digest, digest, is_unchanged_since
 from ort_core.cache.folder import CacheFolder
 from ort_core.cache.shapes import keep_shapes
@@ -58,7 +58,7 @@ class StartUpCache:
                     choices,
                 )
 
-    def find(self, compile_graph: pickling.CompileGraph) -> tuple[Any, dict[str, Path]] | None:
+    def find(self, compile_graph: models.CompileGraph) -> tuple[Any, dict[str, Path]] | None:
         """What was stored, and the model's side files."""
         if not self._session_digest:
             return None
@@ -66,7 +66,7 @@ class StartUpCache:
             locations = json.loads(self._folder.read_note(self._files_stem()) or "[]")
             files = {name: file_beside(self._model_path, name) for name in locations}
             key = self._key(files)
-            model, unfixed = pickling.load(self._shelf.read(key), self._objects, compile_graph)
+            model, unfixed = models.load(self._shelf.read(key), self._objects, compile_graph)
             keep_shapes(unfixed, self._shelf, key, self._objects)
             return model, files
         return None
@@ -85,7 +85,7 @@ class StartUpCache:
         with self._shelf.tolerating("not stored"):
             key = self._key(files)
             self._check_nothing_changed(files)
-            blocks, unfixed = pickling.dump(model, partitions, self._objects)
+            blocks, unfixed = models.dump(model, partitions, self._objects)
 
             def write() -> None:
                 self._shelf.write(key, blocks)

@@ -11,14 +11,11 @@ from ort_dml.options import DmlOptions
 
 AdapterKind = Literal["discrete", "integrated", "npu", "software"]
 
-_FILTERS = {
-    "gpu": ("discrete", "integrated", "software"),
-    "npu": ("npu",),
-    "any": ("discrete", "integrated", "npu", "software"),
-}
+_BY_SPEED = ("discrete", "integrated", "npu", "software")
+_FILTERS = {"gpu": ("discrete", "integrated", "software"), "npu": ("npu",), "any": _BY_SPEED}
 _PREFERENCES = {
-    "default": ("discrete", "integrated", "npu", "software"),
-    "high_performance": ("discrete", "integrated", "npu", "software"),
+    "default": _BY_SPEED,
+    "high_performance": _BY_SPEED,
     "minimum_power": ("npu", "integrated", "discrete", "software"),
 }
 

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -99,6 +100,13 @@ def test_threads_share_a_session_across_more_shapes_than_it_keeps(webgpu):
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(lambda feed: ours.run(None, feed), feeds * 3))
     assert_same(results, expected * 3)
+
+
+def test_a_forked_child_gets_an_error_rather_than_hanging(webgpu, monkeypatch):
+    ours, child = check(TOKENS, ids(2, 5), webgpu), os.getpid() + 1
+    monkeypatch.setattr(os, "getpid", lambda: child)
+    with pytest.raises(errors.EPFail, match="'spawn'"):
+        ours.run(None, ids(2, 5))
 
 
 def test_an_empty_batch(webgpu):

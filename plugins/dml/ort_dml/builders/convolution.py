@@ -8,6 +8,7 @@ from ort_core.provider import DType, Node, Unsupported
 from ort_core.provider.shapes import transposed_windows, windows
 from ort_dml import operators as dml
 from ort_dml.builders.geometry import Geometry, lifted, unlifted
+from ort_dml.builders.quantization import scalar
 from ort_dml.builders.registry import BYTES, lowers
 from ort_dml.lowering.emitter import Emitter
 from ort_dml.tensors import INT32, Sizes, Tensor, channels_last
@@ -50,9 +51,7 @@ class _Operands:
         return parameter.along(1, self.output.rank)
 
     def scalar(self, parameter: Tensor) -> Tensor:
-        if parameter.count != 1:
-            raise Unsupported("only the filter may be quantized per channel")
-        return parameter.along(1, self.output.rank)
+        return scalar(parameter, self.output.rank)
 
 
 @lowers("Conv", "ConvTranspose")

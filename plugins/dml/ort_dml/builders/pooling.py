@@ -14,6 +14,7 @@ from ort_core.provider import Node, Unsupported
 from ort_core.provider.shapes import Window, windows
 from ort_dml import operators as dml
 from ort_dml.builders.geometry import Geometry, lifted, unlifted
+from ort_dml.builders.quantization import scalar
 from ort_dml.builders.registry import BYTES, FLOATS, MICROSOFT, lowers
 from ort_dml.lowering.emitter import Emitter, IndexCheck, constant
 from ort_dml.tensors import INT32, INT64, UINT32, Sizes, Tensor, channels_last
@@ -123,14 +124,12 @@ def quantized_average_pool(
     if is_nhwc:
         x = x.permuted([0, x.rank - 1, *range(1, x.rank - 1)])
     output, fields = _pooled(emitter, x, _axes(x, node.attributes))
-    if any(p and p.count != 1 for p in (x_scale, x_zero, y_scale, y_zero)):
-        raise Unsupported("its scales and zero points must be scalars")
     operator = dml.QuantizedLinearAveragePooling(
         lifted(x),
-        x_scale.along(0, output.rank),
-        x_zero and x_zero.along(0, output.rank),
-        y_scale.along(0, output.rank),
-        y_zero and y_zero.along(0, output.rank),
+        scalar(x_scale, output.rank),
+        x_zero and scalar(x_zero, output.rank),
+        scalar(y_scale, output.rank),
+        y_zero and scalar(y_zero, output.rank),
         output,
         *fields,
         bool(node.attributes.get("count_include_pad")),

@@ -13,6 +13,13 @@ from ort_dml.lowering.emitter import Emitter, constant
 from ort_dml.tensors import FLOAT32, INT32, Tensor
 
 
+def scalar(parameter: Tensor, rank: int) -> Tensor:
+    """A scale or a zero point that must hold for a whole tensor of `rank`."""
+    if parameter.count != 1:
+        raise Unsupported(f"a scale or a zero point has {parameter.count} values, and not one")
+    return parameter.along(0, rank)
+
+
 def _spread(emitter: Emitter, parameter: Tensor, x: Tensor, node: Node) -> Tensor:
     """A scale or a zero point, broadcast to `x`."""
     if parameter.count == 1:
@@ -64,19 +71,17 @@ def quantized_add(
     *,
     node: Node,
 ) -> Tensor:
-    if any(p and p.count != 1 for p in (a_scale, a_zero, b_scale, b_zero, y_scale, y_zero)):
-        raise Unsupported("its scales and zero points must be scalars")
     sizes = node.output.fixed_shape or (1,)
     a, b, rank = a.broadcast(sizes), b.broadcast(sizes), len(sizes)
     operator = dml.ElementWiseQuantizedLinearAdd(
         a,
-        a_scale.along(0, rank),
-        a_zero and a_zero.along(0, rank),
+        scalar(a_scale, rank),
+        a_zero and scalar(a_zero, rank),
         b,
-        b_scale.along(0, rank),
-        b_zero and b_zero.along(0, rank),
-        y_scale.along(0, rank),
-        y_zero and y_zero.along(0, rank),
+        scalar(b_scale, rank),
+        b_zero and scalar(b_zero, rank),
+        scalar(y_scale, rank),
+        y_zero and scalar(y_zero, rank),
         emitter.new(node.output.dtype, sizes, max(a, b, key=lambda t: t.buffer.count).order),
     )
     return emitter.reshape(emitter.emit(operator), node.output.fixed_shape)

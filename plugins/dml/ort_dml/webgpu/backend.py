@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
-import wgpu
 
-from ort_core.provider import Array, DType, EPFail, RuntimeException, Unsupported
+from ort_core.provider import Array, DType, Unsupported
 from ort_dml.adapters import Adapter
 from ort_dml.lowering.schedule import Schedule, Slot
 from ort_dml.operators import Operator
@@ -58,7 +56,7 @@ class WebGpuBackend:
         return WebGpuPlan(schedule.inputs, schedule.outputs, work, schedule.slots(stored_size))
 
     def load(self, plan: WebGpuPlan) -> WebGpuRunner:
-        with _using(self.device) as device:
+        with self.device.held() as device:
             memory = {buffer: self._slot(slot) for buffer, slot in plan.slots.items()}
             memory |= {
                 b: self._weight(b.content) for d in plan.work for b in d.buffers if b.content
@@ -148,7 +146,7 @@ class WebGpuRunner:
     memory: tuple[Any, ...]
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        with _using(self.device) as device:
+        with self.device.held() as device:
             for memory, array in zip(self.inputs, arrays, strict=True):
                 device.queue.write_buffer(memory, 0, _padded(array, 4))
             encoder = device.create_command_encoder()
@@ -168,14 +166,3 @@ def _padded(array: Array, multiple: int) -> Array:
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     missing = -data.size % multiple
     return np.concatenate([data, np.zeros(missing, np.uint8)]) if missing else data
-
-
-@contextmanager
-def _using(device: Device) -> Iterator[Any]:
-    try:
-        with device.lock:
-            yield device.handle
-    except wgpu.GPUOutOfMemoryError as error:
-        raise RuntimeException(f"the device is out of memory: {error}") from error
-    except wgpu.GPUError as error:
-        raise EPFail(f"the WebGPU device failed: {error}") from error

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import wgpu
 
+from ort_core.provider import EPFail, RuntimeException
 from ort_dml.adapters import Adapter, AdapterKind
 from ort_dml.webgpu.library import with_library
 
@@ -46,17 +50,33 @@ class Pipeline:
 
 
 class Device:
-    """Hold `lock` while using it. Pipelines are kept for as long as the process runs."""
+    """Use it within `held`. Pipelines are kept for as long as the process runs."""
 
     def __init__(self, adapter: Adapter) -> None:
         self.handle = adapter.handle.request_device_sync()
-        self.lock = threading.Lock()
+        self._lock, self._process = threading.Lock(), os.getpid()
         self.pipelines: dict[str, Pipeline] = {}
         limits = self.handle.limits
         self.binding_limit: int = min(
             limits["max-storage-buffer-binding-size"], limits["max-buffer-size"]
         )
         self.uniform_alignment: int = limits["min-uniform-buffer-offset-alignment"]
+
+    @contextmanager
+    def held(self) -> Iterator[Any]:
+        """Gives the handle, to one thread at a time."""
+        if os.getpid() != self._process:
+            raise EPFail(
+                "a WebGPU device cannot be used in a process that was forked after it was made, "
+                "since its threads are not copied. Start processes with the 'spawn' method"
+            )
+        try:
+            with self._lock:
+                yield self.handle
+        except wgpu.GPUOutOfMemoryError as error:
+            raise RuntimeException(f"the device is out of memory: {error}") from error
+        except wgpu.GPUError as error:
+            raise EPFail(f"the WebGPU device failed: {error}") from error
 
     def pipeline(self, dispatch: Dispatch) -> Pipeline:
         if dispatch.code not in self.pipelines:

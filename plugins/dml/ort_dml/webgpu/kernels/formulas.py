@@ -116,6 +116,7 @@ _FLOATS: Table = {
     dml.BatchNormalization: "(a - b) * inverseSqrt(c + {epsilon}) * d + e",
 }
 _SATURATING = (dml.ElementWiseQuantizeLinear, dml.ElementWiseQuantizedLinearAdd)
+_WRAPPED: dict[DType, str] = {UINT8: "({}) & 255", INT8: "(({}) << 24u) >> 24u"}
 _CASTS = {
     ("f32", "vec2u"): "long_of_float(a)",
     ("i32", "vec2u"): "long_of_integer(a)",
@@ -178,10 +179,4 @@ def _expression(shader: Shader, operator: dml.Operator, source: DType, result: D
         text = template.format_map({name: shader.real(getattr(operator, name)) for name in names})
     if isinstance(operator, _SATURATING):
         return saturated(text, result)
-    return (
-        f"({text}) & 255"
-        if result == UINT8
-        else f"(({text}) << 24u) >> 24u"
-        if result == INT8
-        else text
-    )
+    return _WRAPPED.get(result, "{}").format(text)
