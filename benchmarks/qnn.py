@@ -1,6 +1,8 @@
 """The QNN provider beside onnxruntime's, on the same HTP library: accuracy, partitions and times.
 
 Each engine has a process of its own, and the two take turns. Exits with 1 if a limit is missed.
+`--start-up` times new processes instead, from `import` to the first result. There the dimensions
+stay free, but for onnxruntime, which needs them fixed.
 """
 
 from __future__ import annotations
@@ -20,8 +22,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks import zoo
+from benchmarks.devices import QNN, open_session, print_starts
 
-QNN = "QNNExecutionProvider"
 ENGINES = ("ort_core", "onnxruntime")
 ERROR_LIMITS = {"resnet50-qdq": 0.03, "minilm": 0.015}  # as a share of the output's norm
 TIME_LIMITS = {"make": (1.5, 0.0), "load": (1.25, 0.010), "run": (1.05, 0.0)}  # ratio, seconds
@@ -40,28 +42,8 @@ def _free_dimensions(name: str) -> dict[str, int]:
     }
 
 
-@cache
-def _onnxruntime_devices() -> tuple[list[Any], dict[str, str]]:
-    import onnxruntime
-    import onnxruntime_qnn
-
-    onnxruntime.set_default_logger_severity(3)
-    onnxruntime.register_execution_provider_library(QNN, onnxruntime_qnn.get_library_path())
-    devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == QNN]
-    return devices, {"backend_path": onnxruntime_qnn.get_qnn_htp_path(), "soc_model": "60"}
-
-
 def _session(engine: str, name: str, path: Path, config: dict[str, str]) -> Any:
-    module = __import__(engine)
-    options = module.SessionOptions()
-    for entry in {"session.disable_cpu_ep_fallback": "1", **config}.items():
-        options.add_session_config_entry(*entry)
-    for override in _free_dimensions(name).items():
-        options.add_free_dimension_override_by_name(*override)
-    if engine == "ort_core":
-        return module.InferenceSession(path, options, [(QNN, {"soc_model": "60"})])
-    options.add_provider_for_devices(*_onnxruntime_devices())
-    return module.InferenceSession(str(path), options)
+    return open_session(engine, QNN, path, dimensions=_free_dimensions(name), config=config)
 
 
 @cache
@@ -122,7 +104,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(ERROR_LIMITS), help="names in the zoo")
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--start-up", action="store_true", help="time cold and warm starts")
     arguments = parser.parse_args()
+    if arguments.start_up:
+        for name in arguments.models:
+            zoo.fetch(name)
+            free = {"provider": QNN}
+            print_starts(name, free, {**free, "dimensions": _free_dimensions(name)})
+        return 0
     os.environ["ORT_CORE_CACHE"] = "0"
     with tempfile.TemporaryDirectory() as folder:
         results = [compare(name, arguments.rounds, Path(folder)) for name in arguments.models]

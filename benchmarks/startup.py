@@ -25,6 +25,7 @@ from benchmarks.engines import ORACLE
 
 SUBJECT = "ort_core"
 HALF_TIME_MODEL = "smollm2"  # its warm start must take half of onnxruntime's time
+_ON_THE_CPU = "benchmarks.first_result", str(os.cpu_count())
 
 
 @dataclass(frozen=True)
@@ -45,17 +46,20 @@ class Start:
         return f"{self.seconds:6.2f} s {self.megabytes:5.0f} MB"
 
 
-def measure(model: Path, feeds: zoo.Feeds, rounds: int) -> tuple[Start, Start, Start]:
-    """The peer's start, and ours cold and warm."""
+def measure(
+    model: Path, feeds: zoo.Feeds, rounds: int, child: tuple[str, str] = _ON_THE_CPU
+) -> tuple[Start, Start, Start]:
+    """The peer's start, and ours cold and warm. `child` is a module, and its last argument."""
+    module, argument = child
     with tempfile.TemporaryDirectory() as scratch:
         (feeds_file := Path(scratch, "feeds")).write_bytes(pickle.dumps(feeds))
         environment = os.environ | {"ORT_CORE_CACHE": "1", "ORT_CORE_CACHE_DIR": f"{scratch}/cache"}
         environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
 
         def start(engine: str) -> Start:
-            arguments = engine, model, feeds_file, str(os.cpu_count())
-            command = [sys.executable, "-m", "benchmarks.first_result", *arguments]
-            return Start(*json.loads(subprocess.check_output(command, env=environment)))
+            command = [sys.executable, "-m", module, engine, str(model), str(feeds_file), argument]
+            lines = subprocess.check_output(command, env=environment).splitlines()
+            return Start(*next(json.loads(line) for line in lines if line.startswith(b"[")))
 
         start(ORACLE)  # brings the model into the page cache
         cold = start(SUBJECT)
