@@ -37,19 +37,12 @@ The cpu provider passes {passed:,} of the {total:,} node tests of onnx 1.24, and
 
 - **Cast** prints floats with 8 significant digits, as onnxruntime does.
 - **CausalConvWithState** needs weights whose shape is known when the model loads.
-- **Clip** of a scalar with bounds of shape `[1]` has that shape, where onnxruntime gives a scalar.
-- **Concat** needs the other sizes to agree even for an empty operand. onnxruntime does not.
 - **DequantizePacked** needs `pip install gguf` for the codebooks of `iq1_*`, `iq2_*` and `iq3_*`.
 - **Div** and **Mod** of integers by zero give 0.
 - **Gradient** is not supported: it asks for a graph to be differentiated.
-- **Loop** with a trip count and no condition input ignores its body's condition, as ONNX specifies.
-- **Pools** whose window is larger than the padded input give an empty result, by ONNX's formula.
-  With a stride, onnxruntime can give one partial window.
 - **Random** ops and **Dropout** with a seed give the same series of results in every session. The
   numbers are not onnxruntime's.
-- **ReduceMean** of no values is NaN, where onnxruntime gives 0.
-- **RegexFullMatch** uses Python's `re`, not RE2. `\\p{{L}}` and `[[:alpha:]]` are refused, `(?i)`
-  folds only ASCII, and matching can take more than linear time.
+- **RegexFullMatch** has RE2's syntax, and takes linear time.
 - **Resize** rounds linear and cubic results of integer type.
 - **Slice** with a negative step and an end of INT_MAX runs to the first element, as in onnxruntime.
 - **StringNormalizer** follows Unicode's case rules, whatever the `locale`.
@@ -58,6 +51,18 @@ The cpu provider passes {passed:,} of the {total:,} node tests of onnx 1.24, and
   each run, and wrap around.
 
 float16, bfloat16 and narrower floats are computed in float32.
+
+## Where results differ from onnxruntime 1.32
+
+| Case | Here | onnxruntime | ONNX |
+|---|---|---|---|
+| Loop with a trip count and no condition input | Ignores the body's flag | Obeys it | As here |
+| A pool's window exceeds its padded input | Empty | With a stride, may give one window | As here |
+| StringSplit with no delimiter | Splits at all whitespace | Only at spaces | As here |
+| ReduceMean of no values | NaN | 0 | Undefined |
+| NonMaxSuppression: a negative width or height | Its magnitude | Overlaps nothing | Silent |
+| Clip of a scalar, with bounds of shape `[1]` | That shape | A scalar | Bounds must be scalars |
+| Concat: an empty operand whose other sizes differ | Refused | Passed over | Sizes must agree |
 
 ## Tables
 

@@ -192,3 +192,13 @@ def test_chains_on_and_beside_log_softmax(peak_axis, operand):
         opset=11,
     )
     agrees(source, x=random(3, 3))
+
+
+def test_rows_outgrow_their_first_buffer():
+    agrees(loop(STEADY), x=random(100_000, 3), n=15)
+
+
+def test_rows_of_two_shapes_are_refused():
+    source = loop("w = Concat<axis=0>(v, x) row = Relu(v)", "float[]")
+    with pytest.raises(Fail, match=r"a row has the shape \(2, 3\), after \(1, 3\)"):
+        session(source).run(None, {"x": random(1, 3), "n": np.array(2)})

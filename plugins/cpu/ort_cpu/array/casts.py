@@ -16,6 +16,7 @@ from ort_core.provider import (
     dtype_from_code,
     is_float,
 )
+from ort_cpu.array.numerals import parsed, printed
 from ort_cpu.array.precision import is_plain, type_limits
 from ort_cpu.array.registry import ops
 
@@ -60,11 +61,11 @@ def convert(x: Array, dtype: DType, saturate: int = 1, round_mode: str = "up") -
     if x.dtype.kind in "OU":
         if dtype.kind == "O":
             return x
-        x = _parsed(x, dtype)
+        x = parsed(x, dtype)
     elif not is_plain(x.dtype):
         x = x.astype(np.float32 if is_float(x.dtype) else np.int8)
     if dtype.kind == "O":
-        return _printed(x)
+        return printed(x)
     if is_plain(dtype) or dtype.name == "bfloat16":
         return x.astype(dtype, copy=False)
     if not is_float(dtype):
@@ -85,21 +86,3 @@ def _power_of_two(x: Array, dtype: DType, saturate: int, round_mode: str) -> Arr
     code = np.select([x == 0, np.isinf(x)], [-1, 255], exponent + 126 + rounds_up)
     code = np.clip(code, 0, 254) if saturate else np.where((code < 0) | (code > 254), 255, code)
     return np.where(np.isnan(x), 255, code).astype(np.uint8).view(dtype)
-
-
-def _parsed(x: Array, dtype: DType) -> Array:
-    text = x.astype(str)
-    if dtype.kind in "iu":
-        try:
-            return text.astype(dtype)
-        except (ValueError, OverflowError):
-            pass  # such as "100.5", which is truncated
-    return text.astype(np.float64)
-
-
-def _printed(x: Array) -> Array:
-    """Numbers as onnxruntime prints them."""
-    if x.dtype.kind != "f":
-        return (x.astype(np.uint8) if x.dtype.kind == "b" else x).astype(str).astype(object)
-    special = [np.isnan(x), x == np.inf, x == -np.inf]
-    return np.select(special, ["NaN", "INF", "-INF"], np.char.mod("%.8g", x)).astype(object)

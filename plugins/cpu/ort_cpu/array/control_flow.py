@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,8 +21,10 @@ from ort_core.provider import (
     current_run,
 )
 from ort_core.provider.shapes import Dim, evaluate_dims, normal_axis, symbols_of
-from ort_cpu.array.layout import padded, zero_of
+from ort_cpu.array.layout import zero_of
+from ort_cpu.array.padding import padded
 from ort_cpu.array.registry import ops
+from ort_cpu.array.stacks import Stacks
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,12 @@ class Body:
             run.check_cancelled()
         return self.program(*inputs)
 
-    def stacked(
-        self, rows: Sequence[Sequence[Array]], first: int, inputs: Sequence[Any]
-    ) -> list[Array]:
-        """The outputs from `first` on, over all iterations. `inputs` would start the first."""
-        if rows:
-            return [np.stack(column) for column in zip(*rows, strict=True)]
+    def for_this_run(self) -> Program:
+        """For many calls. Most runs cannot be cancelled, and need no check between them."""
+        return self.program if current_run() is None else self
+
+    def no_rows(self, first: int, inputs: Sequence[Any]) -> list[Array]:
+        """The outputs from `first` on, after no iteration. `inputs` would have started one."""
         sizes: dict[Dim, int] = {}
         for kind, value in zip(self.inputs, inputs, strict=True):
             if isinstance(kind, TensorType) and kind.shape:
@@ -109,15 +111,20 @@ class _Loop:
             condition is None or condition.item(),
         )
         obeys_flag, first = condition is not None or limit is None, 1 + len(carried)
-        rows: list[Sequence[Array]] = []
+        rows, flag = Stacks(trips), np.array(is_on, bool, ndmin=self.flag_rank)
+        body = self.body.for_this_run()
         while True:
-            counter = np.array(len(rows), np.int64, ndmin=self.counter_rank)
-            inputs = counter, np.array(is_on, bool, ndmin=self.flag_rank), *carried, *captures
-            if len(rows) >= trips or (obeys_flag and not is_on):
-                return *carried, *self.body.stacked(rows, first, inputs)
-            results = self.body(*inputs)
-            is_on, carried = results[0].item(), results[1:first]
-            rows.append(results[first:])
+            counter = np.array(rows.count, np.int64, ndmin=self.counter_rank)
+            if rows.count >= trips or (obeys_flag and not is_on):
+                break
+            results = body(counter, flag, *carried, *captures)
+            if results[0].item() != is_on:
+                is_on, flag = not is_on, np.array(not is_on, ndmin=self.flag_rank)
+            carried = results[1:first]
+            rows.add(results[first:])
+        if rows.count:
+            return *carried, *rows.finished()
+        return *carried, *self.body.no_rows(first, (counter, flag, *carried, *captures))
 
 
 @ops.builder("Loop")
@@ -150,15 +157,24 @@ class _Scan:
         ]
         if len(lengths := {len(x) for x in scanned}) != 1:
             raise ValueError(f"the scanned inputs have the lengths {sorted(lengths)}")
-        rows = []
-        for step in range(len(scanned[0])):
-            results = self.body(*state, *(x[step, ...] for x in scanned), *captures)
-            state = results[: self.states]
-            rows.append(results[self.states :])
+        rows, body, states = Stacks(len(scanned[0])), self.body.for_this_run(), self.states
+        for items in zip(*map(_rows_of, scanned), strict=True):
+            results = body(*state, *items, *captures)
+            state = results[:states]
+            rows.add(results[states:])
         blanks = (np.empty(x.shape[1:], x.dtype) for x in scanned)
-        columns = self.body.stacked(rows, self.states, (*state, *blanks, *captures))
+        columns = (
+            rows.finished()
+            if rows.count
+            else self.body.no_rows(states, (*state, *blanks, *captures))
+        )
         outputs = zip(columns, self.output_axes, self.output_directions, strict=True)
         return *state, *(np.moveaxis(y[:: -1 if back else 1], 0, axis) for y, axis, back in outputs)
+
+
+def _rows_of(x: Array) -> Iterator[Array]:
+    """Those of a vector are arrays too, and not scalars."""
+    return iter(x) if x.ndim > 1 else (x[index, ...] for index in range(len(x)))
 
 
 def _scan(node: Node, given: int, context: BuildContext, directions: str) -> _Scan:

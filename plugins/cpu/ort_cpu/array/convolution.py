@@ -11,7 +11,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from ort_core.provider import Array
 from ort_core.provider.shapes import Window, transposed_windows, windows
-from ort_cpu.array.layout import integers, padded
+from ort_cpu.array.layout import integers, per_channel
+from ort_cpu.array.padding import padded
 from ort_cpu.array.precision import widened
 from ort_cpu.array.registry import ops
 
@@ -32,11 +33,6 @@ def window_view(x: Array, axes: Sequence[Window[int]], fill: Any = 0) -> Array:
         (*x.strides[:2], *(a.dilation * s for a, s in steps), *(a.stride * s for a, s in steps)),
         writeable=False,
     )
-
-
-def per_channel(values: Array, rank: int) -> Array:
-    """A vector, shaped to broadcast along axis 1."""
-    return values.reshape(-1, *[1] * (rank - 2))
 
 
 def _check_operands(x: Array, w: Array, channels: int, group: int) -> None:

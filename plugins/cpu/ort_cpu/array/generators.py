@@ -12,6 +12,8 @@ from ort_cpu.array.layout import allocate, integers
 from ort_cpu.array.precision import widened
 from ort_cpu.array.registry import ops
 
+_RANGE_BLOCK = 1 << 13
+
 
 @ops.kernel("ConstantOfShape")
 def constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
@@ -31,11 +33,14 @@ def range_(start: Array, limit: Array, delta: Array) -> Any:
         math.ceil((last - first) / step) if start.dtype.kind == "f" else -((first - last) // step)
     )
     result = allocate([max(count, 0)], start.dtype)
-    if start.dtype.kind == "i" and count > 1:
-        return np.arange(first, first + count * step, step, dtype=start.dtype)
-    steps = np.arange(result.size, dtype=type(step))
-    steps *= step
-    return np.add(steps, first, out=result, casting="unsafe")
+    if count <= _RANGE_BLOCK:
+        return np.add(np.arange(len(result)) * step, first, out=result, casting="unsafe")
+    # A sum of two short ranges is vectorised, as `np.arange` is not.
+    offsets, whole = np.arange(_RANGE_BLOCK) * step, count - count % _RANGE_BLOCK
+    bases = np.arange(0, count + 1, _RANGE_BLOCK)[:, None] * step + first
+    np.add(bases[:-1], offsets, out=result[:whole].reshape(-1, _RANGE_BLOCK), casting="unsafe")
+    result[whole:] = bases[-1] + offsets[: count - whole]
+    return result
 
 
 @ops.kernel("EyeLike")

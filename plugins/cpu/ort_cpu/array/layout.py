@@ -1,9 +1,10 @@
-"""Ops that reshape, join, split or pad tensors."""
+"""Ops that reshape, join, split or repeat tensors."""
 
 from __future__ import annotations
 
 import math
 from functools import partial
+from itertools import accumulate, repeat
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,11 @@ from ort_cpu.array.registry import ops
 def integers(x: Array | None) -> list[int]:
     """The elements of an input such as `axes`, or none if it is omitted."""
     return [] if x is None else x.ravel().tolist()
+
+
+def per_channel(values: Array, rank: int) -> Array:
+    """A vector, shaped to broadcast along axis 1."""
+    return values.reshape(-1, *[1] * (rank - 2))
 
 
 def zero_of(dtype: DType) -> Array:
@@ -92,13 +98,12 @@ def _split(x: Array, sizes: Array | None = None, *, axis: int, count: int) -> tu
 
 
 def split_into(x: Array, parts: list[int], axis: int) -> list[Array]:
-    axis, start, pieces = normal_axis(axis, x.ndim), 0, []
+    axis = normal_axis(axis, x.ndim)
     if sum(parts) != x.shape[axis] or min(parts, default=0) < 0:
         raise ValueError(f"an axis of size {x.shape[axis]} cannot be split into {parts}")
-    for part in parts:
-        pieces.append(x[(slice(None),) * axis + (slice(start, start + part),)])
-        start += part
-    return pieces
+    edges = list(accumulate(parts, initial=0))
+    indices = zip(*[repeat(slice(None))] * axis, map(slice, edges, edges[1:]), strict=False)
+    return list(map(x.__getitem__, indices))
 
 
 @ops.kernel("Slice", since=10)
@@ -147,55 +152,6 @@ def tile(x: Array, repeats: Array) -> Array:
         blocks = result.reshape([size for pair in pairs for size in pair])
         blocks[...] = np.expand_dims(x, tuple(range(0, 2 * x.ndim, 2)))
     return result
-
-
-@ops.kernel("Pad", since=11)
-def pad(
-    x: Array, pads: Array, value: Array | None = None, axes: Array | None = None, *, mode: str
-) -> Array:
-    chosen, amounts = normal_axes(integers(axes) or range(x.ndim), x.ndim), integers(pads)
-    if len(amounts) != 2 * len(chosen):
-        raise ValueError(f"it has {len(amounts)} pads for {len(chosen)} axes")
-    by_axis = {axis: (amounts[i], amounts[i + len(chosen)]) for i, axis in enumerate(chosen)}
-    pairs = [by_axis.get(axis, (0, 0)) for axis in range(x.ndim)]
-    if mode == "constant":
-        fill = zero_of(x.dtype) if value is None or not value.size else value.reshape(())
-        return padded(x, pairs, fill)
-    if mode not in ("edge", "reflect", "wrap"):
-        raise ValueError(f"the mode is {mode!r}, not constant, edge, reflect or wrap")
-    for axis, (before, after) in enumerate(pairs):
-        if before or after:
-            x = x.take(_border_sources(x.shape[axis], before, after, mode), axis)
-    return x
-
-
-def padded(x: Array, pairs: list[tuple[int, int]], value: Any) -> Array:
-    """`x` with `value` before and after each axis. A negative amount crops."""
-    if not any(before or after for before, after in pairs):
-        return x
-    shape = [size + before + after for size, (before, after) in zip(x.shape, pairs, strict=True)]
-    result = allocate(shape, x.dtype)
-    result[...] = value
-    source, target = [], []
-    for size, (before, after) in zip(x.shape, pairs, strict=True):
-        kept = max(size + min(before, 0) + min(after, 0), 0)
-        source.append(slice(max(-before, 0), max(-before, 0) + kept))
-        target.append(slice(max(before, 0), max(before, 0) + kept))
-    result[tuple(target)] = x[tuple(source)]
-    return result
-
-
-def _border_sources(size: int, before: int, after: int, mode: str) -> Array:
-    """The input position of each output. Cropping comes first."""
-    first, kept = max(-before, 0), size + min(before, 0) + min(after, 0)
-    if kept < 0 or (kept == 0 and max(before, after) > 0):
-        raise ValueError(f"an axis with no elements left cannot be padded in the mode {mode}")
-    position = np.arange(-max(before, 0), kept + max(after, 0))
-    if mode == "edge" or kept <= 1:
-        return first + np.clip(position, 0, kept - 1)
-    if mode == "wrap":
-        return first + position % kept
-    return first + kept - 1 - np.abs(position % (2 * kept - 2) - (kept - 1))
 
 
 @ops.kernel("DepthToSpace")

@@ -1,4 +1,4 @@
-"""Matrix products and other linear algebra."""
+"""Matrix products."""
 
 from __future__ import annotations
 
@@ -49,9 +49,3 @@ def gemm(
 @widened
 def einsum(first: Array, *others: Array, equation: str) -> Any:
     return np.einsum(equation.replace(" ", ""), first, *others, optimize=bool(others))
-
-
-@ops.kernel("Det")
-@widened
-def determinant(x: Array) -> Any:
-    return np.linalg.det(x)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ort_core.provider import Array, Kernel, Node, dtype_from_code
 from ort_core.provider.shapes import normal_axis
-from ort_cpu.array.convolution import per_channel
+from ort_cpu.array.layout import per_channel
 from ort_cpu.array.pooling import average_pool
 from ort_cpu.array.precision import wide, widened
 from ort_cpu.array.reductions import mean

@@ -9,7 +9,8 @@ import numpy as np
 from ort_core.provider import Array, DType, dtype_from_code, is_float
 from ort_core.provider.shapes import normal_axis
 from ort_cpu.array.casts import convert
-from ort_cpu.array.convolution import conv, per_channel
+from ort_cpu.array.convolution import conv
+from ort_cpu.array.layout import per_channel
 from ort_cpu.array.matrices import matmul
 from ort_cpu.array.precision import type_limits, wide
 from ort_cpu.array.registry import ops

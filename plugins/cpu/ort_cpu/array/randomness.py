@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ort_core.provider import Array, Kernel, Node, bind_attributes, dtype_from_code
 from ort_cpu.array.precision import wide
-from ort_cpu.array.reductions import softmax
 from ort_cpu.array.registry import ops
 
 if TYPE_CHECKING:
@@ -42,15 +42,16 @@ def _bernoulli(source: RandomState, chances: Array, *, dtype: int = 0) -> Array:
 
 
 def _multinomial(source: RandomState, logits: Array, *, sample_size: int, dtype: int) -> Array:
-    totals, rows = (
-        softmax(wide(logits), axis=1).cumsum(1, np.float64),
-        np.arange(len(logits))[:, None],
-    )
-    draws = source.random_sample((len(logits), sample_size)) * totals[:, -1:]
-    np.nan_to_num(totals, copy=False)
-    totals += 2 * rows  # which keeps the rows apart, so that one search serves them all
-    classes = totals.ravel().searchsorted(draws + 2 * rows, "right") - rows * logits.shape[1]
-    return np.asarray(classes.clip(0, logits.shape[1] - 1), dtype_from_code(dtype))
+    rows, classes = logits.shape
+    weights = wide(logits)
+    weights = np.exp(weights - np.maximum.reduce(weights, 1, keepdims=True))
+    # One running total over all rows, with no NaN in it, lets one search serve them all.
+    totals = np.zeros(rows * classes + 1)
+    np.fmax(weights.ravel(), 0, out=totals[1:])
+    edges = np.add.accumulate(totals, out=totals)[::classes, None]
+    draws = source.random_sample((rows, sample_size)) * (edges[1:] - edges[:-1]) + edges[:-1]
+    found = totals[1:].searchsorted(draws, "right")
+    return np.asarray(found % classes, dtype_from_code(dtype))
 
 
 def _dropout(
@@ -90,8 +91,13 @@ def random(node: Node, *, seed: float | None = None) -> Kernel:
 
 
 def _unseeded(draw: Kernel, *inputs: Array | None) -> Any:
-    """A new source for each call, since a stored one would repeat in forked or cached sessions."""
-    return draw(np.random.RandomState(np.random.PCG64()), *inputs)
+    return draw(_source_of_process(os.getpid()), *inputs)
+
+
+@lru_cache(maxsize=1)
+def _source_of_process(pid: int) -> RandomState:
+    """One that a kernel held would repeat its numbers in forked or cached sessions."""
+    return np.random.RandomState(np.random.PCG64())
 
 
 def _dropout_with_float_mask(x: Array) -> tuple[Array, Array]:

@@ -11,8 +11,8 @@ import numpy as np
 
 from ort_core.provider import Array
 from ort_core.provider.shapes import windows
-from ort_cpu.array.convolution import per_channel
 from ort_cpu.array.interpolation import as_floats, as_type, filter_taps
+from ort_cpu.array.layout import per_channel
 from ort_cpu.array.precision import widened
 from ort_cpu.array.registry import ops
 

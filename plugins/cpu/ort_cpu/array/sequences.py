@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -54,8 +55,10 @@ def split(x: Array, sizes: Array | None = None, *, axis: int, keepdims: int) -> 
     total, share = x.shape[normal_axis(axis, x.ndim)], 1 if sizes is None else sizes.item()
     if share < 1:
         raise ValueError(f"it cannot make parts of size {share}")
-    parts = split_into(x, [min(share, total - start) for start in range(0, total, share)], axis)
-    return [part.squeeze(axis) for part in parts] if sizes is None and not keepdims else parts
+    whole, rest = divmod(total, share)
+    parts = split_into(x, [share] * whole + [rest] * bool(rest), axis)
+    is_squeezed = sizes is None and not keepdims
+    return list(map(methodcaller("squeeze", axis), parts)) if is_squeezed else parts
 
 
 @ops.kernel("Optional")

@@ -1,4 +1,4 @@
-"""Fourier transforms and mel filters. A complex tensor has a last axis of size 2."""
+"""Fourier transforms. A complex tensor has a last axis of size 2."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ort_core.provider import Array, dtype_from_code
+from ort_core.provider import Array
 from ort_core.provider.shapes import normal_axis
 from ort_cpu.array.precision import widened
 from ort_cpu.array.registry import ops
@@ -63,18 +63,3 @@ def stft(
         raise ValueError(f"frames of {size}, {step.item()} apart, do not fit {z.shape[1]} samples")
     frames = sliding_window_view(z, size, 1)[:, :: step.item()]
     return _forward(frames if window is None else frames * window, None, -1, onesided)
-
-
-@ops.kernel("MelWeightMatrix")
-def mel_weight_matrix(
-    bands: Array, length: Array, rate: Array, lowest: Array, highest: Array, *, output_datatype: int
-) -> Array:
-    low, high = (np.log1p(float(edge.item()) / 700) for edge in (lowest, highest))
-    hertz = 700 * np.expm1(np.linspace(low, high, bands.item() + 2, endpoint=False))
-    edges = (length.item() + 1) * hertz // rate.item()
-    left, centre, right = edges[:-2], edges[1:-1], edges[2:]
-    bins = np.arange(length.item() // 2 + 1)[:, None]
-    slopes = np.where(
-        bins < centre, (bins - left) / (centre - left), (right - bins) / (right - centre)
-    )
-    return np.where(bins == centre, 1, slopes.clip(0)).astype(dtype_from_code(output_datatype))

@@ -6,7 +6,9 @@ import numpy as np
 
 from ort_core.provider import Array
 from ort_core.provider.shapes import normal_axis
+from ort_cpu.array.lookup import numbering
 from ort_cpu.array.precision import wide
+from ort_cpu.array.ragged import objects
 from ort_cpu.array.registry import ops
 
 _MIN_PARTITIONED_LENGTH = 256
@@ -40,9 +42,31 @@ def _smallest(keys: Array, count: int) -> Array:
 @ops.kernel("Unique")
 def unique(x: Array, *, sorted: int, axis: int | None = None) -> tuple[Array, ...]:
     x, along = (x.ravel(), 0) if axis is None else (x, normal_axis(axis, x.ndim))
-    keys = x.astype(str) if x.dtype.kind == "O" else wide(x)
-    _, firsts, inverse, counts = np.unique(keys, True, True, True, along)
+    keys = _ranks(x) if x.dtype == object else wide(x)
+    if keys.ndim == 1 and keys.size:
+        firsts, inverse, counts = _distinct(keys)
+    else:
+        _, firsts, inverse, counts = np.unique(keys, True, True, True, along)
     if not sorted:
         order = firsts.argsort()
         firsts, inverse, counts = firsts[order], order.argsort()[inverse], counts[order]
-    return x.take(firsts, along), *(a.astype(np.int64).ravel() for a in (firsts, inverse, counts))
+    return x.take(firsts, along), firsts, inverse.ravel(), counts
+
+
+def _ranks(texts: Array) -> Array:
+    """NumPy's own strings would all be as wide as the longest, and lose trailing NULs."""
+    return numbering(objects(sorted(set(texts.ravel().tolist()))))(texts)
+
+
+def _distinct(keys: Array) -> tuple[Array, Array, Array]:
+    """What `np.unique` finds, without the stable sort that takes most of its time."""
+    order = keys.argsort()
+    ordered, is_edge = keys.take(order), np.empty(len(keys) + 1, bool)
+    is_edge[0] = is_edge[-1] = True
+    np.not_equal(ordered[1:], ordered[:-1], out=is_edge[1:-1])
+    if ordered[-1] != ordered[-1]:  # NaNs come last, and count as one value
+        is_edge[np.isnan(ordered).argmax() + 1 : -1] = False
+    edges = is_edge.nonzero()[0]
+    counts, inverse = edges[1:] - edges[:-1], np.empty_like(order)
+    inverse[order] = np.arange(len(counts)).repeat(counts)
+    return np.minimum.reduceat(order, edges[:-1]), inverse, counts

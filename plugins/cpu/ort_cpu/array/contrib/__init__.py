@@ -1,5 +1,5 @@
 """Array kernels for the ops of the com.microsoft domain that have no decomposition."""
 
-from ort_cpu.array.contrib import blocks, experts, grouped_attention, others
+from ort_cpu.array.contrib import blocks, experts, grouped_attention, inverse, tokenizer
 
-__all__ = ["blocks", "experts", "grouped_attention", "others"]
+__all__ = ["blocks", "experts", "grouped_attention", "inverse", "tokenizer"]

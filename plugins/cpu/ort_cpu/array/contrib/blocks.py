@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ort_core.provider import Array, Node, Unsupported
+from ort_cpu.array.registry import MICROSOFT as MICROSOFT
 from ort_cpu.array.registry import ops
 
-MICROSOFT = "com.microsoft"
 _CHUNK = 1 << 18  # weights that are widened at a time, so that they stay in the cache
 
 # The values of the 16 codes of MatMulBnb4, for its types FP4 and NF4.

@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from ort_core.provider import Array, Node, Unsupported
-from ort_cpu.array.contrib.blocks import MICROSOFT, MatMulNBits, unpack_bits
-from ort_cpu.array.registry import ops
+from ort_cpu.array.contrib.blocks import MatMulNBits, unpack_bits
+from ort_cpu.array.registry import MICROSOFT, ops
 
 Layer = Callable[[Array, int], Array]
 """Applies one expert's matrix and bias to some rows."""

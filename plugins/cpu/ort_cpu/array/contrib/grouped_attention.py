@@ -7,8 +7,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from ort_core.provider import Array, DType, Node, Unsupported
-from ort_cpu.array.contrib.blocks import MICROSOFT
-from ort_cpu.array.registry import ops
+from ort_cpu.array.registry import MICROSOFT, ops
 
 _SCORES_AT_ONCE = 1 << 22
 
@@ -77,17 +76,23 @@ class GroupQueryAttention:
         values = _extended(past_value, v, held, capacity, query.dtype)
         y = np.empty((batch, length, heads, size), np.float32)
         shown = np.zeros((batch, heads, length, total if self.qk_output else 0), np.float32)
-        for row, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
-            cache = keys[row, :, :end].astype(np.float32), values[row, :, :end].astype(np.float32)
-            step = max(_SCORES_AT_ONCE // (heads * end), 1)
-            for first in range(0, length, step):
-                part = slice(first, first + step)
-                extra = None if bias is None else bias[min(row, len(bias) - 1), :, part, :end]
-                y[row, part], scores = self._attend(
-                    q[row, :, part], *cache, start + first, extra, sinks
+        longest = int(ends.max(initial=1))
+        queries = max(_SCORES_AT_ONCE // (heads * longest), 1)
+        step = max(queries // max(length, size), 1)  # which also bounds the widened cache
+        if bias is not None:
+            bias = np.broadcast_to(bias, (batch, *bias.shape[1:]))
+        for row in range(0, batch, step):
+            rows = slice(row, row + step)
+            end = ends[rows].max()
+            cache = [x[rows, :, :end].astype(np.float32, copy=False) for x in (keys, values)]
+            for first in range(0, length, queries):
+                part = slice(first, first + queries)
+                extra = None if bias is None else bias[rows, :, part, :end]
+                y[rows, part], scores = self._attend(
+                    q[rows, :, part], cache, starts[rows] + first, ends[rows], extra, sinks
                 )
                 if self.qk_output:
-                    shown[row, :, part, :end] = scores
+                    shown[rows, :, part, :end] = scores
         output = y.reshape(batch, length, heads * size).astype(query.dtype, copy=False)
         return output, keys, values, shown.astype(query.dtype)
 
@@ -119,32 +124,39 @@ class GroupQueryAttention:
         return y
 
     def _attend(
-        self, q: Array, k: Array, v: Array, first: int, bias: Array | None, sinks: Array | None
+        self,
+        q: Array,
+        cache: list[Array],
+        firsts: Array,
+        ends: Array,
+        bias: Array | None,
+        sinks: Array | None,
     ) -> tuple[Array, Array]:
-        """For queries [heads, length, size] from position `first` on: [length, heads, size], and
-        the scores that `qk_output` asks for.
+        """For queries [rows, heads, length, size] from the positions `firsts` on, and keys up to
+        `ends`: [rows, length, heads, size], and the scores that `qk_output` asks for.
         """
-        (heads, length, size), keys = q.shape, k.shape[1]
-        grouped = q.reshape(self.kv_num_heads, -1, size)
-        scores = (grouped @ k.swapaxes(1, 2)).reshape(heads, length, keys)
+        (rows, heads, length, size), (k, v), keys = q.shape, cache, cache[0].shape[2]
+        scores = (q.reshape(rows, self.kv_num_heads, -1, size) @ k.mT).reshape(*q.shape[:3], keys)
         scores *= self.scale or size**-0.5
         if self.softcap:
             scores = self.softcap * np.tanh(scores / self.softcap)
         if bias is not None:
             scores += bias.astype(np.float32)
-        weights = scores
+        ends = ends.reshape(rows, 1, 1, 1)
+        is_seen = is_held = np.arange(keys) < ends
         if self.causal:
-            last = np.minimum(first + np.arange(length), keys - 1)
-            age = last[:, None] - np.arange(keys)
+            last = np.minimum(firsts.reshape(ends.shape) + np.arange(length)[:, None], ends - 1)
+            age = last - np.arange(keys)
             window = self.local_window_size if self.local_window_size > 0 else keys
-            weights = np.where((age >= 0) & (age < window), scores, -np.inf)
+            is_seen = (age >= 0) & (age < window)
+        weights = np.where(is_seen, scores, -np.inf)
         sink = np.float32(0 if self.smooth_softmax == 1 else -np.inf)
         floor = sink if sinks is None else sinks.astype(np.float32).reshape(heads, 1, 1)
         peak = np.maximum(weights.max(-1, keepdims=True), floor)
         weights = np.exp(weights - peak)
         weights /= weights.sum(-1, keepdims=True) + np.exp(floor - peak)
-        y = (weights.reshape(self.kv_num_heads, -1, keys) @ v).reshape(heads, length, size)
-        return y.swapaxes(0, 1), scores if self.qk_output == 1 else weights
+        y = (weights.reshape(rows, self.kv_num_heads, -1, keys) @ v).reshape(q.shape)
+        return y.swapaxes(1, 2), np.where(is_held, scores, 0) if self.qk_output == 1 else weights
 
 
 def _check_shapes(
@@ -176,10 +188,12 @@ def _normalized(x: Array, weight: Array | None, epsilon: float) -> Array:
 
 def _extended(past: Array | None, new: Array, held: Array, capacity: int, dtype: DType) -> Array:
     present = np.zeros((*new.shape[:2], capacity, new.shape[3]), dtype)
-    for row, count in enumerate(held.tolist()):
-        if past is not None:
-            present[row, :, :count] = past[row, :, :count]
-        present[row, :, count : count + new.shape[2]] = new[row]
+    if past is not None:
+        most = held.max(initial=0)
+        present[:, :, :most] = past[:, :, :most]
+        present.swapaxes(1, 2)[:, :most][np.arange(most) >= held[:, None]] = 0
+    places = np.arange(len(held))[:, None], held[:, None] + np.arange(new.shape[2])
+    present.swapaxes(1, 2)[places] = new.swapaxes(1, 2)
     return present
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ort_core.provider import Array
-from ort_cpu.array.ml.trees import INNER
-from ort_cpu.array.registry import ops
+from ort_cpu.array.registry import INNER, ops
 
 _MAX_SWEEPS, _TOLERANCE, _LEAST_CHANCE = 100, 0.005, 1e-7
 

@@ -3,51 +3,31 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from ort_core.provider import Array, Node, Unsupported
-from ort_cpu.array.registry import ops
+from ort_cpu.array.lookup import Numbering, numbering
+from ort_cpu.array.registry import ML, ops
 
-ML = "ai.onnx.ml"
+_MAX_LISTED_ROWS = 128
 _DTYPES = {"string": object, "int64": np.int64, "float": np.float32}
-
-
-class Positions:
-    """Finds values among keys. An absent value gives -1, and a repeated key its last position."""
-
-    def __init__(self, keys: Array) -> None:
-        self._of_text: dict[str, int] | None = None
-        if keys.dtype == object or not len(keys):
-            self._of_text = {key: index for index, key in enumerate(keys)}
-        else:
-            self._order = np.argsort(keys, kind="stable")
-            self._sorted = keys[self._order]
-
-    def __call__(self, x: Array) -> Array:
-        if self._of_text is not None:
-            found = map(self._of_text.get, x.ravel().tolist(), repeat(-1))
-            return np.fromiter(found, np.intp, x.size).reshape(x.shape)
-        nearest = np.searchsorted(self._sorted, x, side="right") - 1
-        keys = self._sorted[nearest]
-        return np.where((keys == x) | ((keys != keys) & (x != x)), self._order[nearest], -1)
 
 
 @dataclass(frozen=True)
 class Lookup:
-    positions: Positions
-    values: Array  # with the default at the end
+    numbers: Numbering
+    values: Array  # with the default first
 
     @staticmethod
     def of(keys: Array, values: Array, default: Any) -> Lookup:
         if keys.ndim != 1 or keys.shape != values.shape:
             raise Unsupported(f"it has {keys.size} keys and {values.size} values")
-        return Lookup(Positions(keys), np.append(values, np.asarray(default, values.dtype)))
+        return Lookup(numbering(keys), np.append(np.asarray(default, values.dtype), values))
 
     def __call__(self, x: Array) -> Array:
-        return self.values[self.positions(x).ravel()].reshape(x.shape)
+        return self.values.take(self.numbers(x.ravel())).reshape(x.shape)
 
 
 def listed(node: Node, prefix: str) -> Array:
@@ -90,21 +70,26 @@ def _either_way(node: Node, strings: tuple[str, ...], numbers: tuple[int, ...]) 
 
 @dataclass(frozen=True)
 class OneHotEncoder:
-    positions: Positions
+    numbers: Numbering
     count: int
     allows_unknown: bool
+    rows: Array | None  # the result for no category and then for each, if they are few
 
     def __call__(self, x: Array) -> Array:
-        found = self.positions(x if x.dtype == object else x.astype(np.int64)).ravel()
-        known = np.flatnonzero(found >= 0)
-        if len(known) < x.size and not self.allows_unknown:
+        flat = x.ravel()
+        found = self.numbers(flat if x.dtype == object else flat.astype(np.int64, copy=False))
+        if not self.allows_unknown and not found.all():
             raise ValueError(f"{x.item(found.argmin())!r} is not among its categories")
-        y = np.zeros((x.size, self.count), np.float32)
-        y[known, found[known]] = 1
+        if self.rows is not None:
+            return self.rows.take(found, 0).reshape(*x.shape, self.count)
+        y, known = np.zeros((x.size, self.count), np.float32), np.flatnonzero(found)
+        y[known, found[known] - 1] = 1
         return y.reshape(*x.shape, self.count)
 
 
 @ops.builder("OneHotEncoder", domain=ML)
 def one_hot_encoder(node: Node, *, zeros: int) -> OneHotEncoder:
     categories = listed(node, "cats")
-    return OneHotEncoder(Positions(categories), len(categories), bool(zeros))
+    count = len(categories)
+    rows = np.eye(count + 1, count, -1, np.float32) if count <= _MAX_LISTED_ROWS else None
+    return OneHotEncoder(numbering(categories), count, bool(zeros), rows)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from ort_core.provider import Array, DType, MapType, Node, TensorType, Unsupported
-from ort_cpu.array.ml.encoders import ML, listed
-from ort_cpu.array.registry import ops
+from ort_cpu.array.ml.encoders import listed
+from ort_cpu.array.registry import ML, ops
 
 _MAX_UNROLLED = 16  # Python builds a longer dict display in pieces, which gains nothing
 _SOURCE = """
@@ -37,7 +39,7 @@ def _binder(count: int) -> Callable[..., _DictMaker]:
 
 
 def _wide_dicts(labels: tuple[Any, ...], x: Array) -> list[dict[Any, float]]:
-    return [dict(zip(labels, row, strict=False)) for row in x.tolist()]
+    return list(map(dict, map(zip, repeat(labels), x.tolist())))
 
 
 class ZipMap:
@@ -71,7 +73,8 @@ class DictVectorizer:
 
     def __call__(self, x: Mapping[Any, Any]) -> Array:
         absent = "" if self.dtype == object else 0
-        return np.array([[x.get(key, absent) for key in self.vocabulary]], self.dtype)
+        values = map(x.get, self.vocabulary, repeat(absent))
+        return np.fromiter(values, self.dtype, len(self.vocabulary))[None]
 
 
 @ops.builder("DictVectorizer", domain=ML)
@@ -84,21 +87,26 @@ def dict_vectorizer(
     raise Unsupported("its input is not known to be a map")
 
 
-_CASTS: dict[str, tuple[Any, Callable[[Any], Any], Any]] = {
-    "TO_FLOAT": (np.float32, float, 0),
-    "TO_INT64": (np.int64, int, 0),
-    "TO_STRING": (object, lambda value: value if isinstance(value, str) else f"{value:f}", "0.f"),
+_CASTS: dict[str, tuple[Any, Any]] = {
+    "TO_FLOAT": (np.float32, 0),
+    "TO_INT64": (np.int64, 0),
+    "TO_STRING": (object, "0.f"),
 }
 
 
 @ops.kernel("CastMap", domain=ML)
 def cast_map(x: Mapping[int, Any], *, cast_to: str, map_form: str, max_map: int) -> Array:
-    dtype, convert, absent = _CASTS[cast_to]
+    (dtype, absent), keys = _CASTS[cast_to], sorted(x)
+    if map_form != "DENSE":
+        if keys and keys[0] < 0:
+            raise IndexError(f"the key {keys[0]} is negative")
+        del keys[bisect_left(keys, max_map) :]
+    values = map(x.__getitem__, keys)
+    if dtype is object and keys and not isinstance(x[keys[0]], str):
+        values = map("{:f}".format, values)
+    row = np.fromiter(values, dtype, len(keys))
     if map_form == "DENSE":
-        return np.array([[convert(x[key]) for key in sorted(x)]], dtype)
-    if min(x, default=0) < 0:
-        raise IndexError(f"the key {min(x)} is negative")
+        return row[None]
     y = np.full((1, max_map), absent, dtype)
-    kept = [key for key in x if key < max_map]
-    y[0, kept] = [convert(x[key]) for key in kept]
+    y[0, keys] = row
     return y

@@ -8,9 +8,8 @@ import numpy as np
 
 from ort_core.provider import Array, Node, Unsupported
 from ort_cpu.array.ml.forest import AGGREGATES, Forest, Mode, read_forest
-from ort_cpu.array.registry import ops
+from ort_cpu.array.registry import INNER, ops
 
-INNER = "ort_core"
 _WALKS_AT_ONCE = 1 << 15
 _COMPARISONS = (np.less_equal, np.less, np.greater_equal, np.greater, np.equal, np.not_equal)
 
