@@ -1,6 +1,6 @@
 """Each op alone through `run()`, beside onnxruntime, at a small and a large size.
 
-python dev.py bench ops [--free] [--size large] [--threads 2] [PATTERN]
+python dev.py bench ops [--free] [--size large] [--threads 2] [--array-tier] [PATTERN]
 """
 
 import argparse
@@ -10,7 +10,7 @@ import statistics
 
 from onnxruntime.capi._pybind_state import get_all_opkernel_def
 
-from benchmarks.op_cases import CASES, LARGE, RANDOM, SMALL
+from benchmarks.op_cases import CASES, LARGE, ML, RANDOM, SMALL
 from benchmarks.timing import side_by_side
 
 SIZES = {"small": SMALL, "large": LARGE}
@@ -23,7 +23,9 @@ def main():
     parser.add_argument("--size", choices=SIZES, action="append")
     parser.add_argument("--free", action="store_true", help="leave the first axis of inputs free")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--array-tier", action="store_true", help="generate no code (codegen=0)")
     arguments = parser.parse_args()
+    options = {"codegen": 0} if arguments.array_tier else {}
     ratios = {size: {} for size in arguments.size or SIZES}
     wrong = []
     print("| Case |", *(f"{size}: onnxruntime, µs | ort-core, µs | speed-up |" for size in ratios))
@@ -32,7 +34,7 @@ def main():
         cells = []
         for size, column in ratios.items():
             source, feeds = CASES[name](SIZES[size]).model(arguments.free)
-            theirs, ours, error = side_by_side(source, feeds, arguments.threads)
+            theirs, ours, error = side_by_side(source, feeds, arguments.threads, options)
             if error > TOLERANCE and not name.startswith(RANDOM):
                 wrong.append(f"{name}, {size}: outputs differ by {error:.2g}")
             column[name] = theirs / ours
@@ -50,7 +52,7 @@ def main():
 
 
 def _not_timed():
-    theirs = {kernel.op_name for kernel in get_all_opkernel_def() if not kernel.domain}
+    theirs = {kernel.op_name for kernel in get_all_opkernel_def() if kernel.domain in ("", ML)}
     return sorted(theirs - {name.split()[0] for name in CASES})
 
 

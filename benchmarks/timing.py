@@ -12,12 +12,12 @@ from benchmarks.agreement import relative_error
 _SECONDS, _MIN_RUNS = 0.012, 5
 
 
-def timed(ort, source, feeds, threads, profile="server"):
+def timed(ort, source, feeds, threads, profile="server", cpu_options=None):
     """The median seconds of a run, and its outputs. onnxruntime's threads end with its session."""
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     options.add_session_config_entry("session.profile", profile)
-    session = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    session = ort.InferenceSession(source, options, [("CPUExecutionProvider", cpu_options or {})])
     for _ in range(2):
         session.run(None, feeds)
     times, end = [], time.perf_counter() + _SECONDS
@@ -30,16 +30,18 @@ def timed(ort, source, feeds, threads, profile="server"):
     return statistics.median(times), outputs
 
 
-def side_by_side(source, feeds, threads):
+def side_by_side(source, feeds, threads, cpu_options=None):
     """onnxruntime's seconds, ours, and the largest relative error among our outputs."""
     theirs, expected = timed(onnxruntime, source, feeds, threads)
-    ours, outputs = timed(ort_core, source, feeds, threads)
+    ours, outputs = timed(ort_core, source, feeds, threads, cpu_options=cpu_options)
     return theirs, ours, max(map(_error, outputs, expected))
 
 
 def _error(got, want):
     if isinstance(want, list):
         return max(map(_error, got, want), default=0) if len(got) == len(want) else np.inf
+    if isinstance(want, dict):
+        return 0 if got == want else np.inf
     if want.dtype == object:
         return 0 if np.array_equal(got, want) else np.inf
     if got.dtype != want.dtype:

@@ -1,106 +1,8 @@
-"""The nodes of the op sweep. A case's name starts with its op type."""
-
-from dataclasses import dataclass
+"""Ops on tensors of numbers."""
 
 import numpy as np
 
-from tests.models import model, node, random
-
-CASES = {}
-RANDOM = ("Random", "Multinomial")  # their outputs cannot be compared
-
-
-@dataclass(frozen=True)
-class Size:
-    """Matrices are `n` by `n`. Images have `channels` planes of `side` by `side`."""
-
-    n: int
-    channels: int
-    side: int
-
-    def matrix(self, dtype="f4", seed=0):
-        return values(self.n, self.n, dtype=dtype, seed=seed)
-
-    def share(self, dtype="f4", seed=0):
-        """Values between 0.05 and 0.95."""
-        return (0.5 + 0.45 * np.tanh(self.matrix(seed=seed))).astype(dtype)
-
-    def image(self, dtype="f4"):
-        return values(1, self.channels, self.side, self.side, dtype=dtype)
-
-    def narrow(self, columns=4, seed=0):
-        return values(self.n**2 // 4, columns, seed=seed)
-
-    def per_channel(self, count):
-        return [Weight(abs(values(self.channels, seed=seed))) for seed in range(count)]
-
-    def filters(self, side=3, dtype="f4"):
-        return values(self.channels, self.channels, side, side, dtype=dtype)
-
-    def indices(self, *shape):
-        return random(*shape, dtype="u2").astype("i8") % self.n
-
-    def tokens(self, seed=0):
-        """Batch, heads, tokens and head size."""
-        return values(1, self.channels // 4, self.n // 4, 64, seed=seed)
-
-    def words(self):
-        return np.char.add("Word ", self.indices(self.n * self.side // 4).astype(str)).astype("O")
-
-
-SMALL, LARGE = Size(32, 4, 16), Size(1024, 64, 128)
-
-
-@dataclass(frozen=True)
-class Weight:
-    data: np.ndarray
-
-
-class Op:
-    """Arrays are inputs. Weights, and Python's numbers and lists, are constants."""
-
-    def __init__(self, *operands, outputs=1, opset=21, before=(), **attributes):
-        self.operands, self.outputs, self.opset = operands, outputs, opset
-        self.before, self.attributes, self.op_type = before, attributes, ""
-
-    def model(self, free):
-        names = ["" if x is None else f"x{index}" for index, x in enumerate(self.operands)]
-        given = {name: x for name, x in zip(names, self.operands, strict=True) if name}
-        feeds = {name: x for name, x in given.items() if isinstance(x, np.ndarray)}
-        constants = {name: _constant(x) for name, x in given.items() if name not in feeds}
-        inputs = {
-            name: (x.dtype, ["n", *x.shape[1:]]) if free and x.ndim > 1 else x
-            for name, x in feeds.items()
-        }
-        nodes = [node(op_type, names[0], "sequence") for op_type in self.before]
-        names[: len(nodes)] = ["sequence"] * len(nodes)
-        outputs = [f"y{index}" for index in range(self.outputs)]
-        nodes.append(node(self.op_type, names, outputs, **self.attributes))
-        return model(nodes, inputs, outputs, constants, opset=self.opset), feeds
-
-
-def _constant(x):
-    data = x.data if isinstance(x, Weight) else np.asarray(x)
-    return data.astype("f4") if isinstance(x, float | list) and data.dtype == "f8" else data
-
-
-def values(*shape, dtype="f4", seed=0):
-    """Wide integers stay small, so that their sums and products mean something."""
-    data = random(*shape, dtype=dtype, seed=seed)
-    return data % 1000 + 1 if data.dtype.kind in "iu" and data.itemsize > 1 else data
-
-
-def case(op_types, build, label="", types=""):
-    """`build` takes a Size and, if there are `types`, a dtype."""
-    for op_type in op_types.split():
-        for dtype in types.split() or [None]:
-
-            def named(size, op_type=op_type, dtype=dtype):
-                op = build(size, dtype) if dtype else build(size)
-                op.op_type = op_type
-                return op
-
-            CASES[" ".join(filter(None, [op_type, label, dtype and np.dtype(dtype).name]))] = named
+from benchmarks.op_cases.forms import Op, Weight, case, values
 
 
 def unary(s, dtype):
@@ -335,6 +237,29 @@ case(
     lambda s: Op(boxes(s, 4 * s.n)[None], values(1, s.channels // 4, 4 * s.n), [100], [0.5], [0.5]),
 )
 
+
+def detections(images, classes, count, most, floor):
+    """As a detector's head gives them: boxes crowd around 30 objects, and most scores are low."""
+
+    def build(s):
+        rng, length = np.random.default_rng(0), count * s.n // 1024
+        owners = rng.integers(30, size=(images, length))
+        objects = np.hstack([rng.uniform(0, 640, (30, 2)), rng.uniform(20, 200, (30, 2))])
+        found = abs(objects[owners] + rng.normal(0, 8, (images, length, 4)))
+        logits = rng.normal(-7, 1.5, (images, classes, length))
+        logits += 5 * (owners[:, None] % classes == np.arange(classes)[:, None])
+        scores = 1 / (1 + np.exp(-logits))
+        limits = [most], [0.45], [floor]
+        return Op(found.astype("f4"), scores.astype("f4"), *limits, center_point_box=1)
+
+    return build
+
+
+case("NonMaxSuppression", detections(1, 80, 8400, 100, 0.25), "of 80 classes")
+case("NonMaxSuppression", detections(1, 80, 8732, 200, 0.01), "with a low threshold")
+case("NonMaxSuppression", detections(1, 1, 25200, 300, 0.001), "of one class")
+case("NonMaxSuppression", detections(8, 20, 8400, 100, 0.25), "of a batch")
+
 # Signals
 case("DFT", lambda s: Op(values(s.n // 4, s.n, 2)))
 case("DFT", lambda s: Op(values(s.n // 4, 400, 1), onesided=1), "of 400 real values")
@@ -342,27 +267,13 @@ case("STFT", lambda s: Op(values(1, s.n * s.side, 1), 160, Weight(np.hanning(512
 case("HannWindow HammingWindow BlackmanWindow", lambda s: Op(np.array(s.n * 4)))
 case("MelWeightMatrix", lambda s: Op(np.array(s.channels), s.n, 16000, 0.0, 8000.0))
 
-# Sequences and text
-case("SplitToSequence SequenceConstruct", lambda s: Op(values(s.channels, s.side**2)))
-SPLIT = ["SplitToSequence"]
-case("ConcatFromSequence", lambda s: Op(values(s.channels, s.side**2), before=SPLIT, axis=0))
-case("SequenceAt SequenceErase", lambda s: Op(s.image()[0], np.array(1), before=SPLIT))
-case("SequenceInsert", lambda s: Op(s.image()[0], s.image()[0, :1], before=SPLIT))
-case("SequenceLength", lambda s: Op(s.image()[0], before=SPLIT))
-case("StringConcat", lambda s: Op(s.words(), s.words()))
-case("StringSplit", lambda s: Op(s.words(), outputs=2))
-case("StringNormalizer", lambda s: Op(s.words(), case_change_action="LOWER", locale="C"))
-case("RegexFullMatch", lambda s: Op(s.words(), pattern=r"W\w+ \d*7"))
-case(
-    "TfIdfVectorizer",
-    lambda s: Op(
-        s.indices(s.side, s.n),
-        mode="TF",
-        min_gram_length=1,
-        max_gram_length=2,
-        max_skip_count=0,
-        ngram_counts=[0, s.n],
-        ngram_indexes=range(s.n + s.n // 2),
-        pool_int64s=[*range(s.n)] * 2,
-    ),
-)
+
+# Deprecated
+case("Scatter", lambda s: Op(s.matrix(), s.matrix().argsort(), s.share(), axis=1, opset=9))
+case("Upsample", lambda s: Op(s.image(), [1.0, 1.0, 2.0, 2.0], opset=9))
+
+# Not in ONNX, but in onnxruntime's default domain
+case("Affine ParametricSoftplus ScaledTanh", lambda s: Op(s.matrix(), alpha=0.5, beta=2.0, opset=9))
+case("Scale", lambda s: Op(s.matrix(), scale=0.5, opset=9))
+case("ImageScaler", lambda s: Op(s.image(), scale=0.5, bias=[0.5] * s.channels, opset=9))
+case("SimplifiedLayerNormalization", lambda s: Op(s.matrix(), Weight(values(s.n))))
