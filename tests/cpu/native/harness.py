@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import sys
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from unittest import mock
 
@@ -16,7 +17,10 @@ from tests.models import assert_same, oracle
 
 # NEON's vectors and registers, so that its tile shapes are also run on other machines.
 NEON_SHAPED = Target("neon-shaped", host_architecture(), 4, 32, host_targets()["plain"].features)
+WITH_ADDERS = replace(NEON_SHAPED, name="with-adders", has_adders=True)
+MADE_UP = {target.name: target for target in (NEON_SHAPED, WITH_ADDERS)}
 TARGETS = [*host_targets(), NEON_SHAPED.name]
+PAIRING_TARGETS = [name for name, target in (host_targets() | MADE_UP).items() if target.has_adders]
 
 
 def guarded(shape, dtype, at_start=False):
@@ -52,7 +56,7 @@ def guard_pages():
 
 def native_session(source, target="", threads=2, **config):
     options = ort_core.SessionOptions(intra_op_num_threads=threads, config_entries=config)
-    with mock.patch.dict(host_targets(), {NEON_SHAPED.name: NEON_SHAPED}):
+    with mock.patch.dict(host_targets(), MADE_UP):
         return ort_core.InferenceSession(source, options, [("cpu", {"target": target})])
 
 

@@ -20,6 +20,7 @@ class Target:
     registers: int
     features: frozenset[str] = frozenset()
     cpu: str = "generic"
+    has_adders: bool = False  # whether additions have units of their own, beside multiply-adds
 
     @property
     def rounds_products(self) -> bool:
@@ -33,12 +34,14 @@ class Target:
 
 
 _BFLOAT16 = "avx512bf16"
+_AMD = "sse4a"  # only AMD has it, and all its CPUs with AVX-512 have separate adders
 _SSE4 = frozenset({"sse4.2", "ssse3"})
 _AVX2 = _SSE4 | {"avx", "avx2", "fma", "f16c", "bmi2"}
 _AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 
-# Best first. A later target with the same lanes and registers lacks only a dot product.
+# Best first.
 TARGETS = (
+    Target("avx512-zen", "x86_64", 16, 32, _AVX512 | {"avx512vnni", _AMD}, "x86-64-v4", True),
     Target("avx512-vnni", "x86_64", 16, 32, _AVX512 | {"avx512vnni"}, "x86-64-v4"),
     Target("avx512", "x86_64", 16, 32, _AVX512, "x86-64-v4"),
     Target("avx2-vnni", "x86_64", 8, 16, _AVX2 | {"avxvnni"}, "x86-64-v3"),

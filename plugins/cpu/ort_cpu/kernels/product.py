@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 from ort_cpu.codegen.function import Function, ceil_div, dot, unravel
-from ort_cpu.codegen.values import I64, U8, Index, Ptr, Val
+from ort_cpu.codegen.values import BOOL, F32, I64, U8, Index, Ptr, Val
 from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, Kernel, Size
 from ort_cpu.kernels.blocks import Dequantize
 from ort_cpu.kernels.counting import Cursor
+from ort_cpu.kernels.pairing import Pairing, Widen
 from ort_cpu.kernels.tile import Panel, Tile
 
 _READ_AHEAD = 8192  # bytes
@@ -17,11 +20,13 @@ _READ_AHEAD = 8192  # bytes
 
 @dataclass(frozen=True)
 class Product(Kernel):
-    """An item is `row_block` rows of one panel, in one matrix of the batch.
+    """An item is `row_block` rows of `panel_block` panels, in one matrix of the batch.
 
     `a` and the epilogue have strides for the `batch` axes and the `rows` axes, and `b` has strides
     in bytes for the batch. A row is `steps` of the tile deep, once for each place in the window
-    that `taps` spans. `tap_strides` are in bytes.
+    that `taps` spans. `tap_strides` are in bytes. The `pairing` is used where `is_paired` is 1.
+
+    The scratch memory has the taps' offsets, then a panel of float32, then the scaled rows.
     """
 
     tile: Tile
@@ -33,54 +38,94 @@ class Product(Kernel):
     columns: Size
     steps: Size
     row_block: Size
-    taps: tuple[int, ...] = ()
-    tap_strides: tuple[Size, ...] = ()
-    unpacking: Dequantize | None = None  # turns a stored panel into the one that the tile reads
+    panel_block: Size
+    taps: tuple[int, ...]
+    tap_strides: tuple[Size, ...]
+    unpacking: Dequantize | None  # turns a stored panel into the one that the tile reads
+    pairing: Pairing | None
+    is_paired: Size
+
+    def scratch_ends(self, lanes: int) -> tuple[int, Size]:
+        """Where the offsets and the panel end, in bytes."""
+        offsets = ceil_div(8 * math.prod(self.taps), CACHE_LINE) * CACHE_LINE
+        steps = self.steps * math.prod(self.taps) if self.unpacking or self._widens else 0
+        steps += self.unpacking.layout.size if self.unpacking else 0
+        return offsets, offsets + 4 * steps * self.tile.vectors * lanes
+
+    @property
+    def _widens(self) -> bool:
+        return self.pairing is not None and self.tile.storage != "float32"
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
         tile, width = self.tile, self.tile.vectors * f.lanes
         row_count, panels = math.prod(self.rows), ceil_div(self.columns, width)
-        *batch, block, number = unravel(
-            item, [*self.batch, ceil_div(row_count, self.row_block), panels]
-        )
+        blocks = ceil_div(row_count, self.row_block), ceil_div(panels, self.panel_block)
+        *batch, block, share = unravel(item, [*self.batch, *blocks])
         a, epilogue = self.a.at(batch), self.epilogue.at(batch)
-        steps = self.steps * math.prod(self.taps)
-        panel_bytes = steps * tile.step_bytes(f.lanes)
-        stored = self.b.at(batch).pointer.cast(U8)
-        if self.unpacking is None:
-            panel = stored + number * panel_bytes
-        else:
-            panel, blocks = scratch, ceil_div(steps, self.unpacking.layout.size)
-            f.run(
-                self.unpacking,
-                stored + number * (blocks * self.unpacking.block_bytes(f.lanes)),
-                blocks,
-                panel,
-            )
         first = block * self.row_block
         last = f.min(first + self.row_block, row_count)
-        # The block's tiles share the prefetching of the next panel. A lone tile just looks ahead.
-        share = ceil_div(tile.step_bytes(f.lanes), ceil_div(last - first, tile.rows))
-        ahead_step = f.min(share, tile.prefetches * CACHE_LINE)
-        ahead = f.variable(f.select(last - first <= tile.rows, f.index(_READ_AHEAD), panel_bytes))
+        steps = self.steps * math.prod(self.taps)
         taps = self._tap_table(f, scratch.cast(I64))
-        addresses, sums = f.array(tile.rows, I64), f.array(tile.rows * width, tile.sum_dtype)
+        floats, scaled = (scratch + end for end in self.scratch_ends(f.lanes))
+        height: Index = tile.rows
         counts = (
             [tile.rows, row_count % tile.rows or tile.rows] if isinstance(row_count, int) else []
         )
-        streams = epilogue.streams()
-        reader, writer = (Cursor(f, first, self.rows) for _ in range(2))
-        with f.loop(first, last, tile.rows) as top:
-            count = f.min(last - top, tile.rows)
-            with reader.take(count) as (row, place):
-                (addresses + row).store(a.at(place).pointer.address())
-                epilogue.at(place).prefetch(number * width, width, streams)
-            b = Panel(panel, panel + ahead.get(), ahead_step)
-            tile.multiply(f, count, addresses, self.steps, b, sums, taps, counts)
-            ahead.set(ahead.get() + ahead_step * steps)
-            with writer.take(count) as (row, place):
-                line = epilogue.at(place)
-                store_panel_row(f, line, sums + row * width, number * width, width, self.columns)
+        if self.pairing:
+            is_paired = f.index(self.is_paired) > 0
+            height, counts = f.select(is_paired, self.pairing.rows, tile.rows), []
+        addresses, sums = f.array(tile.rows, I64), f.array(tile.rows * width, tile.sum_dtype)
+        # The block's tiles share the prefetching of the next panel. A lone tile just looks ahead.
+        share_of_step = ceil_div(tile.step_bytes(f.lanes), ceil_div(last - first, height))
+        ahead_step = f.min(share_of_step, tile.prefetches * CACHE_LINE)
+        panel_bytes = steps * tile.step_bytes(f.lanes)
+        distance = f.select(last - first <= tile.rows, f.index(_READ_AHEAD), panel_bytes)
+        with self._panels(f, share, panels) as number:
+            panel = self._panel(f, self.b.at(batch).pointer.cast(U8), number, floats)
+            if self._widens:
+                with f.when(is_paired):
+                    f.run(Widen(tile), panel, steps, floats)
+            ahead, column = f.variable(distance), number * width
+            reader, writer = (Cursor(f, first, self.rows) for _ in range(2))
+            with f.loop(first, last, height) as top:
+                count = f.min(last - top, height)
+                with reader.take(count) as (row, place):
+                    (addresses + row).store(a.at(place).pointer.address())
+                    epilogue.at(place).prefetch(column, width, epilogue.streams())
+                b = Panel(panel, panel + ahead.get(), ahead_step)
+                is_done = f.variable(f.constant(False, BOOL))
+                if pairing := self.pairing:
+                    with f.when(is_paired & (count >= height)):
+                        rows = scaled.cast(F32) + (top - first) * pairing.row_stride
+                        with f.when(is_first := f.index(number).equals(share * self.panel_block)):
+                            pairing.scale_rows(f, addresses, self.steps, taps, rows)
+                        source = f.select(is_first, (addresses + (pairing.rows - 1)).load(), 0)
+                        wide = replace(b, start=floats) if self._widens else b
+                        is_done.set(pairing.multiply(f, rows, source, wide, column, sums))
+                with f.when(~is_done.get()):
+                    tile.multiply(f, count, addresses, self.steps, b, sums, taps, counts)
+                ahead.set(ahead.get() + ahead_step * steps)
+                with writer.take(count) as (row, place):
+                    line = epilogue.at(place)
+                    store_panel_row(f, line, sums + row * width, column, width, self.columns)
+
+    @contextmanager
+    def _panels(self, f: Function, share: Index, panels: Index) -> Iterator[Index]:
+        first = share * self.panel_block
+        if isinstance(self.panel_block, int) and self.panel_block == 1:
+            yield first
+            return
+        with f.loop(first, f.min(first + self.panel_block, panels)) as number:
+            yield number
+
+    def _panel(self, f: Function, stored: Ptr, number: Index, floats: Ptr) -> Ptr:
+        steps: Index = self.steps * math.prod(self.taps)
+        if self.unpacking is None:
+            return stored + number * (steps * self.tile.step_bytes(f.lanes))
+        blocks = ceil_div(steps, self.unpacking.layout.size)
+        source = stored + number * (blocks * self.unpacking.block_bytes(f.lanes))
+        f.run(self.unpacking, source, blocks, floats)
+        return floats
 
     def _tap_table(self, f: Function, table: Ptr) -> tuple[Ptr, Index] | None:
         if not self.taps:

@@ -12,15 +12,16 @@ from ort_cpu.array.contrib.blocks import BlockWeights
 from ort_cpu.codegen.values import F16, F32, U8, U16, U32
 from ort_cpu.kernels.base import Late, Work
 from ort_cpu.kernels.blocks import BlockLayout, BlockQuantize, BlockTile, Dequantize
-from ort_cpu.kernels.tile import Tile
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.loops import contiguous, dense_along
 from ort_cpu.lowering.packing import choose_tile, exact_storage
+from ort_cpu.lowering.pairing import PairedMatrix
 from ort_cpu.lowering.products import add_product
 from ort_cpu.lowering.views import View
 
 _ITEM_VALUES = 4096
+_MOST_SURVEYED = 8 << 20  # bytes of weights, since they are all dequantized for that
 
 
 @lowering("BlockQuantize")
@@ -36,6 +37,10 @@ def block_quantize(region: RegionBuilder, a: Value, *, size: int) -> View:
 def block_dense(region: RegionBuilder, a: Value, *, weights: BlockWeights) -> View:
     target, (columns, blocks, block_bytes) = region.target, weights.packed.shape
     bits, scales = max(weights.bits, 4), np.ascontiguousarray(weights.scales, F32)
+    tile, paired = choose_tile(target, columns), None
+    if a.dtype == F32 and target.has_adders and weights.packed.nbytes <= _MOST_SURVEYED:
+        paired = PairedMatrix.of(region, tile, weights.dequantized().T, product(a.shape[:-1]))
+        scales = np.ascontiguousarray(paired.levelled(scales.T).T) if paired else scales
     is_symmetric = bool((weights.zeros == 1 << bits - 1).all())
     layout = BlockLayout(
         block_bytes * 8 // weights.bits, bits, exact_storage(target, scales), is_symmetric
@@ -44,15 +49,15 @@ def block_dense(region: RegionBuilder, a: Value, *, weights: BlockWeights) -> Vi
     if a.dtype == U8:
         vectors = 2 if target.registers > 16 else 1
         lines = -(-layout.bytes(vectors * target.lanes) // 64)
-        tile: Tile = BlockTile(6 if vectors == 2 else 4, vectors, prefetches=lines, layout=layout)
+        tile = BlockTile(6 if vectors == 2 else 4, vectors, prefetches=lines, layout=layout)
         rows, unpacking = replace(rows, shape=(*rows.shape[:-1], blocks)), None
     else:
-        tile = choose_tile(target, columns)
         unpacking = Dequantize(layout, tile.vectors)
     panels = region.constant(
         _packed(weights, scales, layout, tile.vectors * target.lanes), keep=False
     )
-    add_product(region, tile, rows, panels, Results.of(region, range(a.rank)), unpacking=unpacking)
+    results = Results.of(region, range(a.rank))
+    add_product(region, tile, rows, panels, results, unpacking=unpacking, paired=paired)
     return region.output()
 
 

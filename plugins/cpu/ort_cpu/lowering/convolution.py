@@ -9,12 +9,13 @@ from dataclasses import replace
 import numpy as np
 
 from ort_core.provider import Array, Value
-from ort_core.provider.shapes import Dim, Window
+from ort_core.provider.shapes import Dim, Window, product
 from ort_cpu.codegen.values import U8
 from ort_cpu.kernels.tile import Tile
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.packing import choose_tile, pack_panels
+from ort_cpu.lowering.pairing import PairedMatrix
 from ort_cpu.lowering.products import Taps, add_product, packed_in_run, with_slack
 from ort_cpu.lowering.views import View
 from ort_cpu.lowering.windows import corners, pixels_of, taps_of
@@ -30,6 +31,7 @@ def conv(
     weights: Array | None = None,
     axes: Sequence[Window[Dim]],
     group: int,
+    may_pair: bool = True,
 ) -> View:
     """Weights that are not constant come as `matrices`: [group, taps and channels, filters]."""
     pixels, lanes = pixels_of(region, x), region.target.lanes
@@ -45,9 +47,16 @@ def conv(
     while taps and taps[-1][1] == run:  # adjacent pixels are just more depth
         run *= taps.pop()[0]
     tile = choose_tile(region.target, filters, weights)
+    paired = None
     if weights is None:
         panels = packed_in_run(region, region.view(region.node.input(1)), tile.vectors * lanes)
     else:
+        if may_pair and group == 1:
+            matrix = np.moveaxis(weights, 1, -1).reshape(filters, -1).T
+            outputs = x.shape[0] * product(axis.output for axis in axes)
+            paired = PairedMatrix.of(region, tile, matrix, outputs)
+        if paired and paired.gains is not None:
+            weights = paired.levelled(weights.T).T
         panels = filter_panels(region, tile, weights, group, run)
 
     def by_group(view: View, step: int, size: int) -> View:
@@ -63,6 +72,7 @@ def conv(
         results.changed(lambda view: by_group(view, filters, filters)),
         batch_rank=1,
         taps=Taps(tuple(size for size, _ in taps), tuple(stride for _, stride in taps)),
+        paired=paired,
     )
     return region.output()
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -13,17 +12,21 @@ from ort_core.provider.shapes import Dim, ceil_div, max_dim, min_dim, product
 from ort_cpu.codegen.values import F32, U8
 from ort_cpu.kernels.base import Late, Work
 from ort_cpu.kernels.blocks import Dequantize
+from ort_cpu.kernels.pairing import Pairing
 from ort_cpu.kernels.product import Product
 from ort_cpu.kernels.tile import Tile
-from ort_cpu.lowering.builder import RegionBuilder, lowering
+from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.loops import add_copy, copied, dense_along
 from ort_cpu.lowering.packing import choose_tile, pack_panels
+from ort_cpu.lowering.pairing import FEWEST_ROWS, PairedMatrix
 from ort_cpu.lowering.views import View, collapse, typical
 
 _BLOCK_BYTES = 256 << 10  # of A, kept in the second-level cache while the panels pass
 _MAX_BLOCK_ROWS = 192
 _ITEMS_PER_THREAD = 3
+
+_MOST_PANELS = 24  # that share one scaling of the rows
 
 
 @dataclass(frozen=True)
@@ -46,11 +49,14 @@ def add_product(
     batch_rank: int = 0,
     taps: Taps = _NO_TAPS,
     unpacking: Dequantize | None = None,
+    paired: PairedMatrix | None = None,
 ) -> None:
     """`a` is [batch..., rows..., depth] and the results are [batch..., rows..., columns].
 
     `panels` starts with the batch axes too.
     """
+    pairing = paired.pairing(region, tile) if paired else None
+    results = paired.restoring(region, results) if paired else results
     depth, columns, lanes = a.shape[-1], results.views[-1].shape[-1], region.target.lanes
     strides = [view.strides for view in (a, *results.views)]
     batch, (*batch_strides, panel_strides) = collapse(
@@ -64,9 +70,12 @@ def add_product(
     )
     steps = ceil_div(depth, tile.step_depth)
     row_count, panel_count = product(rows), ceil_div(columns, tile.vectors * lanes)
-    row_block = _row_block(
-        region, tile, row_count, product(batch) * panel_count, steps * tile.words_per_step
-    )
+    matrices, words = product(batch), steps * tile.words_per_step
+    if pairing:
+        blocking = _paired_blocking(region, tile, pairing, row_count, panel_count)
+    else:
+        blocks = _row_blocks(region, row_count, matrices * panel_count, _fitting(tile, words))
+        blocking = _Blocking(_even_block(row_count, blocks, tile.rows))
     kernel = Product(
         replace(tile, taps=bool(taps.sizes)),
         a.access(a_strides),
@@ -76,31 +85,64 @@ def add_product(
         rows or (1,),
         columns,
         steps,
-        Late(row_block),
+        Late(blocking.rows),
+        blocking.panels,
         taps.sizes,
         tuple(stride * a.dtype.itemsize for stride in taps.strides),
         unpacking,
+        pairing,
+        blocking.is_paired,
     )
-    vectors = product(batch) * (row_count + 2) * panel_count * tile.vectors
-    items = product(batch) * ceil_div(row_count, row_block) * panel_count
-    cycles = vectors * (steps * tile.words_per_step * math.prod(taps.sizes) // 2 + results.cycles)
-    scratch = (steps + unpacking.layout.size) * tile.step_bytes(lanes) if unpacking else 0
-    region.add(Work(kernel, items, cycles, scratch + 8 * math.prod(taps.sizes)))
+    vectors = matrices * (row_count + 2) * panel_count * tile.vectors
+    items = matrices * ceil_div(row_count, blocking.rows) * ceil_div(panel_count, blocking.panels)
+    cycles = vectors * (words * math.prod(taps.sizes) // 2 + results.cycles)
+    scratch = kernel.scratch_ends(lanes)[1]
+    if pairing:
+        scratch += blocking.is_paired * blocking.rows * 4 * pairing.row_stride
+    region.add(Work(kernel, items, cycles, scratch))
 
 
-def _row_block(region: RegionBuilder, tile: Tile, rows: Dim, panels: Dim, steps: Dim) -> Dim:
-    """Even blocks of whole tiles: as large as the cache allows, yet enough for the threads."""
-    most = int(
-        max(min(_BLOCK_BYTES // (4 * max(typical(steps), 1)), _MAX_BLOCK_ROWS), 4 * tile.rows)
+@dataclass(frozen=True)
+class _Blocking:
+    """What an item takes."""
+
+    rows: Dim
+    panels: Dim = 1
+    is_paired: Dim = 0
+
+
+def _paired_blocking(
+    region: RegionBuilder, tile: Tile, pairing: Pairing, rows: Dim, panels: Dim
+) -> _Blocking:
+    """Blocks are larger, since each scales its rows and may widen each panel."""
+    blocks = _row_blocks(region, rows, panels, max(_fitting(tile, pairing.depth * 2 // 3), 96))
+    fewest = FEWEST_ROWS * (1 if tile.storage == "float32" else 2)
+    is_paired = 1 - at_most(rows // blocks, fewest - 1)
+    sharers = 1 + (region.threads - 1) * at_most(blocks, 1)
+    shares = ceil_div(panels, _MOST_PANELS * sharers) * sharers
+    height = tile.rows + is_paired * (pairing.rows - tile.rows)
+    return _Blocking(
+        _even_block(rows, blocks, height), 1 + is_paired * (ceil_div(panels, shares) - 1), is_paired
     )
+
+
+def _fitting(tile: Tile, words: Dim) -> int:
+    """How many rows the cache holds."""
+    fitting = _BLOCK_BYTES // (4 * max(typical(words), 1))
+    return int(max(min(fitting, _MAX_BLOCK_ROWS), 4 * tile.rows))
+
+
+def _row_blocks(region: RegionBuilder, rows: Dim, panels: Dim, most: int) -> Dim:
+    """How many blocks of at most so many rows, yet enough for the threads."""
     wanted = _ITEMS_PER_THREAD * region.threads if region.threads > 1 else 1
-    blocks = max_dim(ceil_div(rows, most), ceil_div(wanted, max_dim(panels, 1)))
-    blocks = max_dim(blocks, 1)
+    blocks = max_dim(max_dim(ceil_div(rows, most), ceil_div(wanted, max_dim(panels, 1))), 1)
     # More than one block means that threads divide the rows, so each should get as many.
-    blocks = min_dim(
-        ceil_div(blocks, region.threads) * region.threads, (blocks - 1) * region.threads + 1
-    )
-    return max_dim(ceil_div(rows, blocks * tile.rows), 1) * tile.rows
+    even = ceil_div(blocks, region.threads) * region.threads
+    return min_dim(even, (blocks - 1) * region.threads + 1)
+
+
+def _even_block(rows: Dim, blocks: Dim, height: Dim) -> Dim:
+    return max_dim(ceil_div(rows, max_dim(blocks * height, 1)), 1) * height
 
 
 def with_slack(region: RegionBuilder, view: View) -> View:
@@ -118,11 +160,15 @@ def dense(region: RegionBuilder, a: Value, *, weights: Array) -> View:
         rows = with_slack(region, rows)
     tile = choose_tile(region.target, weights.shape[1], weights)
     results = Results.of(region, range(a.rank))
-    pack = partial(pack_panels, region.store, tile, region.target.lanes, weights)
-    panels = region.weights(region.store.once(weights, tile, pack))
-    add_product(
-        region, tile, replace(rows, shape=(*rows.shape[:-1], len(weights))), panels, results
-    )
+    paired = PairedMatrix.of(region, tile, weights, product(a.shape[:-1]))
+
+    def pack() -> Array:
+        matrix = paired.levelled(weights) if paired else weights
+        return pack_panels(region.store, tile, region.target.lanes, matrix)
+
+    panels = region.weights(region.store.once(weights, (tile, bool(paired)), pack))
+    rows = replace(rows, shape=(*rows.shape[:-1], len(weights)))
+    add_product(region, tile, rows, panels, results, paired=paired)
     return region.output()
 
 

@@ -46,7 +46,7 @@ def winograd(
         is_short = at_most(product(axis.output for axis in axes), method.fewest_outputs)
         work = replace(work, items=work.items * (1 - is_short))
     with region.instead_of(work):
-        return conv(region, x, weights=weights, axes=axes, group=group)
+        return conv(region, x, weights=weights, axes=axes, group=group, may_pair=False)
 
 
 def _work(region: RegionBuilder, x: Value, weights: Array, method: Method, groups: int) -> Work:

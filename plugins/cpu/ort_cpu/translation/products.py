@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
+from functools import reduce
+
 import numpy as np
 
 from ort_core.provider import Array, Expr, Unsupported, Value
+from ort_core.provider.expr import add
 from ort_cpu.codegen.primitives import total
 from ort_cpu.codegen.values import F32, I32
 from ort_cpu.translation.bfloat16 import narrowed
@@ -18,10 +22,17 @@ from ort_cpu.translation.integers import (
 )
 from ort_cpu.translation.translator import Translator, translations
 
+_MAX_DEPTH, _PART_DEPTH = 2048, 1024  # a deeper panel of float32 overflows the second-level cache
+
 
 def dense(t: Translator, a: Value, weights: Array) -> Value:
     """`a` times a constant matrix: float32 by float32, or uint8 by int8 to int32."""
     dtype = F32 if a.dtype == F32 else I32
+    if dtype == F32 and len(weights) > _MAX_DEPTH:
+        size = math.ceil(len(weights) / math.ceil(len(weights) / _PART_DEPTH) / 32) * 32
+        parts = ((start, weights[start : start + size]) for start in range(0, len(weights), size))
+        sums = (dense(t, t.slice(a, a.rank - 1, start, len(part)), part) for start, part in parts)
+        return reduce(lambda so_far, more: t.loop(add, so_far, more), sums)
     a, weights = narrowed(t, a, weights, len(weights))
     return t.fusible("Dense", [a], dtype, (*a.shape[:-1], weights.shape[1]), weights=weights)
 
