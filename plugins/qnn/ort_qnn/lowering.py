@@ -12,8 +12,9 @@ from ort_core.provider import BuildContext, Node, Unsupported, Value, bind_attri
 from ort_core.provider.per_shape import PerShapeRegistry
 from ort_core.provider.qdq import QDQ_DOMAIN, Quantization, is_dequantize, is_quantize
 from ort_qnn.binding.backend import Validator
-from ort_qnn.network.assembly import Fragment, device_dtype, whole_numbers
-from ort_qnn.network.emitter import INT32, Emitter
+from ort_qnn.network.assembly import Fragment
+from ort_qnn.network.dtypes import INT32, device_dtype, whole_numbers
+from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Tensor, needed_ops
 
 Lowering = Callable[..., Any]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from ort_core.provider import InvalidArgument
-from ort_qnn.binding.power import PERFORMANCE_MODES
+from ort_qnn.performance_modes import PERFORMANCE_MODES
 
 Parser = Callable[[str], Any]
 """Raises a ValueError whose text says what is valid."""

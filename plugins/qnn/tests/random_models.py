@@ -4,6 +4,7 @@ the library's own rewrites, which no one-node model does.
 
 import numpy as np
 
+from ort_core.provider.qdq import Quantization
 from plugins.qnn.tests.sessions import encoding
 from tests.models import model, node, oracle
 
@@ -11,12 +12,12 @@ from tests.models import model, node, oracle
 class Chain:
     """With `dtype`, each result passes through a QuantizeLinear and a DequantizeLinear."""
 
-    def __init__(self, seed, dtype=None):
+    def __init__(self, seed, dtype=None, x=None):
         self.random, self.dtype = np.random.default_rng(seed), dtype
         self.nodes, self.constants, self.steps = [], {}, []
         rank = self.pick(2, 3, 3, 4, 4, 4, 4, 5)
         shape = [self.pick(1, 2), *(self.pick(1, 2, 3, 4, 5, 8) for _ in range(rank - 1))]
-        self.feeds = {"x": self.normal(*shape)}
+        self.feeds = {"x": self.normal(*shape) if x is None else x}
         self.name, self.value, self.earlier = "x", self.feeds["x"], []
         self.quantize()
 
@@ -33,13 +34,14 @@ class Chain:
         self.constants[name := f"c{len(self.constants)}"] = np.asarray(array)
         return name
 
-    def weight(self, array, dtype=np.uint8):
+    def weight(self, array, dtype=np.uint8, axis=None):
+        """With `axis`, it is quantized by channel."""
         if not self.dtype:
             return self.constant(array)
-        scale, zero = encoding(array, dtype)
-        integers = (np.rint(array / scale) + zero).clip(*_limits(dtype)).astype(dtype)
-        inputs = list(map(self.constant, (integers, scale, zero)))
-        self.nodes.append(node("DequantizeLinear", inputs, name := f"w{len(self.nodes)}"))
+        scale, zero = encoding(array, dtype, axis)
+        integers = Quantization(scale, zero, axis).quantize(array)
+        inputs, name = list(map(self.constant, (integers, scale, zero))), f"w{len(self.nodes)}"
+        self.nodes.append(node("DequantizeLinear", inputs, name, axis=axis or 0))
         return name
 
     def apply(self, op_type, *operands, first=(), **attributes):
@@ -61,10 +63,6 @@ class Chain:
 
     def source(self):
         return model(self.nodes, self.feeds, [self.name], self.constants)
-
-
-def _limits(dtype):
-    return np.iinfo(dtype).min, np.iinfo(dtype).max
 
 
 def activation(c):
@@ -115,7 +113,8 @@ def convolution(c):
         counts = (outputs * group, channels // group) if op_type == "Conv" else (channels, outputs)
         if op_type != "Conv":
             window["pads"] = [pad // 2 for pad in window["pads"]]
-        filters = c.weight(c.normal(*counts, *window["kernel_shape"]) / 2, np.int8)
+        axis = c.pick(None, 0) if op_type == "Conv" else None
+        filters = c.weight(c.normal(*counts, *window["kernel_shape"]) / 2, np.int8, axis)
         c.apply(op_type, filters, c.constant(c.normal(outputs * group)), group=group, **window)
 
 
@@ -160,6 +159,15 @@ def rearrange(c):
             c.apply("Tile", c.constant([1 + (other == axis) for other in range(c.value.ndim)]))
 
 
+def regroup(c):
+    """A Reshape to any rank."""
+    sizes, rest = [], c.value.size
+    for _ in range(c.pick(0, 1, 2, 3, 4)):
+        sizes.append(c.pick(*(size for size in range(1, 9) if rest % size == 0)))
+        rest //= sizes[-1]
+    c.apply("Reshape", c.constant([*sizes, rest]))
+
+
 def along_axis(c):
     match c.pick(*range(4)):
         case 0:
@@ -177,12 +185,13 @@ def product(c):
 
 
 def normalization(c):
-    vectors = [c.constant(abs(c.normal(c.value.shape[1])) + 0.5) for _ in range(4)]
-    c.apply("BatchNormalization", *vectors)
+    if c.value.ndim > 1:
+        vectors = [c.constant(abs(c.normal(c.value.shape[1])) + 0.5) for _ in range(4)]
+        c.apply("BatchNormalization", *vectors)
 
 
 STEPS = [activation, with_constant, with_constant, join, convolution, convolution, pool, pad]
-STEPS += [resize, rearrange, along_axis, product, normalization]
+STEPS += [resize, rearrange, regroup, along_axis, product, normalization]
 
 
 def random_chain(seed, dtype=None, length=4):

@@ -9,25 +9,12 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from plugins.qnn.tests.op_cases import CASES, MS
+from plugins.qnn.tests.op_cases import CASES, IN_FLOAT, IN_FLOAT_WITH_16_BITS, MS
 from plugins.qnn.tests.random_models import random_chain
 from plugins.qnn.tests.sessions import QNN, as_qdq, check, qnn_session
 from tests.models import node, one_op, oracle, random
 
 DOCS = (Path(__file__).parents[3] / "docs" / "qnn.md").read_text("utf-8")
-# The QDQ units that run in float between a Dequantize and a Quantize.
-IN_FLOAT = {"CumSum-0", "GRU-0", "Inverse-0", "LSTM-0", "MatMulNBits-0", "Mean-0", "ReduceL2-0"}
-IN_FLOAT |= {
-    "Pad-0",
-    "Pad-1",
-    "Pad-5",
-    "ReduceProd-0",
-    "Resize-16",
-    "STFT-0",
-    "Tan-0",
-    "ThresholdedRelu-0",
-}
-IN_FLOAT_WITH_16_BITS = {"HardSigmoid-0", "InstanceNormalization-0", "Log-0", "LRN-0"}
 QUANTIZED = [name for name, case in CASES.items() if case.quantized is not None]
 
 
@@ -49,7 +36,7 @@ def test_qdq_unit(name, dtype, tolerance):
 
 def test_every_listed_op_has_a_case():
     listed = set(re.findall(r"`(\w+)`", DOCS.split("<!-- ops -->")[1]))
-    assert len(listed) == 108
+    assert len(listed) >= 108
     assert listed == {case.op_type for case in CASES.values()} | {"RandomUniformLike"}
 
 

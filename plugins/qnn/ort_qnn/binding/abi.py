@@ -201,7 +201,6 @@ FUNCTIONS: dict[str, tuple[int, tuple[Any, ...]]] = {
     "backendCreate": (1, (_P, _P, _P)),
     "backendGetBuildId": (4, (_P,)),
     "backendValidateOpConfig": (7, (_P, OpConfig)),
-    "backendFree": (8, (_P,)),
     "contextCreate": (9, (_P, _P, _P, _P)),
     "contextGetBinarySize": (11, (_P, _P)),
     "contextGetBinary": (12, (_P, _P, c_uint64, _P)),

@@ -1,35 +1,11 @@
-"""ONNX ops as QNN ops. Importing a module registers its builders."""
+"""ONNX ops as QNN ops. Each module here registers its builders as it is imported."""
 
-from ort_qnn.builders import (
-    convolution,
-    einsum,
-    elementwise,
-    indexing,
-    matrices,
-    movement,
-    normalization,
-    padding,
-    quantization,
-    recurrent,
-    reductions,
-    resizing,
-    sampling,
-)
+from importlib import import_module
+from pkgutil import iter_modules
+
 from ort_qnn.builders.registry import ops
 
-__all__ = [
-    "convolution",
-    "einsum",
-    "elementwise",
-    "indexing",
-    "matrices",
-    "movement",
-    "normalization",
-    "ops",
-    "padding",
-    "quantization",
-    "recurrent",
-    "reductions",
-    "resizing",
-    "sampling",
-]
+for module in iter_modules(__path__):
+    import_module(f"{__name__}.{module.name}")
+
+__all__ = ["ops"]

@@ -12,7 +12,8 @@ from ort_qnn.builders.indexing import take
 from ort_qnn.builders.matrices import matmul
 from ort_qnn.builders.reductions import reduced
 from ort_qnn.builders.registry import ops
-from ort_qnn.network.emitter import INT32, Emitter
+from ort_qnn.network.dtypes import INT32
+from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Tensor
 
 _ELLIPSIS_LABELS = "0123456789"

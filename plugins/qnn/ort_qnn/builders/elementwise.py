@@ -1,27 +1,21 @@
-"""Element-wise ops."""
+"""Element-wise arithmetic, logic and casts."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
 
 from ort_core.provider import Node, Unsupported
-from ort_core.provider.qdq import Quantization
-from ort_qnn.builders.registry import MICROSOFT, ops
-from ort_qnn.network.assembly import device_dtype, whole_numbers
-from ort_qnn.network.emitter import BOOL, FLOAT32, Emitter
+from ort_qnn.builders.registry import ops
+from ort_qnn.network.dtypes import BOOL, FLOAT32, device_dtype, whole_numbers
+from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Tensor
 
-_UNARY = {
-    **{name: f"ElementWise{name}" for name in ("Abs", "Atan", "Ceil", "Cos", "Exp")},
-    **{
-        name: f"ElementWise{name}"
-        for name in ("Floor", "Log", "Neg", "Not", "Round", "Sign", "Sin")
-    },
-    **{name: name for name in ("Relu",)},
-    "Sqrt": "ElementWiseSquareRoot",
-}
+_ROUNDINGS = ("Ceil", "Floor", "Round", "Sign")
+_FUNCTIONS = ("Abs", "Atan", "Cos", "Exp", "Log", "Neg", "Not", "Sin")
+_UNARY = {name: name for name in _ROUNDINGS + _FUNCTIONS} | {"Sqrt": "SquareRoot"}
 _BINARY = {
     "Add": "Add",
     "And": "And",
@@ -39,18 +33,14 @@ _COMPARISONS = {
     "Less": "Less",
     "LessOrEqual": "LessEqual",
 }
-_HARD_SIGMOID = 2  # an operation of ElementWiseNeuron
-
-
-def _refuse_16_bits(x: Tensor, applies: bool = True) -> None:
-    if applies and x.encoding and x.dtype.itemsize == 2:
-        raise Unsupported("the HTP's 16-bit form of this op is not accurate")
+_LARGEST = float(np.finfo(np.float16).max)
 
 
 @ops.lowering(*_UNARY)
 def unary(g: Emitter, x: Tensor, *, node: Node) -> Tensor:
-    _refuse_16_bits(x, node.op_type == "Log")
-    return g.compute(_UNARY[node.op_type], [x], x.shape)
+    if node.op_type == "Log" and x.has_16_bit_steps:
+        raise Unsupported("the HTP's 16-bit Log is not accurate")
+    return g.unary(_UNARY[node.op_type], x)
 
 
 @ops.lowering(*_BINARY, since=7)
@@ -66,8 +56,19 @@ def variadic(g: Emitter, *operands: Tensor, node: Node) -> Tensor:
 
 
 @ops.lowering(*_COMPARISONS, since=7)
-def comparison(g: Emitter, a: Tensor, b: Tensor, *, node: Node) -> Tensor:
+def comparison(g: Emitter, a: Tensor, b: Tensor, *, node: Node, backend: str) -> Tensor:
+    if backend == "htp" and a is not b:
+        a, b = _finite(g, a), _finite(g, b)
     return g.compare(_COMPARISONS[node.op_type], a, b)
+
+
+def _finite(g: Emitter, x: Tensor) -> Tensor:
+    """In a comparison the HTP takes any float beyond 16 bits' range for NaN, infinities too."""
+    if x.dtype.kind != "f":
+        return x
+    if x.data is not None:
+        return g.constant(x.data.clip(-_LARGEST, _LARGEST), like=x)
+    return g.emit("ReluMinMax", [x], replace(x), min_value=-_LARGEST, max_value=_LARGEST)
 
 
 @ops.lowering("Mean")
@@ -106,16 +107,6 @@ def arcsine(g: Emitter, x: Tensor) -> Tensor:
     square = g.binary("Multiply", g.binary("Subtract", g.constant(1, x), x), g.binary("Add", x, 1))
     half = g.unary("Atan", g.binary("Divide", x, g.binary("Add", g.unary("SquareRoot", square), 1)))
     return g.binary("Add", half, half)
-
-
-@ops.lowering("Sigmoid", "Tanh")
-def squash(g: Emitter, x: Tensor, *, node: Node) -> Tensor:
-    """With 16 bits the HTP writes only one encoding, which spans the function's range."""
-    if x.encoding is None or x.dtype != np.uint16:
-        return g.compute(node.op_type, [x], x.shape)
-    steps, zero_point = (1 << 15, 1 << 15) if node.op_type == "Tanh" else (1 << 16, 0)
-    encoding = Quantization(np.array(1 / steps, FLOAT32), np.array(zero_point, x.dtype))
-    return g.emit(node.op_type, [x], Tensor(x.dtype, x.shape, encoding))
 
 
 @ops.lowering("Reciprocal")
@@ -157,65 +148,3 @@ def cast(g: Emitter, x: Tensor, *_: Tensor, node: Node) -> Tensor:
     if encoding := whole_numbers(dtype):
         return g.quantize(g.cast(x, FLOAT32), encoding)
     return g.cast(x, dtype)
-
-
-@ops.lowering("Clip", since=11)
-def clip(g: Emitter, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
-    if x.is_real and all(bound is None or bound.data is not None for bound in (low, high)):
-        largest = float(np.finfo(FLOAT32 if x.encoding else x.dtype).max)
-        top = min(float(high.array.item()), largest) if high else largest
-        bottom = max(float(low.array.item()), -largest) if low else -largest
-        if bottom < top:
-            return g.compute("ReluMinMax", [x], x.shape, min_value=bottom, max_value=top)
-    x = g.binary("Maximum", x, low) if low else x
-    return g.binary("Minimum", x, high) if high else x
-
-
-@ops.lowering("Elu")
-def elu(g: Emitter, x: Tensor, *, alpha: float) -> Tensor:
-    return g.compute("Elu", [x], x.shape, alpha=alpha)
-
-
-@ops.lowering("Gelu", domain=MICROSOFT)
-@ops.lowering("Gelu")
-def gelu(g: Emitter, x: Tensor, *, approximate: str = "none") -> Tensor:
-    if approximate != "none":
-        raise Unsupported("QNN's Gelu is not the tanh form")
-    return g.compute("Gelu", [x], x.shape)
-
-
-@ops.lowering("HardSwish")
-def hard_swish(g: Emitter, x: Tensor) -> Tensor:
-    if (out := g.result_encoding) and out.dequantize(np.array(np.iinfo(out.dtype).max)) < 1.5:
-        raise Unsupported("after a convolution the HTP gets it wrong for so small a range")
-    return g.compute("HardSwish", [x], x.shape)
-
-
-@ops.lowering("HardSigmoid")
-def hard_sigmoid(g: Emitter, x: Tensor, *, alpha: float, beta: float) -> Tensor:
-    _refuse_16_bits(x)
-    return g.compute(
-        "ElementWiseNeuron", [x], x.shape, operation=_HARD_SIGMOID, alpha=alpha, beta=beta
-    )
-
-
-@ops.lowering("LeakyRelu")
-def leaky_relu(g: Emitter, x: Tensor, *, alpha: float) -> Tensor:
-    return g.compute("Prelu", [x, g.weights(np.array([alpha]), like=x)], x.shape)
-
-
-@ops.lowering("PRelu", since=7)
-def parametric_relu(g: Emitter, x: Tensor, slope: Tensor) -> Tensor:
-    """The HTP takes one slope, or one for each index of the last axis."""
-    varying = [axis for axis, size in enumerate(g.with_rank(slope, x.rank).shape) if size > 1]
-    if len(varying) > 1 or not x.is_real:
-        return g.select(g.compare("Less", x, 0), g.binary("Multiply", x, slope), x)
-    axis = varying[0] if varying else -1
-    x = g.move_axis(g.with_rank(x, 1), axis, -1) if varying else x
-    y = g.compute("Prelu", [x, g.reshape(slope, [slope.size])], x.shape)
-    return g.move_axis(y, -1, axis) if varying else y
-
-
-@ops.lowering("ThresholdedRelu")
-def thresholded_relu(g: Emitter, x: Tensor, *, alpha: float) -> Tensor:
-    return g.select(g.compare("Greater", x, alpha), x, 0)

@@ -9,7 +9,8 @@ import numpy as np
 
 from ort_core.provider import Unsupported
 from ort_qnn.builders.registry import ops
-from ort_qnn.network.emitter import INT32, Emitter
+from ort_qnn.network.dtypes import INT32
+from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import USUAL_RANK, Shape, Tensor
 
 _REDUCTIONS = {"none": 0, "add": 1, "mul": 2, "max": 3}
@@ -56,7 +57,7 @@ def gather(g: Emitter, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
 
 
 def _gather_run(g: Emitter, x: Tensor, axis: int, start: int, shape: Shape, flip: bool) -> Tensor:
-    run = g.slice(x, {axis: range(start, start + int(np.prod(shape)))})
+    run = g.slice(x, {axis: range(start, start + math.prod(shape))})
     run = g.reshape(run, (*x.shape[:axis], *shape, *x.shape[axis + 1 :]))
     perm, inner = list(range(run.rank)), slice(axis, axis + len(shape))
     perm[inner] = perm[inner][:: -1 if flip else 1]

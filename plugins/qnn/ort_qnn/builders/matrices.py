@@ -10,14 +10,12 @@ from ort_core.provider import Array, Unsupported
 from ort_core.provider.qdq import Quantization
 from ort_qnn.builders.quantization import as_weights, bias_for, scaled
 from ort_qnn.builders.registry import MICROSOFT, ops
-from ort_qnn.fusions import FUSED
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import USUAL_RANK, Tensor
 
 _ACTIVATIONS = ("Relu", "Sigmoid", "Tanh", "Gelu")
 
 
-@ops.lowering("FullyConnected", domain=FUSED)
 @ops.lowering("MatMul")
 def matmul(g: Emitter, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     """As NumPy's. `bias` broadcasts to the result."""

@@ -9,7 +9,6 @@ import numpy as np
 from ort_core.provider import Node
 from ort_core.provider.shapes import Inference, axis_slices, permutation
 from ort_qnn.builders.registry import ops
-from ort_qnn.fusions import FUSED
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Op, Shape, Tensor
 
@@ -72,11 +71,4 @@ def move_blocks(
         block_size=[blocksize] * 2,
         mode=int(mode == "CRD"),
     )
-    return g.channels_first(y)
-
-
-@ops.lowering("ChannelShuffle", domain=FUSED)
-def channel_shuffle(g: Emitter, x: Tensor, *, groups: int) -> Tensor:
-    x = g.channels_last(x)
-    y = g.move("ChannelShuffle", [x], x.shape, num_groups=groups, axis=x.rank - 1)
     return g.channels_first(y)

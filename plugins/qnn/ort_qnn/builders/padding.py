@@ -12,7 +12,8 @@ from ort_core.provider.qdq import Quantization
 from ort_core.provider.shapes import pad_amounts
 from ort_qnn.builders.indexing import take
 from ort_qnn.builders.registry import ops
-from ort_qnn.network.emitter import INT32, Emitter
+from ort_qnn.network.dtypes import INT32
+from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Tensor
 
 _Amounts = Sequence[Sequence[int]]

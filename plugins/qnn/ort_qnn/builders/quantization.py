@@ -9,7 +9,8 @@ import numpy as np
 from ort_core.provider import Unsupported
 from ort_core.provider.qdq import Quantization
 from ort_qnn.builders.registry import MICROSOFT, ops
-from ort_qnn.network.emitter import FLOAT32, INT32, Emitter
+from ort_qnn.network.dtypes import FLOAT32, INT32
+from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Tensor
 
 _MIDDLE = 1 << 15
@@ -52,6 +53,4 @@ def scaled(g: Emitter, x: Tensor, factor: float) -> Tensor:
     if x.data is not None and x.encoding and factor > 0:
         scale = np.asarray(x.encoding.scale * np.float32(factor))
         return Tensor.of(x.data, replace(x.encoding, scale=scale))
-    if not x.is_real and factor != int(factor):
-        raise Unsupported(f"QNN cannot scale integers by {factor}")
     return g.binary("Multiply", x, factor)

@@ -45,26 +45,8 @@ def lstm(
 
         def step(x: Tensor, states: Sequence[Tensor]) -> Sequence[Tensor]:
             unused = [None] * 4  # the weights of layer normalization
-            inputs = (
-                x,
-                wf,
-                wc,
-                wo,
-                rf,
-                rc,
-                ro,
-                bf,
-                bc,
-                bo,
-                *states,
-                *unused,
-                wi,
-                ri,
-                pi,
-                pf,
-                po,
-                bi,
-            )
+            gates = wf, wc, wo, rf, rc, ro, bf, bc, bo
+            inputs = x, *gates, *states, *unused, wi, ri, pi, pf, po, bi
             outputs = tuple(Tensor(x.dtype, states[0].shape) for _ in range(3))
             g.add(Op("Lstm", (*inputs, None, None), outputs, {"direction": 0}, g.origin))
             return outputs[:2]

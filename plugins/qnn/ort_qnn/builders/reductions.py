@@ -11,8 +11,12 @@ from ort_core.provider import Node, Unsupported
 from ort_core.provider.shapes import reduced_axes
 from ort_qnn.builders.indexing import in_usual_rank
 from ort_qnn.builders.registry import ops
-from ort_qnn.network.emitter import INT32, Emitter
+from ort_qnn.network.dtypes import INT32
+from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import USUAL_RANK, Op, Tensor
+
+# By op and bytes. The 8-bit Softmax rounds to about 1/256, whatever its output's scale.
+_FINEST_STEPS = {("Softmax", 1): 2**-10, ("LogSoftmax", 2): 2**-16}
 
 
 def reduced(g: Emitter, op_type: str, x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -52,13 +56,6 @@ def reduce_product(g: Emitter, x: Tensor, *_: Tensor | None, node: Node) -> Tens
     return x
 
 
-@ops.lowering("GlobalAveragePool", "GlobalMaxPool")
-def global_pool(g: Emitter, x: Tensor, *, node: Node) -> Tensor:
-    x = g.channels_last(x)
-    op_type = "ReduceMax" if node.op_type == "GlobalMaxPool" else "ReduceMean"
-    return g.channels_first(reduced(g, op_type, x, range(1, x.rank - 1)))
-
-
 @ops.lowering("ArgMax", "ArgMin")
 def arg_extreme(
     g: Emitter, x: Tensor, *, axis: int, select_last_index: int = 0, node: Node
@@ -81,6 +78,9 @@ def _axis_last(g: Emitter, x: Tensor, axis: int) -> tuple[Tensor, int]:
 def softmax(g: Emitter, x: Tensor, *, axis: int, beta: float = 1.0, node: Node) -> Tensor:
     if x.shape[axis] == 1 and node.op_type == "LogSoftmax":  # which the HTP gets wrong
         return g.binary("Subtract", x, x)
+    out = g.result_encoding
+    if out and out.scale < _FINEST_STEPS.get((node.op_type, out.dtype.itemsize), 0):
+        raise Unsupported("the HTP's quantized form goes wrong for so small a range of outputs")
     x, axis = _axis_last(g, x, axis)
     return g.move_axis(g.compute(node.op_type, [x], x.shape, axis=x.rank - 1, beta=beta), -1, axis)
 

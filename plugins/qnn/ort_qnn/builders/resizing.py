@@ -14,7 +14,8 @@ from ort_core.provider import Array, Unsupported
 from ort_qnn.builders.indexing import in_usual_rank, take
 from ort_qnn.builders.matrices import matmul
 from ort_qnn.builders.registry import ops
-from ort_qnn.network.emitter import INT32, Emitter
+from ort_qnn.network.dtypes import INT32
+from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Shape, Tensor
 
 _ROUNDINGS: Mapping[str, Callable[[Array], Array]] = {

@@ -9,7 +9,8 @@ import numpy as np
 from ort_core.provider import Unsupported
 from ort_core.provider.qdq import Quantization
 from ort_qnn.builders.registry import ops
-from ort_qnn.network.emitter import FLOAT32, Emitter
+from ort_qnn.network.dtypes import FLOAT32
+from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Shape, Tensor
 
 _GRID_MODES = {"bilinear": 0, "linear": 0, "nearest": 1}
@@ -22,6 +23,8 @@ def grid_sample(
 ) -> Tensor:
     if mode not in _GRID_MODES or padding_mode not in _GRID_PADDINGS:
         raise Unsupported(f"QNN's GridSample has no mode {mode!r} with padding {padding_mode!r}")
+    if mode == "nearest":
+        grid = _snapped(g, grid, x.shape[:1:-1], align_corners)
     y = g.compute(
         "GridSample",
         [g.channels_last(x), grid],
@@ -31,6 +34,16 @@ def grid_sample(
         padding_mode=_GRID_PADDINGS[padding_mode],
     )
     return g.channels_first(y)
+
+
+def _snapped(g: Emitter, grid: Tensor, sizes: Shape, align_corners: int) -> Tensor:
+    """Points moved to their nearest pixels. The HTP rounds a tie upwards, and ONNX to even."""
+    middle = (np.array(sizes) - 1) / 2
+    reach = middle if align_corners else middle + 0.5
+    pixels = g.binary("Multiply", grid, g.constant(reach, grid))
+    pixels = g.unary("Round", g.binary("Add", pixels, g.constant(middle, grid)))
+    centred = g.binary("Subtract", pixels, g.constant(middle, grid))
+    return g.binary("Multiply", centred, g.constant(1 / np.maximum(reach, 0.5), grid))
 
 
 @ops.lowering("RoiAlign")

@@ -1,23 +1,45 @@
-"""Changes to an op that depend on what comes before it."""
+"""Changes to an op that depend on what comes before it.
+
+The HTP merges neighbouring ops, and gets some pairs wrong. Each such pair is kept apart here.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from ort_qnn.network.emitter import Emitter
-from ort_qnn.network.ops import Op, Tensor
+from ort_qnn.network.ops import USUAL_RANK, Op, Tensor
+
+_Adjustment = Callable[[Emitter, Op], Op]
+_ADJUSTMENTS: dict[str, list[_Adjustment]] = {}
+_CONVOLUTIONS = ("Conv2d", "Conv3d", "DepthWiseConv2d", "TransposeConv2d")
+_REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
+_MATRIX_PRODUCTS = ("FullyConnected", "MatMul")
 
 
-def adjusted(g: Emitter, op: Op) -> Op:
-    if op.type == "FullyConnected":
-        return _without_flattening(g, op)
-    if op.type == "ElementWiseMultiply":
-        return _with_spread_factor(g, op)
-    return op
+def adjusted(ops: Iterable[Op]) -> list[Op]:
+    g = Emitter()
+    for op in ops:
+        g.origin = op.origin
+        for adjust in _ADJUSTMENTS.get(op.type, ()):
+            op = adjust(g, op)
+        g.record(op)
+    return g.ops
 
 
+def _adjusts(*op_types: str) -> Callable[[_Adjustment], _Adjustment]:
+    def register(adjustment: _Adjustment) -> _Adjustment:
+        for op_type in op_types:
+            _ADJUSTMENTS.setdefault(op_type, []).append(adjustment)
+        return adjustment
+
+    return register
+
+
+@_adjusts("FullyConnected")
 def _without_flattening(g: Emitter, op: Op) -> Op:
     """FullyConnected flattens its input's leading axes by itself."""
     reshape = g.producer(op.source, "Reshape")
@@ -26,19 +48,83 @@ def _without_flattening(g: Emitter, op: Op) -> Op:
     return op
 
 
-def _with_spread_factor(g: Emitter, op: Op) -> Op:
-    """In `(x + constants) * scalar` the HTP adds the first constant to every element.
+@_adjusts("Reshape", "Transpose")
+def _apart_from_product(g: Emitter, op: Op) -> Op:
+    """The HTP has a product write in the new shape. For an unusual one it can then crash."""
+    x, is_usual = op.source, 1 < op.outputs[0].rank <= USUAL_RANK
+    if any(g.producer(x, op_type) for op_type in _CONVOLUTIONS):
+        is_usual = is_usual and x.rank == USUAL_RANK and x.shape[-2] > 1
+    elif not any(g.producer(x, op_type) for op_type in _MATRIX_PRODUCTS):
+        return op
+    return op if is_usual or not op.only_reshapes else _behind_barrier(g, op)
 
-    It does not once the scalar is repeated along an axis.
-    """
-    x, factor = sorted(filter(None, op.inputs), key=lambda tensor: tensor.data is not None)
-    if factor.data is None or factor.size > 1 or x.size == 1 or x.dtype.kind != "f":
-        return op
-    source = x
-    while before := g.producer(source, "Reshape") or g.producer(source, "Transpose"):
-        source = before.source
-    add = g.producer(source, "ElementWiseAdd")
-    if not (add and any(t and t.data is not None and t.size > 1 for t in add.inputs)):
-        return op
-    axis = max(axis for axis, size in enumerate(x.shape) if size > 1)
-    return replace(op, inputs=(x, Tensor.of(np.full(x.shape[axis:], factor.data.flat[0]))))
+
+@_adjusts("ElementWiseMultiply")
+def _apart_from_addition(g: Emitter, op: Op) -> Op:
+    """In `(x + constants) * scalar` the HTP adds the first constant to every element."""
+    for x in filter(None, op.inputs):
+        add = _computed_by(g, x, "ElementWiseAdd") if x.dtype.kind == "f" else None
+        if add and any(t and t.data is not None and t.size > 1 for t in add.inputs):
+            return _with_spread_scalar(op)
+    return op
+
+
+@_adjusts("ElementWiseAdd", "ElementWiseSubtract")
+def _apart_from_encodings(g: Emitter, op: Op) -> Op:
+    """With 16 bits the HTP folds a scalar into its neighbours' zero points, and loses some."""
+    return _with_spread_scalar(op) if op.source.has_16_bit_steps else op
+
+
+@_adjusts("ElementWiseAdd")
+def _apart_from_subtraction(g: Emitter, op: Op) -> Op:
+    """The HTP shortens a quantized `(c - x) + x` to `c`, and does not broadcast it."""
+    difference = g.producer(op.source, "ElementWiseSubtract")
+    cancels = op.source.encoding and difference and difference.inputs[1] is op.inputs[1]
+    return _behind_barrier(g, op) if cancels else op
+
+
+@_adjusts("Conv2d")
+def _apart_from_conversion(g: Emitter, op: Op) -> Op:
+    """The HTP drops a Convert to 16 bits, and does not rescale a bias that is by channel."""
+    is_prone = op.source.has_16_bit_steps and _computed_by(g, op.source, "Convert")
+    return _behind_barrier(g, op) if is_prone else op
+
+
+@_adjusts("Pad", "PoolAvg2d", "PoolMax2d", *_CONVOLUTIONS, *_REDUCTIONS)
+def _apart_from_padding(g: Emitter, op: Op) -> Op:
+    """The HTP pads in place, and the next op may then read what was there before."""
+    joined = _computed_by(g, op.source, "Concat")
+    pads = joined and any(part and part.data is not None for part in joined.inputs)
+    is_prone = op.source.is_real and (pads or _computed_by(g, op.source, "Pad"))
+    return _behind_barrier(g, op) if is_prone else op
+
+
+def _computed_by(g: Emitter, x: Tensor, op_type: str) -> Op | None:
+    """The op that makes `x`, but for reshapes and transposes, if it is of this type."""
+    while before := g.producer(x, "Reshape") or g.producer(x, "Transpose"):
+        x = before.source
+    return g.producer(x, op_type)
+
+
+def _with_spread_scalar(op: Op) -> Op:
+    """A scalar constant repeated along an axis, which the HTP then takes for any other tensor."""
+    shape = op.outputs[0].shape
+    last = max((axis for axis, size in enumerate(shape) if size > 1), default=len(shape))
+    inputs = (
+        Tensor.of(np.full(shape[last:], x.data.flat[0]), x.encoding)
+        if x and x.data is not None and x.size == 1
+        else x
+        for x in op.inputs
+    )
+    return replace(op, inputs=tuple(inputs))
+
+
+def _behind_barrier(g: Emitter, op: Op) -> Op:
+    """`op` reading its input through one that changes nothing, and that the HTP does not drop."""
+    x = op.source
+    if x.encoding:
+        same = g.emit("ElementWiseMultiply", [x, g.weights(np.ones(x.shape[-1]), x)], replace(x))
+    else:
+        largest = float(np.finfo(x.dtype).max)
+        same = g.emit("ReluMinMax", [x], replace(x), min_value=-largest, max_value=largest)
+    return replace(op, inputs=(same, *op.inputs[1:]))

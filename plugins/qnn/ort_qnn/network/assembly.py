@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 
 import numpy as np
 
-from ort_core.provider import DType, Graph, Unsupported, Value
-from ort_core.provider.qdq import Quantization
+from ort_core.provider import Graph, Unsupported, Value
 from ort_qnn.network.adjustments import adjusted
 from ort_qnn.network.channels_last import emit_channels_last
-from ort_qnn.network.emitter import INT32, Emitter, permutation_of
+from ort_qnn.network.dtypes import INT32
+from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Network, Op, Tensor, needed_ops
 
 
@@ -28,19 +27,6 @@ class Fragment:
     ops: Sequence[Op]
     index_limits: Mapping[Value, int] = field(default_factory=dict)
     note: str = ""
-
-
-def device_dtype(dtype: DType) -> DType:
-    """The HTP has no 64-bit arithmetic, so int64 exists only at a network's edge."""
-    return INT32 if dtype == np.int64 else dtype
-
-
-@cache
-def whole_numbers(dtype: DType) -> Quantization | None:
-    """The HTP has narrow integers only as quantized values, so they are given a scale of 1."""
-    if dtype.kind not in "iu" or dtype.itemsize > 2:
-        return None
-    return Quantization(np.ones((), np.float32), np.zeros((), dtype))
 
 
 def assemble(graph: Graph, fragments: Sequence[Fragment]) -> Network:
@@ -65,7 +51,7 @@ def assemble(graph: Graph, fragments: Sequence[Fragment]) -> Network:
     for value in graph.outputs:
         outputs[value.name] = _as_output(g, known[value], value, taken)
         taken.add(outputs[value.name])
-    ops = needed_ops(g.ops, outputs.values())
+    ops = needed_ops(adjusted(g.ops), outputs.values())
     read = {tensor for op in ops for tensor in op.inputs}
     ordered = {v.name: inputs[v.name] for v in graph.inputs if inputs.get(v.name, v) in read}
     if len({*ordered, *outputs}) < len(ordered) + len(graph.outputs):
@@ -77,8 +63,7 @@ def _emit(g: Emitter, op: Op) -> Sequence[Tensor]:
     if op.type == "Reshape":
         return [g.reshape(op.source, op.outputs[0].shape)]
     if op.type == "Transpose":
-        return [g.transpose(op.source, permutation_of(op))]
-    op = adjusted(g, op)
+        return [g.transpose(op.source, op.permutation)]
     if outputs := emit_channels_last(g, op):
         return outputs
     g.add(op)
@@ -89,13 +74,13 @@ def _as_input(g: Emitter, x: Tensor) -> Tensor:
     if x.dtype != np.int64:
         return x
     narrow = Tensor(INT32, x.device_shape)
-    g.ops.append(Op("Cast", (x,), (narrow,)))
+    g.record(Op("Cast", (x,), (narrow,)))
     return g.reshape(narrow, x.shape)
 
 
 def _as_output(g: Emitter, x: Tensor, value: Value, taken: set[Tensor]) -> Tensor:
     if x.dtype != value.dtype:
         wide = Tensor(value.dtype, x.shape)
-        g.ops.append(Op("Cast", (g.reshape(x, wide.device_shape),), (wide,)))
+        g.record(Op("Cast", (g.reshape(x, wide.device_shape),), (wide,)))
         return wide
     return g.move("Reshape", [x], x.shape) if x in taken or x.data is not None else x

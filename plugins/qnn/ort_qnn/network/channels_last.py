@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ort_qnn.network.emitter import Emitter, permutation_of
+from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Op, Parameter, Shape, Tensor
 
 _Rewrite = Callable[[Any, Shape], Parameter]
@@ -61,4 +61,4 @@ def emit_channels_last(g: Emitter, op: Op) -> list[Tensor] | None:
 
 def _was_channels_last(g: Emitter, x: Tensor) -> bool:
     transpose = g.producer(x, "Transpose")
-    return bool(transpose and permutation_of(transpose) == (0, x.rank - 1, *range(1, x.rank - 1)))
+    return bool(transpose and transpose.permutation == (0, x.rank - 1, *range(1, x.rank - 1)))

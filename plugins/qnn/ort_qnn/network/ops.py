@@ -15,22 +15,9 @@ from ort_core.provider.qdq import Quantization
 
 MAX_RANK = 5
 USUAL_RANK = 4  # the most that many ops take on the HTP
-_ELEMENTWISE = frozenset(
-    {
-        "Cast",
-        "Convert",
-        "Dequantize",
-        "Quantize",
-        "Elu",
-        "Gelu",
-        "HardSwish",
-        "IsNan",
-        "Relu",
-        "ReluMinMax",
-        "Sigmoid",
-        "Tanh",
-    }
-)
+_CONVERSIONS = ("Cast", "Convert", "Dequantize", "Quantize")
+_FUNCTIONS = ("Elu", "Gelu", "HardSwish", "IsNan", "Relu", "ReluMinMax", "Sigmoid", "Tanh")
+_ELEMENTWISE = frozenset(_CONVERSIONS + _FUNCTIONS)
 Shape: TypeAlias = tuple[int, ...]
 Parameter: TypeAlias = "bool | int | float | np.int32 | Sequence[int] | Array"
 """An int is sent as uint32, a sequence as a tensor of uint32, and an array as it is."""
@@ -73,6 +60,11 @@ class Tensor:
         return self.encoding is not None or self.dtype.kind == "f"
 
     @property
+    def has_16_bit_steps(self) -> bool:
+        """Whether it is quantized to 16 bits."""
+        return self.encoding is not None and self.dtype.itemsize == 2
+
+    @property
     def array(self) -> Array:
         """The numbers that a constant stands for."""
         if self.data is None:
@@ -101,6 +93,21 @@ class Op:
         if self.type == "Prelu":
             return all(slope and slope.size == 1 for slope in self.inputs[1:])
         return self.type.startswith("ElementWise") or self.type in _ELEMENTWISE
+
+    @property
+    def only_reshapes(self) -> bool:
+        """Whether the elements stay as they are, in the same order."""
+        if self.type != "Transpose":
+            return self.type == "Reshape"
+        moved = [axis for axis in self.permutation if self.source.shape[axis] != 1]
+        return moved == sorted(moved)
+
+    @property
+    def permutation(self) -> Shape:
+        """That of a Transpose."""
+        perm = self.parameters["perm"]
+        assert isinstance(perm, tuple)
+        return perm
 
     @property
     def source(self) -> Tensor:

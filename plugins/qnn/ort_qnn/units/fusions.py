@@ -1,4 +1,7 @@
-"""Patterns of float nodes that QNN has one op for."""
+"""Patterns of float nodes that QNN has one op for.
+
+A fusion gives the node that stands for its match. If ONNX has no such op, its builder is here too.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +12,14 @@ from typing import Any
 
 from ort_core.provider import Graph, Match, Node, Op, Pattern, Unit, Unsupported, Value, match
 from ort_core.provider.qdq import is_dequantize
-
-FUSED = "ort.qnn"
-"""The domain of ops that exist only as fusions."""
+from ort_qnn.builders.registry import MICROSOFT, ops
+from ort_qnn.network.emitter import Emitter
+from ort_qnn.network.ops import Tensor
 
 _Fuse = Callable[[Match], Node | None]
 _FUSIONS: dict[str, list[tuple[Pattern, _Fuse]]] = {}
 _OPSET = 21
+_FUSED = "ort.qnn"  # the domain of ops that exist only as fusions
 
 
 def fusions(graph: Graph) -> Iterator[Unit]:
@@ -142,7 +146,7 @@ def layer_normalization(found: Match) -> Node | None:
 def fully_connected(found: Match) -> Node | None:
     x, weights, bias = found["x"], found["weights"], found["bias"]
     fits = weights.array.ndim == 2 and bias.array.shape == weights.shape[1:] and x.dtype.kind == "f"
-    return _fused(found, "FullyConnected", x, weights, bias, domain=FUSED) if fits else None
+    return _fused(found, "FusedMatMul", x, weights, bias, domain=MICROSOFT) if fits else None
 
 
 @_fusion(Op("Reshape", Op("Transpose", Op("Reshape", "x", "split", name="groups")), "joined"))
@@ -155,7 +159,14 @@ def channel_shuffle(found: Match) -> Node | None:
         and _keeps_shape(found)
     )
     return (
-        _fused(found, "ChannelShuffle", found["x"], domain=FUSED, groups=groups[1])
+        _fused(found, "ChannelShuffle", found["x"], domain=_FUSED, groups=groups[1])
         if fits
         else None
     )
+
+
+@ops.lowering("ChannelShuffle", domain=_FUSED)
+def shuffle_channels(g: Emitter, x: Tensor, *, groups: int) -> Tensor:
+    x = g.channels_last(x)
+    y = g.move("ChannelShuffle", [x], x.shape, num_groups=groups, axis=x.rank - 1)
+    return g.channels_first(y)

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from ort_core.provider import Graph, Node, Unit, Unsupported, Value
 from ort_core.provider.per_shape import shape_arithmetic_units
 from ort_core.provider.qdq import Quantization, is_dequantize, is_quantize, qdq_units
-from ort_qnn.fusions import fusions
 from ort_qnn.lowering import Encodings, quantized_node
-from ort_qnn.quantized_fusions import block_expansion_units, conversion_units
+from ort_qnn.units.conversions import conversion_units
+from ort_qnn.units.fusions import fusions
+from ort_qnn.units.low_power_blocks import block_expansion_units
 
 
 def units_of(graph: Graph) -> Iterator[Unit]:

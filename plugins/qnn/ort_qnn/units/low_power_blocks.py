@@ -1,4 +1,4 @@
-"""Patterns of quantization nodes that QNN has one op or one encoding for."""
+"""Matrix products whose weights are in QNN's low-power block quantization."""
 
 from __future__ import annotations
 
@@ -10,35 +10,13 @@ import numpy as np
 from ort_core.provider import Graph, Node, Unit, Unsupported, Value
 from ort_core.provider.qdq import Quantization, is_dequantize, is_quantize
 from ort_qnn.lowering import Encodings, quantized_node
-from ort_qnn.network.assembly import whole_numbers
 from ort_qnn.network.block_expansion import BlockExpansion
 
 _MAX_FACTOR = 16  # of a block of 4-bit weights, which then still fit 8 bits
 
 
-def conversion_units(graph: Graph) -> Iterator[Unit]:
-    """A QuantizeLinear after a DequantizeLinear, or after a Cast from bytes, is one Convert."""
-    for last in filter(is_quantize, graph.nodes):
-        first = graph.producer(last.input(0))
-        with suppress(Unsupported):
-            if first and (encoding := _source_encoding(first)):
-                identity = Node("Identity", (), (), name=last.name)
-                encodings = Encodings([encoding], [Quantization.of(last)])
-                node = quantized_node(identity, first.inputs[:1], last.outputs, encodings)
-                yield Unit(node, (first, last))
-
-
-def _source_encoding(node: Node) -> Quantization | None:
-    if node.is_op("Cast") and node.input(0).dtype == np.uint8:
-        return whole_numbers(node.input(0).dtype)
-    return Quantization.of(node) if is_dequantize(node) else None
-
-
 def block_expansion_units(graph: Graph) -> Iterator[Unit]:
-    """QDQ Gemm and MatMul in low-power block quantization.
-
-    Their 4-bit weights have a scale for each block, and those scales are quantized in their turn.
-    """
+    """The 4-bit weights have a scale for each block, and those scales are quantized in turn."""
     for target in graph.nodes:
         if target.is_op("Gemm", "MatMul"):
             with suppress(Unsupported):

@@ -1,0 +1,96 @@
+"""Activation functions."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ort_core.provider import Node, Unsupported
+from ort_core.provider.qdq import Quantization
+from ort_qnn.builders.registry import MICROSOFT, ops
+from ort_qnn.network.dtypes import FLOAT32
+from ort_qnn.network.emitter import Emitter
+from ort_qnn.network.ops import Tensor
+
+_HARD_SIGMOID = 2  # an operation of ElementWiseNeuron
+
+
+@ops.lowering("Relu")
+def relu(g: Emitter, x: Tensor) -> Tensor:
+    return g.compute("Relu", [x], x.shape)
+
+
+@ops.lowering("Sigmoid", "Tanh")
+def squash(g: Emitter, x: Tensor, *, node: Node) -> Tensor:
+    """With 16 bits the HTP writes only one encoding, which spans the function's range."""
+    if x.encoding is None or x.dtype != np.uint16:
+        return g.compute(node.op_type, [x], x.shape)
+    steps, zero_point = (1 << 15, 1 << 15) if node.op_type == "Tanh" else (1 << 16, 0)
+    encoding = Quantization(np.array(1 / steps, FLOAT32), np.array(zero_point, x.dtype))
+    return g.emit(node.op_type, [x], Tensor(x.dtype, x.shape, encoding))
+
+
+@ops.lowering("Clip", since=11)
+def clip(g: Emitter, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    if x.is_real and all(bound is None or bound.data is not None for bound in (low, high)):
+        largest = float(np.finfo(FLOAT32 if x.encoding else x.dtype).max)
+        top = min(float(high.array.item()), largest) if high else largest
+        bottom = max(float(low.array.item()), -largest) if low else -largest
+        if bottom < top:
+            return g.compute("ReluMinMax", [x], x.shape, min_value=bottom, max_value=top)
+    x = g.binary("Maximum", x, low) if low else x
+    return g.binary("Minimum", x, high) if high else x
+
+
+@ops.lowering("Elu")
+def elu(g: Emitter, x: Tensor, *, alpha: float) -> Tensor:
+    return g.compute("Elu", [x], x.shape, alpha=alpha)
+
+
+@ops.lowering("Gelu", domain=MICROSOFT)
+@ops.lowering("Gelu")
+def gelu(g: Emitter, x: Tensor, *, approximate: str = "none") -> Tensor:
+    if approximate != "none":
+        raise Unsupported("QNN's Gelu is not the tanh form")
+    return g.compute("Gelu", [x], x.shape)
+
+
+@ops.lowering("HardSwish")
+def hard_swish(g: Emitter, x: Tensor) -> Tensor:
+    if (out := g.result_encoding) and out.dequantize(np.array(np.iinfo(out.dtype).max)) < 1.5:
+        raise Unsupported("after a convolution the HTP gets it wrong for so small a range")
+    return g.compute("HardSwish", [x], x.shape)
+
+
+@ops.lowering("HardSigmoid")
+def hard_sigmoid(g: Emitter, x: Tensor, *, alpha: float, beta: float) -> Tensor:
+    """In float the HTP's own op works in place, and twice on rows that a Resize has repeated."""
+    if x.has_16_bit_steps:
+        raise Unsupported("the HTP's 16-bit HardSigmoid is not accurate")
+    if x.encoding is None:
+        line = g.binary("Add", g.binary("Multiply", x, alpha), beta)
+        return g.compute("ReluMinMax", [line], x.shape, min_value=0.0, max_value=1.0)
+    return g.compute(
+        "ElementWiseNeuron", [x], x.shape, operation=_HARD_SIGMOID, alpha=alpha, beta=beta
+    )
+
+
+@ops.lowering("LeakyRelu")
+def leaky_relu(g: Emitter, x: Tensor, *, alpha: float) -> Tensor:
+    return g.compute("Prelu", [x, g.weights(np.array([alpha]), like=x)], x.shape)
+
+
+@ops.lowering("PRelu", since=7)
+def parametric_relu(g: Emitter, x: Tensor, slope: Tensor) -> Tensor:
+    """The HTP takes one slope, or one for each index of the last axis."""
+    varying = [axis for axis, size in enumerate(g.with_rank(slope, x.rank).shape) if size > 1]
+    if len(varying) > 1 or not x.is_real:
+        return g.select(g.compare("Less", x, 0), g.binary("Multiply", x, slope), x)
+    axis = varying[0] if varying else -1
+    x = g.move_axis(g.with_rank(x, 1), axis, -1) if varying else x
+    y = g.compute("Prelu", [x, g.reshape(slope, [slope.size])], x.shape)
+    return g.move_axis(y, -1, axis) if varying else y
+
+
+@ops.lowering("ThresholdedRelu")
+def thresholded_relu(g: Emitter, x: Tensor, *, alpha: float) -> Tensor:
+    return g.select(g.compare("Greater", x, alpha), x, 0)

@@ -1,0 +1,199 @@
+"""The smallest models for which the HTP library, given the plain ops, goes wrong or crashes."""
+
+import numpy as np
+import pytest
+
+from plugins.qnn.tests.random_models import Chain, normalization
+from plugins.qnn.tests.sessions import QNN, check
+from tests.models import one_op, oracle, random
+
+U8, U16 = np.uint8, np.uint16
+TOLERANCES = {None: 0.005, U8: 0.04, U16: 0.003}
+FAULTS = {}
+
+
+def fault(x, *dtypes):
+    """The function applies ops to a chain that starts at `x`. A dtype of None means floats."""
+
+    def register(steps):
+        for dtype in dtypes:
+            FAULTS[f"{steps.__name__}-{np.dtype(dtype or np.float32)}"] = x, dtype, steps
+
+    return register
+
+
+def convolve(c, *filters, op_type="Conv", axis=None, outputs=None, **attributes):
+    weights = c.weight(c.normal(*filters), np.int8, axis)
+    c.apply(op_type, weights, c.constant(c.normal(outputs or filters[0])), **attributes)
+
+
+def multiply(c, *matrices):
+    c.apply("MatMul", c.weight(c.normal(*matrices), np.int8))
+
+
+def pad(c, *amounts):
+    c.apply("Pad", c.constant(amounts))
+
+
+@fault(random(2, 3, 4, 4, 1), None, U8, U16)
+def product_reshaped_to_rank_5(c):
+    multiply(c, 1, 4)
+    normalization(c)
+
+
+@fault(random(2, 3, 5, 4, 9), None)
+def two_products_of_rank_5(c):
+    multiply(c, 2, 3, 5, 9, 7)
+    multiply(c, 7, 4)
+
+
+@fault(random(1, 2, 2, 5, 3), None)
+def product_flattened_for_an_activation(c):
+    c.apply("Relu")
+    multiply(c, 3, 7)
+    c.apply("Sigmoid")
+
+
+@fault(random(6, 1, 4, 1), None)
+def convolution_of_width_1_reshaped(c):
+    convolve(c, 1, 1, 2, 1, pads=[1, 0, 0, 0])
+
+
+@fault(random(1, 4, 3, 5), U16)
+def conversion_before_a_bias_by_channel(c):
+    c.apply("MaxPool", kernel_shape=[2, 2])
+    convolve(c, 4, 4, 1, 1, axis=0)
+
+
+@fault(random(1, 4) / 2 - 2, U16)
+def scalar_folded_into_a_zero_point(c):
+    c.apply("Sub", c.weight(np.array(-2.2, np.float32), U16))
+    normalization(c)
+
+
+@fault(random(2, 8, 8, 2), U8, U16)
+def subtraction_undone(c):
+    x = c.name
+    c.apply("Sub", first=[c.weight(np.float32([3, -2]), c.dtype)])
+    c.apply("Add", x)
+
+
+@fault(random(4, 8, 1, 6), None)
+def padding_before_a_minimum(c):
+    pad(c, 2, 0, 1, 1, 0, 0, 2, 0)
+    c.apply("ReduceMin", c.constant([1, 3]))
+
+
+@fault(random(2, 1, 5, 1), U16)
+def padding_before_a_mean(c):
+    pad(c, 0, 0, 1, 0, 0, 0, 1, 0)
+    c.apply("ReduceMean", c.constant([2]))
+
+
+@fault(random(1, 3, 2), None)
+def padding_before_a_convolution(c):
+    c.apply("Softmax", axis=1)
+    pad(c, 0, 0, 1, 0, 0, 2)
+    convolve(c, 9, 1, 2, group=3, pads=[1, 1])
+
+
+@fault(random(1, 8, 5, 4), U8, U16)
+def padding_twice(c):
+    scales = c.constant(np.float32([1, 1, 2, 2]))
+    c.apply("Resize", "", scales, mode="linear", coordinate_transformation_mode="asymmetric")
+    pad(c, 0, 0, 2, 2, 0, 0, 2, 2)
+    pad(c, 0, 0, 2, 1, 0, 0, 1, 1)
+
+
+@fault(random(1, 5, 3, 4), None)
+def hard_sigmoid_of_repeated_rows(c):
+    c.apply("Resize", "", c.constant(np.float32([1, 1, 3, 2])), mode="nearest")
+    c.apply("Neg")
+    c.apply("HardSigmoid")
+
+
+@fault(random(1, 8, 8, 6), None)
+def maximum_of_even_windows_after_padding(c):
+    c.apply("MaxPool", kernel_shape=[2, 2], strides=[2, 2], pads=[1] * 4)
+
+
+@fault(random(1, 8, 9, 9), U8, U16)
+def average_with_a_stride_of_3(c):
+    c.apply("AveragePool", kernel_shape=[5, 5], strides=[3, 3], pads=[1] * 4)
+
+
+@fault(random(2, 1, 1, 8), U16)
+def average_of_few_elements(c):
+    c.apply("AveragePool", kernel_shape=[1, 1], strides=[1, 2])
+
+
+@fault(random(1, 2, 6, 2), U8)
+def transposed_convolution_in_small_groups(c):
+    window = {"strides": [2, 1], "pads": [1, 0, 1, 0]}
+    convolve(c, 2, 2, 3, 2, op_type="ConvTranspose", outputs=4, group=2, **window)
+    normalization(c)
+
+
+@fault(random(4, 8) / 100, U16)
+def elu_of_a_small_range(c):
+    c.apply("Elu")
+
+
+@fault(random(2, 200) / 50, U8, U16)
+def softmax_of_a_small_range(c):
+    c.apply("Softmax")
+
+
+@fault(random(4, 2) / 5, U16)
+def log_softmax_with_a_small_range(c):
+    c.apply("LogSoftmax")
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_fault_is_avoided(name):
+    x, dtype, steps = FAULTS[name]
+    chain = Chain(0, dtype, x)
+    steps(chain)
+    check(chain.source(), chain.feeds, tolerance=TOLERANCES[dtype])
+
+
+def test_fully_masked_row_of_attention_is_zero():
+    operands = random(1, 1, 2, 4), random(1, 1, 3, 4), random(1, 1, 3, 4, seed=1)
+    mask = np.array([[0, 0, 0], [1, 0, 1]], bool)
+    (expected,) = oracle(*one_op("Attention", *operands, mask[[1, 1]], opset=23))
+    expected[:, :, 0] = 0
+    check(*one_op("Attention", *operands, mask, opset=23), expected=[expected])
+
+
+@pytest.mark.parametrize("op_type", ["Equal", "Less", "GreaterOrEqual"])
+@pytest.mark.parametrize("bound", [-np.inf, 0, np.inf])
+def test_infinities_are_compared(op_type, bound):
+    x = np.float32([-np.inf, -60000, 0, 60000, np.inf])
+    check(*one_op(op_type, x, np.float32(bound), constant=[1]))
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("corners", [0, 1])
+def test_nearest_grid_sample_rounds_ties_to_even(corners, padding):
+    steps = np.arange(-12, 13, dtype=np.float32) / 8
+    grid = np.stack(np.meshgrid(steps, steps), -1)[None]
+    image = random(1, 2, 4 + corners, 8 + corners)
+    attributes = {"mode": "nearest", "align_corners": corners, "padding_mode": padding}
+    check(*one_op("GridSample", image, grid, **attributes))
+
+
+@pytest.mark.parametrize(
+    ("op_type", "operands", "attributes", "reason"),
+    [
+        ("Pad", (random(2, 3), np.int64([0, -3, 0, 2])), {}, "no empty tensors"),
+        (
+            "Conv",
+            (random(1, 8, 8, 8), random(8, 8, 3, 3)),
+            {"strides": [4, 4], "pads": [2] * 4},
+            "less than its stride",
+        ),
+    ],
+)
+def test_form_goes_to_the_next_provider(op_type, operands, attributes, reason):
+    source, feeds = one_op(op_type, *operands, constant=[1], **attributes)
+    assert reason in check(source, feeds, config={}).explain()["y0"].refusals[QNN]
