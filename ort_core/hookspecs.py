@@ -1,7 +1,7 @@
 """The hooks that a provider implements. docs/hooks.md is the reference.
 
-Hooks are called while a session is made, never during a run. An implementation may leave out
-any argument that it does not need.
+Hooks are called while a session is made, and in a run only to fall back for a shape that a provider
+has refused. An implementation may leave out any argument that it does not need.
 """
 
 from __future__ import annotations

@@ -24,7 +24,7 @@ def cache(action: str) -> None:
     entries, problem = folder.entries(), folder.problem()
     size = sum(entry.size for entry in entries)
     rows = [
-        (e.model, ", ".join(e.providers), megabytes(e.size), time.ctime(e.last_used))
+        (e.model, ", ".join(e.providers), str(e.shapes), megabytes(e.size), time.ctime(e.last_used))
         for e in entries
     ]
     summary = {"path": str(folder.path), "size": size, "limit": folder.limit, "problem": problem}
@@ -32,5 +32,5 @@ def cache(action: str) -> None:
         {**summary, "entries": list(map(asdict, entries))},
         f"{folder.path} holds {megabytes(size)}, of at most {megabytes(folder.limit)}.",
         f"It is not in use: {problem}." if problem else "",
-        Table(["Model", "Providers", ">Size", "Last used"], rows),
+        Table(["Model", "Providers", ">Shapes", ">Size", "Last used"], rows),
     )

@@ -2,6 +2,7 @@
 
 from ort_core.errors import EPFail, Fail, InvalidArgument, RuntimeException, Unsupported
 from ort_core.execution.ownership import detached
+from ort_core.execution.rewiring import Rewired
 from ort_core.execution.run_state import Event, RunState, current_run
 from ort_core.execution.sequence import Call, Kernel, KernelSequence, Program, as_outputs
 from ort_core.expressions.expr import Expr
@@ -55,6 +56,7 @@ __all__ = [
     "Partition",
     "Pattern",
     "Program",
+    "Rewired",
     "RunState",
     "RuntimeException",
     "SequenceType",

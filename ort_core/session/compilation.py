@@ -104,11 +104,3 @@ def _assuming_defaults(
         assumed=tuple(arg for arg in description.inputs if arg.name in defaults),
         defaults={},
     )
-
-
-def compile_graph(
-    providers: Sequence[StartedProvider], settings: Settings, graph: Graph, inputs: Sequence[Value]
-) -> Program:
-    """A program for a graph that a context held."""
-    planner = Planner(providers, settings)
-    return planner.plan(simplify(graph, inputs, Policy(planner.host.fold))).program()

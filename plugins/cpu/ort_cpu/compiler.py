@@ -25,6 +25,8 @@ from ort_core.provider.passes import Speculation, free_inputs, specialize, specu
 from ort_core.provider.qdq import is_dequantize, separate_dequantizers
 from ort_core.provider.shapes import Dim, DimFunction, SymbolicDim
 from ort_cpu import dedicated, lowering, translation
+from ort_cpu.array.control_flow import Loop, Scan
+from ort_cpu.codegen.jit import compile_routine
 from ort_cpu.codegen.target import Target, choose_target
 from ort_cpu.fusion.duplicates import merge_duplicates
 from ort_cpu.fusion.epilogues import fuse_epilogues
@@ -33,8 +35,10 @@ from ort_cpu.fusion.hoisting import hoist_loops
 from ort_cpu.fusion.loops import fuse_loops
 from ort_cpu.lowering.assembly import plan_region
 from ort_cpu.options import CpuOptions
+from ort_cpu.runtime.iterations import NativeIterations
 from ort_cpu.runtime.memory import ArenaPool, WeightStore
 from ort_cpu.runtime.region import Region
+from ort_cpu.runtime.scheduler import Repeater
 from ort_cpu.runtime.variant import OnlyRegion, Variant
 from ort_cpu.staging import RegionCompiler, ShapeValue, SizeReader, Stager
 from ort_cpu.translation.graph import translate
@@ -103,6 +107,11 @@ class Compiler:
 
     def _build(self, node: Node) -> Kernel:
         kernel: Kernel = self.context.build(Unit.of(node))
+        if isinstance(kernel, Loop | Scan):
+            at_once = NativeIterations(
+                kernel.body.program, compile_routine(Repeater(), self._target)
+            )
+            return replace(kernel, body=replace(kernel.body, at_once=at_once))
         return kernel
 
     def _is_translatable(self, node: Node) -> bool:

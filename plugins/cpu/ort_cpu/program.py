@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from ort_core.provider import BuildContext, Graph, Program, detached
-from ort_cpu.runtime.region import shape_of
+from ort_cpu.runtime.region import Frame, Region, shape_of
 from ort_cpu.runtime.variant import Variant
 
 _MAX_SHAPES = 256
@@ -41,6 +41,13 @@ class CpuProgram:
         except AttributeError:  # a sequence, a map or an empty optional
             shapes = tuple([getattr(value, "shape", None) for value in inputs])
         return (self._bound.get(shapes) or self._bind(shapes, inputs))(*inputs)
+
+    def only_region(self, inputs: Sequence[Any]) -> tuple[Region, Frame, Sequence[int]] | None:
+        """If these inputs need just one region: it, its frame, and the inputs that it reads."""
+        shapes, only = [getattr(value, "shape", None) for value in inputs], self._usual.only_region
+        if only is None or (sizes := self._usual.sizes(shapes)) is None:
+            return None
+        return only.region, only.frame(sizes, shapes, inputs), only.inputs
 
     def _bind(self, shapes: tuple[Any, ...], inputs: Sequence[Any]) -> Program:
         bound = self._usual.bind(shapes, inputs) or self._bind_general(shapes, inputs)

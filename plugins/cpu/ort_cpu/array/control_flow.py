@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,12 +28,39 @@ from ort_cpu.array.stacks import Stacks
 
 
 @dataclass(frozen=True)
+class Iterations:
+    """All the calls of a body. `inputs` are those of the first.
+
+    They are a Loop's counter, then `carried` states that the first outputs replace, then a row of
+    each of `scanned`, and then captures. The other outputs are stacked. A Loop's first state is its
+    flag.
+    """
+
+    inputs: Sequence[Any]
+    trips: float
+    first_carried: int
+    carried: int
+    scanned: Sequence[Array] = ()
+    obeys_flag: bool = False
+
+
+@dataclass(frozen=True)
+class Iterated:
+    states: tuple[Any, ...]
+    stacks: Sequence[Array]
+
+
+@dataclass(frozen=True)
 class Body:
-    """A compiled body. The types are those of its inputs and outputs."""
+    """A compiled body. The types are those of its inputs and outputs.
+
+    `at_once` is the generated tier's way to make all iterations. It may decline, by giving None.
+    """
 
     program: Program
     inputs: tuple[ValueType, ...]
     outputs: tuple[ValueType, ...]
+    at_once: Callable[[Iterations], Iterated | None] | None = None
 
     @staticmethod
     def of(node: Node, graph: Graph, context: BuildContext, inputs: int, outputs: int) -> Body:
@@ -43,8 +70,8 @@ class Body:
                 f"its body has {own} inputs and {len(graph.outputs)} outputs, "
                 f"and needs {inputs} and {outputs}"
             )
-        kinds = (tuple(value.type for value in values) for values in (graph.inputs, graph.outputs))
-        return Body(context.compile_body(graph), *kinds)
+        taken, given = (tuple(v.type for v in values) for values in (graph.inputs, graph.outputs))
+        return Body(context.compile_body(graph), taken, given)
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
         if (run := current_run()) is not None:
@@ -95,7 +122,7 @@ def if_(node: Node, *, then_branch: Graph, else_branch: Graph, context: BuildCon
 
 
 @dataclass(frozen=True)
-class _Loop:
+class Loop:
     """`given` counts the node's inputs. A body may take its counter and its flag as vectors."""
 
     body: Body
@@ -106,12 +133,14 @@ class _Loop:
     def __call__(self, *operands: Any) -> tuple[Any, ...]:
         limit, condition = (*operands[: self.given], None, None)[:2]
         carried, captures = operands[2 : self.given], operands[self.given :]
-        trips, is_on = (
-            np.inf if limit is None else limit.item(),
-            condition is None or condition.item(),
-        )
+        trips = np.inf if limit is None else limit.item()
+        is_on = condition is None or condition.item()
         obeys_flag, first = condition is not None or limit is None, 1 + len(carried)
         rows, flag = Stacks(trips), np.array(is_on, bool, ndmin=self.flag_rank)
+        if self.body.at_once and is_on:
+            inputs = np.array(0, np.int64, ndmin=self.counter_rank), flag, *carried, *captures
+            if done := self.body.at_once(Iterations(inputs, trips, 1, first, (), obeys_flag)):
+                return *done.states[1:], *done.stacks
         body = self.body.for_this_run()
         while True:
             counter = np.array(rows.count, np.int64, ndmin=self.counter_rank)
@@ -131,11 +160,11 @@ class _Loop:
 def loop(node: Node, *, body: Graph, context: BuildContext) -> Kernel:
     inputs = max(len(node.inputs), 2)
     compiled = Body.of(node, body, context, inputs, max(inputs - 1, len(node.outputs) + 1))
-    return _Loop(compiled, len(node.inputs), body.inputs[0].rank, body.inputs[1].rank)
+    return Loop(compiled, len(node.inputs), body.inputs[0].rank, body.inputs[1].rank)
 
 
 @dataclass(frozen=True)
-class _Scan:
+class Scan:
     """The axes and directions have one entry for each scanned input or output."""
 
     body: Body
@@ -157,19 +186,28 @@ class _Scan:
         ]
         if len(lengths := {len(x) for x in scanned}) != 1:
             raise ValueError(f"the scanned inputs have the lengths {sorted(lengths)}")
-        rows, body, states = Stacks(len(scanned[0])), self.body.for_this_run(), self.states
+        done = self._iterated(state, scanned, captures)
+        outputs = zip(done.stacks, self.output_axes, self.output_directions, strict=True)
+        stacks = (np.moveaxis(y[:: -1 if back else 1], 0, axis) for y, axis, back in outputs)
+        return *done.states, *stacks
+
+    def _iterated(
+        self, state: tuple[Any, ...], scanned: list[Array], captures: tuple[Any, ...]
+    ) -> Iterated:
+        states, trips = self.states, len(scanned[0])
+        if not trips:
+            blanks = (np.empty(x.shape[1:], x.dtype) for x in scanned)
+            return Iterated(state, self.body.no_rows(states, (*state, *blanks, *captures)))
+        if self.body.at_once:
+            inputs = *state, *(x[0, ...] for x in scanned), *captures
+            if done := self.body.at_once(Iterations(inputs, trips, 0, states, scanned)):
+                return done
+        rows, body = Stacks(trips), self.body.for_this_run()
         for items in zip(*map(_rows_of, scanned), strict=True):
             results = body(*state, *items, *captures)
             state = results[:states]
             rows.add(results[states:])
-        blanks = (np.empty(x.shape[1:], x.dtype) for x in scanned)
-        columns = (
-            rows.finished()
-            if rows.count
-            else self.body.no_rows(states, (*state, *blanks, *captures))
-        )
-        outputs = zip(columns, self.output_axes, self.output_directions, strict=True)
-        return *state, *(np.moveaxis(y[:: -1 if back else 1], 0, axis) for y, axis, back in outputs)
+        return Iterated(state, rows.finished())
 
 
 def _rows_of(x: Array) -> Iterator[Array]:
@@ -177,7 +215,7 @@ def _rows_of(x: Array) -> Iterator[Array]:
     return iter(x) if x.ndim > 1 else (x[index, ...] for index in range(len(x)))
 
 
-def _scan(node: Node, given: int, context: BuildContext, directions: str) -> _Scan:
+def _scan(node: Node, given: int, context: BuildContext, directions: str) -> Scan:
     body, scanned = node.attributes["body"], node.attributes["num_scan_inputs"]
     if not 0 < scanned <= given:
         raise Unsupported(f"it scans {scanned} of {given} inputs")
@@ -186,7 +224,7 @@ def _scan(node: Node, given: int, context: BuildContext, directions: str) -> _Sc
     def listed(name: str, count: int) -> tuple[int, ...]:
         return tuple(node.attributes.get(name) or (0,) * count)
 
-    return _Scan(
+    return Scan(
         Body.of(node, body, context, given, max(states, len(node.outputs))),
         states,
         listed("scan_input_axes", scanned),
@@ -205,7 +243,7 @@ def scan(node: Node, *, body: Graph, num_scan_inputs: int, context: BuildContext
 class _BatchedScan:
     """Version 8 scans each row of a batch by itself, up to that row's length."""
 
-    scan: _Scan
+    scan: Scan
 
     def __call__(self, lengths: Array | None, *operands: Any) -> tuple[Array, ...]:
         states, given = self.scan.states, self.scan.states + len(self.scan.input_axes)

@@ -98,35 +98,34 @@ def copied(region: RegionBuilder, view: View, order: Sequence[int] | None = None
 
 
 def add_copy(region: RegionBuilder, source: View, out: View) -> None:
-    source, order = source.broadcast(out.shape), out.order
-    sizes, (reads, writes) = collapse(*_in_order(order, out.shape, [source, out]))
-    rows = reads.index(1) if source.buffer and 1 in reads[:-1] else None
-    if (
-        rows is not None
-        and writes[-1] == 1
-        and reads[-1] != 0
-        and typical(sizes[rows]) >= _WORTH_TRANSPOSING
-    ):
-        perm = [*(axis for axis in range(len(sizes) - 1) if axis != rows), rows, -1]
-        *outer, row_count, columns = (sizes[axis] for axis in perm)
-        read, written = (
-            view.access([Late(strides[axis]) for axis in perm])
-            for view, strides in ((source, reads), (out, writes))
-        )
-        kernel: Interleaving | Transposition
-        if isinstance(columns, int) and columns <= 4 and writes[rows] == columns:
-            kernel = Interleaving(
-                read, written, tuple(map(Late, outer)), Late(row_count), columns, _COLUMN_BLOCK
-            )
-        else:
-            kind = Transposition if source.dtype.itemsize == 4 else BlockTransposition
-            kernel = kind(
-                read, written, tuple(map(Late, outer)), Late(row_count), Late(columns), _BAND
-            )
-        items = product(outer) * ceil_div(row_count, kernel.band)
-        region.add(Work(kernel, items, product(sizes) // 2))
-        return
-    add_loop(region, variable(0, source.dtype), [source], out, order)
+    source = source.broadcast(out.shape)
+    if work := _transposition(source, out):
+        region.add(work)
+    else:
+        add_loop(region, variable(0, source.dtype), [source], out, out.order)
+
+
+def _transposition(source: View, out: View) -> Work | None:
+    """For a copy whose two sides are dense along different axes."""
+    sizes, (reads, writes) = collapse(*_in_order(out.order, out.shape, [source, out]))
+    if not source.buffer or 1 not in reads[:-1] or writes[-1] != 1:
+        return None
+    if typical(sizes[axis := reads.index(1)]) < _WORTH_TRANSPOSING:
+        return None
+    perm = [*(other for other in range(len(sizes) - 1) if other != axis), axis, -1]
+    *outer, rows, columns = (sizes[other] for other in perm)
+    read = source.access([Late(reads[other]) for other in perm])
+    written = out.access([Late(writes[other]) for other in perm])
+    common = read, written, tuple(map(Late, outer)), Late(rows)
+    kernel: Interleaving | Transposition
+    if isinstance(columns, int) and columns <= 4 and writes[axis] == columns:
+        kernel = Interleaving(*common, columns, _COLUMN_BLOCK)
+    elif reads[-1] != 0:
+        kind = Transposition if source.dtype.itemsize == 4 else BlockTransposition
+        kernel = kind(*common, Late(columns), _BAND)
+    else:
+        return None
+    return Work(kernel, product(outer) * ceil_div(rows, kernel.band), product(sizes) // 2)
 
 
 def _in_order(

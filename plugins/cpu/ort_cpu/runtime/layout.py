@@ -18,3 +18,7 @@ SHARED_CYCLES = 3000  # below this, a step is not worth sharing
 
 # What a kernel may return instead of 0. The first fails the run, and the second runs the fallback.
 BAD_INDEX, GIVEN_UP = 1, 2
+
+# `Repeater` has a cell of these words for each array. After an iteration a cell takes the address
+# of its source cell, plus its stride, with the bits of its toggle flipped.
+ADDRESS, SOURCE, STRIDE, TOGGLE = range(4)

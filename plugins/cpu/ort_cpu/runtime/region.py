@@ -16,12 +16,13 @@ import numpy as np
 from ort_core.provider import Array, DType, Event, Fail, InvalidArgument, RunState, current_run
 from ort_core.provider.shapes import DimFunction
 from ort_cpu.codegen.loader import MachineCode
-from ort_cpu.runtime.layout import HEADER
+from ort_cpu.runtime.layout import ADDRESS, FIRST_OPERAND, HEADER
 from ort_cpu.runtime.memory import ArenaPool
 from ort_cpu.runtime.outputs import RECYCLED_FROM, OutputMemory
 from ort_cpu.runtime.team import shared_team
 
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64)
+_REPEAT = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 7)
 _MAX_FRAMES = 256
 _WORTH_WAKING = {True: 20_000, False: 200_000}  # cycles, by whether workers then stay awake
 shape_of = attrgetter("shape")
@@ -88,6 +89,7 @@ class Frame:
     arena_bytes: int
     input_shapes: list[tuple[int, ...]]
     outputs: list[Callable[[], Array]]
+    cycles: int
     wants_team: bool
 
 
@@ -105,7 +107,7 @@ class Region:
             self._table[position] += weights.ctypes.data
         self._run_steps = _RUN(plan.runner.address)
         self._team = shared_team(plan.threads, plan.spinning)
-        self._dtypes = [port.dtype for port in plan.inputs]
+        self.dtypes = [port.dtype for port in plan.inputs]
         self._input_shapes = [port.shape for port in plan.inputs]
         self._outputs = [(port.shape, port.dtype, OutputMemory()) for port in plan.outputs]
         self._frames: dict[tuple[int, ...], Frame] = {}
@@ -139,6 +141,7 @@ class Region:
                 _allocator(shapes[number], dtype, counts[number] * dtype.itemsize, memory)
                 for number, dtype, memory in self._outputs
             ],
+            slots[plan.cycles_slot],
             plan.threads > 1 and slots[plan.cycles_slot] >= _WORTH_WAKING[plan.spinning],
         )
 
@@ -151,7 +154,7 @@ class Region:
     def run(self, frame: Frame, *inputs: Array) -> tuple[Array, ...]:
         team, arenas, state = self._team, self._arenas, current_run()
         outputs, arena = (*map(call, frame.outputs),), arenas.take(frame.arena_bytes)
-        dense = map(np.ascontiguousarray, inputs, self._dtypes)
+        dense = map(np.ascontiguousarray, inputs, self.dtypes)
         arrays = (self._table, frame.slots, arena, team.state, *dense, *outputs)
         run_steps = self._run_steps if state is None else self._watched(state)
         progress = HEADER
@@ -165,6 +168,21 @@ class Region:
             failure = label.failure.format(*frame.slots[list(label.shown)])
             raise InvalidArgument(f"node {label.name!r} ({label.op_type}) failed: {failure}")
         return outputs
+
+    def repeat(
+        self, frame: Frame, repeater: MachineCode, cells: Array, count: Array, stop: int, flag: int
+    ) -> int:
+        """Calls a `Repeater`. The cells of the inputs and the outputs are filled in already."""
+        arena = self._arenas.take(frame.arena_bytes)
+        own = self._table, frame.slots, arena, self._team.state
+        cells[:FIRST_OPERAND, ADDRESS] = [array.ctypes.data for array in own]
+        if frame.wants_team:
+            self._team.wake(self._plan.worker)
+        status: int = _REPEAT(repeater.address)(
+            self._plan.runner.address, cells.ctypes.data, len(cells), count.ctypes.data, stop, flag
+        )
+        self._arenas.idle.append(arena)
+        return status
 
     def _watched(self, state: RunState) -> Callable[[Any, int], int]:
         """Stops often enough to be cancelled or, in a profile, after every step."""

@@ -13,21 +13,27 @@ from dataclasses import dataclass
 from ort_cpu.codegen.function import Function, ceil_div
 from ort_cpu.codegen.values import BOOL, I64, U8, Index, Ptr, Val
 from ort_cpu.runtime.layout import (
+    ADDRESS,
     ARENA,
     BAD_INDEX,
     BUSY,
     DONE,
+    FIRST_OPERAND,
+    HEADER,
     JOB,
     LINE,
     MAX_ARGUMENTS,
     SHARED_CYCLES,
     SHARERS,
     SLOTS,
+    SOURCE,
     STATUS,
     STEP_HEADER,
+    STRIDE,
     TABLE,
     TEAM,
     TICKETS,
+    TOGGLE,
 )
 
 _CYCLES_BETWEEN_SIGNALS = 200_000_000
@@ -198,3 +204,34 @@ class Runner:
         with f.when(status > 0):
             _write(team + STATUS, 0)
         return status
+
+
+@dataclass(frozen=True)
+class Repeater:
+    """Calls a `Runner` until a count reaches `stop`, or the bool at the cell `flag` is false.
+
+    It returns 0 for the first, 1 for the second, and -1 if a step fails.
+    """
+
+    def write(self, f: Function) -> None:
+        runner, cells, size = f.integer_parameter(), f.pointer_parameter(I64), f.integer_parameter()
+        count, stop, flag = f.pointer_parameter(I64), f.integer_parameter(), f.integer_parameter()
+        arrays = f.array(MAX_ARGUMENTS, I64)  # what the runner reads of a tuple of ndarrays
+        with f.loop(size) as number:
+            (arrays + number).store((cells + (4 * number + ADDRESS)).address() - _DATA_OFFSET)
+        with f.loop(count.load(), stop) as iteration:
+            position = f.variable(HEADER)
+            with f.repeat() as again_if:
+                position.set(f.run_at(runner, arrays.address() - _ITEMS_OFFSET, position.get()))
+                again_if(position.get() > 0)
+            with f.when(position.get() < 0):
+                f.leave(-1)
+            count.store(iteration + 1)
+            with f.when(flag >= 0):
+                is_on = f.pointer((cells + (4 * flag + ADDRESS)).load(), BOOL).load()
+                with f.when(~is_on):
+                    f.leave(1)
+            with f.loop(FIRST_OPERAND, size) as number:
+                cell = cells + 4 * number
+                before = (cells + (4 * (cell + SOURCE).load() + ADDRESS)).load()
+                (cell + ADDRESS).store(before + (cell + STRIDE).load() ^ (cell + TOGGLE).load())

@@ -20,11 +20,14 @@ class OnlyRegion:
     symbols: tuple[int, ...]
     inputs: tuple[int, ...]
 
-    def bind(self, sizes: Sequence[int], shapes: Sequence[Any], inputs: Sequence[Any]) -> Program:
+    def frame(self, sizes: Sequence[int], shapes: Sequence[Any], inputs: Sequence[Any]) -> Frame:
         frame = self.region.frame([sizes[position] for position in self.symbols])
         if [*map(shapes.__getitem__, self.inputs)] != frame.input_shapes:
             self.region.refuse_shapes(frame, [inputs[position] for position in self.inputs])
-        takes_all = self.inputs == tuple(range(len(inputs)))
+        return frame
+
+    def bind(self, frame: Frame, input_count: int) -> Program:
+        takes_all = self.inputs == tuple(range(input_count))
         return partial(self.region.run if takes_all else self._run_on_some, frame)
 
     def _run_on_some(self, frame: Frame, *inputs: Array) -> tuple[Array, ...]:
@@ -43,11 +46,15 @@ class Variant:
     steps: KernelSequence
     only_region: OnlyRegion | None
 
-    def bind(self, shapes: Sequence[Any], inputs: Sequence[Any]) -> Program | None:
+    def sizes(self, shapes: Sequence[Any]) -> list[int] | None:
+        """Those of the free axes, if the variant is right for them."""
         sizes = [shapes[number][axis] for number, axis in self.axes]
         slacks = self.guards(*sizes)
-        if any(slacks[: self.equalities]) or min(slacks, default=0) < 0:
+        return None if any(slacks[: self.equalities]) or min(slacks, default=0) < 0 else sizes
+
+    def bind(self, shapes: Sequence[Any], inputs: Sequence[Any]) -> Program | None:
+        if (sizes := self.sizes(shapes)) is None:
             return None
-        if self.only_region:
-            return self.only_region.bind(sizes, shapes, inputs)
+        if only := self.only_region:
+            return only.bind(only.frame(sizes, shapes, inputs), len(inputs))
         return partial(self.steps.run, *sizes)

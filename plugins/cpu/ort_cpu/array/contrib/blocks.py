@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ort_core.provider import Array, Node, Unsupported
-from ort_cpu.array.registry import MICROSOFT as MICROSOFT
-from ort_cpu.array.registry import ops
+from ort_cpu.array.registry import MICROSOFT, ops
 
 _CHUNK = 1 << 18  # weights that are widened at a time, so that they stay in the cache
 

@@ -9,7 +9,7 @@ from typing import Any
 from ort_core.provider import Expr, Unsupported, Value
 from ort_core.provider import expr as e
 from ort_core.provider.shapes import Shape, product
-from ort_cpu.array.contrib.blocks import MICROSOFT
+from ort_cpu.array.registry import MICROSOFT
 from ort_cpu.codegen.function import Function, ceil_div, unravel
 from ort_cpu.codegen.values import F32, I64, Index, Ptr, Val
 from ort_cpu.kernels.base import Access, Kernel, Size, Work
