@@ -5,7 +5,7 @@ import pytest
 
 from plugins.qnn.tests.random_models import Chain, normalization
 from plugins.qnn.tests.sessions import QNN, check
-from tests.models import one_op, oracle, random
+from tests.models import model, node, one_op, oracle, random
 
 U8, U16 = np.uint8, np.uint16
 TOLERANCES = {None: 0.005, U8: 0.04, U16: 0.003}
@@ -52,6 +52,28 @@ def product_flattened_for_an_activation(c):
     c.apply("Relu")
     multiply(c, 3, 7)
     c.apply("Sigmoid")
+
+
+@fault(random(1, 64), None)
+def product_reshaped_to_a_batch_of_rows(c):
+    c.apply("HardSwish")
+    c.apply("Reshape", c.constant([8, 1, 1, 8]))
+    multiply(c, 8, 7)
+
+
+@fault(random(1, 512, 4, 4), U16)
+def normalization_of_many_channels(c):
+    normalization(c)
+
+
+@fault(random(11, 8), U8, U16)
+def many_short_rows_gathered(c):
+    c.apply("Gather", c.constant(c.random.integers(0, 11, 40)))
+
+
+@fault(random(9, 33), U8)
+def many_bytes_gathered(c):
+    c.apply("Gather", c.constant(c.random.integers(0, 33, 300)), axis=1)
 
 
 @fault(random(6, 1, 4, 1), None)
@@ -128,7 +150,7 @@ def average_of_few_elements(c):
 
 
 @fault(random(1, 2, 6, 2), U8)
-def transposed_convolution_in_small_groups(c):
+def transposed_convolution_in_groups(c):
     window = {"strides": [2, 1], "pads": [1, 0, 1, 0]}
     convolve(c, 2, 2, 3, 2, op_type="ConvTranspose", outputs=4, group=2, **window)
     normalization(c)
@@ -155,6 +177,17 @@ def test_fault_is_avoided(name):
     chain = Chain(0, dtype, x)
     steps(chain)
     check(chain.source(), chain.feeds, tolerance=TOLERANCES[dtype])
+
+
+def test_rounding_between_float_ops_is_kept():
+    nodes = [node("QuantizeLinear", "x s z", "q"), node("DequantizeLinear", "q s z", "d")]
+    feeds, constants = {"x": random(40) * 3}, {"s": np.float32(0.9), "z": np.uint8(128)}
+    check(model([*nodes, node("Neg", "d", "y")], feeds, "y", constants), feeds)
+
+
+@pytest.mark.parametrize("width", [2, 4, 8])
+def test_many_rows_of_plain_integers_are_gathered(width):
+    check(*one_op("Gather", random(11, width, dtype=np.int32), np.arange(70) * 7 % 11), tolerance=0)
 
 
 def test_fully_masked_row_of_attention_is_zero():

@@ -105,8 +105,7 @@ def conv_transpose(
     axes: Axes = transposed_windows(x.shape[2:], w.shape[2:], node.attributes)
     overruns = any(a.output + a.before > (a.size - 1) * a.stride + a.span for a in axes)
     is_plain = len(axes) < 3 and all(axis.dilation == 1 for axis in axes)
-    fails_in_groups = backend == "cpu" or (x.encoding and x.shape[1] <= _FEW_CHANNELS)
-    if overruns or not is_plain or (group > 1 and fails_in_groups):
+    if overruns or not is_plain or (group > 1 and backend == "cpu"):
         return _spread_and_convolved(g, x, w, b, group, axes)
     axes, w = widened(axes), as_weights(g, w)
     y = g.compute(
@@ -128,9 +127,8 @@ def _spread_and_convolved(
 ) -> Tensor:
     """A transposed convolution as a plain one, over an input with zeros between its elements.
 
-    QNN's own has no dilation. On the HTP it gives wrong numbers in three dimensions, for outputs
-    that no input reaches at the far end, and for a few quantized channels in groups. The CPU back
-    end crashes on groups.
+    QNN's own has no dilation. On the HTP it gives wrong numbers in three dimensions, and for
+    outputs that no input reaches at the far end. The CPU back end crashes on groups.
     """
     for index, axis in enumerate(axes, 2):
         places = np.arange(axis.output + axis.span - 1) - (axis.span - 1 - axis.before)

@@ -14,6 +14,9 @@ from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import USUAL_RANK, Shape, Tensor
 
 _REDUCTIONS = {"none": 0, "add": 1, "mul": 2, "max": 3}
+# By the bytes in a row of integers. With more indices than this the HTP gathers the wrong rows,
+# so the rows are made longer.
+_MOST_INDICES = {1: 256, 8: 16, 16: 16, 32: 16}
 
 
 def _from_start(g: Emitter, indices: Tensor, sizes: Sequence[int]) -> Tensor:
@@ -38,9 +41,15 @@ def in_usual_rank(g: Emitter, x: Tensor, axis: int) -> tuple[Tensor, int]:
 
 def take(g: Emitter, x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """Gather, with the indices flattened so that the rank does not grow."""
-    source, along = in_usual_rank(g, x, axis)
-    shape = (*source.shape[:along], indices.size, *source.shape[along + 1 :])
-    y = g.move("Gather", [source, g.reshape(indices, [indices.size])], shape, axis=np.int32(along))
+    indices, width = g.reshape(indices, [indices.size]), math.prod(x.shape[axis + 1 :])
+    if x.dtype.kind != "f" and indices.size > _MOST_INDICES.get(width * x.dtype.itemsize, math.inf):
+        rows = g.reshape(x, (math.prod(x.shape[:axis]), x.shape[axis], width))
+        longer = g.concat([rows, g.slice(rows, {2: range(1)})], 2)
+        y = g.slice(take(g, longer, indices, 1), {2: range(width)})
+    else:
+        source, along = in_usual_rank(g, x, axis)
+        shape = (*source.shape[:along], indices.size, *source.shape[along + 1 :])
+        y = g.move("Gather", [source, indices], shape, axis=np.int32(along))
     return g.reshape(y, (*x.shape[:axis], indices.size, *x.shape[axis + 1 :]))
 
 

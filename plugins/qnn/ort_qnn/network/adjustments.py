@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from ort_qnn.network.emitter import Emitter
-from ort_qnn.network.ops import USUAL_RANK, Op, Tensor
+from ort_qnn.network.ops import USUAL_RANK, Op, Parameter, Tensor
 
 _Adjustment = Callable[[Emitter, Op], Op]
 _ADJUSTMENTS: dict[str, list[_Adjustment]] = {}
@@ -51,7 +51,8 @@ def _without_flattening(g: Emitter, op: Op) -> Op:
 @_adjusts("Reshape", "Transpose")
 def _apart_from_product(g: Emitter, op: Op) -> Op:
     """The HTP has a product write in the new shape. For an unusual one it can then crash."""
-    x, is_usual = op.source, 1 < op.outputs[0].rank <= USUAL_RANK
+    x, y = op.source, op.outputs[0]
+    is_usual = 1 < y.rank <= USUAL_RANK and not (y.shape[0] > 1 and y.shape[1:-1] == (1, 1))
     if any(g.producer(x, op_type) for op_type in _CONVOLUTIONS):
         is_usual = is_usual and x.rank == USUAL_RANK and x.shape[-2] > 1
     elif not any(g.producer(x, op_type) for op_type in _MATRIX_PRODUCTS):
@@ -83,6 +84,25 @@ def _apart_from_subtraction(g: Emitter, op: Op) -> Op:
     return _behind_barrier(g, op) if cancels else op
 
 
+@_adjusts("Dequantize")
+def _apart_from_quantization(g: Emitter, op: Op) -> Op:
+    """The HTP may drop the pair, and with it the rounding."""
+    return _behind_barrier(g, op) if _computed_by(g, op.source, "Quantize") else op
+
+
+@_adjusts("DepthWiseConv2d")
+def _with_wider_filters(g: Emitter, op: Op) -> Op:
+    """With 16 bits and many channels, filters of one element crash the HTP. Zeros are added."""
+    x, w, *bias = filter(None, op.inputs)
+    if not (x.has_16_bit_steps and w.shape[:2] == (1, 1) and w.data is not None and w.encoding):
+        return op
+    wide = np.broadcast_to(w.encoding.zero_point, (3, 3, *w.shape[2:])).astype(w.dtype)
+    wide[1, 1] = w.data
+    pads = np.asarray(op.parameters["pad_amount"]) + 1
+    parameters: dict[str, Parameter] = {**op.parameters, "pad_amount": pads, "dilation": [1, 1]}
+    return replace(op, inputs=(x, Tensor.of(wide, w.encoding), *bias), parameters=parameters)
+
+
 @_adjusts("Conv2d")
 def _apart_from_conversion(g: Emitter, op: Op) -> Op:
     """The HTP drops a Convert to 16 bits, and does not rescale a bias that is by channel."""
@@ -92,10 +112,12 @@ def _apart_from_conversion(g: Emitter, op: Op) -> Op:
 
 @_adjusts("Pad", "PoolAvg2d", "PoolMax2d", *_CONVOLUTIONS, *_REDUCTIONS)
 def _apart_from_padding(g: Emitter, op: Op) -> Op:
-    """The HTP pads in place, and the next op may then read what was there before."""
+    """The HTP pads and crops in place, and the next op may then read what was there before."""
     joined = _computed_by(g, op.source, "Concat")
     pads = joined and any(part and part.data is not None for part in joined.inputs)
-    is_prone = op.source.is_real and (pads or _computed_by(g, op.source, "Pad"))
+    spread = _computed_by(g, op.source, "TransposeConv2d")
+    crops = spread and spread.parameters["group"] != 1
+    is_prone = op.source.is_real and (pads or crops or _computed_by(g, op.source, "Pad"))
     return _behind_barrier(g, op) if is_prone else op
 
 
