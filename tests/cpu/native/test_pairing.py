@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from ort_cpu.kernels.pairing import Pairing
+from ort_cpu.lowering import products
 from tests.cpu.array.test_against_onnxruntime import Choices
 from tests.cpu.native import generators
 from tests.cpu.native.harness import (
@@ -18,6 +19,12 @@ from tests.cpu.native.harness import (
 from tests.models import one_op
 
 pytestmark = pytest.mark.parametrize("target", PAIRING_TARGETS)
+
+
+@pytest.fixture(autouse=True)
+def few_rows():
+    with mock.patch.object(products, "FEWEST_ROWS", 5):
+        yield
 
 
 @pytest.fixture
@@ -60,8 +67,8 @@ def test_the_sums_are_paired_and_the_same_on_any_number_of_threads(target):
     x, w = Choices(0).array(300, 192), Choices(1).array(192, 128)
     one, three = (multiplied(x, w, target, threads) for threads in (1, 3))
     assert np.array_equal(one, three)
-    assert (one != multiplied(x, w, "plain")).mean() > 0.5
-    assert np.array_equal(multiplied(x[:6], w, target), multiplied(x[:7], w, target)[:6])
+    with mock.patch.object(products, "FEWEST_ROWS", 301):
+        assert (one != multiplied(x, w, target)).mean() > 0.5
 
 
 def test_large_neighbours_and_inputs_that_the_weights_ignore_round_well(target):

@@ -173,3 +173,16 @@ def test_pads_may_be_wider_than_a_free_axis(mode):
     source, _ = one_op("Pad", random(9), np.int64([4, 3]), constant=[1], free=True, mode=mode)
     feeds = [{"x0": random(size)} for size in (9, 3, 2, 1)]
     check_native(source, *feeds, expected=lambda _, feed: [np.pad(feed["x0"], (4, 3), mode)])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("op_type", "extreme"), [("Mul", np.inf), ("Mul", -3e38), ("Add", -3e38)])
+def test_a_quantized_op_with_an_extreme_constant_saturates(op_type, extreme):
+    nodes = [
+        node("DequantizeLinear", "x step zero", "a"),
+        node(op_type, "a c", "b"),
+        node("QuantizeLinear", "b step zero", "y"),
+    ]
+    constants = {"step": np.float32(0.01), "zero": np.uint8(100), "c": np.float32([extreme, 1, 2])}
+    feeds = {"x": np.uint8([[90, 7, 101], [110, 8, 102]])}
+    check_native(model(nodes, feeds, "y", constants), feeds)

@@ -74,10 +74,14 @@ def _as_multiply_adds(expr: Expr, inputs: list[Value]) -> Expr:
         return e.variable(len(inputs) - 1, F32)
 
     forms: dict[Expr, _Linear] = {}
-    for part in e.walk([expr]):
-        if part.dtype == F32:
-            forms[part] = _linear(part, forms, inputs)
+    with np.errstate(all="ignore"):
+        for part in e.walk([expr]):
+            if part.dtype == F32:
+                forms[part] = _linear(part, forms, inputs)
     linear = forms[expr]
+    numbers = (linear.offset, *linear.factors.values())
+    if not all((np.abs(number) <= np.finfo(F32).max).all() for number in numbers):
+        return expr  # infinities do not multiply out
     result = operand(linear.offset)
     for term, factor in linear.factors.items():
         result = fma(term, operand(factor), result)

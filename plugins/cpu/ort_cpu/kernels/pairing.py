@@ -30,7 +30,7 @@ SIGNS = (1, 0, 0, -1, 0, 0)  # of the pair that starts at each step, over and ov
 _HEADER = 16  # floats before a scaled row. They start with its own term and its inverse scale,
 # which is 0 if it would not round well
 _SPAN = 32  # steps that a row is scaled at a time
-_PREFETCHES = 3, 2  # lines for each round of the signs: of the next panel, and of the next rows
+_PREFETCHES = 4, 2  # lines for each round of the signs: of the next panel, and of the next rows
 _SANE = 1e-24, 1e24  # sums of squares
 _LEAST_REACH = 1 / 16  # of a row's sum of squares, once each step is weighed by its weights'
 _MOST_OWN = 4  # a row's own term, in units of the sum that it would usually give

@@ -16,7 +16,7 @@ from ort_cpu.lowering.builder import RegionBuilder
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.translation.translator import with_inputs
 
-FEWEST_ROWS = 10
+FEWEST_ROWS = 40  # of a block. With fewer, fetching the weights takes the time
 _LEAST_DEPTH, _LEAST_COLUMNS = 96, 64  # for less, scaling the rows costs what pairing gains
 _SANE = 1e-6, 100  # the largest column's root mean square, so that 16-bit weights cannot overflow
 _EVEN = 8  # columns may differ in size by this factor without being levelled

@@ -116,8 +116,7 @@ def _paired_blocking(
 ) -> _Blocking:
     """Blocks are larger, since each scales its rows and may widen each panel."""
     blocks = _row_blocks(region, rows, panels, max(_fitting(tile, pairing.depth * 2 // 3), 96))
-    fewest = FEWEST_ROWS * (1 if tile.storage == "float32" else 2)
-    is_paired = 1 - at_most(rows // blocks, fewest - 1)
+    is_paired = 1 - at_most(rows // blocks, FEWEST_ROWS - 1)
     sharers = 1 + (region.threads - 1) * at_most(blocks, 1)
     shares = ceil_div(panels, _MOST_PANELS * sharers) * sharers
     height = tile.rows + is_paired * (pairing.rows - tile.rows)
