@@ -179,9 +179,11 @@ def test_fault_is_avoided(name):
     check(chain.source(), chain.feeds, tolerance=TOLERANCES[dtype])
 
 
-def test_rounding_between_float_ops_is_kept():
+@pytest.mark.parametrize("shape", [(), (40,)])
+@pytest.mark.parametrize("dtype", [U8, U16, np.int8, np.int16])
+def test_rounding_between_float_ops_is_kept(dtype, shape):
     nodes = [node("QuantizeLinear", "x s z", "q"), node("DequantizeLinear", "q s z", "d")]
-    feeds, constants = {"x": random(40) * 3}, {"s": np.float32(0.9), "z": np.uint8(128)}
+    feeds, constants = {"x": random(*shape)}, {"s": np.float32(0.3), "z": dtype(100)}
     check(model([*nodes, node("Neg", "d", "y")], feeds, "y", constants), feeds)
 
 

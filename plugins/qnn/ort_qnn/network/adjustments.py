@@ -1,6 +1,6 @@
-"""Changes to an op that depend on what comes before it.
+"""The last pass: changes to QNN ops, whichever builder made them.
 
-The HTP merges neighbouring ops, and gets some pairs wrong. Each such pair is kept apart here.
+The HTP merges neighbouring ops, and gets some pairs wrong. Most adjustments keep such a pair apart.
 """
 
 from __future__ import annotations
@@ -145,7 +145,7 @@ def _behind_barrier(g: Emitter, op: Op) -> Op:
     """`op` reading its input through one that changes nothing, and that the HTP does not drop."""
     x = op.source
     if x.encoding:
-        same = g.emit("ElementWiseMultiply", [x, g.weights(np.ones(x.shape[-1]), x)], replace(x))
+        same = g.emit("ElementWiseMultiply", [x, g.weights(np.ones(x.shape[-1:]), x)], replace(x))
     else:
         largest = float(np.finfo(x.dtype).max)
         same = g.emit("ReluMinMax", [x], replace(x), min_value=-largest, max_value=largest)
