@@ -369,7 +369,7 @@ def recurrent(c):
         w,
         r,
         c.maybe(c.array(count, 2 * gates * units)),
-        None,
+        c.maybe(np.int32(c.sizes(batch, 0, times))),
         *states,
     )
     attributes = {"direction": direction, "hidden_size": units} | (

@@ -1,5 +1,12 @@
 """Array kernels for the ops of the com.microsoft domain that have no decomposition."""
 
-from ort_cpu.array.contrib import blocks, experts, grouped_attention, inverse, tokenizer
+from ort_cpu.array.contrib import (
+    blocks,
+    experts,
+    grouped_attention,
+    inverse,
+    quantized_lstm,
+    tokenizer,
+)
 
-__all__ = ["blocks", "experts", "grouped_attention", "inverse", "tokenizer"]
+__all__ = ["blocks", "experts", "grouped_attention", "inverse", "quantized_lstm", "tokenizer"]
