@@ -10,8 +10,10 @@ import statistics
 
 from onnxruntime.capi._pybind_state import get_all_opkernel_def
 
-from benchmarks.op_cases import CASES, LARGE, ML, RANDOM, SMALL
+from benchmarks.op_cases import CASES, LARGE, MICROSOFT, ML, RANDOM, SMALL
 from benchmarks.timing import side_by_side
+from ort_core.passes.decompositions import decompositions
+from ort_cpu.array import ops
 
 SIZES = {"small": SMALL, "large": LARGE}
 TOLERANCE = 2e-3  # float16 and requantized results are rounded in different places
@@ -52,7 +54,10 @@ def main():
 
 
 def _not_timed():
-    theirs = {kernel.op_name for kernel in get_all_opkernel_def() if kernel.domain in ("", ML)}
+    kernels = {(kernel.domain, kernel.op_name) for kernel in get_all_opkernel_def()}
+    theirs = {op_type for domain, op_type in kernels if domain in ("", ML)}
+    shared = kernels & {*decompositions.entries, *ops.entries}
+    theirs |= {f"{domain}.{op_type}" for domain, op_type in shared if domain == MICROSOFT}
     return sorted(theirs - {name.split()[0] for name in CASES})
 
 

@@ -1,6 +1,10 @@
-"""How a case of the op sweep is written. Its name starts with its op type."""
+"""How a case of the op sweep is written. Its name starts with its op type.
+
+com.microsoft shares some op types with ONNX, so its cases have the domain in front.
+"""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import onnx
@@ -9,7 +13,7 @@ from onnx import TensorProto, helper
 from tests.models import model, node, random
 
 CASES = {}
-ML = "ai.onnx.ml"
+ML, MICROSOFT = "ai.onnx.ml", "com.microsoft"
 RANDOM = ("Random", "Multinomial")  # their outputs cannot be compared
 
 
@@ -47,6 +51,13 @@ class Size:
         """Batch, heads, tokens and head size."""
         return values(1, self.channels // 4, self.n // 4, 64, seed=seed)
 
+    def states(self, seed=0, dtype="f4"):
+        """Batch, tokens and width, as between a transformer's layers."""
+        return values(4, self.n // 4, self.n, dtype=dtype, seed=seed)
+
+    def row(self, seed=0):
+        return Weight(values(self.n, seed=seed))
+
     def words(self):
         return np.char.add("Word ", self.indices(self.n * self.side // 4).astype(str)).astype("O")
 
@@ -70,12 +81,14 @@ class Op:
     """Arrays and dicts are inputs. Weights, and Python's numbers and lists, are constants.
 
     The first input passes through the op `before`, if there is one. `captured` has the
-    inputs that only its bodies read.
+    inputs that only its bodies read. `outputs` is a count, or names with "" for a gap.
+    `attributes` is for those whose names are taken.
     """
 
     def __init__(
         self, *operands, outputs=1, opset=21, ml_opset=3, before=None, captured=(), **attributes
     ):
+        attributes |= attributes.pop("attributes", {})
         self.operands, self.outputs, self.opset, self.ml_opset = operands, outputs, opset, ml_opset
         self.before, self.captured, self.attributes, self.op_type = before, captured, attributes, ""
 
@@ -88,8 +101,10 @@ class Op:
         inputs = {name: _input_type(x, free) for name, x in feeds.items()}
         nodes = [node(self.before, names[0], "wrapped")] if self.before else []
         names[: len(nodes)] = ["wrapped"] * len(nodes)
-        outputs = [f"y{index}" for index in range(self.outputs)]
-        nodes.append(node(self.op_type, names, outputs, **self.attributes))
+        results = self.outputs
+        results = [f"y{n}" for n in range(results)] if isinstance(results, int) else results
+        nodes.append(node(self.op_type, names, results, **self.attributes))
+        outputs = [name for name in results if name]
         proto = onnx.load_from_string(model(nodes, inputs, outputs, constants, opset=self.opset))
         next(o for o in proto.opset_import if o.domain == ML).version = self.ml_opset
         return proto.SerializeToString(), feeds
@@ -113,7 +128,7 @@ def values(*shape, dtype="f4", seed=0):
     return data % 1000 + 1 if data.dtype.kind in "iu" and data.itemsize > 1 else data
 
 
-def case(op_types, build, label="", types=""):
+def case(op_types, build, label="", types="", domain=""):
     """`build` takes a Size and, if there are `types`, a dtype."""
     for op_type in op_types.split():
         for dtype in types.split() or [None]:
@@ -121,6 +136,11 @@ def case(op_types, build, label="", types=""):
             def named(size, op_type=op_type, dtype=dtype):
                 op = build(size, dtype) if dtype else build(size)
                 op.op_type = op_type
+                op.attributes.setdefault("domain", domain)
                 return op
 
-            CASES[" ".join(filter(None, [op_type, label, dtype and np.dtype(dtype).name]))] = named
+            name = " ".join(filter(None, [op_type, label, dtype and np.dtype(dtype).name]))
+            CASES[f"{domain}.{name}" if domain else name] = named
+
+
+contrib = partial(case, domain=MICROSOFT)
