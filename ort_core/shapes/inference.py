@@ -59,6 +59,10 @@ class Inference:
         assumed = self._assume_equal(a, b)
         return assumed if assumed is not None else b if isinstance(b, int) else a
 
+    def either(self, dim: Dim, first: Dim, second: Dim, message: str) -> None:
+        """Require `dim` to be one of two sizes. The message shows the three."""
+        self._require(Check((dim - first) * (dim - second), True, message, (dim, first, second)))
+
     def at_least(self, dim: Dim, floor: Dim, message: str, *shown: Dim) -> None:
         if not provably_at_least(dim, floor):
             self._require(Check(dim - floor, False, message, shown))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ort_core.errors import Unsupported
-from ort_core.graph.dims import Dim, Shape
+from ort_core.graph.dims import Dim, Shape, min_dim
 from ort_core.graph.nodes import Value
 from ort_core.graph.types import TensorType
 from ort_core.shapes.inference import (
@@ -85,6 +85,58 @@ def _by_head(x: Value, heads: int) -> Shape:
     if x.rank != 3 or heads < 1:
         raise ValueError(f"{x.name!r} needs rank 4, or rank 3 and a number of heads")
     return x.shape[0], heads, x.shape[1], x.shape[2] // heads
+
+
+@shape_rules.register("LinearAttention")
+def linear_attention(
+    infer: Inference,
+    query: Value,
+    key: Value,
+    value: Value,
+    past: Value | None = None,
+    decay: Value | None = None,
+    beta: Value | None = None,
+    *,
+    q_num_heads: int,
+    kv_num_heads: int,
+    v_num_heads: int = 0,
+) -> list[TensorType]:
+    heads = v_num_heads or kv_num_heads
+    if min(q_num_heads, kv_num_heads, heads) < 1 or (
+        q_num_heads % kv_num_heads or heads % kv_num_heads
+    ):
+        raise ValueError("the numbers of heads must be positive multiples of kv_num_heads")
+    if v_num_heads and q_num_heads != kv_num_heads:
+        raise ValueError("with v_num_heads, q_num_heads must equal kv_num_heads")
+    if query.rank != 3:
+        raise ValueError(f"the query has rank {query.rank}, not 3")
+    tokens = {"key": key, "value": value, "decay": decay, "beta": beta}
+    for name, x in tokens.items():
+        if x is not None:
+            infer.same_shape(x.shape[:-1], query.shape[:2], name)
+    (batch, length, _), depth, width = (
+        query.shape,
+        key.shape[2] // kv_num_heads,
+        value.shape[2] // heads,
+    )
+    infer.at_least(min_dim(depth, width), 1, "its heads are empty")
+    for x, size in (
+        (query, q_num_heads * depth),
+        (key, kv_num_heads * depth),
+        (value, heads * width),
+    ):
+        infer.equal(x.shape[2], size, "the width of an input and of its heads")
+    for gate, size, other in ((decay, heads, heads * depth), (beta, heads, 1)):
+        if gate is not None:
+            infer.either(gate.shape[2], size, other, "a gate has the width {}, not {} or {}")
+    state = (batch, heads, depth, width)
+    if past is not None:
+        infer.same_shape(past.shape, state, "past_state")
+    return [
+        TensorType(query.dtype, (batch, length, max(heads, q_num_heads) * width)),
+        TensorType((past or query).dtype, state),
+        TensorType((past or query).dtype, (batch, length, *state[1:])),
+    ]
 
 
 @shape_rules.register("STFT")

@@ -13,6 +13,7 @@ from ort_cpu.array import (  # noqa: F401 (each registers its ops)
     images,
     indexing,
     layout,
+    linear_attention,
     matrices,
     max_pooling,
     mel,

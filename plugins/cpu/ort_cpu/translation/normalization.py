@@ -26,7 +26,7 @@ def lp_normalization(t: Translator, x: Value, *, axis: int, p: int) -> Value:
     return t.loop(normalize, x, axes=[normal_axis(axis, x.rank)])
 
 
-def _softmax(x: Expr) -> Expr:
+def softmax_of(x: Expr) -> Expr:
     powers = decay(x - peak(x))
     return powers * (1 / total(powers))
 
@@ -41,7 +41,7 @@ def _log_softmax(x: Expr) -> Expr:
 
 @translations.register("Softmax", "LogSoftmax", since=13)
 def softmax(t: Translator, x: Value, *, axis: int) -> Value:
-    function = _softmax if t.source.op_type == "Softmax" else _log_softmax
+    function = softmax_of if t.source.op_type == "Softmax" else _log_softmax
     return t.loop(function, x, axes=[normal_axis(axis, x.rank)])
 
 

@@ -17,7 +17,7 @@ _NF4 = [
     *(-1.0, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0.0),
     *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
 ]
-_CODEBOOKS = np.array([[*_FP4, *-_FP4], _NF4], np.float32)
+CODEBOOKS = np.array([[*_FP4, *-_FP4], _NF4], np.float32)
 
 
 def unpack_bits(packed: Array, bits: int) -> Array:
@@ -60,6 +60,15 @@ class BlockWeights:
         weights *= scales[..., None]
         return weights.reshape(len(weights), -1)[:, : self.depth]
 
+    def multiplied(self, rows: Array, groups: Array | None = None) -> Array:
+        """float32 rows times the matrix."""
+        columns, step = len(self.packed), max(_CHUNK // self.depth, 64)
+        y = np.empty((len(rows), columns), np.float32)
+        for start in range(0, columns, step):
+            chunk = slice(start, start + step)
+            y[:, chunk] = rows @ self.dequantized(chunk, groups).T
+        return y
+
 
 def block_weights(
     b: Array,
@@ -101,11 +110,7 @@ class MatMulNBits:
         weights, columns = block_weights(b, scales, zero_points, **self.layout), self.layout["N"]
         if a.shape[-1:] != (weights.depth,):
             raise ValueError(f"A has the shape {list(a.shape)}, and K is {weights.depth}")
-        rows = a.reshape(-1, weights.depth).astype(np.float32, copy=False)
-        y, step = np.empty((len(rows), columns), np.float32), max(_CHUNK // weights.depth, 64)
-        for start in range(0, columns, step):
-            chunk = slice(start, start + step)
-            y[:, chunk] = rows @ weights.dequantized(chunk, groups).T
+        y = weights.multiplied(a.reshape(-1, weights.depth).astype(np.float32, copy=False), groups)
         if bias is not None:
             y += bias.reshape(columns).astype(np.float32)
         return y.astype(a.dtype, copy=False).reshape(*a.shape[:-1], columns)
@@ -122,6 +127,13 @@ def matmul_n_bits(
     return MatMulNBits({"K": K, "N": N, "block_size": block_size, "bits": bits})
 
 
+def bnb4_weights(b: Array, scales: Array, codebook: Array, block_size: int, count: int) -> Array:
+    """A byte has two codes, the first in its high bits."""
+    pairs = np.stack([codebook.repeat(16), np.tile(codebook, 16)], axis=1)
+    factors = scales.astype(np.float32).repeat(block_size)[:count]
+    return np.asarray(pairs.take(b.ravel(), 0).ravel()[:count] * factors)
+
+
 @ops.kernel("MatMulBnb4", domain=MICROSOFT)
 def matmul_bnb4(
     a: Array,
@@ -134,9 +146,7 @@ def matmul_bnb4(
     quant_type: int,
     transB: int = 1,
 ) -> Array:
-    codes = unpack_bits(b.reshape(-1, 1), 4)[:, ::-1].ravel()[: N * K]  # highest bits first
-    factors = scales.astype(np.float32).repeat(block_size)[: N * K]
-    weights = (_CODEBOOKS[quant_type][codes] * factors).reshape(N, K)
+    weights = bnb4_weights(b, scales, CODEBOOKS[quant_type], block_size, N * K).reshape(N, K)
     return np.asarray(a.astype(np.float32) @ (weights.T if transB else weights), a.dtype)
 
 

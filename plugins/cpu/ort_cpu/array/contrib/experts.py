@@ -3,24 +3,57 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
-from functools import partial
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from ort_core.provider import Array, Node, Unsupported
-from ort_cpu.array.contrib.blocks import MatMulNBits, unpack_bits
+from ort_core.provider import Array, Expr, Formula, Node, Unsupported
+from ort_core.provider import expr as e
+from ort_cpu.array.activations import gelu, swish
+from ort_cpu.array.contrib.blocks import BlockWeights, block_weights, unpack_bits
 from ort_cpu.array.registry import MICROSOFT, ops
 
-Layer = Callable[[Array, int], Array]
-"""Applies one expert's matrix and bias to some rows."""
-
+SHARES = 14  # the input of QMoE that takes the place of the router's softmax
 _ACTIVATIONS = ("gelu", "identity", "relu", "silu", "swiglu")
-_GELU_SLOPE = (8 / np.pi) ** 0.5
 
 
-def _swish(x: Array, logits: Array) -> Array:
-    return np.asarray(x / (1 + np.exp(-logits)))
+@dataclass(frozen=True)
+class FloatLayer:
+    """`weights` is [experts, columns, depth], however its last two axes are declared."""
+
+    weights: Array
+
+    def matrix(self, expert: int, depth: int) -> Array:
+        return np.asarray(self.weights[expert], np.float32).reshape(-1, depth).T
+
+    def apply(self, rows: Array, expert: int) -> Array:
+        return np.asarray(rows @ self.matrix(expert, rows.shape[1]))
+
+
+@dataclass(frozen=True)
+class QuantizedLayer:
+    """`packed` is [experts, columns, bytes]. The scales are for whole columns, or for blocks."""
+
+    packed: Array
+    scales: Array
+    zeros: Array | None
+    bits: int
+
+    def blocks(self, expert: int) -> BlockWeights:
+        columns, depth = self.packed.shape[1], self.packed.shape[2] * 8 // self.bits
+        scales, zeros = self.scales[expert], None if self.zeros is None else self.zeros[expert]
+        if zeros is not None and scales.ndim == 1:  # packed along the columns, not the blocks
+            zeros = unpack_bits(zeros, self.bits)[:columns]
+        size = depth // max(scales.size // columns, 1)
+        return block_weights(
+            self.packed[expert], scales, zeros, K=depth, N=columns, block_size=size, bits=self.bits
+        )
+
+    def apply(self, rows: Array, expert: int) -> Array:
+        return self.blocks(expert).multiplied(rows)
+
+
+Layer = FloatLayer | QuantizedLayer
 
 
 @dataclass(frozen=True)
@@ -35,54 +68,69 @@ class Mixture:
     swiglu_fusion: int = 0
     swiglu_limit: float = np.inf
     expert_weight_bits: int = 4
+    is_quantized: bool = False
 
-    def of_floats(
-        self,
-        x: Array,
-        logits: Array,
-        first: Array,
-        first_bias: Array | None,
-        second: Array,
-        second_bias: Array | None = None,
-    ) -> Array:
-        def layer(weights: Array, bias: Array | None) -> Layer:
-            def apply(rows: Array, expert: int) -> Array:
-                y = rows @ weights[expert].reshape(-1, rows.shape[1]).astype(np.float32).T
-                return np.asarray(y if bias is None else y + bias[expert])
+    @staticmethod
+    def of(node: Node) -> Mixture:
+        given = {
+            f.name: node.attributes[f.name] for f in fields(Mixture) if f.name in node.attributes
+        }
+        return replace(Mixture(**given), is_quantized=node.op_type == "QMoE")
 
-            return apply
+    @property
+    def biases(self) -> tuple[int, int]:
+        """The positions of the two layers' biases among the inputs."""
+        return (4, 7) if self.is_quantized else (3, 5)
 
-        return self._mix(x, logits, None, layer(first, first_bias), layer(second, second_bias))
+    def layers(self, inputs: Callable[[int], Array | None]) -> list[Layer]:
+        """From a function that gives an input by its position."""
 
-    def of_levels(self, x: Array, logits: Array, *others: Array | None) -> Array:
-        """`others` are the weights, scales and bias of three layers, and then their zero points."""
-        given = dict(enumerate(others))
-        first = self._quantized_layer(*map(given.get, (0, 1, 2, 9)))
-        second = self._quantized_layer(*map(given.get, (3, 4, 5, 10)))
-        return self._mix(x, logits, given.get(12), first, second)
+        def needed(position: int) -> Array:
+            if (array := inputs(position)) is None:
+                raise ValueError("a layer's weights or scales are missing")
+            return array
 
-    def _quantized_layer(
-        self, packed: Array | None, scales: Array | None, bias: Array | None, zeros: Array | None
-    ) -> Layer:
-        if packed is None or scales is None:
-            raise ValueError("a layer's weights or scales are missing")
-        bits, columns = self.expert_weight_bits, packed.shape[1]
-        if zeros is not None and scales.ndim == 2:  # packed along the columns
-            zeros = unpack_bits(zeros, bits)[:, :columns].astype(np.float32)
-        depth, blocks = packed.shape[2] * 8 // bits, scales[0].size // columns
-        product = MatMulNBits(
-            {"K": depth, "N": columns, "block_size": depth // blocks, "bits": bits}
-        )
+        if not self.is_quantized:
+            return [FloatLayer(needed(2)), FloatLayer(needed(4))]
+        return [
+            QuantizedLayer(needed(first), needed(first + 1), inputs(zeros), self.expert_weight_bits)
+            for first, zeros in ((2, 11), (5, 12))
+        ]
 
-        def apply(rows: Array, expert: int) -> Array:
-            zero, offset = (None if part is None else part[expert] for part in (zeros, bias))
-            return product(rows, packed[expert], scales[expert], zero, None, offset)
+    def activation(self, x: Expr, linear: Expr | None = None) -> Expr:
+        """swiglu takes two of the first layer's columns for each result."""
+        if linear is not None:
+            limit = self.swiglu_limit
+            linear = e.maximum(e.minimum(linear, limit), -limit) + self.activation_beta
+            return swish(e.minimum(x, limit), alpha=self.activation_alpha) * linear
+        match self.activation_type:
+            case "relu":
+                return e.maximum(x, 0)
+            case "gelu":
+                return gelu(x, approximate="tanh")
+            case "silu":
+                return swish(x, alpha=1)
+        return x
 
-        return apply
+    def activated_columns(self, width: int) -> list[range]:
+        """The columns of the first layer that make each argument of `activation`."""
+        if self.activation_type != "swiglu":
+            return [range(width)]
+        if width % 2:
+            raise ValueError(f"swiglu takes pairs of columns, and there are {width}")
+        if self.swiglu_fusion == 2:
+            return [range(width // 2), range(width // 2, width)]
+        return [range(0, width, 2), range(1, width, 2)]
 
-    def _mix(
-        self, x: Array, logits: Array, shares: Array | None, first: Layer, second: Layer
-    ) -> Array:
+    def __call__(self, x: Array, logits: Array, *others: Array | None) -> Array:
+        inputs = dict(enumerate(others, 2)).get
+        layers, shares = self.layers(inputs), inputs(SHARES) if self.is_quantized else None
+        activation = Formula(self.activation, {})
+
+        def through(number: int, rows: Array, expert: int) -> Array:
+            y, bias = layers[number].apply(rows, expert), inputs(self.biases[number])
+            return y if bias is None else np.asarray(y + bias[expert].astype(np.float32))
+
         tokens, logits = x.reshape(len(logits), x.shape[-1]).astype(np.float32), logits.astype("f4")
         if not 0 < self.k <= logits.shape[1]:
             raise ValueError(f"it picks {self.k} of {logits.shape[1]} experts")
@@ -96,36 +144,19 @@ class Mixture:
         y = np.zeros_like(tokens)
         for expert in np.unique(chosen).tolist():
             rows, ranks = np.nonzero(chosen == expert)
-            hidden = self._activated(first(tokens[rows], expert))
-            y[rows] += shares[rows, ranks, None] * second(hidden, expert)
+            inner = through(0, tokens[rows], expert)
+            parts = self.activated_columns(inner.shape[1])
+            hidden = activation(*(inner[:, p.start : p.stop : p.step] for p in parts))
+            y[rows] += shares[rows, ranks, None] * through(1, hidden, expert)
         return y.reshape(x.shape).astype(x.dtype, copy=False)
-
-    def _activated(self, x: Array) -> Array:
-        match self.activation_type:
-            case "relu":
-                return np.asarray(np.maximum(x, 0))
-            case "gelu":
-                return _swish(x, _GELU_SLOPE * (x + 0.044715 * x**3))
-            case "silu":
-                return _swish(x, x)
-            case "swiglu":
-                is_interleaved, limit = self.swiglu_fusion != 2, self.swiglu_limit
-                gate, linear = (x[:, ::2], x[:, 1::2]) if is_interleaved else np.split(x, 2, 1)
-                gate, linear = np.minimum(gate, limit), linear.clip(-limit, limit)
-                factor = linear + self.activation_beta
-                return _swish(gate * factor, self.activation_alpha * gate)
-        return x
 
 
 @ops.builder("MoE", "QMoE", domain=MICROSOFT)
-def mixture_of_experts(node: Node, *, quant_type: str = "int") -> Callable[..., Array]:
-    attributes, is_quantized = node.attributes, node.op_type == "QMoE"
-    mixture = Mixture(
-        **{f.name: attributes[f.name] for f in fields(Mixture) if f.name in attributes}
-    )
+def mixture_of_experts(node: Node, *, quant_type: str = "int") -> Mixture:
+    attributes, mixture = node.attributes, Mixture.of(node)
     for name in filter(attributes.get, ("use_sparse_mixer", "swiglu_limit_after_activation")):
         raise Unsupported(f"{name} is set")
-    if node.optional_input(8 if is_quantized else 6):
+    if node.optional_input(8 if mixture.is_quantized else 6):
         raise Unsupported("its gate has a matrix of its own (fc3)")
     if mixture.activation_type not in _ACTIVATIONS:
         raise Unsupported(f"its activation is {mixture.activation_type!r}, not in {_ACTIVATIONS}")
@@ -134,4 +165,4 @@ def mixture_of_experts(node: Node, *, quant_type: str = "int") -> Callable[..., 
         raise Unsupported("its weights are not all integers of 2, of 4 or of 8 bits")
     if attributes.get("weights_prepacked") == 1:
         raise Unsupported("its weights are packed for one of onnxruntime's GPU kernels")
-    return partial(Mixture.of_levels if is_quantized else Mixture.of_floats, mixture)
+    return mixture

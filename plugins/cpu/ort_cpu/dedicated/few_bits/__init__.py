@@ -1,0 +1,1 @@
+"""Products with block-quantized weights, beyond those of `kernels/blocks.py`."""
