@@ -101,6 +101,7 @@ def grouped_attention(s, tokens, dtype="f4", **attributes):
 
 
 GROUPED = {
+    "with a smooth softmax": {"smooth_softmax": 1},
     "": {},
     "rotated": {"do_rotary": 1},
     "in a window": {"local_window_size": 128},

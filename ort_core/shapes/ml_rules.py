@@ -1,4 +1,4 @@
-"""Shape rules for the inner ops that the decompositions of ai.onnx.ml make."""
+"""Shape rules for the inner ops that the decompositions of classical models make."""
 
 from __future__ import annotations
 
@@ -16,6 +16,14 @@ def tree_scores(infer: Inference, x: Value, *, features: int, columns: int) -> S
     rows, width = x.shape
     infer.at_least(width, features, "the trees read {} features, of {} given", features, width)
     return rows, columns
+
+
+@shape_rules.register("SquaredDistances", domain=_INNER)
+def squared_distances(infer: Inference, a: Value, b: Value) -> Shape:
+    if (a.rank, b.rank) != (2, 2):
+        raise ValueError(f"it takes two matrices, not the ranks {a.rank} and {b.rank}")
+    infer.equal(a.shape[1], b.shape[1], "the lengths of the rows")
+    return a.shape[0], b.shape[0]
 
 
 @shape_rules.register("PairwiseCoupling", domain=_INNER)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ort_core.errors import InvalidArgument
+from tests.cpu.native.harness import check_native
 from tests.models import assert_same, check, model, node, one_op, oracle, random, session
 
 MS = "com.microsoft"
@@ -91,8 +92,8 @@ def grouped(length, cached, ends, packed=False, extras=(), dtype=np.float32, **a
     tables = tables if attributes.get("do_rotary") else [None, None]
     lengths = np.int32(ends) - 1, np.int32(total)
     operands = *new, *[None] * (3 - len(new)), *past, *lengths, *tables, *extras
-    attributes = {"outputs": 3, "num_heads": 4, "kv_num_heads": 2, **attributes}
-    return one_op("GroupQueryAttention", *operands, domain=MS, free=True, **attributes)
+    attributes = {"free": True, "outputs": 3, "num_heads": 4, "kv_num_heads": 2, **attributes}
+    return one_op("GroupQueryAttention", *operands, domain=MS, **attributes)
 
 
 STEPS = {
@@ -117,7 +118,8 @@ VARIANTS = [
 @pytest.mark.parametrize("step", STEPS)
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: "+".join(variant))
 def test_group_query_attention(step, variant):
-    check(*grouped(*STEPS[step], **variant))
+    for free in (False, True):
+        check(*grouped(*STEPS[step], **variant, free=free))
 
 
 @pytest.mark.parametrize("step", STEPS)
@@ -128,6 +130,21 @@ def test_group_query_attention_with_positions_and_a_bias(step):
     check(*grouped(*STEPS[step], extras=[positions, bias], do_rotary=1))
 
 
+@pytest.mark.parametrize("step", STEPS)
+def test_group_query_attention_normalizes_its_heads_before_it_turns_them(step):
+    """onnxruntime's CPU kernel takes no such weights, so it gets normalized heads."""
+    weights = random(16), random(16, seed=1)
+    source, feeds = grouped(*STEPS[step], extras=[*[None] * 5, *weights], do_rotary=1, free=False)
+    plain, normalized = grouped(*STEPS[step], do_rotary=1)
+    for name, weight in zip(("x0", "x1"), weights, strict=True):
+        heads = feeds[name].reshape(-1, 16)
+        heads = heads / np.sqrt((heads**2).mean(1, keepdims=True) + 1e-6) * weight
+        normalized[name] = heads.reshape(feeds[name].shape)
+    expected = oracle(plain, normalized)
+    assert_same(session(source, [("cpu", {"codegen": 0})]).run(None, feeds), expected)
+    check_native(source, feeds, expected=lambda *_: expected)
+
+
 def test_group_query_attention_in_float16():
     check(*grouped(1, 6, [7, 7], dtype=np.float16, do_rotary=1), rtol=1e-2, atol=1e-2)
 
@@ -135,8 +152,9 @@ def test_group_query_attention_in_float16():
 @pytest.mark.parametrize(
     ("length", "cached", "ends"), [(5, 0, [5, 3]), (1, 9, [5, 3]), (3, 9, [3])]
 )
-def test_group_query_attention_with_padding_or_room_to_spare(length, cached, ends):
-    source, feeds = grouped(length, cached, ends, do_rotary=1)
+@pytest.mark.parametrize("free", [False, True])
+def test_group_query_attention_with_padding_or_room_to_spare(length, cached, ends, free):
+    source, feeds = grouped(length, cached, ends, do_rotary=1, free=free)
     ours, theirs = session(source).run(None, feeds), oracle(source, feeds)
     assert [x.shape for x in ours] == [x.shape for x in theirs]
     for row, end in enumerate(ends):
@@ -163,7 +181,8 @@ def test_group_query_attention_with_lengths_from_a_mask():
 
 
 @pytest.mark.parametrize("last", [-2, 7, 2**31 - 1])
-def test_a_length_outside_the_cache_is_refused(last):
-    source, feeds = grouped(1, 6, [7])
+@pytest.mark.parametrize("free", [False, True])
+def test_a_length_outside_the_cache_is_refused(last, free):
+    source, feeds = grouped(1, 6, [7], free=free)
     with pytest.raises(InvalidArgument, match="out of range"):
         session(source).run(None, feeds | {"x5": np.int32([last])})

@@ -110,6 +110,13 @@ def test_fused_matmul_takes_a_bias_and_an_activation(activation):
     assert_same(session(fused).run(None, feeds), oracle(model(nodes, feeds, "y"), feeds))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_distances_between_close_rows_do_not_cancel(dtype):
+    rows = (WORDS + 100).astype(dtype)
+    source, feeds = one_op("CDist", rows, rows, domain=MS, metric="euclidean")
+    assert_same(session(source).run(None, feeds), [np.linalg.norm(rows[:, None] - rows, axis=2)])
+
+
 def gelu(x):
     return oracle(*one_op("Gelu", x))[0]
 
@@ -143,11 +150,12 @@ def test_ops_that_onnxruntime_has_only_for_gpus():
     [
         {"tokenexp": "[a-zA-Z0-9_]+", "mincharnum": 2},
         {"separators": [" ", "(,|;)"], "mincharnum": 1},
+        {"separators": [" ", "[.]", ",", "-", "\\]", "\n", ";"], "mincharnum": 2},
         {"separators": [""], "mincharnum": 1},
     ],
 )
 def test_tokenizer(mark, rule):
-    texts = np.array([["a red, red rose", ""], ["naïve;b2b", " one "]], object)
+    texts = np.array([["a red, red rose", ""], ["naïve;b2b", " one-two]a.bc "]], object)
     check(*one_op("Tokenizer", texts, domain=MS, mark=mark, pad_value="#", **rule))
 
 

@@ -113,6 +113,52 @@ def linear_attention(c):
     return contrib(c, "LinearAttention", *operands, free=free, outputs=2, **attributes)
 
 
+@generator
+def grouped_attention(c):
+    (shared, group), size = c.sizes(2, 1, 3), c.choice([16, 48])
+    length, held = c.choice([(1, 7), (1, 130), (3, 5), (5, 0), (110, 0)])
+    batch, heads, total = (
+        1 if length > 1 and held else c.randint(1, 2),
+        shared * group,
+        length + held,
+    )
+    new = [c.array(batch, length, count * size) for count in (heads, shared, shared)]
+    new = [np.concatenate(new, 2), None, None] if c.flag() else new
+    past = [c.array(batch, shared, held, size) if held else None for _ in range(2)]
+    attributes = {"do_rotary": c.flag(), "rotary_interleaved": c.flag(), "smooth_softmax": c.flag()}
+    attributes |= {"softcap": c.choice([0.0, 1.5]), "local_window_size": c.choice([-1, 3, 100])}
+    turning = [c.array(140, size // 2), c.array(140, size // 2), None]
+    turning[2] = c.maybe(np.arange(length) + np.full((batch, 1), held + 2))
+    operands = *new, *past, np.int32([total - 1] * batch), np.int32(total)
+    operands += tuple(turning) if attributes["do_rotary"] else (None,) * 3
+    bias = c.maybe(c.array(c.choice([1, batch]), c.choice([1, heads]), length, total))
+    constant = [6] if bias is not None or c.flag() else []  # a bias needs a known total
+    operands += bias, c.maybe(c.array(heads))
+    attributes |= {"num_heads": heads, "kv_num_heads": shared, "outputs": 3}
+    free = [(1,)] * 3 + [(2,)] * 2
+    return contrib(c, "GroupQueryAttention", *operands, constant=constant, free=free, **attributes)
+
+
+@generator
+def rotary(c):
+    half, heads, (batch, length) = c.choice([1, 4, 16, 20, 32]), c.randint(1, 3), c.sizes(2)
+    size = 2 * half + c.choice([0, 8])
+    x = c.array(*c.choice([(batch, length, heads * size), (batch, heads, length, size)]))
+    positions = np.int64(c.sizes(batch * length, 0, 8)).reshape(batch, length)
+    attributes = {"interleaved": c.flag(), "num_heads": heads, "rotary_embedding_dim": 2 * half}
+    tables = c.array(9, half), c.array(9, half)
+    return contrib(c, "RotaryEmbedding", x, positions, *tables, free=[(0,), (0,)], **attributes)
+
+
+@generator
+def distances(c):
+    (rows, others), depth = c.choices([1, 5, 16, 70], k=2), c.randint(1, 40)
+    dtype = c.choice([np.float32, np.float32, np.float64])
+    operands = c.array(rows, depth, dtype=dtype), c.array(others, depth, dtype=dtype)
+    options = {"constant": [1] * c.flag(), "metric": c.choice(["euclidean", "sqeuclidean"])}
+    return contrib(c, "CDist", *operands, free=[(0, 1), (0,)], **options)
+
+
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("generate", GENERATORS)
 def test_kernel_agrees_with_onnxruntime(generate, target):

@@ -125,8 +125,10 @@ def test_products(columns):
     check_levels("QGemm", *operands, *quantization(np.uint8, 0.0437, 1), **flags)
 
 
-def test_matmul_integer_16():
-    a, b = random(3, 5, dtype=np.int16) // 4, random(5, 2, dtype=np.int16) // 4
+@pytest.mark.parametrize("size", [5, 70])
+def test_matmul_integer_16(size):
+    """The larger sums wrap around."""
+    a, b = random(size, size, dtype=np.int16), random(size, size - 3, dtype=np.int16)
     check(*one_op("MatMulInteger16", a, b, domain=MS))
 
 

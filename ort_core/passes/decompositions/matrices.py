@@ -17,7 +17,7 @@ from ort_core.passes.decompositions.idioms import (
     plus,
     times,
 )
-from ort_core.passes.decompositions.table import MICROSOFT, decompositions
+from ort_core.passes.decompositions.table import INNER, MICROSOFT, decompositions
 
 if TYPE_CHECKING:
     from ort_core.passes.builder import GraphBuilder
@@ -124,10 +124,11 @@ def pairwise_distances(
 ) -> Value:
     if metric not in ("euclidean", "sqeuclidean"):
         raise Unsupported(f"the metric is {metric!r}, not euclidean or sqeuclidean")
-    squares = squared_distances(g, a, b)
+    squares = g.op("SquaredDistances", a, b, domain=INNER)
     return g.op("Sqrt", squares) if metric == "euclidean" else squares
 
 
+@decompositions.register("SquaredDistances", domain=INNER)
 def squared_distances(g: GraphBuilder, a: Value, b: Value) -> Value:
     """From each row of `a` to each row of `b`. The terms cancel, so they are taken in float64."""
     rows, others = cast(g, a, np.float64), cast(g, b, np.float64)

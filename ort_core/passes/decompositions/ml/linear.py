@@ -13,7 +13,6 @@ from ort_core.passes.decompositions.idioms import (
     plus,
     times,
 )
-from ort_core.passes.decompositions.matrices import squared_distances
 from ort_core.passes.decompositions.ml.scores import (
     as_rows,
     best_label,
@@ -86,7 +85,7 @@ def _decisions(g: GraphBuilder, x: Value, node: Node, weights: Array, offsets: F
         case "LINEAR":
             return _affine(g, x, weights.astype(np.float64) @ vectors, offsets)
         case "RBF":
-            distances = squared_distances(g, as_rows(g, x), g.constant(vectors))
+            distances = g.op("SquaredDistances", as_rows(g, x), g.constant(vectors), domain=INNER)
             similarities = g.op("Exp", times(g, distances, -gamma))
         case "POLY":
             products = _affine(g, x, gamma * vectors, [offset])

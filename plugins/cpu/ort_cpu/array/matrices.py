@@ -11,12 +11,23 @@ from ort_core.provider import Array
 from ort_cpu.array.precision import widened
 from ort_cpu.array.registry import ops
 
+_MANY = 1024
+
+
+def _sums_are_exact(a: Array, b: Array) -> bool:
+    """Whether float64 holds every partial sum of the product of these integers."""
+    largest = (max(int(x.max()), -int(x.min())) for x in (a, b))
+    return bool(math.prod(largest) * a.shape[-1] < 2**53)
+
 
 @ops.kernel("MatMul")
 @widened
 def matmul(a: Array, b: Array) -> Any:
     if a.ndim == 0 or b.ndim == 0 or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
         raise ValueError(f"the shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
+    if a.dtype.kind in "iu" and min(a.size, b.size) >= _MANY and _sums_are_exact(a, b):
+        # NumPy has only a plain loop for integers. Through int64, large sums wrap as they should.
+        return matmul(a.astype(np.float64), b.astype(np.float64)).astype(np.int64).astype(a.dtype)
     if a.ndim > 2 and b.ndim == 2:  # one large product is faster than many small ones
         rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
         return (rows @ b).reshape(*a.shape[:-1], b.shape[1])

@@ -58,8 +58,8 @@ def translate(source: Source, context: BuildContext, foreign: Collection[str]) -
 def _translated(source: Source, node: Node, context: BuildContext, bound: set[Dim]) -> list[Node]:
     """Generated code needs its sizes before it runs. Only a hosted kernel can set a new one."""
 
-    def are_sized(values: Sequence[Value]) -> bool:
-        return bound.issuperset(symbols_of(*dims_of(values)))
+    def are_sized(values: Sequence[Value], hosted: Sequence[Value] = ()) -> bool:
+        return all(s in bound or s in dims_of(hosted) for s in symbols_of(*dims_of(values)))
 
     outputs = [value for value in node.outputs if is_used(source.graph, value)]
     is_typed = all(value.has_shape and value.has_dtype for value in (*node.reads, *outputs))
@@ -74,7 +74,8 @@ def _translated(source: Source, node: Node, context: BuildContext, bound: set[Di
                 t.finish([results] if isinstance(results, Value) else results) if results else []
             )
             generated = [part.output for part in nodes if part.domain == NATIVE]
-            if nodes and (are_sized(outputs) or are_sized(generated)):
+            hosted = [part.output for part in nodes if part.domain != NATIVE]
+            if nodes and (are_sized(outputs) or are_sized(generated, hosted)):
                 return nodes
     return []
 

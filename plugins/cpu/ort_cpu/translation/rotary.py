@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from ort_core.provider import Unsupported, Value
-from ort_cpu.codegen.values import F32
+from ort_core.provider import Expr, Unsupported, Value
+from ort_cpu.array.special import shift_left
+from ort_cpu.codegen.primitives import reinterpret
+from ort_cpu.codegen.values import F32, I64, U32
 from ort_cpu.translation.movement import take
 from ort_cpu.translation.translator import Translator, translations
 
@@ -47,18 +47,32 @@ def rotate(t: Translator, x: Value, cos: Value, sin: Value, interleaved: bool) -
     (*outer, size), half = x.shape, cos.shape[-1]
     t.require(size, 2 * half, "the rotary tables are wider than a head")
     turning = x if size == 2 * half else t.slice(x, 3, 0, 2 * half)
-    pair, angles, axis = ((half, 2), (half, 1), 4) if interleaved else ((2, half), (1, half), 3)
-    pairs = t.reshape(turning, (*outer, *pair))
-    signs = t.constant(np.array([-1, 1], F32).reshape((2,) if interleaved else (2, 1)))
-    tables = (t.reshape(table, (*outer[:2], 1, *angles)) for table in (cos, sin))
-    turned = t.loop(
-        lambda x, other, sign, cos, sin: x * cos + other * sign * sin,
-        pairs,
-        t.slice(pairs, axis, 1, 2, -1),
-        signs,
-        *tables,
-    )
-    turned = t.reshape(turned, turning.shape)
+    tables = [t.reshape(table, (*outer[:2], 1, half)) for table in (cos, sin)]
+    turned = (_turn_neighbours if interleaved else _turn_halves)(t, turning, *tables)
     return (
         turned if turning is x else t.concat([turned, t.slice(x, 3, 2 * half, size - 2 * half)], 3)
     )
+
+
+def _turn_halves(t: Translator, x: Value, cos: Value, sin: Value) -> Value:
+    pairs = t.reshape(x, (*x.shape[:3], 2, cos.shape[3]))
+    turned = t.loop(
+        lambda x, other, sign, cos, sin: x * cos + other * sign * sin,
+        pairs,
+        t.slice(pairs, 3, 1, 2, -1),
+        t.constant([[-1], [1]], F32),
+        *(t.reshape(table, (*table.shape[:3], 1, table.shape[3])) for table in (cos, sin)),
+    )
+    return t.reshape(turned, x.shape)
+
+
+def _turn_neighbours(t: Translator, x: Value, cos: Value, sin: Value) -> Value:
+    """A pair is stored as the halves of one number, so that vectors run along the pairs."""
+
+    def turn(real: Expr, imaginary: Expr, cos: Expr, sin: Expr) -> Expr:
+        parts = real * cos - imaginary * sin, imaginary * cos + real * sin
+        low, high = (reinterpret(part, U32).astype(I64) for part in parts)
+        return low + shift_left(high, 32)
+
+    parts = (t.slice(x, 3, first, cos.shape[3], 2) for first in range(2))
+    return t.node("Bytes", [t.loop(turn, *parts, cos, sin)], F32, x.shape)

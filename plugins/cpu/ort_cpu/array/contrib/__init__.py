@@ -2,6 +2,7 @@
 
 from ort_cpu.array.contrib import (
     blocks,
+    distances,
     experts,
     grouped_attention,
     inverse,
@@ -9,4 +10,12 @@ from ort_cpu.array.contrib import (
     tokenizer,
 )
 
-__all__ = ["blocks", "experts", "grouped_attention", "inverse", "quantized_lstm", "tokenizer"]
+__all__ = [
+    "blocks",
+    "distances",
+    "experts",
+    "grouped_attention",
+    "inverse",
+    "quantized_lstm",
+    "tokenizer",
+]

@@ -35,6 +35,11 @@ class GroupQueryAttention:
     q_norm_epsilon: float = 0.0
     k_norm_epsilon: float = 0.0
 
+    @staticmethod
+    def of(node: Node) -> GroupQueryAttention:
+        names = {field.name for field in fields(GroupQueryAttention)}
+        return GroupQueryAttention(**{k: v for k, v in node.attributes.items() if k in names})
+
     def __call__(
         self,
         query: Array,
@@ -205,5 +210,4 @@ def group_query_attention(
         raise Unsupported("its cache holds only a window (sliding_window_cache)")
     if node.optional_input(12) or node.optional_input(13):
         raise Unsupported("its cache is quantized")
-    names = {field.name for field in fields(GroupQueryAttention)}
-    return GroupQueryAttention(**{k: v for k, v in node.attributes.items() if k in names})
+    return GroupQueryAttention.of(node)

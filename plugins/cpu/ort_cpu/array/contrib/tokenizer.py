@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from ort_cpu.array.ragged import Ragged
 from ort_cpu.array.registry import MICROSOFT, ops
 
 _START, _END = "\x02", "\x03"
+_ONE_SIGN = re.compile(r"""([\s!"#%&',/:;<=>@_`~-])|\\(\W)|\[([^\w\\^\[\]])\]""", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,14 @@ class Tokenizer:
         return y.reshape(*texts.shape, -1)
 
 
+def _merged(separators: tuple[str, ...]) -> tuple[str, ...]:
+    """Single signs cut alike in any order, so one pass serves them all."""
+    matches = [match for match in map(_ONE_SIGN.fullmatch, separators) if match]
+    signs = "".join(sign for match in matches for sign in match.groups(""))
+    is_simple = len(matches) == len(separators) and signs.isascii()
+    return (f"[{re.escape(signs)}]",) if is_simple else separators
+
+
 @ops.builder("Tokenizer", domain=MICROSOFT)
 def tokenizer(
     node: Node,
@@ -52,6 +62,8 @@ def tokenizer(
     cuts: list[Callable[[str], Iterable[str]]]
     if separators == ("",) or (not separators and tokenexp == "."):
         cuts = [iter]  # each character is a token
+    elif separators:
+        cuts = [searcher(pattern).split for pattern in _merged(separators)]
     else:
-        cuts = [searcher(pattern).split for pattern in separators] or [searcher(tokenexp).findall]
+        cuts = [searcher(tokenexp).findall]
     return Tokenizer(tuple(cuts), max(mincharnum, 1), bool(mark), pad_value)

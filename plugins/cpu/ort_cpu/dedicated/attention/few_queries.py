@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ort_cpu.codegen import float_math
 from ort_cpu.codegen.function import Function, unravel
 from ort_cpu.codegen.values import F32, Ptr, Val
-from ort_cpu.dedicated.attention.many_queries import RULED_OUT, Attention
+from ort_cpu.dedicated.attention.many_queries import Attention
 from ort_cpu.kernels.base import Access, Kernel
 
 
@@ -36,6 +36,10 @@ class FewQueryAttention(Kernel):
         mask = whole.mask.at(place) if whole.mask else None
         peak = self._score(f, whole.q.at(place).pointer, k, mask, scores)
         total = f.variable(f.constant(0, F32, f.lanes))
+        if whole.sinks:
+            peak = f.max(peak, sink := whole.sinks.at(place).pointer.load())
+            weight = float_math.quick_exp((sink - peak).spread(f.lanes))
+            total.set(f.select(f.first_lanes(1, f.lanes), weight, 0))
         with f.loop(0, whole.keys, f.lanes) as first:
             (scores + first).store(
                 weights := float_math.quick_exp((scores + first).load(f.lanes) - peak)
@@ -59,9 +63,8 @@ class FewQueryAttention(Kernel):
                     (partial + (lane + offset) * f.lanes).store(total)
             score = lane_sums([(partial + lane * f.lanes).load(f.lanes) for lane in range(f.lanes)])
             is_key = f.first_lanes(whole.keys - first, f.lanes)
-            if mask is not None:
-                bias = (mask.pointer + first).load(f.lanes, is_key)
-                score = f.select(bias <= RULED_OUT, bias, score) if whole.replaces else score + bias
+            bias = (mask.pointer + first).load(f.lanes, is_key) if mask else None
+            score = whole.biased(f, score, bias)
             (scores + first).store(score := f.select(is_key, score, -math.inf))
             peak.set(f.max(peak.get(), score))
         return f.across(peak.get(), lambda a, b: f.max(a, b))

@@ -1,35 +1,22 @@
-"""com.microsoft's GroupQueryAttention, and the kernel that extends its caches."""
+"""com.microsoft's GroupQueryAttention."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import Any
 
-from ort_core.provider import Expr, Unsupported, Value
+import numpy as np
+
+from ort_core.provider import Array, Expr, TensorType, Unsupported, Value
 from ort_core.provider import expr as e
-from ort_core.provider.shapes import Shape, product
+from ort_core.provider.shapes import Dim, Shape, is_symbol
+from ort_cpu.array.contrib.grouped_attention import GroupQueryAttention
 from ort_cpu.array.registry import MICROSOFT
-from ort_cpu.codegen.function import Function, ceil_div, unravel
-from ort_cpu.codegen.values import F32, I64, Index, Ptr, Val
-from ort_cpu.kernels.base import Access, Kernel, Size, Work
-from ort_cpu.lowering.builder import RegionBuilder, lowering
-from ort_cpu.lowering.loops import dense_along
-from ort_cpu.lowering.views import View
-from ort_cpu.runtime.layout import BAD_INDEX
+from ort_cpu.codegen.values import BOOL, F32, I64
+from ort_cpu.dedicated.attention.caches import extended
 from ort_cpu.translation.movement import take
+from ort_cpu.translation.reductions import mean
 from ort_cpu.translation.rotary import rotate
 from ort_cpu.translation.translator import Translator, translations
-
-_GQA_ATTRIBUTES = {
-    "num_heads",
-    "kv_num_heads",
-    "scale",
-    "local_window_size",
-    "do_rotary",
-    "rotary_interleaved",
-}
-ITEM_TOKENS = 64
 
 
 @translations.register("GroupQueryAttention", domain=MICROSOFT)
@@ -38,142 +25,146 @@ def group_query_attention(
     query: Value,
     key: Value | None,
     value: Value | None,
-    past_key: Value,
-    past_value: Value,
+    past_key: Value | None,
+    past_value: Value | None,
     last_positions: Value,
-    _total_length: Value,
+    total_length: Value,
     cos: Value | None = None,
     sin: Value | None = None,
-    **attributes: Any,
+    position_ids: Value | None = None,
+    bias: Value | None = None,
+    sinks: Value | None = None,
+    _key_scale: None = None,
+    _value_scale: None = None,
+    query_norm: Value | None = None,
+    key_norm: Value | None = None,
 ) -> list[Value]:
-    heads, shared = attributes["num_heads"], attributes["kv_num_heads"]
-    others = {name: given for name, given in attributes.items() if name not in _GQA_ATTRIBUTES}
-    if any(given not in ((1,) if name == "causal" else (0, -1)) for name, given in others.items()):
-        raise Unsupported("it has an attribute that is not the default")
+    form = GroupQueryAttention.of(t.source)
+    heads, shared = form.num_heads, form.kv_num_heads
     (batch, length, _), size = query.shape, query.shape[2] // (heads if key else heads + 2 * shared)
-    if query.dtype != F32 or not isinstance(size, int) or len(t.source.outputs) != 3:
+    if query.dtype != F32 or not isinstance(size, int) or len(t.source.outputs) < 3:
         raise Unsupported("it does not take float32 heads of a fixed size, or returns no cache")
-    capacity = t.source.outputs[1].shape[2]
-
-    def split(x: Value, count: int) -> Value:
-        return t.reshape(x, (batch, length, count, size))
-
+    if not form.causal:
+        raise Unsupported("it is not causal")
+    if (past_key is None) != (past_value is None):
+        raise Unsupported("it has only one of its two caches")
+    capacity = _capacity(t, total_length, past_key)
     ends = t.loop(lambda last: last.astype(I64) + 1, t.reshape(last_positions, (batch, 1)))
     steps = t.counter(0, length), t.counter(length)
     positions = t.loop(
         lambda end, step, n: e.maximum(end - n, 0) + step, ends, *steps, shape=(batch, length)
     )
 
+    def split(x: Value, count: int) -> Value:
+        return t.reshape(x, (batch, length, count, size))
+
     def rotated(x: Value) -> Value:
-        if not attributes.get("do_rotary"):
+        if not form.do_rotary:
             return x
         if cos is None or sin is None or cos.rank != 2 or cos.shape != sin.shape:
             raise Unsupported("its rotary tables are missing")
-        cosines, sines = (take(t, table, positions, 0) for table in (cos, sin))
-        return rotate(t, x, cosines, sines, bool(attributes.get("rotary_interleaved")))
+        rows = _renumbered(t, positions, position_ids, total_length) if position_ids else positions
+        cosines, sines = (take(t, table, rows, 0) for table in (cos, sin))
+        return rotate(t, x, cosines, sines, bool(form.rotary_interleaved))
 
-    if key is None or value is None:
-        packed = split(query, heads + 2 * shared)
-        turned = rotated(t.slice(packed, 2, 0, heads + shared))
-        v = t.slice(packed, 2, heads + shared, shared)
-        q, k = t.slice(turned, 2, 0, heads), t.slice(turned, 2, heads, shared)
-    elif key.shape[1] == length:
-        q, k, v = rotated(split(query, heads)), rotated(split(key, shared)), split(value, shared)
+    def prepared(x: Value, weight: Value | None, epsilon: float) -> Value:
+        return rotated(_normalized(t, x, weight, epsilon or form.qk_norm_epsilon) if weight else x)
+
+    if key and value:
+        shape, reason = (batch, length, shared * size), "it has fewer new keys than queries"
+        k, v = (split(_expected(t, x, shape, reason), shared) for x in (key, value))
+        q = split(query, heads)
     else:
-        raise Unsupported("it has fewer new keys than queries")
+        packed = split(query, heads + 2 * shared)
+        spans = (0, heads), (heads, shared), (heads + shared, shared)
+        q, k, v = (t.slice(packed, 2, *span) for span in spans)
+    q, k = prepared(q, query_norm, form.q_norm_epsilon), prepared(k, key_norm, form.k_norm_epsilon)
     caches = [
-        t.node(
-            "ExtendCache",
-            [past, t.transpose(new, (0, 2, 1, 3)), ends],
-            F32,
-            (batch, shared, capacity, size),
-        )
-        for past, new in ((past_key, k), (past_value, v))
+        extended(t, past, new, ends, capacity) for past, new in ((past_key, k), (past_value, v))
     ]
 
-    def hidden(position: Expr, end: Expr, key_position: Expr) -> Expr:
-        age = e.minimum(position, end - 1) - key_position
-        window = attributes.get("local_window_size", -1)
-        is_seen = (age >= 0) & (age < window) if window > 0 else age >= 0
-        return e.where(is_seen, e.constant(0, F32), -math.inf)
-
-    rows: Shape = (batch, 1, 1, length, 1)
-    ages = t.reshape(positions, rows), t.reshape(ends, (batch, 1, 1, 1, 1)), t.counter(0, capacity)
-    mask = t.loop(hidden, *ages, shape=(*rows[:-1], capacity))
-    grouped = t.transpose(
-        t.reshape(q, (batch, length, shared, heads // shared, size)), (0, 2, 3, 1, 4)
-    )
+    groups = (shared, heads // shared)
+    grouped = t.transpose(t.reshape(q, (batch, length, *groups, size)), (0, 2, 3, 1, 4))
+    mask = _causal_mask(t, positions, ends, capacity, form.local_window_size)
     inputs = [
         grouped,
         *(t.reshape(cache, (batch, shared, 1, capacity, size)) for cache in caches),
-        mask,
+        _with_bias(t, mask, bias, groups) if bias else mask,
     ]
-    y = t.node("Attention", inputs, F32, grouped.shape, scale=attributes.get("scale") or size**-0.5)
+    if sinks:
+        t.require_shape(sinks, (heads,))
+        inputs.append(t.reshape(t.cast(sinks, F32), (*groups, 1, 1)))
+    elif form.smooth_softmax == 1:
+        inputs.append(t.constant(0, F32))
+    scale = (form.scale or size**-0.5) / (form.softcap or 1)
+    y = t.node("Attention", inputs, F32, grouped.shape, scale=scale, cap=form.softcap)
     return [t.reshape(t.transpose(y, (0, 3, 1, 2, 4)), t.shape), *caches]
 
 
-@lowering("ExtendCache")
-def extend_cache(region: RegionBuilder, past: Value, new: Value, ends: Value) -> View:
-    old, added, lengths = (
-        dense_along(region, region.view(value), -1) for value in (past, new, ends)
-    )
-    out = region.output()
-    batch, heads, capacity, depth = out.shape
-    assert isinstance(depth, int)
-    kernel = ExtendCache(
-        old.access(),
-        added.access(),
-        lengths.access(),
-        out.access(),
-        heads,
-        past.shape[2],
-        new.shape[2],
-        capacity,
-        depth,
-    )
-    work = Work(kernel, batch * heads * ceil_div(capacity, ITEM_TOKENS), product(out.shape) // 3)
-    failure = "seqlens_k is out of range for {} past tokens, {} new ones and a total length of {}"
-    region.add(work, failure, past.shape[2], new.shape[2], capacity)
-    return out
+def _expected(t: Translator, x: Value, shape: Shape, reason: str) -> Value:
+    """`x` in its usual shape. A run in which it has another takes the array tier."""
+    for size, wanted in zip(x.shape, shape, strict=True):
+        t.expect(size, wanted, reason)
+        t.expect(wanted, size, reason)
+    return t.fitted(x, shape)
 
 
-@dataclass(frozen=True)
-class ExtendCache(Kernel):
-    """`out` gets the `held` tokens of `past` that a batch row has, then `new`, then zeros.
+def _capacity(t: Translator, total_length: Value, past: Value | None) -> Dim:
+    """The length of the present cache. If data decides it, Python reads that first."""
+    capacity = t.source.outputs[1].shape[2]
+    if total_length.content is None and total_length.constant is None and is_symbol(capacity):
+        inputs = [total_length, *filter(None, [past])]
+        t.hosted(_as_long_as_cache, inputs, TensorType(BOOL, (0, capacity)))
+    return capacity
 
-    The three have strides for the batch, the heads and the tokens, and are dense along the depth.
-    """
 
-    past: Access
-    new: Access
-    ends: Access  # each batch row's length once it is extended
-    out: Access
-    heads: Size
-    past_length: Size
-    new_length: Size
-    capacity: Size
-    depth: int
+def _as_long_as_cache(total_length: Array, past: Array | None = None) -> Array:
+    if (capacity := max(total_length.item(), 0 if past is None else past.shape[2])) < 1:
+        raise IndexError(f"a total length of {total_length.item()} is out of range")
+    return np.empty((0, capacity), bool)
 
-    def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
-        row, head, block = unravel(item, [0, self.heads, ceil_div(self.capacity, ITEM_TOKENS)])
-        end = self.ends.at([row]).pointer.load().to(I64)
-        held = f.max(end - self.new_length, 0)
-        filled = held + self.new_length
-        with f.when((end < 1) | (held > self.past_length) | (filled > self.capacity)):
-            f.leave(BAD_INDEX)
-        first = f.index(block * ITEM_TOKENS)
-        last = f.min(first + ITEM_TOKENS, self.capacity)
-        parts: list[tuple[Access | None, Index, Index]] = [
-            (self.past, 0, held),
-            (self.new, held, filled),
-            (None, filled, last),
-        ]
-        for source, start, stop in parts:
-            with f.loop(f.max(first, start), f.min(last, stop)) as token:
-                target = self.out.at([row, head, token]).pointer
-                for column, mask in f.vectors(0, self.depth, 4 * f.lanes):
-                    value = f.constant(0, F32, 4 * f.lanes)
-                    if source is not None:
-                        tokens = source.at([row, head, token - start]).pointer
-                        value = (tokens + column).load(value.lanes, mask)
-                    (target + column).store(value, mask)
+
+def _renumbered(t: Translator, positions: Value, given: Value, total_length: Value) -> Value:
+    """A first prompt counts on from the first of the given positions."""
+
+    def chosen(position: Expr, given: Expr, first: Expr, total: Expr, length: Expr) -> Expr:
+        return e.where(e.equal(total.astype(I64), length), first + position, given)
+
+    if given.dtype != I64 or given.rank != 2:
+        raise Unsupported("its positions are not a matrix of int64")
+    given = _expected(t, given, positions.shape, "it is not given a position for each token")
+    first = t.slice(t.slice(given, 0, 0, 1), 1, 0, 1)
+    lengths = t.reshape(total_length, ()), t.counter(positions.shape[1])
+    return t.loop(chosen, positions, given, first, *lengths)
+
+
+def _normalized(t: Translator, x: Value, weight: Value, epsilon: float) -> Value:
+    def normalize(x: Expr, weight: Expr) -> Expr:
+        return x * (1 / e.sqrt(mean(x * x) + epsilon)) * weight.astype(F32)
+
+    t.require_shape(weight, x.shape[-1:])
+    return t.loop(normalize, x, weight, axes=[3])
+
+
+def _causal_mask(t: Translator, positions: Value, ends: Value, capacity: Dim, window: int) -> Value:
+    """[batch, 1, 1, queries, keys]."""
+
+    def hidden(position: Expr, end: Expr, key_position: Expr) -> Expr:
+        age = e.minimum(position, end - 1) - key_position
+        is_seen = (age >= 0) & (age < window) if window > 0 else age >= 0
+        return e.where(is_seen, e.constant(0, F32), -math.inf)
+
+    batch, length = positions.shape
+    rows = t.reshape(positions, (batch, 1, 1, length, 1)), t.reshape(ends, (batch, 1, 1, 1, 1))
+    return t.loop(hidden, *rows, t.counter(0, capacity), shape=(batch, 1, 1, length, capacity))
+
+
+def _with_bias(t: Translator, mask: Value, bias: Value, groups: tuple[int, int]) -> Value:
+    batch, *_, length, capacity = mask.shape
+    if bias.dtype != F32 or bias.rank != 4 or bias.shape[1] not in (1, math.prod(groups)):
+        raise Unsupported("its bias is not known to be for one head or for all")
+    rows, heads = 1 if bias.shape[0] == 1 else batch, (1, 1) if bias.shape[1] == 1 else groups
+    shape = (rows, bias.shape[1], length, capacity)
+    bias = _expected(t, bias, shape, "its bias is not known to cover just the cache")
+    split = t.reshape(bias, (rows, *heads, length, capacity))
+    return t.loop(e.add, mask, split, shape=(batch, *heads, length, capacity))

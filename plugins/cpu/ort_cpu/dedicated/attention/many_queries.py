@@ -39,6 +39,7 @@ class Attention(Kernel):
     `q`, `mask` and `out` have strides for the `batch` axes, the `queries` axes and then their
     last; `k` and `v` for the batch axes, the keys and the depth. Heads that share their keys are
     just more queries. If the mask `replaces`, what it rules out takes the score's place.
+    A query's `sink` is the score of one more key, whose value is 0.
     """
 
     q: Access
@@ -54,6 +55,8 @@ class Attention(Kernel):
     scale: float
     replaces: bool
     zero_for_nan: bool  # the result of a query whose weights are NaN
+    cap: float  # unless it is 0, scores become cap * tanh(score), before the mask
+    sinks: Access | None
     vectors: int = 1
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
@@ -65,10 +68,13 @@ class Attention(Kernel):
         masks = scores + width * KEY_BLOCK
         accesses = [self.q, self.out, *filter(None, [self.mask])]
         q_rows, out_rows, *mask_rows = tables = [f.array(width, I64) for _ in accesses]
+        sinks = f.array(width, F32)
         with f.loop(width) as lane:  # lanes past the last query repeat it
             place = [*batch, *unravel(f.min(block * width + lane, count - 1), self.queries)]
             for table, access in zip(tables, accesses, strict=True):
                 (table + lane).store(access.at(place).pointer.address())
+            if self.sinks:
+                (sinks + lane).store(self.sinks.at(place).pointer.load())
             self._prefetch(f, batch, block * width + lane, place)
         for column in self._columns(f):
             f.run(
@@ -79,6 +85,9 @@ class Attention(Kernel):
 
         highest = f.variable(f.constant(np.finfo(F32).min, F32, width))
         total = f.variable(f.constant(0, F32, width))
+        if self.sinks:
+            highest.set(f.max(highest.get(), sinks.load(width)))
+            total.set(float_math.quick_exp(sinks.load(width) - highest.get()))
         mildest = f.variable(f.constant(-math.inf, F32, width))
         with f.loop(0, self.keys, KEY_BLOCK) as first:
             keys = f.min(self.keys - first, KEY_BLOCK)
@@ -116,6 +125,13 @@ class Attention(Kernel):
         """What turns weighted sums into results, given the sum of the weights."""
         inverse, counts = 1 / total, total > 0 if self.zero_for_nan else f.index(self.keys) > 0
         return lambda sums: f.select(counts, sums * inverse, 0)
+
+    def biased(self, f: Function, score: Val, bias: Val | None) -> Val:
+        if self.cap:
+            score = float_math.tanh(score) * self.cap
+        if bias is None:
+            return score
+        return f.select(bias <= RULED_OUT, bias, score) if self.replaces else score + bias
 
     def _columns(self, f: Function) -> range:
         return range(0, self.vectors * f.lanes, f.lanes)
@@ -172,10 +188,9 @@ class Attention(Kernel):
         width, before = self.vectors * f.lanes, highest.get()
         with f.loop(keys) as key:
             score = (scores + key * width).load(width)
-            if mask is not None:
-                bias = mask.at([key]).load(f, 0, width, None)
-                score = f.select(bias <= RULED_OUT, bias, score) if self.replaces else score + bias
-                (scores + key * width).store(score)
+            if mask or self.cap:
+                bias = mask.at([key]).load(f, 0, width, None) if mask else None
+                (scores + key * width).store(score := self.biased(f, score, bias))
             highest.set(f.max(highest.get(), score))
         shrink = float_math.quick_exp(before - highest.get())
         total.set(total.get() * shrink)

@@ -21,8 +21,10 @@ def attention(
     k: Value,
     v: Value,
     mask: Value | None = None,
+    sinks: Value | None = None,
     *,
     scale: float,
+    cap: float = 0.0,
     replaces: bool = False,
     zero_for_nan: bool = False,
 ) -> View:
@@ -71,6 +73,8 @@ def attention(
         scale,
         replaces,
         zero_for_nan,
+        cap,
+        by_query(region.view(sinks).broadcast((*batch, queries, 1))) if sinks else None,
     )
     _add_steps(
         region, kernel, head_count, count, k_view.is_dense_along(-1) and v_view.is_dense_along(-1)
