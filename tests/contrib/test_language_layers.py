@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.models import check, one_op, random
+from ort_core.errors import Fail
+from tests.cpu.native.harness import check_native, native_session
+from tests.models import assert_same, check, model, node, one_op, oracle, random
 
 MS = "com.microsoft"
 X, TOKENS, LOGITS = random(2, 3, 8), random(2, 3, 32), random(6, 4)
@@ -41,6 +43,30 @@ def test_quantized_mixture_of_experts(bits, block, has_zeros):
     check_op("QMoE", *operands, constant=range(2, len(operands)), **attributes, **SWIGLU)
 
 
+def mixture(dtype=np.float32):
+    """With a free number of tokens."""
+    weights = {"w": random(4, 16, 32, dtype=dtype) / 6, "v": random(4, 32, 16, dtype=dtype) / 4}
+    nodes = [node("MoE", ["x", "logits", "w", "", "v"], "y", domain=MS, k=2)]
+    return model(nodes, {"x": (dtype, [None, 32]), "logits": (dtype, [None, 4])}, "y", weights)
+
+
+def test_mixture_in_float16():
+    feeds = {"x": random(6, 32, dtype=np.float16), "logits": LOGITS.astype(np.float16)}
+    (expected,) = oracle(mixture(), {name: np.float32(x) for name, x in feeds.items()})
+    wanted = [expected.astype(np.float16)]
+    check_native(mixture(np.float16), feeds, expected=lambda *_: wanted, rtol=2e-3, atol=2e-3)
+
+
+def test_mixture_with_no_tokens_bad_logits_or_too_few_of_them():
+    session, x, logits = native_session(mixture()), random(6, 32), LOGITS.copy()
+    assert session.run(None, {"x": x[:0], "logits": logits[:0]})[0].shape == (0, 32)
+    (expected,) = oracle(mixture(), {"x": x, "logits": logits})
+    logits[0] = np.nan
+    assert_same(session.run(None, {"x": x, "logits": logits})[0][1:], expected[1:])
+    with pytest.raises(Fail, match="differ"):
+        session.run(None, {"x": x, "logits": logits[:5]})
+
+
 @pytest.mark.parametrize("layout", [0, 1])
 def test_multimodal_rotary_embedding(layout):
     positions = np.int64(random(3, 2, 3, dtype=np.uint8) % 9)
@@ -63,6 +89,21 @@ def test_linear_attention(queries, keys, values):
     gates = -np.abs(random(2, 3, values)), np.abs(np.tanh(random(2, 3, values, seed=1)))
     operands = q, k, v, random(2, values, 4, 5), *gates
     check_op("LinearAttention", *operands, q_num_heads=queries, kv_num_heads=values, outputs=2)
+
+
+@pytest.mark.parametrize("wanted", ["y", "state", "y state"])
+def test_linear_attention_with_some_outputs_and_any_lengths(wanted):
+    heads = {"q_num_heads": 2, "kv_num_heads": 2, "update_rule": "linear"}
+    nodes = [node("LinearAttention", "q k v past", "y state", domain=MS, **heads)]
+    feeds = {name: random(2, 3, 8, seed=ord(name)) for name in "qkv"}
+    inputs = dict.fromkeys(feeds, (np.float32, [2, None, 8])) | {"past": random(2, 2, 4, 4)}
+    source, past = model(nodes, inputs, wanted), {"past": inputs["past"]}
+    session = check_native(source, feeds | past)
+    after_none = {"y": feeds["v"][:, :0], "state": past["past"]}
+    found = session.run(None, {name: x[:, :0] for name, x in feeds.items()} | past)
+    assert_same(found, [after_none[name] for name in wanted.split()])
+    with pytest.raises(Fail, match="differ"):
+        session.run(None, feeds | past | {"k": feeds["k"][:, :2]})
 
 
 def test_causal_convolution():

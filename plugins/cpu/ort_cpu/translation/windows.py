@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ort_core.provider import Value
+from ort_core.provider import Node, Value
 from ort_core.provider.shapes import Dim, Window, max_dim, windows
-from ort_cpu.translation.translator import Translator
+from ort_cpu.translation.translator import Translator, translations
 
 
 def channels_last(rank: int) -> tuple[int, ...]:
@@ -42,8 +42,14 @@ def node_windows(t: Translator, x: Value, kernel: Sequence[int]) -> list[Window[
 
 def stays_planar(t: Translator, x: Value) -> bool:
     """Alone between the partition's edges, an op saves two transpositions in ONNX's own layout."""
-    return (
-        x in t.graph.inputs
-        and t.graph.is_output(t.source.output)
-        and t.source.op_type != "ConvTranspose"
-    )
+    if x not in t.graph.inputs or t.source.op_type == "ConvTranspose":
+        return False
+    y = t.source.output
+    while (user := t.graph.only_consumer(y)) and _is_activation(user):
+        y = user.output
+    return t.graph.is_output(y)
+
+
+def _is_activation(node: Node) -> bool:
+    """Or else an array kernel of one tensor, which gains as little from channels last."""
+    return not translations.find(node) and sum(v.constant is None for v in node.reads) == 1
