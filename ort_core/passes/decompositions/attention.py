@@ -64,13 +64,14 @@ def self_attention(
         parts = g.ops("Split", projected, outputs=3, axis=2, num_outputs=3)
     query, key, value = (_split_heads(g, node, part) for part in parts)
     new_keys = size_of(g, key, 2)
-    if past is not None:
-        key = g.op("Concat", _part(g, past, 0, 0), key, axis=2)
-        value = g.op("Concat", _part(g, past, 0, 1), value, axis=2)
+    present = None
+    if past or is_wanted(node, 1):
+        present = g.op("Concat", unsqueezed(g, key, 0), unsqueezed(g, value, 0), axis=0)
+    if past and present:  # keys and values are read from the present, so the past is copied once
+        present = g.op("Concat", past, present, axis=3)
+        key, value = _part(g, present, 0, 0), _part(g, present, 0, 1)
     y, _ = _attend(g, node, query, key, value, new_keys, mask, attention_bias)
-    if not is_wanted(node, 1):
-        return [y]
-    return [y, g.op("Concat", unsqueezed(g, key, 0), unsqueezed(g, value, 0), axis=0)]
+    return [y, present]
 
 
 @decompositions.register("MultiHeadAttention", domain=MICROSOFT)
