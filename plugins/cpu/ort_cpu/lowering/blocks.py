@@ -12,7 +12,8 @@ from ort_cpu.array.contrib.blocks import BlockWeights
 from ort_cpu.codegen.values import F16, F32, U8, U16, U32
 from ort_cpu.kernels.base import Late, Work
 from ort_cpu.kernels.blocks import BlockLayout, BlockQuantize, BlockTile, Dequantize
-from ort_cpu.lowering.builder import RegionBuilder, lowering
+from ort_cpu.kernels.few_rows import LevelTile
+from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.loops import contiguous, dense_along
 from ort_cpu.lowering.packing import choose_tile, exact_storage
@@ -54,14 +55,22 @@ def block_dense(region: RegionBuilder, a: Value, *, weights: BlockWeights) -> Vi
     else:
         unpacking = Dequantize(layout, tile.vectors)
     panels = region.constant(
-        _packed(weights, scales, layout, tile.vectors * target.lanes), keep=False
+        pack_blocks(weights, scales, layout, tile.vectors * target.lanes), keep=False
     )
     results = Results.of(region, range(a.rank))
-    add_product(region, tile, rows, panels, results, unpacking=unpacking, paired=paired)
+    few = LevelTile.of(target, layout, tile.vectors)
+    has_whole_blocks = unpacking is not None and weights.depth % layout.size == 0
+    is_few = at_most(product(a.shape[:-1]), few.rows) if has_whole_blocks else 0
+    with region.only_if(is_few):
+        add_product(
+            region, few, rows, panels, paired.restoring(region, results) if paired else results
+        )
+    with region.only_if(1 - is_few):
+        add_product(region, tile, rows, panels, results, unpacking=unpacking, paired=paired)
     return region.output()
 
 
-def _packed(weights: BlockWeights, scales: Array, layout: BlockLayout, width: int) -> Array:
+def pack_blocks(weights: BlockWeights, scales: Array, layout: BlockLayout, width: int) -> Array:
     columns, blocks, _ = weights.packed.shape
 
     def by_panel(array: Array) -> Array:

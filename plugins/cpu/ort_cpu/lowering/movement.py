@@ -48,11 +48,11 @@ def adjacent(region: RegionBuilder, x: Value, *, axis: int) -> View:
 
 @lowering("Bytes")
 def bytes_(region: RegionBuilder, x: Value) -> View:
+    """The same memory, as elements of a narrower type."""
     view, output = contiguous(region, region.view(x)), region.node.output
     assert view.buffer is not None
-    return replace(
-        View.dense(view.buffer, output.dtype, output.shape), offset=view.offset * x.dtype.itemsize
-    )
+    offset = view.offset * (x.dtype.itemsize // output.dtype.itemsize)
+    return replace(View.dense(view.buffer, output.dtype, output.shape), offset=offset)
 
 
 @lowering("Counter")

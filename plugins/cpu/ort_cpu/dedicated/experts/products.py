@@ -15,12 +15,12 @@ from ort_cpu.array.contrib.experts import FloatLayer, Layer, QuantizedLayer
 from ort_cpu.codegen.function import Function, unravel
 from ort_cpu.codegen.values import F32, U8, Ptr, Val
 from ort_cpu.dedicated.experts.grouping import GROUP_ROWS
-from ort_cpu.dedicated.few_bits.few_rows import LevelTile
 from ort_cpu.kernels.base import Access, Epilogue, Kernel, Late, Size, Work
 from ort_cpu.kernels.blocks import BlockLayout, Dequantize
+from ort_cpu.kernels.few_rows import LevelTile
 from ort_cpu.kernels.product import Product
 from ort_cpu.kernels.tile import Tile
-from ort_cpu.lowering.blocks import _packed
+from ort_cpu.lowering.blocks import pack_blocks
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.loops import dense_along
 from ort_cpu.lowering.packing import choose_tile, exact_storage, pack_panels
@@ -106,7 +106,7 @@ def _block_panels(
     blocks, panel_count = experts[0].depth // layout.size, math.ceil(layer.packed.shape[1] / width)
     panels = region.store.empty((len(experts), panel_count, blocks, layout.bytes(width)), U8)
     for place, weights in zip(panels, experts, strict=True):
-        place[...] = _packed(weights, np.ascontiguousarray(weights.scales, F32), layout, width)
+        place[...] = pack_blocks(weights, np.ascontiguousarray(weights.scales, F32), layout, width)
     return layout, panels
 
 

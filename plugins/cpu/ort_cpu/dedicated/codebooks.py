@@ -12,7 +12,7 @@ from ort_cpu.array.registry import MICROSOFT
 from ort_cpu.codegen.function import Function
 from ort_cpu.codegen.values import F32, U8, Val
 from ort_cpu.kernels.blocks import BlockLayout, Dequantize
-from ort_cpu.lowering.blocks import _packed
+from ort_cpu.lowering.blocks import pack_blocks
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.loops import dense_along
@@ -51,7 +51,7 @@ def coded_dense(region: RegionBuilder, a: Value, *, weights: BlockWeights, quant
     target, (columns, _, block_bytes) = region.target, weights.packed.shape
     tile, scales = choose_tile(target, columns), np.ascontiguousarray(weights.scales, F32)
     layout = BlockLayout(2 * block_bytes, 4, exact_storage(target, scales), True)
-    packed = _packed(weights, scales, layout, tile.vectors * target.lanes)
+    packed = pack_blocks(weights, scales, layout, tile.vectors * target.lanes)
     add_product(
         region,
         tile,

@@ -1,1 +1,0 @@
-"""Products with block-quantized weights, beyond those of `kernels/blocks.py`."""
