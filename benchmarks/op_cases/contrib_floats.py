@@ -29,8 +29,7 @@ contrib(
 )
 
 contrib(
-    "SkipLayerNormalization",
-    lambda s: Op(s.states(), s.states(1), s.row(), s.row(1), s.row(2)),
+    "SkipLayerNormalization", lambda s: Op(s.states(), s.states(1), s.row(), s.row(1), s.row(2))
 )
 contrib("SkipSimplifiedLayerNormalization", lambda s: Op(s.states(), s.states(1), s.row()))
 contrib(

@@ -18,12 +18,7 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def _export(
-    net: Any,
-    folder: Path,
-    names: tuple[str, str],
-    shape: tuple[int, ...],
-    *,
-    dynamo: bool,
+    net: Any, folder: Path, names: tuple[str, str], shape: tuple[int, ...], *, dynamo: bool
 ) -> None:
     """Export one input and one output of a transformers model, with a free batch size."""
     import torch

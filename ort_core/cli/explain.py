@@ -59,11 +59,7 @@ def explain(
             steps = _steps_if_it_runs(session, inputs) if is_timed else []
             now("Drawing")
             html.write_text(draw_page(model, explanation, steps), "utf-8")
-    show(
-        _as_data(explanation),
-        *_tables(explanation, every_node),
-        f"Wrote {html}." if html else "",
-    )
+    show(_as_data(explanation), *_tables(explanation, every_node), f"Wrote {html}." if html else "")
 
 
 def _steps_if_it_runs(session: InferenceSession, inputs: InputRecipe) -> list[Step]:

@@ -114,11 +114,9 @@ def linear_attention(
     for name, x in tokens.items():
         if x is not None:
             infer.same_shape(x.shape[:-1], query.shape[:2], name)
-    (batch, length, _), depth, width = (
-        query.shape,
-        key.shape[2] // kv_num_heads,
-        value.shape[2] // heads,
-    )
+    batch, length, _ = query.shape
+    depth = key.shape[2] // kv_num_heads
+    width = value.shape[2] // heads
     infer.at_least(min_dim(depth, width), 1, "its heads are empty")
     for x, size in (
         (query, q_num_heads * depth),

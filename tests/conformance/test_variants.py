@@ -36,10 +36,8 @@ def samples():
 def retyped(test):
     """Models and feeds in which the type parameter of the first input takes each of its types."""
     model = onnx.load_from_string(test.model)
-    (node,), schema = (
-        model.graph.node,
-        onnx.defs.get_schema(test.op_type, model.opset_import[0].version),
-    )
+    (node,) = model.graph.node
+    schema = onnx.defs.get_schema(test.op_type, model.opset_import[0].version)
     parameter, formals = schema.inputs[0].type_str, [*schema.inputs, *schema.inputs[-1:] * 9]
     names = {
         name

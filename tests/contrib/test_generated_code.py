@@ -117,11 +117,9 @@ def linear_attention(c):
 def grouped_attention(c):
     (shared, group), size = c.sizes(2, 1, 3), c.choice([16, 48])
     length, held = c.choice([(1, 7), (1, 130), (3, 5), (5, 0), (110, 0)])
-    batch, heads, total = (
-        1 if length > 1 and held else c.randint(1, 2),
-        shared * group,
-        length + held,
-    )
+    batch = 1 if length > 1 and held else c.randint(1, 2)
+    heads = shared * group
+    total = length + held
     new = [c.array(batch, length, count * size) for count in (heads, shared, shared)]
     new = [np.concatenate(new, 2), None, None] if c.flag() else new
     past = [c.array(batch, shared, held, size) if held else None for _ in range(2)]

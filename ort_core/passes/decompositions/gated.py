@@ -8,12 +8,7 @@ import numpy as np
 
 from ort_core.errors import Unsupported
 from ort_core.graph.nodes import Node, Value
-from ort_core.passes.decompositions.idioms import (
-    cast,
-    plus,
-    reshaped,
-    size_of,
-)
+from ort_core.passes.decompositions.idioms import cast, plus, reshaped, size_of
 from ort_core.passes.decompositions.table import MICROSOFT, decompositions
 
 if TYPE_CHECKING:

@@ -76,10 +76,8 @@ def test_rows_of_any_length(op_type, shape, each_variant):
 @given(data=st.data(), dtype=st.sampled_from([np.float32, np.float16, np.int8, np.int64]))
 def test_moves_of_transposed_tensors(data, dtype, webgpu):
     shape = data.draw(st.lists(st.sampled_from([1, 3, 4, 8]), min_size=2, max_size=4))
-    perm, axis = (
-        data.draw(st.permutations(range(len(shape)))),
-        data.draw(st.integers(0, len(shape) - 1)),
-    )
+    perm = data.draw(st.permutations(range(len(shape))))
+    axis = data.draw(st.integers(0, len(shape) - 1))
     size, ints = shape[perm[axis]], lambda *values: np.array(values)
     op_type, operands, attributes = data.draw(
         st.sampled_from(

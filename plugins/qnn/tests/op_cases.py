@@ -57,10 +57,8 @@ IMAGE, VOLUME, LINE = random(2, 4, 7, 6), random(1, 2, 4, 5, 4), random(2, 4, 9)
 POSITIVE, UNIT = abs(X) + 0.5, np.tanh(X) * 0.9
 QUARTERS = np.rint(X * 8) / 4 + 0.125  # exact in 16 bits, and far from any step
 FLAGS, MORE_FLAGS = X > 0, Y > 0
-WHOLE, MORE_WHOLE = (
-    (X * 20).astype(np.int64),
-    (abs(Y) * 5 + 1).astype(np.int64) * np.sign(Y).astype(int),
-)
+WHOLE = (X * 20).astype(np.int64)
+MORE_WHOLE = (abs(Y) * 5 + 1).astype(np.int64) * np.sign(Y).astype(int)
 
 for op in ("Abs", "Atan", "Cos", "Elu", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu"):
     add(op, X)

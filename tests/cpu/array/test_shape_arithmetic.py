@@ -29,10 +29,8 @@ def test_repeated_squaring_wraps_around(dtype, op_type):
 def test_a_product_of_sizes_wraps_in_32_bits(size, factor):
     nodes = [node("Shape", "x", "s"), node("Cast", "s", "n", to=6), node("Mul", f"n {factor}", "p")]
     nodes.append(node("Cast", "p", "y", to=7))
-    source, feeds = (
-        model(nodes, FREE, "y", {"k": np.int32(10**6)}),
-        {"x": np.zeros(size, np.float32)},
-    )
+    source = model(nodes, FREE, "y", {"k": np.int32(10**6)})
+    feeds = {"x": np.zeros(size, np.float32)}
     expected = np.int32([size]) * np.int32(10**6 if factor == "k" else size)
     assert_same(session(source).run(None, feeds), [expected.astype(np.int64)])
     check_types(source, feeds)

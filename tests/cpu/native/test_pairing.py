@@ -101,10 +101,8 @@ def test_convolutions_agree_with_onnxruntime(target, surveys):
         c = Choices(seed)
         kernel = c.choice([[1, 1], [3, 3], [2, 3], [5]])
         attributes = {"kernel_shape": kernel, "strides": [2] * len(kernel)}
-        sizes, widths = (
-            c.sizes(len(kernel), 15, 24),
-            (c.choice([100, 128]), c.choice([64, 96, 130])),
-        )
+        sizes = c.sizes(len(kernel), 15, 24)
+        widths = (c.choice([100, 128]), c.choice([64, 96, 130]))
         source, feeds, options = generators.convolution(c, attributes, sizes, 1, *widths)
         check_native(source, feeds, target=target, **options)
     assert surveys.called

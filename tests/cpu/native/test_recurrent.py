@@ -15,10 +15,8 @@ def test_quantized_lstm_agrees_with_onnxruntime(seed, target):
     c = Choices(f"{seed} {target}")
     direction, units = c.choice(["forward", "reverse", "bidirectional"]), c.choice([3, 16, 50])
     count, (times, batch, features) = 1 + (direction == "bidirectional"), c.sizes(3, 1, 14)
-    columns, (dtype, zero) = (
-        c.choice([(count,), (count, 4 * units)]),
-        c.choice([("i1", 0), ("u1", 128)]),
-    )
+    columns = c.choice([(count,), (count, 4 * units)])
+    dtype, zero = c.choice([("i1", 0), ("u1", 128)])
 
     def quantized(depth):
         levels = (c.array(count, depth, 4 * units) * 20).clip(-60, 60).round() + zero

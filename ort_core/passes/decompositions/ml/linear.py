@@ -9,10 +9,7 @@ import numpy as np
 
 from ort_core.graph.nodes import Node, Value
 from ort_core.graph.types import Array
-from ort_core.passes.decompositions.idioms import (
-    plus,
-    times,
-)
+from ort_core.passes.decompositions.idioms import plus, times
 from ort_core.passes.decompositions.ml.scores import (
     as_rows,
     best_label,

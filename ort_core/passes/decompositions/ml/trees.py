@@ -8,11 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ort_core.graph.nodes import Node, Value
-from ort_core.passes.decompositions.idioms import (
-    cast,
-    plus,
-    sliced,
-)
+from ort_core.passes.decompositions.idioms import cast, plus, sliced
 from ort_core.passes.decompositions.ml.scores import (
     as_rows,
     best_label,

@@ -6,16 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from ort_core.provider import (
-    Array,
-    DType,
-    Expr,
-    Formula,
-    Kernel,
-    Node,
-    dtype_from_code,
-    is_float,
-)
+from ort_core.provider import Array, DType, Expr, Formula, Kernel, Node, dtype_from_code, is_float
 from ort_cpu.array.numerals import parsed, printed
 from ort_cpu.array.precision import is_plain, type_limits
 from ort_cpu.array.registry import ops

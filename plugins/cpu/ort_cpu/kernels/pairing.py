@@ -112,10 +112,8 @@ class _ScaleRow:
         padded = ceil_div(depth, _SPAN) * _SPAN
         for step, mask in f.vectors(0, depth, _SPAN):
             sign, weight = ((table + (_HEADER + step + part)).load(_SPAN) for part in (0, padded))
-            x, partner = (
-                (source + step).load(_SPAN, mask),
-                (source + step + 1).load(_SPAN, ~sign.equals(0)),
-            )
+            x = (source + step).load(_SPAN, mask)
+            partner = (source + step + 1).load(_SPAN, ~sign.equals(0))
             for so_far, factor in zip(sums, (x, partner * sign, x * weight), strict=True):
                 so_far.set(f.fma(x, factor, so_far.get()))
         squares, own_term, reach = (f.across(so_far.get(), operator.add) for so_far in sums)
@@ -191,11 +189,9 @@ class Widen:
     stored: Tile
 
     def write(self, f: Function) -> None:
-        source, steps, out = (
-            f.pointer_parameter(U8),
-            f.integer_parameter(),
-            f.pointer_parameter(F32),
-        )
+        source = f.pointer_parameter(U8)
+        steps = f.integer_parameter()
+        out = f.pointer_parameter(F32)
         with f.loop(steps) as step:
             weights = self.stored.weights(f, source + step * self.stored.step_bytes(f.lanes))
             for vector, weight in enumerate(weights):

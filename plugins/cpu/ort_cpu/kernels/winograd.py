@@ -168,10 +168,7 @@ class CompactWinograd(Winograd):
             (sums + place).store(f.constant(0, F32, f.lanes))
         with (
             f.loop(0, self.channels, chunk) as first,
-            f.loops([self.tap_groups, down.points]) as (
-                group,
-                row,
-            ),
+            f.loops([self.tap_groups, down.points]) as (group, row),
         ):
             weights = panel.pointer.cast(U8) + first * step_bytes
             steps = f.min(self.channels - first, chunk)

@@ -6,15 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ort_core.provider import (
-    BuildContext,
-    DType,
-    Node,
-    OpTable,
-    Unit,
-    Unsupported,
-    bind_attributes,
-)
+from ort_core.provider import BuildContext, DType, Node, OpTable, Unit, Unsupported, bind_attributes
 from ort_core.provider.per_shape import PerShapeRegistry, parameters
 from ort_core.provider.qdq import QDQ_DOMAIN
 from ort_core.provider.shapes import shape_rules

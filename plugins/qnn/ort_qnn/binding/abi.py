@@ -37,13 +37,7 @@ PLAIN_TYPES = {
     "float32": 0x232,
     "bool": 0x508,
 }
-FIXED_POINT_TYPES = {
-    "int8": 0x308,
-    "int16": 0x316,
-    "int32": 0x332,
-    "uint8": 0x408,
-    "uint16": 0x416,
-}
+FIXED_POINT_TYPES = {"int8": 0x308, "int16": 0x316, "int32": 0x332, "uint8": 0x408, "uint16": 0x416}
 
 
 class Role(IntEnum):

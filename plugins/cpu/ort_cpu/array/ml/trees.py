@@ -26,16 +26,12 @@ class TreeScores:
             raise ValueError(f"the trees read {needed} features, of {x.shape[1]} given")
         combine, identity = AGGREGATES[forest.aggregate]
         scores = np.full((len(x), forest.columns), identity, x.dtype)
-        width, modes = (
-            forest.leaf_values.shape[1],
-            np.flatnonzero(np.bincount(forest.branches.modes)),
-        )
+        width = forest.leaf_values.shape[1]
+        modes = np.flatnonzero(np.bincount(forest.branches.modes))
         step = max(_WALKS_AT_ONCE // max(len(forest.roots), 1), 1)
         for start in range(0, len(x), step):
-            leaves, part = (
-                self._leaves(x[start : start + step], modes),
-                scores[start : start + step],
-            )
+            leaves = self._leaves(x[start : start + step], modes)
+            part = scores[start : start + step]
             values = forest.leaf_values.take(leaves, axis=0)
             if width == forest.columns > 1:
                 combine.reduce(values, axis=0, out=part, initial=identity)

@@ -30,11 +30,9 @@ def linear_attention(
     beta: Value | None = None,
 ) -> list[Value]:
     form, (batch, length, _) = LinearAttention.of(t.source), t.shape
-    heads, depth, width = (
-        form.state_heads,
-        key.shape[2] // form.key_heads,
-        value.shape[2] // form.state_heads,
-    )
+    heads = form.state_heads
+    depth = key.shape[2] // form.key_heads
+    width = value.shape[2] // form.state_heads
     operands = [x for x in (query, key, value, past, decay, beta) if x]
     is_fixed = all(isinstance(x.shape[-1], int) for x in operands)
     if not (is_fixed and isinstance(depth, int)) or any(x.dtype != F32 for x in operands):

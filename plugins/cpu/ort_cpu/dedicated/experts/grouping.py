@@ -67,11 +67,9 @@ class GroupByExpert(Kernel):
     groups: Size
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
-        tallies, places, groups = (
-            scratch.cast(I64),
-            self.out + self.count,
-            self.out + 2 * self.count,
-        )
+        tallies = scratch.cast(I64)
+        places = self.out + self.count
+        groups = self.out + 2 * self.count
         with f.loop(self.experts) as expert:
             (tallies + expert).store(0)
         with f.loop(self.count) as choice:

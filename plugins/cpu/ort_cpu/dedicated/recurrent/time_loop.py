@@ -217,10 +217,8 @@ class Recurrence(Kernel):
         f = rows.f
         table = f.array(most_rows(f.target, 1), I64)
         with f.loop(rows.count) as row:
-            source, peak = (
-                f.pointer((sources + row).load(), I32),
-                f.variable(f.constant(0, I32, f.lanes)),
-            )
+            source = f.pointer((sources + row).load(), I32)
+            peak = f.variable(f.constant(0, I32, f.lanes))
             for unit, mask in f.vectors(
                 0, self.units, f.lanes
             ):  # as an integer, NaN is the largest

@@ -24,11 +24,7 @@ class Rows:
     """
 
     def __init__(
-        self,
-        tuning: Tuning,
-        tensors: list[Tensor],
-        axes: Iterable[int],
-        merged: bool = True,
+        self, tuning: Tuning, tensors: list[Tensor], axes: Iterable[int], merged: bool = True
     ) -> None:
         x, axes = tensors[0], set(axes)
         spread = [tensor.broadcast(x.sizes) for tensor in tensors]
@@ -197,12 +193,10 @@ def normalization(operator: dml.MeanVarianceNormalization1, tuning: Tuning) -> I
 def scan(
     operator: dml.CumulativeSummation | dml.CumulativeProduct, tuning: Tuning
 ) -> Iterator[Dispatch]:
-    x, output, axis, shader = (
-        operator.input_tensor,
-        operator.output_tensor,
-        operator.axis,
-        Shader(tuning),
-    )
+    x = operator.input_tensor
+    output = operator.output_tensor
+    axis = operator.axis
+    shader = Shader(tuning)
     if isinstance(operator, dml.CumulativeSummation):
         initial, sign, is_exclusive = 0, "+", operator.has_exclusive_sum
     else:
