@@ -5,13 +5,14 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from ort_cpu.kernels.winograd import CompactWinograd, Winograd
+from ort_cpu.kernels.winograd import Winograd
+from ort_cpu.kernels.winograd_variants import CompactWinograd, PairedWinograd
 from ort_cpu.lowering.builder import RegionBuilder
 from ort_cpu.translation import winograd_choice
 from tests.cpu.array.test_against_onnxruntime import Choices
 from tests.cpu.native.generators import winograd
-from tests.cpu.native.harness import TARGETS, check_native
-from tests.models import model, node, random
+from tests.cpu.native.harness import PAIRING_TARGETS, TARGETS, check_native
+from tests.models import model, node, one_op, random
 
 
 @pytest.fixture
@@ -35,6 +36,22 @@ def test_compact_filters_agree_with_onnxruntime(target, kernels):
             check_native(source, feeds, target=target, threads=choices.randint(1, 3), **options)
     assert CompactWinograd in kernels
     assert Winograd not in kernels
+
+
+@pytest.mark.parametrize("target", PAIRING_TARGETS)
+@pytest.mark.parametrize("seed", range(6))
+def test_paired_products_agree_with_onnxruntime(seed, target, kernels):
+    c = Choices(seed)
+    (taps, channels), filters = (
+        c.choice([(3, 200), (5, 192), (7, 96), (11, 128)]),
+        c.choice([128, 160]),
+    )
+    x, w = c.array(2, channels, c.choice([90, 700])), c.array(filters, channels, taps) / 30
+    w[:5] *= c.choice([1, 1e-3])
+    x[1, :, 50:80] = c.choice([0, 1e-20, np.nan])
+    source, feeds = one_op("Conv", x, w, constant=[1], free=c.flag(), dilations=[c.choice([1, 3])])
+    check_native(source, feeds, target=target, threads=c.randint(1, 3), rtol=1e-4, atol=1e-4)
+    assert PairedWinograd in kernels
 
 
 def layers(widths, sizes):

@@ -16,7 +16,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,6 +37,15 @@ _MOST_OWN = 4  # a row's own term, in units of the sum that it would usually giv
 
 
 @dataclass(frozen=True)
+class Rows:
+    """A tile's rows as `Tile.multiply` takes them, and room for their scaled copies."""
+
+    addresses: Ptr
+    scaled: Ptr
+    taps: tuple[Ptr, Index] | None = None
+
+
+@dataclass(frozen=True)
 class Pairing:
     """For a matrix whose columns all have about one mean square."""
 
@@ -51,6 +60,10 @@ class Pairing:
         steps = (np.pad(part, (0, len(reaches) + padding - len(part))) for part in (signs, reaches))
         return np.concatenate([np.full(_HEADER, mean_square), *steps, own_terms]).astype(F32)
 
+    def part(self, number: Index, columns: int) -> Pairing:
+        """One of several matrices, whose tables follow each other."""
+        return replace(self, table=self.table + number * (_HEADER + 2 * self.padded + columns))
+
     @property
     def rows(self) -> int:
         """Of a tile. Registers hold the sums, two steps of the panel, and four more values."""
@@ -64,43 +77,43 @@ class Pairing:
     def row_stride(self) -> int:
         return _HEADER + self.padded
 
-    def scale_rows(
-        self, f: Function, addresses: Ptr, run: Index, taps: tuple[Ptr, Index] | None, rows: Ptr
-    ) -> None:
-        """Makes the `rows` of one tile, each from a `run` at each tap of its address."""
+    def multiply(
+        self, f: Function, a: Rows, is_first: Val, b: Panel, column: Index, sums: Ptr
+    ) -> Val:
+        """As `Tile.multiply`, for a whole tile and a panel of float32 that starts at `column`.
 
+        The first panel scales the rows, and prefetches the next. This is false, and does nothing,
+        if a row would not round well.
+        """
+        with f.when(is_first):
+            self._scale_rows(f, a)
+        own_terms = self.table + (_HEADER + 2 * self.padded + column)
+        following = (a.addresses + (self.rows - 1)).load() + 4 * self.depth
+        streams = (
+            (b.ahead or b.start).address(),
+            b.ahead_step,
+            f.select(is_first, following, a.scaled.address()),
+            f.select(is_first, 4 * self.rows, 0),
+        )
+        operands = a.scaled + _HEADER, self.row_stride, self.depth, b.start, own_terms, sums
+        return f.run(_PairedTile(self.rows, self.vectors), *operands, *streams) > 0
+
+    def _scale_rows(self, f: Function, a: Rows) -> None:
         def places() -> Iterator[tuple[Ptr, Ptr]]:
             with f.loop(self.rows) as number:
-                source = f.pointer((addresses + number).load(), F32)
-                yield source, rows + (number * self.row_stride + _HEADER)
+                source = f.pointer((a.addresses + number).load(), F32)
+                yield source, a.scaled + (number * self.row_stride + _HEADER)
 
-        if taps:
-            offsets, count = taps
+        if a.taps:
+            offsets, count = a.taps
+            run = self.depth // count
             for source, row in places():
                 with f.loop(count) as tap:
                     start = (source.cast(U8) + (offsets + tap).load()).cast(F32)
                     for step, mask in f.vectors(0, run, f.lanes):
                         (row + (tap * run + step)).store((start + step).load(f.lanes, mask))
         for source, row in places():
-            f.run(_ScaleRow(), row if taps else source, self.depth, self.table, row)
-
-    def multiply(
-        self, f: Function, rows: Ptr, last_source: Val, b: Panel, column: Index, sums: Ptr
-    ) -> Val:
-        """As `Tile.multiply`, for a panel of float32. It is false if a row would not round well.
-
-        It prefetches the rows that follow `last_source`, unless that is 0.
-        """
-        own_terms = self.table + (_HEADER + 2 * self.padded + column)
-        is_reading = last_source > 0
-        streams = (
-            (b.ahead or b.start).address(),
-            b.ahead_step,
-            f.select(is_reading, last_source + 4 * self.depth, rows.address()),
-            f.select(is_reading, 4 * self.rows, 0),
-        )
-        tile, a = _PairedTile(self.rows, self.vectors), rows + _HEADER
-        return f.run(tile, a, self.row_stride, self.depth, b.start, own_terms, sums, *streams) > 0
+            f.run(_ScaleRow(), row if a.taps else source, self.depth, self.table, row)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from ort_cpu.codegen.values import BOOL, F32, I64, U8, Index, Ptr, Val
 from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, Kernel, Size
 from ort_cpu.kernels.blocks import Dequantize
 from ort_cpu.kernels.counting import Cursor
-from ort_cpu.kernels.pairing import Pairing, Widen
+from ort_cpu.kernels.pairing import Pairing, Rows, Widen
 from ort_cpu.kernels.tile import Panel, Tile
 
 _READ_AHEAD = 8192  # bytes
@@ -96,12 +96,11 @@ class Product(Kernel):
                 is_done = f.variable(f.constant(False, BOOL))
                 if pairing := self.pairing:
                     with f.when(is_paired & (count >= height)):
-                        rows = scaled.cast(F32) + (top - first) * pairing.row_stride
-                        with f.when(is_first := f.index(number).equals(share * self.panel_block)):
-                            pairing.scale_rows(f, addresses, self.steps, taps, rows)
-                        source = f.select(is_first, (addresses + (pairing.rows - 1)).load(), 0)
+                        room = scaled.cast(F32) + (top - first) * pairing.row_stride
+                        is_first = f.index(number).equals(share * self.panel_block)
                         wide = replace(b, start=floats) if self._widens else b
-                        is_done.set(pairing.multiply(f, rows, source, wide, column, sums))
+                        rows = Rows(addresses, room, taps)
+                        is_done.set(pairing.multiply(f, rows, is_first, wide, column, sums))
                 with f.when(~is_done.get()):
                     tile.multiply(f, count, addresses, self.steps, b, sums, taps, counts)
                 ahead.set(ahead.get() + ahead_step * steps)

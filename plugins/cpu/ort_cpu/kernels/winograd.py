@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from ort_cpu.codegen.function import Function, ceil_div, dot, unravel
 from ort_cpu.codegen.values import F32, I64, U8, Index, Ptr, Val
@@ -12,10 +12,24 @@ from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, Kernel, Size
 from ort_cpu.kernels.counting import Cursor
 from ort_cpu.kernels.product import store_panel_row
 from ort_cpu.kernels.tile import Panel, Tile
-from ort_cpu.kernels.winograd_transforms import Back, Filters, Forward, Transform
+from ort_cpu.kernels.winograd_transforms import Back, Forward, Transform
 from ort_cpu.runtime.layout import GIVEN_UP
 
-_CHUNK_BYTES = 128 << 10  # of filters that are transformed in the run, before they are used
+PairedTile = Callable[[Index, Ptr, Panel, Ptr], Val]  # it is false if it has left the tile undone
+
+
+@dataclass(frozen=True)
+class Block:
+    """`count` transformed tiles as they meet one panel, and where their sums go."""
+
+    count: Index
+    inputs: Ptr
+    sums: Ptr
+    panel: Index
+    is_first_panel: Val
+
+    def at(self, inputs: Index, sums: Index) -> Block:
+        return replace(self, inputs=self.inputs + inputs, sums=self.sums + sums)
 
 
 @dataclass(frozen=True)
@@ -90,7 +104,9 @@ class Winograd(Kernel):
             f.run(Forward(down, across), source, *strides, self.channels, target, input_stride)
         first_panel, first_filter = share * self.panel_block, group * self.filters
         with f.loop(first_panel, f.min(first_panel + self.panel_block, panels)) as panel:
-            self._sum_panel(f, count, inputs, self.weights.at([group * panels + panel]), sums)
+            weights = self.weights.at([group * panels + panel]).pointer.cast(U8)
+            is_first = f.index(panel).equals(first_panel)
+            self._sum_panel(f, Block(count, inputs, sums, panel, is_first), weights)
             outputs = f.array(down.outputs * across.outputs * panel_width, F32)
             back = Back(down, across, panel_width)
             with Cursor(f, first, grid).take(count) as (number, place):
@@ -107,90 +123,37 @@ class Winograd(Kernel):
                     start, end = first_filter + panel * panel_width, first_filter + self.filters
                     store_panel_row(f, line, results, start, panel_width, end)
 
-    def _sum_panel(self, f: Function, count: Index, inputs: Ptr, panel: Access, sums: Ptr) -> None:
-        """The products of `count` tiles with one panel, at each point."""
+    def _sum_panel(self, f: Function, block: Block, panel: Ptr) -> None:
+        """The products at each point."""
         input_stride, sum_stride = self._point_strides(f.lanes)
         depth, step_bytes = self.channels * self.tap_groups, self.tile.step_bytes(f.lanes)
         with f.loop(self.points) as point:
-            weights = panel.at([point]).pointer.cast(U8)
-            b = Panel(weights, weights + depth * step_bytes, step_bytes)
-            self._multiply(
-                f, count, inputs + point * input_stride, depth, b, sums + point * sum_stride
-            )
+            start = panel + point * (depth * step_bytes)
+            b = Panel(start, start + depth * step_bytes, step_bytes)
+            paired = self._paired(f, block, point)
+            self._multiply(f, block.at(point * input_stride, point * sum_stride), depth, b, paired)
+
+    def _paired(self, f: Function, block: Block, point: Index) -> PairedTile | None:
+        return None
+
+    def _height(self, f: Function) -> Index:
+        return self.tile.rows
 
     def _multiply(
-        self, f: Function, count: Index, inputs: Ptr, depth: Index, b: Panel, sums: Ptr
+        self, f: Function, block: Block, depth: Index, b: Panel, paired: PairedTile | None = None
     ) -> None:
         """The micro-kernel's calls share the prefetching that `b` asks for."""
         assert b.ahead is not None
-        tile = self.tile
-        share = ceil_div(b.ahead_step, ceil_div(count, tile.rows))
+        tile, height = self.tile, self._height(f)
+        share = ceil_div(b.ahead_step, ceil_div(block.count, height))
         ahead_step = f.min(share, tile.prefetches * CACHE_LINE)
         fetched, addresses = f.variable(0), f.array(tile.rows, I64)
-        with f.loop(0, count, tile.rows) as top:
+        with f.loop(0, block.count, height) as top:
             for row in range(tile.rows):
-                start = inputs + (top + row) * self._row_length(f.lanes)
+                start = block.inputs + (top + row) * self._row_length(f.lanes)
                 (addresses + row).store(start.address())
             panel = Panel(b.start, b.ahead + fetched.get(), ahead_step)
-            target = sums + top * (tile.vectors * f.lanes)
-            tile.multiply(f, f.min(count - top, tile.rows), addresses, depth, panel, target)
+            sums = block.sums + top * (tile.vectors * f.lanes)
+            with f.when(~paired(top, addresses, panel, sums) if paired else True):
+                tile.multiply(f, f.min(block.count - top, height), addresses, depth, panel, sums)
             fetched.set(fetched.get() + ahead_step * depth)
-
-
-@dataclass(frozen=True)
-class CompactWinograd(Winograd):
-    """Its `weights` are those of the direct way, by panel, tap and channel, as `stored` reads them.
-
-    It transforms a chunk of their channels at a time, and its `tile` accumulates. A row of the
-    window has `span` taps.
-    """
-
-    stored: Tile
-    span: int
-
-    def scratch_bytes(self, lanes: int) -> Size:
-        return super().scratch_bytes(lanes) + 4 * self.across.points * self._chunk_stride(lanes)
-
-    def _chunk(self, lanes: int) -> int:
-        most = _CHUNK_BYTES // (self.across.points * self.tile.step_bytes(lanes))
-        return int(ceil_div(self.channels, ceil_div(self.channels, most)))
-
-    def _chunk_stride(self, lanes: int) -> int:
-        return self._chunk(lanes) * self.tile.vectors * lanes + 16
-
-    def _sum_panel(self, f: Function, count: Index, inputs: Ptr, panel: Access, sums: Ptr) -> None:
-        down, across, chunk = self.down, self.across, self._chunk(f.lanes)
-        input_stride, sum_stride = self._point_strides(f.lanes)
-        filters, filter_stride = sums + self.points * sum_stride, self._chunk_stride(f.lanes)
-        step_bytes, taps = self.stored.step_bytes(f.lanes), down.taps * self.span
-        tap_bytes, parts = self.channels * step_bytes, self.points * self.tap_groups // taps
-        with f.loop(0, self.points * sum_stride, f.lanes) as place:
-            (sums + place).store(f.constant(0, F32, f.lanes))
-        with (
-            f.loop(0, self.channels, chunk) as first,
-            f.loops([self.tap_groups, down.points]) as (group, row),
-        ):
-            weights = panel.pointer.cast(U8) + first * step_bytes
-            steps = f.min(self.channels - first, chunk)
-            f.run(
-                Filters(self.stored, down, across),
-                weights + group * across.taps * tap_bytes,
-                filters,
-                tap_bytes,
-                filter_stride,
-                f.min(self.span - group * across.taps, across.taps),
-                row,
-                steps,
-            )
-            # Each point fetches a part of one tap of the next chunk, which may be the next panel's.
-            is_last = f.index(first + chunk) >= self.channels
-            upcoming = weights + steps * step_bytes + f.select(is_last, (taps - 1) * tap_bytes, 0)
-            with f.loop(across.points) as column:
-                point = row * across.points + column
-                tap, part = unravel(
-                    f.min(group * self.points + point, taps * parts - 1), [0, parts]
-                )
-                ahead = upcoming + (tap * tap_bytes + part * (chunk * step_bytes // parts))
-                b = Panel((filters + column * filter_stride).cast(U8), ahead, step_bytes // parts)
-                a = inputs + (point * input_stride + group * self._row_length(f.lanes) + first)
-                self._multiply(f, count, a, steps, b, sums + point * sum_stride)

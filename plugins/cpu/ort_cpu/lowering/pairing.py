@@ -79,15 +79,33 @@ def _surveyed(matrix: Array, width: int) -> PairedMatrix | None:
     relative = np.square(matrix[:, sampled] / sizes[sampled])
     if (relative < _FAINT**2).mean() > _MOST_FAINT:
         return None
-    whole, period = depth - depth % len(SIGNS), len(SIGNS)
-    own_terms = sum(
-        sign * np.einsum("kn,kn->n", matrix[step:whole:period], matrix[step + 1 : whole : period])
-        for step, sign in enumerate(SIGNS)
-        if sign
-    )
     table = Pairing.table_of(
         (sizes * gains)[level].min() * (sizes * gains).max(),
         relative.mean(1),
-        np.pad(own_terms * gains * gains, (0, -len(gains) % width)),
+        np.pad(_own_terms(matrix) * gains * gains, (0, -len(gains) % width)),
     )
     return PairedMatrix(table, depth, None if losses is None else gains, losses)
+
+
+def _own_terms(matrices: Array) -> Array:
+    """For each column of [..., depth, columns]."""
+    depth, period = matrices.shape[-2], len(SIGNS)
+    whole = matrices[..., : depth - depth % period, :]
+    terms = (
+        sign
+        * np.einsum("...kn,...kn->...n", whole[..., n::period, :], whole[..., n + 1 :: period, :])
+        for n, sign in enumerate(SIGNS)
+        if sign
+    )
+    sums: Array = np.sum(list(terms), axis=0)
+    return sums
+
+
+def tables_of_points(panels: Array) -> Array:
+    """One after another, for transformed filters of [panels, points, depth, columns]."""
+    squares = np.einsum("npkc,npkc->pk", panels, panels) / (len(panels) * panels.shape[3])
+    means = np.maximum(squares.mean(1), np.finfo(F32).tiny)
+    parts = zip(means, squares / means[:, None], _own_terms(panels).swapaxes(0, 1), strict=True)
+    return np.concatenate(
+        [Pairing.table_of(mean, reach, own.ravel()) for mean, reach, own in parts]
+    )

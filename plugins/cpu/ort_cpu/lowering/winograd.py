@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -12,13 +12,16 @@ import numpy as np
 from ort_core.provider import Array, Value
 from ort_core.provider.shapes import Dim, Window, ceil_div, max_dim, min_dim, product
 from ort_cpu.codegen.values import F32
-from ort_cpu.kernels.base import Work
-from ort_cpu.kernels.winograd import CompactWinograd, Winograd
-from ort_cpu.kernels.winograd_transforms import Transform
+from ort_cpu.kernels.base import Access, Work
+from ort_cpu.kernels.pairing import Pairing
+from ort_cpu.kernels.tile import Tile
+from ort_cpu.kernels.winograd import Winograd
+from ort_cpu.kernels.winograd_variants import CompactWinograd, PairedWinograd
 from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.convolution import conv, filter_panels
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.packing import choose_tile
+from ort_cpu.lowering.pairing import FEWEST_ROWS, PairedMatrix, tables_of_points
 from ort_cpu.lowering.products import with_slack
 from ort_cpu.lowering.views import View
 from ort_cpu.lowering.windows import pixels_of
@@ -27,6 +30,7 @@ from ort_cpu.translation.windows import channels_last
 from ort_cpu.translation.winograd_choice import Method
 
 _SUM_BYTES = 900 << 10  # of a block of tiles whose filters are transformed in the run
+_LEAST_PAIRED, _PAIRED_TILES = (128, 192), 80  # filters and depth; and of a block
 _TRANSFORMED_BYTES = 420 << 10  # of a block of tiles, kept in the second-level cache
 
 
@@ -49,46 +53,51 @@ def winograd(
         return conv(region, x, weights=weights, axes=axes, group=group, may_pair=False)
 
 
+@dataclass(frozen=True)
+class _Form:
+    """How the filters are stored, and the kernel for that. `fitting` tiles suit the cache."""
+
+    kind: Callable[..., Winograd]
+    weights: Access
+    fitting: int
+    pairing: Pairing | None = None
+
+
 def _work(region: RegionBuilder, x: Value, weights: Array, method: Method, groups: int) -> Work:
     pixels, lanes = with_slack(region, pixels_of(region, x)), region.target.lanes
     results = Results.of(region, channels_last(x.rank))
     filters, channels = len(weights) // groups, weights.shape[1]
     images, *_, width, _ = results.views[-1].shape
-    down, across = (Transform(1, 1), *method.transforms)[-2:]
+    down, across = method.down, method.across
     if x.rank == 3:
         pixels = _by_phase(pixels, method.dilation)
         results = results.changed(lambda view: _by_phase(view, method.dilation))
-    height = results.views[-1].shape[1]
-    points = down.points * across.points
-    tile = replace(choose_tile(region.target, filters), prefetches=2, accumulates=method.is_compact)
-    panel_width = tile.vectors * lanes
-    kind: Callable[..., Winograd] = Winograd
-    if method.is_compact:
-        stored = choose_tile(region.target, filters, weights)
-        packed = filter_panels(region, stored, weights, groups)
-        panel_strides = packed.strides[1:]
-        kind = partial(CompactWinograd, stored=stored, span=weights.shape[-1])
-        fitting = _SUM_BYTES // (4 * points * panel_width)
-    else:
-        pack = partial(
-            _transformed_panels, region.store, weights, groups, down, across, panel_width
-        )
-        packed = region.weights(region.store.once(weights, (tile, groups, down, across), pack))
-        panel_strides = packed.strides
-        fitting = min(_TRANSFORMED_BYTES // (4 * points * (channels + panel_width)), 8 * tile.rows)
-    spare = method.tap_groups - 1
+    height, spare = results.views[-1].shape[1], method.tap_groups - 1
     per_row = ceil_div(width, across.outputs * method.dilation) + spare
     tiles = max_dim(images * ceil_div(height, down.outputs) * per_row - spare, 0)
-    panels = ceil_div(filters, panel_width)
-    most = min(max(fitting // tile.rows, 3), 16) * tile.rows
+    tile = replace(choose_tile(region.target, filters), prefetches=2, accumulates=method.is_compact)
+    if method.is_compact:
+        form = _compact(region, weights, method, groups)
+    elif groups == 1 and (paired := _paired_filters(region, tile, weights, method, tiles)):
+        form = _transformed(region, tile, paired.levelled(weights.T).T, method, 1, is_paired=True)
+        results = paired.restoring(region, results)
+    else:
+        form = _transformed(region, tile, weights, method, groups)
+    panels, kind = ceil_div(filters, tile.vectors * lanes), form.kind
     threads = region.threads // math.gcd(region.threads, groups)  # whole groups are shared first
-    tile_block, panel_block = _blocks(tiles, panels, most, tile.rows, threads)
+    rows = form.pairing.rows if form.pairing else tile.rows
+    most = min(max(form.fitting // rows, 3), 16) * rows
+    tile_block, panel_block = _blocks(tiles, panels, most, rows, threads)
+    if form.pairing:
+        kind = partial(
+            kind, pairing=form.pairing, is_paired=1 - at_most(tile_block, FEWEST_ROWS - 1)
+        )
     kernel = kind(
         tile,
         down,
         across,
         pixels.access(),
-        packed.access(panel_strides),
+        form.weights,
         results.epilogue(),
         images,
         height,
@@ -103,8 +112,48 @@ def _work(region: RegionBuilder, x: Value, weights: Array, method: Method, group
     )
     items = ceil_div(tiles, tile_block) * groups * ceil_div(panels, panel_block)
     vectors = groups * panels * tile.vectors
-    cycles = tiles * points * (channels * method.tap_groups + 16) * vectors // 2
+    cycles = tiles * method.points * (channels * method.tap_groups + 16) * vectors // 2
     return Work(kernel, items, cycles, kernel.scratch_bytes(lanes))
+
+
+def _compact(region: RegionBuilder, weights: Array, method: Method, groups: int) -> _Form:
+    stored = choose_tile(region.target, len(weights) // groups, weights)
+    panels = filter_panels(region, stored, weights, groups)
+    kind = partial(CompactWinograd, stored=stored, span=weights.shape[-1])
+    tile_bytes = 4 * method.points * stored.vectors * region.target.lanes
+    return _Form(kind, panels.access(panels.strides[1:]), _SUM_BYTES // tile_bytes)
+
+
+def _paired_filters(
+    region: RegionBuilder, tile: Tile, weights: Array, method: Method, tiles: Dim
+) -> PairedMatrix | None:
+    """Pairing pays only for wide layers with few points, which are those along one axis."""
+    filters, channels = weights.shape[:2]
+    is_wide = filters >= _LEAST_PAIRED[0] and channels * method.tap_groups >= _LEAST_PAIRED[1]
+    if not is_wide or min(method.down.points, method.across.points) > 1:
+        return None
+    return PairedMatrix.of(region, tile, weights.reshape(filters, -1).T, tiles)
+
+
+def _transformed(
+    region: RegionBuilder,
+    tile: Tile,
+    weights: Array,
+    method: Method,
+    groups: int,
+    is_paired: bool = False,
+) -> _Form:
+    width, channels = tile.vectors * region.target.lanes, weights.shape[1]
+    pack = partial(_transformed_panels, region.store, weights, groups, method, width)
+    packed = region.store.once(weights, (tile, groups, method.transforms), pack)
+    access = region.weights(packed).access()
+    if is_paired:
+        table = region.constant(tables_of_points(packed)).address
+        return _Form(
+            PairedWinograd, access, _PAIRED_TILES, Pairing(table, packed.shape[2], tile.vectors)
+        )
+    fitting = _TRANSFORMED_BYTES // (4 * method.points * (channels + width))
+    return _Form(Winograd, access, min(fitting, 8 * tile.rows))
 
 
 def _blocks(tiles: Dim, panels: Dim, most: int, rows: int, threads: int) -> tuple[Dim, Dim]:
@@ -119,10 +168,10 @@ def _blocks(tiles: Dim, panels: Dim, most: int, rows: int, threads: int) -> tupl
 
 
 def _transformed_panels(
-    store: WeightStore, weights: Array, groups: int, down: Transform, across: Transform, width: int
+    store: WeightStore, weights: Array, groups: int, method: Method, width: int
 ) -> Array:
     """[panels, points, tap groups and channels, width]. A panel at a time stays in the cache."""
-    both = np.kron(down.matrices[1], across.matrices[1]).astype(F32)
+    both = np.kron(method.down.matrices[1], method.across.matrices[1]).astype(F32)
     taps = weights.reshape(groups, -1, weights.shape[1], math.prod(weights.shape[2:]))
     (_, filters, channels, count), size = taps.shape, both.shape[1]
     tap_groups = -(-count // size)

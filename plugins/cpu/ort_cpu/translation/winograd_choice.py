@@ -18,7 +18,7 @@ _PER_POINT = {1: 20, 2: 24}  # to transform one point of one channel, by the num
 _FREE_SIZE, _FREE_VALUES = {1: 400, 2: 48}, 40_000
 # Beyond this many points, rounding errors grow quickly.
 _MAX_POINTS = {1: 8, 2: 6}
-_MAX_GROWTH = 64 << 20  # bytes that transformed filters may add to a model
+_MAX_GROWTH = 48 << 20  # bytes that transformed filters may add to a model
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,18 @@ class Method:
     tap_groups: int = 1
     dilation: int = 1
     is_compact: bool = False
+
+    @property
+    def down(self) -> Transform:
+        return (Transform(1, 1), *self.transforms)[-2]
+
+    @property
+    def across(self) -> Transform:
+        return self.transforms[-1]
+
+    @property
+    def points(self) -> int:
+        return self.down.points * self.across.points
 
     @property
     def fewest_outputs(self) -> int:
@@ -64,7 +76,7 @@ def _growths(graph: Graph) -> Iterator[tuple[int, int]]:
             weights = node.input(1).array
             axes = windows(node.input(0).shape[2:], weights.shape[2:], node.attributes)
             if method := choose_method(weights[: len(weights) // node.attributes["group"]], axes):
-                points = method.tap_groups * math.prod(t.points for t in method.transforms)
+                points = method.tap_groups * method.points
                 yield weights.nbytes, 4 * points * math.prod(weights.shape[:2]) - weights.nbytes
 
 
@@ -83,7 +95,7 @@ def choose_method(
         per_weight = tiles + _PER_COMPACT_WEIGHT if is_compact else max(tiles, _PER_WEIGHT)
         products = per_weight * method.tap_groups * channels * filters
         transforming = _PER_POINT[rank] * tiles * (channels + filters)
-        return math.prod(t.points for t in method.transforms) * (products + transforming)
+        return method.points * (products + transforming)
 
     best = min(_methods(axes, channels), key=cost, default=None)
     direct = max(math.prod(sizes), _PER_WEIGHT) * weights.size
