@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 
 import numpy as np
 
 from ort_core.provider import Array, Check, Graph, Node, Value, call_with_node
 from ort_core.provider.shapes import Dim, DimFunction, max_dim, opaque, terms_of
+from ort_cpu.codegen.background import compile_as_they_come
 from ort_cpu.codegen.jit import compile_routine
 from ort_cpu.codegen.loader import MachineCode
 from ort_cpu.codegen.target import Target
 from ort_cpu.kernels.base import Address, KernelRoutine
 from ort_cpu.lowering.arena import aligned, plan_arena
-from ort_cpu.lowering.builder import RegionBuilder, lowerings
+from ort_cpu.lowering.builder import RegionBuilder, Step, lowerings
 from ort_cpu.lowering.loops import copied
 from ort_cpu.lowering.views import size_in_bytes
 from ort_cpu.options import CpuOptions
@@ -52,8 +53,8 @@ def plan_region(
     target: Target,
     store: WeightStore,
 ) -> RegionPlan:
-    region = _lowered(graph, target, options.threads, store)
-    steps = [(step, *KernelRoutine.of(step.work.kernel)) for step in region.steps]
+    region = RegionBuilder(graph, target, options.threads, store)
+    steps = _compiled(region)
     uses = [
         [a.buffer for a in arguments if isinstance(a, Address) and a.buffer.in_arena]
         for _, _, arguments in steps
@@ -68,13 +69,13 @@ def plan_region(
     lengths = [layout.STEP_HEADER + 3 * (2 + len(arguments)) for _, _, arguments in steps]
     seldom_read: list[tuple[int, Array]] = []  # they go last, so that a cache pages none of them in
     fallback_end = 0
-    for following, (step, routine, arguments) in enumerate(steps, 1):
+    for following, (step, code, arguments) in enumerate(steps, 1):
         own_weights = seldom_read if following <= fallback_end else weights
         fallback_end = max(fallback_end, following + step.fallbacks)
         name = step.node.name
         shown = tuple(map(slots, step.shown))
         labels[len(table)] = StepLabel(name, op_types.get(name, ""), step.failure, shown)
-        kernels.append((len(table), compile_routine(routine, target)))
+        kernels.append((len(table), code))
         assert 2 + len(arguments) <= layout.MAX_ARGUMENTS
         table += [0, 2 + len(arguments), sum(lengths[following : following + step.fallbacks])]
         for argument in (step.work.items, step.work.cycles, *arguments):
@@ -120,11 +121,28 @@ def plan_region(
     )
 
 
-def _lowered(graph: Graph, target: Target, threads: int, store: WeightStore) -> RegionBuilder:
-    region = RegionBuilder(graph, target, threads, store)
+def _compiled(region: RegionBuilder) -> list[tuple[Step, MachineCode, list[Address | Dim]]]:
+    """Each step, with its code and its arguments."""
+    taken: list[list[Address | Dim]] = []
+
+    def routines() -> Iterator[KernelRoutine]:
+        for _ in _lowering(region):
+            for step in region.steps[len(taken) :]:
+                routine, arguments = KernelRoutine.of(step.work.kernel)
+                taken.append(arguments)
+                yield routine
+
+    codes = compile_as_they_come(routines(), region.target)
+    return list(zip(region.steps, codes, taken, strict=True))
+
+
+def _lowering(region: RegionBuilder) -> Iterator[None]:
+    """Adds the region's steps, and yields whenever there may be new ones."""
+    graph = region.graph
     for node in graph.nodes:
         region.node = node
         region.views[node.output] = call_with_node(lowerings[node.op_type], region, node)
+        yield
     for port, value in enumerate(graph.outputs, len(graph.inputs)):
         view, region.node = region.view(value), graph.producer(value) or region.node
         buffer = view.buffer
@@ -138,4 +156,4 @@ def _lowered(graph: Graph, target: Target, threads: int, store: WeightStore) -> 
             buffer = copied(region, view).buffer
         assert buffer is not None
         buffer.port = port
-    return region
+    yield
