@@ -66,7 +66,7 @@ def on_array_tier(session):
 
 def check_native(source, *feeds, target="", threads=2, expected=oracle, **tolerances):
     """Assert that generated code runs all of the model, and gives the expected outputs."""
-    with guard_pages():
+    with guard_pages(), mock.patch.dict(host_targets(), MADE_UP):  # a run may compile too
         session = native_session(source, target, threads)
         assert not on_array_tier(session)
         for feed in feeds:
