@@ -1,17 +1,12 @@
 """The generated kernels of com.microsoft on random models, between guard pages, on every target."""
 
 import os
-from unittest import mock
 
 import numpy as np
 import pytest
 
-from ort_cpu import compiler
-from ort_cpu.codegen.loader import MachineCode
-from ort_cpu.codegen.target import TARGETS as ALL_TARGETS
-from ort_cpu.codegen.target import host_targets
 from tests.cpu.array.test_against_onnxruntime import Choices
-from tests.cpu.native.harness import TARGETS, check_native, native_session
+from tests.cpu.native.harness import OTHER_TARGETS, TARGETS, check_compiles, check_native
 from tests.models import check, model, node
 
 MS = "com.microsoft"
@@ -171,16 +166,7 @@ def test_array_tier_agrees_with_onnxruntime(generate):
         check(*generate(Choices(number)), providers=[("cpu", {"codegen": 0})], **SUMS)
 
 
-@pytest.mark.parametrize(
-    "target", [t for t in ALL_TARGETS if t.name not in host_targets()], ids=lambda t: t.name
-)
+@pytest.mark.parametrize("target", OTHER_TARGETS, ids=lambda target: target.name)
 @pytest.mark.parametrize("generate", GENERATORS)
 def test_kernel_compiles_for_another_cpu(generate, target):
-    images = []
-    unlinked = property(lambda code: images.append(code.image) or 1)
-    with (
-        mock.patch.object(compiler, "choose_target", lambda *_: target),
-        mock.patch.object(MachineCode, "address", unlinked),
-    ):
-        native_session(generate(Choices(0))[0])
-    assert images
+    check_compiles([generate(Choices(0))[0]], target)

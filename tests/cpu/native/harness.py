@@ -11,6 +11,9 @@ from unittest import mock
 import numpy as np
 
 import ort_core
+from ort_cpu import compiler
+from ort_cpu.codegen.loader import MachineCode
+from ort_cpu.codegen.target import TARGETS as ALL_TARGETS
 from ort_cpu.codegen.target import Target, host_architecture, host_targets
 from ort_cpu.runtime import memory, region
 from tests.models import assert_same, oracle
@@ -20,6 +23,8 @@ NEON_SHAPED = Target("neon-shaped", host_architecture(), 4, 32, host_targets()["
 WITH_ADDERS = replace(NEON_SHAPED, name="with-adders", has_adders=True)
 MADE_UP = {target.name: target for target in (NEON_SHAPED, WITH_ADDERS)}
 TARGETS = [*host_targets(), NEON_SHAPED.name]
+OTHER_TARGETS = [target for target in ALL_TARGETS if target.name not in host_targets()]
+ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
 PAIRING_TARGETS = [name for name, target in (host_targets() | MADE_UP).items() if target.has_adders]
 
 
@@ -58,6 +63,21 @@ def native_session(source, target="", threads=2, **config):
     options = ort_core.SessionOptions(intra_op_num_threads=threads, config_entries=config)
     with mock.patch.dict(host_targets(), MADE_UP):
         return ort_core.InferenceSession(source, options, [("cpu", {"target": target})])
+
+
+def check_compiles(sources, target):
+    """Assert that the models become code for a CPU that this machine is not."""
+    images = []
+    unlinked = property(lambda code: images.append(code.image) or 1)
+    with (
+        mock.patch.object(compiler, "choose_target", lambda *_: target),
+        mock.patch.object(MachineCode, "address", unlinked),
+    ):
+        for source in sources:
+            native_session(source)
+    assert images
+    for image in (image for image in images if image.startswith(b"\x7fELF")):
+        assert int.from_bytes(image[18:20], "little") == ELF_MACHINES[target.architecture]
 
 
 def on_array_tier(session):

@@ -1,20 +1,14 @@
 """Each kernel on random models: run on every target that this machine has, compiled for all."""
 
 import os
-from unittest import mock
 
 import pytest
 
-from ort_cpu import compiler
-from ort_cpu.codegen.loader import MachineCode
-from ort_cpu.codegen.target import TARGETS as ALL_TARGETS
-from ort_cpu.codegen.target import host_targets
 from tests.cpu.array.test_against_onnxruntime import Choices
 from tests.cpu.native.generators import GENERATORS
-from tests.cpu.native.harness import TARGETS, check_native, native_session
+from tests.cpu.native.harness import OTHER_TARGETS, TARGETS, check_compiles, check_native
 
 EXAMPLES = int(os.environ.get("ORT_KERNEL_EXAMPLES", "8"))
-ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -30,19 +24,7 @@ def test_kernel_agrees_with_onnxruntime(generate, target):
             raise
 
 
-@pytest.mark.parametrize(
-    "target", [t for t in ALL_TARGETS if t.name not in host_targets()], ids=lambda t: t.name
-)
+@pytest.mark.parametrize("target", OTHER_TARGETS, ids=lambda target: target.name)
 @pytest.mark.parametrize("generate", GENERATORS)
 def test_kernel_compiles_for_another_cpu(generate, target):
-    images = []
-    unlinked = property(lambda code: images.append(code.image) or 1)
-    with (
-        mock.patch.object(compiler, "choose_target", lambda *_: target),
-        mock.patch.object(MachineCode, "address", unlinked),
-    ):
-        for number in range(3):
-            native_session(generate(Choices(number))[0])
-    assert images
-    for image in (image for image in images if image.startswith(b"\x7fELF")):
-        assert int.from_bytes(image[18:20], "little") == ELF_MACHINES[target.architecture]
+    check_compiles((generate(Choices(number))[0] for number in range(3)), target)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from ort_core.provider import Array, DType
 ALIGNMENT = 128
 SLACK = 256  # bytes after an arena's last buffer, which a kernel may read and ignore
 _HUGE_PAGE = 2 << 20
-_Packed = TypeVar("_Packed")
 
 
 def aligned_bytes(size: int) -> Array:
@@ -48,14 +47,14 @@ class WeightStore:
     def __init__(self) -> None:
         self._free = aligned_bytes(0)
         self._total = 0
-        self._made: dict[Hashable, tuple[Array, Any]] = {}
+        self._made: dict[Hashable, tuple[Array, Array]] = {}
 
-    def once(self, source: Array, form: Hashable, make: Callable[[], _Packed]) -> _Packed:
+    def once(self, source: Array, form: Hashable, make: Callable[[], Array]) -> Array:
         """`source` in some packed form. Layers that share their weights share this too."""
         key = source.ctypes.data, source.shape, source.strides, source.dtype, form
         if key not in self._made:
             self._made[key] = source, make()  # keeping the source keeps its address unique
-        return cast(_Packed, self._made[key][1])
+        return self._made[key][1]
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         size = int(np.prod(shape)) * dtype.itemsize
