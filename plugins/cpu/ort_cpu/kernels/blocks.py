@@ -133,6 +133,18 @@ class Dequantize:
                             (rows + ((4 * quad + byte) * width + vector * f.lanes)).store(weight)
 
 
+def magnitudes(values: Val) -> Val:
+    """As integers, among which NaN is the largest, so that it reaches the scale."""
+    return values.bits_as(I32) & 0x7FFFFFFF
+
+
+def int8_scales(sizes: Val) -> tuple[Val, Val]:
+    """For values of these `magnitudes`: the factor that makes them levels, and the step."""
+    f = sizes.f
+    largest = f.across(sizes, lambda a, b: f.max(a, b)).bits_as(F32)
+    return f.select(largest > 1e-36, 127 / largest, 0), largest / 127
+
+
 @dataclass(frozen=True)
 class BlockQuantize(Kernel):
     """Each block of `size` floats becomes int8 values and a trailer. An item is some blocks."""
@@ -147,12 +159,9 @@ class BlockQuantize(Kernel):
         first = item * self.item_blocks
         with f.loop(first, f.min(first + self.item_blocks, self.blocks)) as number:
             values = (self.x.pointer + number * self.size).load(self.size)
-            # As integers, NaN is the largest magnitude, so it reaches the scale.
-            magnitudes = values.bits_as(I32) & 0x7FFFFFFF
-            largest = f.across(magnitudes, lambda a, b: f.max(a, b)).bits_as(F32)
-            factor = f.select(largest > 1e-36, 127 / largest, 0)
+            factor, step = int8_scales(magnitudes(values))
             levels = round_to_int32(values * factor)
             block = self.out.pointer + number * (self.size + BLOCK_TRAILER)
             block.cast(I8).store(levels.to(I8))
-            (block + self.size).cast(F32).store(largest / 127)
+            (block + self.size).cast(F32).store(step)
             (block + (self.size + 4)).cast(I32).store(-f.across(levels, lambda a, b: a + b))

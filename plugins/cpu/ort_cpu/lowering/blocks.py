@@ -39,8 +39,9 @@ def block_dense(region: RegionBuilder, a: Value, *, weights: BlockWeights) -> Vi
     target, (columns, blocks, block_bytes) = region.target, weights.packed.shape
     bits, scales = max(weights.bits, 4), np.ascontiguousarray(weights.scales, F32)
     tile, paired = choose_tile(target, columns), None
-    if a.dtype == F32 and target.has_adders and weights.packed.nbytes <= _MOST_SURVEYED:
-        paired = PairedMatrix.of(region, tile, weights.dequantized().T, product(a.shape[:-1]))
+    if a.dtype == F32 and weights.packed.nbytes <= _MOST_SURVEYED:
+        sizes = product(a.shape[:-1]), weights.depth, columns
+        paired = PairedMatrix.of(region, tile, sizes, lambda: weights.dequantized().T)
         scales = np.ascontiguousarray(paired.levelled(scales.T).T) if paired else scales
     is_symmetric = bool((weights.zeros == 1 << bits - 1).all())
     layout = BlockLayout(

@@ -15,7 +15,7 @@ from ort_cpu.kernels.tile import Tile
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.packing import choose_tile, pack_panels
-from ort_cpu.lowering.pairing import PairedMatrix
+from ort_cpu.lowering.pairing import PairedMatrix, packed_once
 from ort_cpu.lowering.products import Taps, add_product, packed_in_run, with_slack
 from ort_cpu.lowering.views import View
 from ort_cpu.lowering.windows import corners, pixels_of, taps_of
@@ -52,12 +52,10 @@ def conv(
         panels = packed_in_run(region, region.view(region.node.input(1)), tile.vectors * lanes)
     else:
         if may_pair and group == 1:
-            matrix = np.moveaxis(weights, 1, -1).reshape(filters, -1).T
-            outputs = x.shape[0] * product(axis.output for axis in axes)
-            paired = PairedMatrix.of(region, tile, matrix, outputs)
-        if paired and paired.gains is not None:
-            weights = paired.levelled(weights.T).T
-        panels = filter_panels(region, tile, weights, group, run)
+            sizes = x.shape[0] * product(axis.output for axis in axes), weights[0].size, filters
+            by_tap = np.moveaxis(weights, 1, -1)
+            paired = PairedMatrix.of(region, tile, sizes, lambda: by_tap.reshape(filters, -1).T)
+        panels = filter_panels(region, tile, weights, group, run, paired)
 
     def by_group(view: View, step: int, size: int) -> View:
         strides = (view.strides[-1] * step, *view.strides)
@@ -78,14 +76,19 @@ def conv(
 
 
 def filter_panels(
-    region: RegionBuilder, tile: Tile, weights: Array, group: int, run: int = 0
+    region: RegionBuilder,
+    tile: Tile,
+    weights: Array,
+    group: int,
+    run: int = 0,
+    paired: PairedMatrix | None = None,
 ) -> View:
     """[group, panels, taps, channels, ...]. Each `run` of the depth is padded to whole steps."""
     run = run if tile.step_depth > 1 else weights.shape[1]
 
-    def pack() -> Array:
-        by_tap = np.moveaxis(weights, 1, -1).reshape(group, len(weights) // group, -1, run)
+    def pack(filters: Array) -> Array:
+        by_tap = np.moveaxis(filters, 1, -1).reshape(group, len(weights) // group, -1, run)
         matrices = np.moveaxis(by_tap, 1, -1)
         return pack_panels(region.store, tile, region.target.lanes, matrices, inner=1)
 
-    return region.weights(region.store.once(weights, (tile, group, run), pack))
+    return region.weights(packed_once(region, weights, paired, (tile, group, run), pack))

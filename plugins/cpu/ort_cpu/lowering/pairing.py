@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,13 +36,17 @@ class PairedMatrix:
     losses: Array | None  # what undoes the gains. It is 0 for a column of zeros
 
     @staticmethod
-    def of(region: RegionBuilder, tile: Tile, matrix: Array, rows: Dim) -> PairedMatrix | None:
-        depth, columns = matrix.shape
-        is_possible = region.target.has_adders and matrix.dtype == F32 and tile.vectors > 1
+    def of(
+        region: RegionBuilder, tile: Tile, sizes: tuple[Dim, int, int], matrix: Callable[[], Array]
+    ) -> PairedMatrix | None:
+        """`sizes` are the rows, the depth and the columns. The matrix is made only if they suit."""
+        rows, depth, columns = sizes
+        takes_floats = tile.step_depth == 1
+        is_possible = region.target.has_adders and takes_floats and tile.vectors > 1
         is_large = depth >= _LEAST_DEPTH and columns >= _LEAST_COLUMNS
         if not (is_possible and is_large and bounds(rows)[1] >= FEWEST_ROWS):
             return None
-        return _surveyed(matrix, tile.vectors * region.target.lanes)
+        return _surveyed(matrix(), tile.vectors * region.target.lanes)
 
     def pairing(self, region: RegionBuilder, tile: Tile) -> Pairing:
         return Pairing(region.constant(self.table).address, self.depth, tile.vectors)
@@ -58,6 +63,21 @@ class PairedMatrix:
         inputs[0] = variable(0, F32) * variable(len(operands) + 1, F32)
         losses = region.constant(self.losses).broadcast(out.shape)
         return Results(with_inputs(results.expr, inputs), (*operands, losses, out))
+
+
+def packed_once(
+    region: RegionBuilder,
+    filters: Array,
+    paired: PairedMatrix | None,
+    form: Hashable,
+    pack: Callable[[Array], Array],
+) -> Array:
+    """`pack` of `filters`, whose first axis is the matrix's columns, levelled as `paired` needs."""
+    if paired is None or paired.gains is None:
+        return region.store.once(filters, form, lambda: pack(filters))
+    return region.store.once(
+        filters, (form, "levelled"), lambda: pack(paired.levelled(filters.T).T)
+    )
 
 
 def _surveyed(matrix: Array, width: int) -> PairedMatrix | None:

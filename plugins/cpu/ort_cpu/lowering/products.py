@@ -19,7 +19,7 @@ from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.loops import add_copy, copied, dense_along
 from ort_cpu.lowering.packing import choose_tile, pack_panels
-from ort_cpu.lowering.pairing import FEWEST_ROWS, PairedMatrix
+from ort_cpu.lowering.pairing import FEWEST_ROWS, PairedMatrix, packed_once
 from ort_cpu.lowering.views import View, collapse, typical
 
 _BLOCK_BYTES = 256 << 10  # of A, kept in the second-level cache while the panels pass
@@ -159,13 +159,13 @@ def dense(region: RegionBuilder, a: Value, *, weights: Array) -> View:
         rows = with_slack(region, rows)
     tile = choose_tile(region.target, weights.shape[1], weights)
     results = Results.of(region, range(a.rank))
-    paired = PairedMatrix.of(region, tile, weights, product(a.shape[:-1]))
+    sizes = product(a.shape[:-1]), len(weights), weights.shape[1]
+    paired = PairedMatrix.of(region, tile, sizes, lambda: weights)
 
-    def pack() -> Array:
-        matrix = paired.levelled(weights) if paired else weights
-        return pack_panels(region.store, tile, region.target.lanes, matrix)
+    def pack(by_column: Array) -> Array:
+        return pack_panels(region.store, tile, region.target.lanes, by_column.T)
 
-    panels = region.weights(region.store.once(weights, (tile, bool(paired)), pack))
+    panels = region.weights(packed_once(region, weights.T, paired, tile, pack))
     rows = replace(rows, shape=(*rows.shape[:-1], len(weights)))
     add_product(region, tile, rows, panels, results, paired=paired)
     return region.output()

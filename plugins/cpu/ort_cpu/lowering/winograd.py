@@ -21,7 +21,7 @@ from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.convolution import conv, filter_panels
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.packing import choose_tile
-from ort_cpu.lowering.pairing import FEWEST_ROWS, PairedMatrix, tables_of_points
+from ort_cpu.lowering.pairing import FEWEST_ROWS, PairedMatrix, packed_once, tables_of_points
 from ort_cpu.lowering.products import with_slack
 from ort_cpu.lowering.views import View
 from ort_cpu.lowering.windows import pixels_of
@@ -78,11 +78,10 @@ def _work(region: RegionBuilder, x: Value, weights: Array, method: Method, group
     tile = replace(choose_tile(region.target, filters), prefetches=2, accumulates=method.is_compact)
     if method.is_compact:
         form = _compact(region, weights, method, groups)
-    elif groups == 1 and (paired := _paired_filters(region, tile, weights, method, tiles)):
-        form = _transformed(region, tile, paired.levelled(weights.T).T, method, 1, is_paired=True)
-        results = paired.restoring(region, results)
     else:
-        form = _transformed(region, tile, weights, method, groups)
+        paired = _paired_filters(region, tile, weights, method, tiles) if groups == 1 else None
+        form = _transformed(region, tile, weights, method, groups, paired)
+        results = paired.restoring(region, results) if paired else results
     panels, kind = ceil_div(filters, tile.vectors * lanes), form.kind
     threads = region.threads // math.gcd(region.threads, groups)  # whole groups are shared first
     rows = form.pairing.rows if form.pairing else tile.rows
@@ -132,7 +131,8 @@ def _paired_filters(
     is_wide = filters >= _LEAST_PAIRED[0] and channels * method.tap_groups >= _LEAST_PAIRED[1]
     if not is_wide or min(method.down.points, method.across.points) > 1:
         return None
-    return PairedMatrix.of(region, tile, weights.reshape(filters, -1).T, tiles)
+    sizes = tiles, weights[0].size, filters
+    return PairedMatrix.of(region, tile, sizes, lambda: weights.reshape(filters, -1).T)
 
 
 def _transformed(
@@ -141,13 +141,13 @@ def _transformed(
     weights: Array,
     method: Method,
     groups: int,
-    is_paired: bool = False,
+    paired: PairedMatrix | None,
 ) -> _Form:
     width, channels = tile.vectors * region.target.lanes, weights.shape[1]
-    pack = partial(_transformed_panels, region.store, weights, groups, method, width)
-    packed = region.store.once(weights, (tile, groups, method.transforms), pack)
+    pack = partial(_transformed_panels, region.store, groups=groups, method=method, width=width)
+    packed = packed_once(region, weights, paired, (tile, groups, method.transforms), pack)
     access = region.weights(packed).access()
-    if is_paired:
+    if paired:
         table = region.constant(tables_of_points(packed)).address
         return _Form(
             PairedWinograd, access, _PAIRED_TILES, Pairing(table, packed.shape[2], tile.vectors)

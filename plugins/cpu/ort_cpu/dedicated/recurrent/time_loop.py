@@ -14,6 +14,7 @@ from ort_cpu.codegen.primitives import emit_expr, round_to_int32
 from ort_cpu.codegen.values import F32, I32, I64, U8, Index, Ptr, Val
 from ort_cpu.dedicated.recurrent.cells import Stage
 from ort_cpu.kernels.base import Access, Kernel, Size, Work
+from ort_cpu.kernels.blocks import int8_scales, magnitudes
 from ort_cpu.kernels.tile import Panel, Storage, Tile, most_rows
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.loops import dense_along
@@ -217,19 +218,16 @@ class Recurrence(Kernel):
         f = rows.f
         table = f.array(most_rows(f.target, 1), I64)
         with f.loop(rows.count) as row:
-            source = f.pointer((sources + row).load(), I32)
+            source = f.pointer((sources + row).load(), F32)
             peak = f.variable(f.constant(0, I32, f.lanes))
-            for unit, mask in f.vectors(
-                0, self.units, f.lanes
-            ):  # as an integer, NaN is the largest
-                peak.set(f.max(peak.get(), (source + unit).load(f.lanes, mask) & 0x7FFFFFFF))
-            largest = f.across(peak.get(), lambda a, b: f.max(a, b)).bits_as(F32)
-            factor = f.select(largest > 1e-36, 127 / largest, 0)
+            for unit, mask in f.vectors(0, self.units, f.lanes):
+                peak.set(f.max(peak.get(), magnitudes((source + unit).load(f.lanes, mask))))
+            factor, step = int8_scales(peak.get())
             target = levels + row * self.padded_units(f.lanes)
             for unit, mask in f.vectors(0, self.units, f.lanes):
-                values = (source.cast(F32) + unit).load(f.lanes, mask)
+                values = (source + unit).load(f.lanes, mask)
                 (target + unit).store(round_to_int32(values * factor) + 128)
-            (steps + row).store(largest / 127)
+            (steps + row).store(step)
             (table + row).store(target.address())
         return table
 
