@@ -29,6 +29,7 @@ class Settings:
     config: Mapping[str, str] = field(default_factory=dict)
     log_severity: int = 2  # from 0, verbose, to 4, fatal
     model_path: Path | None = None
+    keeps_memory: bool = True  # between runs. False if `enable_cpu_mem_arena` is off
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,4 +32,5 @@ def session_settings(options: SessionOptions, model_path: Path | None) -> Settin
         config=_PROFILES[profile] | entries,
         log_severity=severity if severity >= 0 else default_severity(),
         model_path=model_path,
+        keeps_memory=bool(options.enable_cpu_mem_arena),
     )

@@ -40,6 +40,13 @@ def test_the_client_profile_turns_spinning_off(monkeypatch, variable, config, sp
     assert settings_seen(config).config.get(SPINNING) == spinning
 
 
+@pytest.mark.parametrize("arena", [True, False])
+def test_providers_learn_whether_to_keep_memory(arena):
+    with toy_provider({}, seen := []) as toy:
+        ort.InferenceSession(MODEL, ort.SessionOptions(enable_cpu_mem_arena=arena), [toy])
+    assert seen[0].keeps_memory is arena
+
+
 def test_a_misspelt_profile_is_an_error():
     with pytest.raises(ort.InvalidArgument, match="'laptop', and must be server or client"):
         session(MODEL, config={"session.profile": "laptop"})
