@@ -15,13 +15,13 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
 import ort_core
 from benchmarks import zoo
 from benchmarks.agreement import relative_error
 from benchmarks.engines import ORACLE, open_engine
+from benchmarks.oracle import plain_session
 
 WIDE_TOLERANCE = 0.01
 NODE_TOLERANCE = 1e-4
@@ -41,10 +41,7 @@ def output_errors(name: str, threads: int) -> Iterator[tuple[str, float]]:
 
 
 def run_unoptimized(model: onnx.ModelProto, feeds: zoo.Feeds) -> list[Any]:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 3
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    return plain_session(model.SerializeToString()).run(None, feeds)
 
 
 def names_read(node: onnx.NodeProto) -> Iterator[str]:

@@ -15,11 +15,11 @@ from time import perf_counter
 from typing import Any
 
 import click
-import onnxruntime
 
 from benchmarks import zoo
 from benchmarks.agreement import relative_error
 from benchmarks.devices import DML, open_session, print_starts
+from benchmarks.oracle import optimized_session
 from ort_dml.webgpu.device import adapters
 
 MODELS = ("resnet50", "resnet50-qdq", "minilm", "ocr-detect")
@@ -51,7 +51,7 @@ def main(
             continue
         feeds, ours = zoo.feeds(name, size), open_session("ort_core", DML, path, software)
         first = timed(ours.run, feeds)
-        oracle = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        oracle = optimized_session(path)
         error = max(map(relative_error, ours.run(None, feeds), oracle.run(None, feeds)))
         del oracle
         agrees &= error <= zoo.tolerance(name)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import zoo
+from benchmarks.peer_options import session_options
 
 ORACLE = "onnxruntime"
 PEERS = (ORACLE, "openvino")
@@ -26,7 +27,7 @@ def open_engine(engine: str, path: Path, threads: int) -> Run:
         }
         request = module.Core().compile_model(str(path), "CPU", config).create_infer_request()
         return lambda feeds: list(request.infer(feeds, share_inputs=True).to_tuple())
-    options = module.SessionOptions()
+    options = session_options(module)
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     session = module.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])

@@ -54,12 +54,13 @@ def _kept_session(engine: str, name: str) -> Any:
 def prepare(engine: str, name: str, context: Path) -> tuple[int, float]:
     """Write the context model. Returns the number of partitions, and the error against the CPU."""
     import onnx
-    import onnxruntime
+
+    from benchmarks.oracle import optimized_session
 
     path, feeds = zoo.model_path(name), zoo.feeds(name)
     _session(engine, name, path, {"ep.context_enable": "1", "ep.context_file_path": str(context)})
     partitions = sum(node.op_type == "EPContext" for node in onnx.load(context).graph.node)
-    cpu = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+    cpu = optimized_session(path)
     pairs = zip(_kept_session(engine, name).run(None, feeds), cpu.run(None, feeds), strict=True)
     return partitions, max(float(np.linalg.norm(a - b) / np.linalg.norm(b)) for a, b in pairs)
 

@@ -8,13 +8,14 @@ import onnxruntime
 
 import ort_core
 from benchmarks.agreement import relative_error
+from benchmarks.peer_options import session_options
 
 _SECONDS, _MIN_RUNS = 0.012, 5
 
 
 def timed(ort, source, feeds, threads, profile="server", cpu_options=None):
     """The median seconds of a run, and its outputs. onnxruntime's threads end with its session."""
-    options = ort.SessionOptions()
+    options = session_options(ort)
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     options.add_session_config_entry("session.profile", profile)
     session = ort.InferenceSession(source, options, [("CPUExecutionProvider", cpu_options or {})])

@@ -2,10 +2,10 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
 import ort_core
+from benchmarks.oracle import plain_session
 
 OPSET = 21
 
@@ -74,10 +74,7 @@ def one_op(op_type, *operands, constant=(), outputs=1, free=False, opset=OPSET, 
 
 def oracle(source, feeds):
     """onnxruntime's outputs, with its graph rewrites off."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"]).run(None, feeds)
+    return plain_session(source).run(None, feeds)
 
 
 def session(source, providers=None, config=None):

@@ -98,9 +98,8 @@ def test_quantize_and_dequantize(dtype):
 
 
 def matrix(*shape, columns=()):
-    """Weights of 7 bits, since onnxruntime saturates sums of larger products on some CPUs."""
     scale = (np.abs(random(*columns)) + np.float32(0.1)) / np.float32(100)
-    return random(*shape, dtype=np.int8) // 2, scale, random(*columns, dtype=np.int8) // 16
+    return random(*shape, dtype=np.int8), scale, random(*columns, dtype=np.int8) // 16
 
 
 @pytest.mark.parametrize("columns", [(), (30,)])

@@ -6,8 +6,8 @@ from random import Random
 
 import numpy as np
 import onnx
-import onnxruntime
 
+from benchmarks.oracle import plain_session
 from tests.models import model, node
 
 OPSET = 23
@@ -176,11 +176,8 @@ _NOT_EMPTY = {
 
 
 def _results(step, runs):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
     try:
-        oracle = onnxruntime.InferenceSession(step.alone(), options)
+        oracle = plain_session(step.alone())
     except Exception:
         return {}
     results = {}
