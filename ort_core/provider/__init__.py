@@ -5,6 +5,7 @@ from ort_core.execution.ownership import detached
 from ort_core.execution.rewiring import Rewired
 from ort_core.execution.run_state import Event, RunState, current_run
 from ort_core.execution.sequence import Call, Kernel, KernelSequence, Program, as_outputs
+from ort_core.execution.threads import delaying_forks, start_thread, system_lock
 from ort_core.expressions.expr import Expr
 from ort_core.expressions.formula import Formula
 from ort_core.graph.nodes import Check, Graph, Node, Value
@@ -70,6 +71,7 @@ __all__ = [
     "bind_attributes",
     "call_with_node",
     "current_run",
+    "delaying_forks",
     "detached",
     "dtype_code",
     "dtype_from_code",
@@ -77,5 +79,7 @@ __all__ = [
     "hookimpl",
     "is_float",
     "match",
+    "start_thread",
+    "system_lock",
     "type_name",
 ]

@@ -26,9 +26,9 @@ STAGES = [
     "session",
 ]
 CPU_STAGES = [
-    "options array codegen",
+    "array codegen",
     "array_program runtime kernels",
-    "translation",
+    "options translation",
     "fusion lowering staging",
     "dedicated",
     "compiler",

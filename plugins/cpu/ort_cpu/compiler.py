@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
 from pkgutil import walk_packages
@@ -27,6 +27,7 @@ from ort_core.provider.shapes import Dim, DimFunction, SymbolicDim
 from ort_cpu import dedicated, lowering, translation
 from ort_cpu.array.control_flow import Loop, Scan
 from ort_cpu.codegen.jit import compile_routine
+from ort_cpu.codegen.linker import Linker
 from ort_cpu.codegen.target import Target, choose_target
 from ort_cpu.fusion.duplicates import merge_duplicates
 from ort_cpu.fusion.epilogues import fuse_epilogues
@@ -36,7 +37,7 @@ from ort_cpu.fusion.loops import fuse_loops
 from ort_cpu.lowering.assembly import plan_region
 from ort_cpu.options import CpuOptions
 from ort_cpu.runtime.iterations import NativeIterations
-from ort_cpu.runtime.memory import ArenaPool, WeightStore
+from ort_cpu.runtime.memory import WeightStore
 from ort_cpu.runtime.region import Region
 from ort_cpu.runtime.scheduler import Repeater
 from ort_cpu.runtime.variant import OnlyRegion, Variant
@@ -56,6 +57,7 @@ class Compiler:
     graph: Graph
     context: BuildContext
     foreign: Collection[str]
+    _linker: Linker = field(default_factory=Linker, init=False)
 
     def variant(self, speculative: bool) -> tuple[Variant, dict[str, str]]:
         """The compiled graph, and the tier of each of its nodes."""
@@ -71,6 +73,7 @@ class Compiler:
         guards = sorted(speculation.guards, key=lambda guard: not guard.exact)
         stager = Stager(graph, symbols)
         calls = stager.calls(self._build, self._region_compiler())
+        self._load(calls)
         sizes = [stager.sizes[symbol] for symbol in symbols]
         variant = Variant(
             axes=axes,
@@ -95,22 +98,27 @@ class Compiler:
         return replace(graph, outputs=speculation.graph.outputs)
 
     def _region_compiler(self) -> RegionCompiler:
-        """The regions of one variant share their packed weights and their working memory."""
-        store, arenas = WeightStore(), ArenaPool()
+        """The regions of one variant share their packed weights and their code."""
+        store = WeightStore()
         op_types = {node.name: node.op_type for node in self.graph.nodes}
 
         def compile_region(part: Graph, sizes: Sequence[Dim]) -> Region:
-            plan = plan_region(part, sizes, op_types, self.context.provider, self._target, store)
-            return Region(plan, arenas)
+            plan = plan_region(part, sizes, op_types, self._target, store, self._linker)
+            return Region(plan, self.context.provider)
 
         return compile_region
+
+    def _load(self, calls: Sequence[Call]) -> None:
+        self._linker.library.load()
+        for call in calls:
+            if isinstance(call.kernel, Region):
+                call.kernel.relocate()
 
     def _build(self, node: Node) -> Kernel:
         kernel: Kernel = self.context.build(Unit.of(node))
         if isinstance(kernel, Loop | Scan):
-            at_once = NativeIterations(
-                kernel.body.program, compile_routine(Repeater(), self._target)
-            )
+            repeater = self._linker.add(compile_routine(Repeater(), self._target))
+            at_once = NativeIterations(kernel.body.program, self._linker.library, repeater)
             return replace(kernel, body=replace(kernel.body, at_once=at_once))
         return kernel
 

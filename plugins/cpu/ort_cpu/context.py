@@ -10,6 +10,7 @@ from collections.abc import Mapping
 
 from ort_core.provider import Context, Graph, Program, hookimpl
 from ort_cpu.array_program import ArrayProgram
+from ort_cpu.codegen.host import obstacle
 from ort_cpu.codegen.target import host_targets
 from ort_cpu.program import CpuProgram
 
@@ -31,6 +32,8 @@ def ort_load_context(context: Context) -> dict[str, Graph]:
 @hookimpl
 def ort_cache_key() -> str:
     """Every feature of the CPU that generated code may use, and LLVM's version."""
+    if obstacle():
+        return "no generated code"
     from llvmlite.binding import llvm_version_info
 
     targets = [(name, sorted(target.features)) for name, target in host_targets().items()]

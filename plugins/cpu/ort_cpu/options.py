@@ -6,16 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ort_core.provider import InvalidArgument, Settings
+from ort_cpu.runtime.pool import MemoryPool
+from ort_cpu.runtime.region import Resources
 
 
 @dataclass(frozen=True)
-class CpuOptions:
+class CpuOptions(Resources):
     """`target` is empty for the best one that this CPU has."""
 
-    threads: int
     codegen: bool = True
     target: str = ""
-    spinning: bool = True
     bfloat16: bool = False
 
     @staticmethod
@@ -27,6 +27,7 @@ class CpuOptions:
             bfloat16=_flag(options, "bfloat16", False),
             target=options.get("target", ""),
             spinning=_flag(settings.config, "session.intra_op.allow_spinning", True),
+            memory=MemoryPool(settings.keeps_memory),
         )
 
 

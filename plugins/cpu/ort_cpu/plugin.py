@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import platform
+import warnings
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 
 from ort_core.provider import (
     Device,
@@ -18,6 +19,8 @@ from ort_core.provider import (
 )
 from ort_core.provider.shapes import TooComplex
 from ort_cpu.array_program import ArrayProgram
+from ort_cpu.codegen.host import obstacle
+from ort_cpu.codegen.loader import Unloadable
 from ort_cpu.codegen.target import choose_target
 from ort_cpu.context import (
     ort_cache_key,
@@ -46,7 +49,7 @@ def ort_devices() -> list[Device]:
 @hookimpl
 def ort_create_provider(options: Mapping[str, str], settings: Settings) -> CpuOptions:
     parsed = CpuOptions.parse(options, settings)
-    if parsed.target or parsed.bfloat16:
+    if (parsed.target or parsed.bfloat16) and not obstacle():
         choose_target(parsed.target, parsed.bfloat16)  # refuses what this CPU cannot run
     return parsed
 
@@ -62,12 +65,27 @@ def ort_op_builders() -> OpRegistry:
 def ort_compile(provider: CpuOptions, partition: Partition) -> Program:
     if not provider.codegen:
         return ArrayProgram(partition)
+    if obstacle():
+        return _without_code(partition, obstacle())
     pairs = zip(partition.units, partition.built, strict=True)
     foreign = {unit.node.op_type for unit, kernel in pairs if not _is_own(kernel)}
     try:
         return CpuProgram(partition.graph, partition.context, foreign)
     except TooComplex as refusal:
         return ArrayProgram(partition, f"array tier, because {refusal}")
+    except Unloadable as error:
+        return _without_code(partition, str(error))
+
+
+def _without_code(partition: Partition, reason: str) -> Program:
+    _warn_once(reason)
+    return ArrayProgram(partition, f"array tier, because {reason}")
+
+
+@cache
+def _warn_once(reason: str) -> None:
+    message = f"the cpu provider runs on NumPy, which is slower, because {reason}"
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def _is_own(kernel: Kernel) -> bool:

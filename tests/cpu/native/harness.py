@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import sys
+import warnings
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -12,10 +13,11 @@ import numpy as np
 
 import ort_core
 from ort_cpu import compiler
-from ort_cpu.codegen.loader import MachineCode
+from ort_cpu.codegen.host import host_architecture
+from ort_cpu.codegen.loader import Library
 from ort_cpu.codegen.target import TARGETS as ALL_TARGETS
-from ort_cpu.codegen.target import Target, host_architecture, host_targets
-from ort_cpu.runtime import memory, region
+from ort_cpu.codegen.target import Target, host_targets
+from ort_cpu.runtime import memory, pool, region
 from tests.models import assert_same, oracle
 
 # NEON's vectors and registers, so that its tile shapes are also run on other machines.
@@ -23,8 +25,16 @@ NEON_SHAPED = Target("neon-shaped", host_architecture(), 4, 32, host_targets()["
 WITH_ADDERS = replace(NEON_SHAPED, name="with-adders", has_adders=True)
 MADE_UP = {target.name: target for target in (NEON_SHAPED, WITH_ADDERS)}
 TARGETS = [*host_targets(), NEON_SHAPED.name]
-OTHER_TARGETS = [target for target in ALL_TARGETS if target.name not in host_targets()]
-ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
+OTHER_TARGETS = [
+    *(target for target in ALL_TARGETS if target.name not in host_targets()),
+    Target("plain-windows", "x86_64", 4, 16, on_windows=True),
+]
+# What every system's C library has. Windows also has __chkstk, which probes the stack.
+SYSTEM_FUNCTIONS = {"yield_core", "__chkstk", "memcpy", "memset"} | {
+    name + suffix
+    for name in ("ceil", "cos", "floor", "fmod", "nearbyint", "rint", "sin", "tan", "trunc")
+    for suffix in ("", "f")
+}
 PAIRING_TARGETS = [name for name, target in (host_targets() | MADE_UP).items() if target.has_adders]
 
 
@@ -34,10 +44,12 @@ def guarded(shape, dtype, at_start=False):
     inner = size + -size % mmap.PAGESIZE
     pages = np.frombuffer(mmap.mmap(-1, inner + 2 * mmap.PAGESIZE), np.uint8)
     pages[:] = 255
-    if sys.platform != "win32":
-        for offset in (0, mmap.PAGESIZE + inner):
-            address = ctypes.c_void_p(pages.ctypes.data + offset)
-            assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    for offset in (0, mmap.PAGESIZE + inner):
+        page = ctypes.c_void_p(pages.ctypes.data + offset), ctypes.c_size_t(mmap.PAGESIZE)
+        if sys.platform == "win32":
+            assert ctypes.windll.kernel32.VirtualProtect(*page, 1, ctypes.byref(ctypes.c_ulong()))
+        else:
+            assert ctypes.CDLL(None).mprotect(*page, 0) == 0
     start = mmap.PAGESIZE + (0 if at_start else inner - size)
     return pages[start : start + size].view(dtype).reshape(shape)
 
@@ -52,7 +64,7 @@ def guarded_copy(array, at_start=False):
 def guard_pages():
     """Every arena, output and packed weight ends at a guard page."""
     with (
-        mock.patch.object(memory.ArenaPool, "take", lambda _, size: guarded(size, np.uint8)),
+        mock.patch.object(pool.MemoryPool, "arena", lambda _, size: guarded(size, np.uint8)),
         mock.patch.object(memory.WeightStore, "empty", lambda _, *form: guarded(*form)),
         mock.patch.object(region, "_allocator", lambda *form: partial(guarded, *form[:2])),
     ):
@@ -66,18 +78,22 @@ def native_session(source, target="", threads=2, **config):
 
 
 def check_compiles(sources, target):
-    """Assert that the models become code for a CPU that this machine is not."""
-    images = []
-    unlinked = property(lambda code: images.append(code.image) or 1)
+    """Assert that the models become linked code for a CPU or a system that this machine is not."""
+    libraries = []
+
+    def keep(library):
+        library.address = 1
+        libraries.append(library)
+
     with (
         mock.patch.object(compiler, "choose_target", lambda *_: target),
-        mock.patch.object(MachineCode, "address", unlinked),
+        mock.patch.object(Library, "load", keep),
+        warnings.catch_warnings(action="error", category=RuntimeWarning),
     ):
         for source in sources:
             native_session(source)
-    assert images
-    for image in (image for image in images if image.startswith(b"\x7fELF")):
-        assert int.from_bytes(image[18:20], "little") == ELF_MACHINES[target.architecture]
+    assert any(library.image for library in libraries)
+    assert {name for library in libraries for name in library.imports} <= SYSTEM_FUNCTIONS
 
 
 def on_array_tier(session):

@@ -54,8 +54,10 @@ class Function:
 
     def module(self, name: str) -> str:
         width = 32 * self.lanes
+        # A large frame touches each page in turn, so that it cannot skip the stack's guard page.
+        probes = "" if self.target.has_windows_abi else '"probe-stack"="inline-asm"'
         attributes = (
-            f'nounwind "no-builtins" "no-stack-arg-probe" "min-legal-vector-width"="{width}" '
+            f'nounwind "no-builtins" {probes} "min-legal-vector-width"="{width}" '
             f'"prefer-vector-width"="{width}"'
         )
         head = f"define i64 @{name}({', '.join(self._parameters)}) {attributes} {{"

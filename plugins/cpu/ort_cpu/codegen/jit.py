@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import sys
 from functools import cache, lru_cache
 from typing import Any
 
 from llvmlite import binding
 
+from ort_core.provider import system_lock
 from ort_cpu.codegen.function import Function, Routine
-from ort_cpu.codegen.loader import ENTRY, MachineCode, llvm_lock
-from ort_cpu.codegen.target import Target, host_architecture
+from ort_cpu.codegen.linker import MachineCode
+from ort_cpu.codegen.target import Target
+
+_llvm_lock = system_lock()
 
 
 @lru_cache(maxsize=1024)
@@ -18,14 +20,15 @@ def compile_routine(routine: Routine, target: Target) -> MachineCode:
     function = Function(target)
     routine.write(function)
     callees = {name: compile_routine(callee, target) for callee, name in function.callees.items()}
-    with llvm_lock:
-        return MachineCode(_machine(target).emit_object(optimized(function)), callees)
+    with _llvm_lock:
+        image = _machine(target).emit_object(optimized(function))
+    return MachineCode(target.architecture, image, callees)
 
 
 def optimized(function: Function) -> Any:
     """The generators vectorise and unroll by themselves, so a few cheap passes are enough."""
     machine = _machine(function.target)
-    module = binding.parse_assembly(function.module(ENTRY), binding.create_context())
+    module = binding.parse_assembly(function.module("entry"), binding.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     passes = binding.create_new_module_pass_manager()
@@ -40,10 +43,11 @@ def optimized(function: Function) -> Any:
 def _machine(target: Target) -> Any:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    triple = binding.get_process_triple() + ("-elf" if sys.platform == "win32" else "")
-    if target.architecture != host_architecture():
-        triple = f"{target.architecture}-unknown-linux-gnu"
-    features = ",".join(f"+{feature}" for feature in sorted(target.features))
-    return binding.Target.from_triple(triple).create_target_machine(
-        target.cpu, features, opt=2, reloc="pic", codemodel="small"
+    features = [f"+{feature}" for feature in sorted(target.features)]
+    if target.architecture == "aarch64":
+        features.append("+reserve-x18")  # Windows and macOS keep it for themselves
+    # With no system named, LLVM calls only standard C. Only x64 Windows passes arguments otherwise.
+    system = "pc-windows-msvc" if target.has_windows_abi else "unknown-none"
+    return binding.Target.from_triple(f"{target.architecture}-{system}-elf").create_target_machine(
+        target.cpu, ",".join(features), opt=2, reloc="pic", codemodel="small"
     )

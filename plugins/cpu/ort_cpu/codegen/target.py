@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import platform
+import sys
 from dataclasses import dataclass, replace
 from functools import cache
-from importlib import import_module
 
 from ort_core.provider import InvalidArgument
+from ort_cpu.codegen.host import host_architecture, host_features
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,12 @@ class Target:
     features: frozenset[str] = frozenset()
     cpu: str = "generic"
     has_adders: bool = False  # whether additions have units of their own, beside multiply-adds
+    on_windows: bool = sys.platform == "win32"
+
+    @property
+    def has_windows_abi(self) -> bool:
+        """ARM64 code is the same on every system."""
+        return self.on_windows and self.architecture == "x86_64"
 
     @property
     def rounds_products(self) -> bool:
@@ -51,29 +57,13 @@ TARGETS = (
 )
 
 
-def host_architecture() -> str:
-    machine = platform.machine().lower()
-    return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
-
-
 @cache
 def host_targets() -> dict[str, Target]:
     """The targets that this CPU can run, best first."""
-    architecture = host_architecture()
-    features = _host_features(architecture)
+    architecture, features = host_architecture(), host_features()
     usable = [t for t in TARGETS if t.architecture == architecture and t.features <= features]
     plain = Target("plain", architecture, 4, 16, _SSE4 & features)
     return {target.name: target for target in (*usable, plain)}
-
-
-def _host_features(architecture: str) -> set[str]:
-    if architecture == "x86_64":
-        from llvmlite.binding import get_host_cpu_features
-
-        return {name for name, present in get_host_cpu_features().items() if present}
-    # On ARM, LLVM does not report the dot product.
-    found = import_module("numpy._core._multiarray_umath").__cpu_features__
-    return {"dotprod"} if found.get("ASIMDDP") else set()
 
 
 def choose_target(name: str, bfloat16: bool = False) -> Target:
@@ -83,6 +73,6 @@ def choose_target(name: str, bfloat16: bool = False) -> Target:
     target = targets[name or next(iter(targets))]
     if not bfloat16:
         return target
-    if "avx512f" not in target.features or _BFLOAT16 not in _host_features(target.architecture):
+    if "avx512f" not in target.features or _BFLOAT16 not in host_features():
         raise InvalidArgument("bfloat16 products need an AVX-512 target on a CPU with AVX512-BF16")
     return replace(target, features=target.features | {_BFLOAT16})

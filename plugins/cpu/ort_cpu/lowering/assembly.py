@@ -11,14 +11,13 @@ from ort_core.provider import Array, Check, Graph, Node, Value, call_with_node
 from ort_core.provider.shapes import Dim, DimFunction, max_dim, opaque, terms_of
 from ort_cpu.codegen.background import compile_as_they_come
 from ort_cpu.codegen.jit import compile_routine
-from ort_cpu.codegen.loader import MachineCode
+from ort_cpu.codegen.linker import Linker, MachineCode
 from ort_cpu.codegen.target import Target
 from ort_cpu.kernels.base import Address, KernelRoutine
 from ort_cpu.lowering.arena import aligned, plan_arena
-from ort_cpu.lowering.builder import RegionBuilder, Step, lowerings
+from ort_cpu.lowering.builder import THREADS, WORKERS, RegionBuilder, Step, lowerings
 from ort_cpu.lowering.loops import copied
 from ort_cpu.lowering.views import size_in_bytes
-from ort_cpu.options import CpuOptions
 from ort_cpu.runtime import layout, scheduler
 from ort_cpu.runtime.memory import SLACK, WeightStore
 from ort_cpu.runtime.region import Port, RegionPlan, SlotCheck, StepLabel
@@ -49,21 +48,21 @@ def plan_region(
     graph: Graph,
     symbols: Sequence[Dim],
     op_types: Mapping[str, str],
-    options: CpuOptions,
     target: Target,
     store: WeightStore,
+    linker: Linker,
 ) -> RegionPlan:
-    region = RegionBuilder(graph, target, options.threads, store)
+    region = RegionBuilder(graph, target, store)
     steps = _compiled(region)
     uses = [
         [a.buffer for a in arguments if isinstance(a, Address) and a.buffer.in_arena]
         for _, _, arguments in steps
     ]
     scratch = aligned(reduce(max_dim, dict.fromkeys([0, *(s.work.scratch for s in region.steps)])))
-    offsets, arena_end = plan_arena(uses, scratch * options.threads)
+    offsets, arena_end = plan_arena(uses, scratch * THREADS)
     slots, labels = Slots(), {}
     table = [0, slots(scratch)]
-    kernels: list[tuple[int, MachineCode]] = []
+    kernels: list[int] = []
     weights: list[tuple[int, Array]] = []
     cycles: Dim = 0
     lengths = [layout.STEP_HEADER + 3 * (2 + len(arguments)) for _, _, arguments in steps]
@@ -75,9 +74,13 @@ def plan_region(
         name = step.node.name
         shown = tuple(map(slots, step.shown))
         labels[len(table)] = StepLabel(name, op_types.get(name, ""), step.failure, shown)
-        kernels.append((len(table), code))
+        kernels.append(len(table))
         assert 2 + len(arguments) <= layout.MAX_ARGUMENTS
-        table += [0, 2 + len(arguments), sum(lengths[following : following + step.fallbacks])]
+        table += [
+            linker.add(code),
+            2 + len(arguments),
+            sum(lengths[following : following + step.fallbacks]),
+        ]
         for argument in (step.work.items, step.work.cycles, *arguments):
             array, amount = -1, argument
             if isinstance(amount, Address):
@@ -103,7 +106,8 @@ def plan_region(
 
     return RegionPlan(
         table=np.array(table, np.int64),
-        kernels=kernels,
+        library=linker.library,
+        kernels=np.array(kernels, np.int64),
         weights=weights + seldom_read,
         labels=labels,
         symbol_count=len(symbols),
@@ -113,11 +117,9 @@ def plan_region(
         outputs=list(map(port, graph.outputs)),
         arena_slot=slots(arena_end + SLACK),
         cycles_slot=slots(cycles),
-        slots=DimFunction(symbols, list(slots.dims)),
-        runner=compile_routine(scheduler.Runner(options.threads), target),
-        worker=compile_routine(scheduler.Worker(), target),
-        threads=options.threads,
-        spinning=options.spinning,
+        slots=DimFunction([*symbols, WORKERS], list(slots.dims)),
+        runner=linker.add(compile_routine(scheduler.Runner(), target)),
+        worker=linker.add(compile_routine(scheduler.Worker(), target)),
     )
 
 

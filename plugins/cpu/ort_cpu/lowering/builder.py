@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from ort_core.provider import Array, DType, Graph, Node, Value
-from ort_core.provider.shapes import Dim, Shape, max_dim, min_dim
+from ort_core.provider.shapes import Dim, Shape, max_dim, min_dim, symbol
 from ort_cpu.codegen.target import Target
 from ort_cpu.kernels.base import Work
 from ort_cpu.lowering.views import Buffer, View, size_in_bytes
@@ -23,6 +23,10 @@ lowerings: dict[str, Callable[..., View]] = {}
 Placer = Callable[["RegionBuilder", Node, Value, Sequence[int]], View]
 placers: dict[str, Placer] = {}
 """For ops that only copy an input: the part of their output that its producer can write instead."""
+
+WORKERS = symbol("workers")
+THREADS = WORKERS + 1
+"""A size that each session gives, so that one program serves any number of cores."""
 
 _COPIED_BELOW = 1 << 20  # bytes: a smaller constant is copied, to lie aligned among the weights
 _MAX_NESTED_PLACES = 4
@@ -55,8 +59,8 @@ class Step:
 
 
 class RegionBuilder:
-    def __init__(self, graph: Graph, target: Target, threads: int, store: WeightStore) -> None:
-        self.graph, self.target, self.threads, self.store = graph, target, threads, store
+    def __init__(self, graph: Graph, target: Target, store: WeightStore) -> None:
+        self.graph, self.target, self.threads, self.store = graph, target, THREADS, store
         self.steps: list[Step] = []
         self.node = graph.nodes[0]
         self.views: dict[Value, View] = {
@@ -140,6 +144,6 @@ class RegionBuilder:
         self._condition = outer
 
 
-def at_most(dim: Dim, limit: int) -> Dim:
+def at_most(dim: Dim, limit: Dim) -> Dim:
     """1 where `dim` is at most `limit`, and otherwise 0."""
     return max_dim(min_dim(limit + 1 - dim, 1), 0)

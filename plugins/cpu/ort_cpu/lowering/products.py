@@ -133,7 +133,7 @@ def _fitting(tile: Tile, words: Dim) -> int:
 
 def _row_blocks(region: RegionBuilder, rows: Dim, panels: Dim, most: int) -> Dim:
     """How many blocks of at most so many rows, yet enough for the threads."""
-    wanted = _ITEMS_PER_THREAD * region.threads if region.threads > 1 else 1
+    wanted = min_dim(region.threads - 1, 1) * _ITEMS_PER_THREAD * region.threads
     blocks = max_dim(max_dim(ceil_div(rows, most), ceil_div(wanted, max_dim(panels, 1))), 1)
     # More than one block means that threads divide the rows, so each should get as many.
     even = ceil_div(blocks, region.threads) * region.threads

@@ -83,7 +83,7 @@ def _work(region: RegionBuilder, x: Value, weights: Array, method: Method, group
         form = _transformed(region, tile, weights, method, groups, paired)
         results = paired.restoring(region, results) if paired else results
     panels, kind = ceil_div(filters, tile.vectors * lanes), form.kind
-    threads = region.threads // math.gcd(region.threads, groups)  # whole groups are shared first
+    threads = _threads_for_a_group(region.threads, groups)
     rows = form.pairing.rows if form.pairing else tile.rows
     most = min(max(form.fitting // rows, 3), 16) * rows
     tile_block, panel_block = _blocks(tiles, panels, most, rows, threads)
@@ -156,7 +156,12 @@ def _transformed(
     return _Form(Winograd, access, min(fitting, 8 * tile.rows))
 
 
-def _blocks(tiles: Dim, panels: Dim, most: int, rows: int, threads: int) -> tuple[Dim, Dim]:
+def _threads_for_a_group(threads: Dim, groups: int) -> Dim:
+    """Whole groups are shared first, if the threads get as many each."""
+    return 1 + (threads - 1) * min_dim(max_dim(groups % threads, 0), 1) if groups > 1 else threads
+
+
+def _blocks(tiles: Dim, panels: Dim, most: int, rows: int, threads: Dim) -> tuple[Dim, Dim]:
     """How many tiles, up to about `most`, and how many panels an item takes."""
     blocks = max_dim(ceil_div(tiles, most), 1)
     # With few blocks the threads divide the filters, and each transforms the input for itself.

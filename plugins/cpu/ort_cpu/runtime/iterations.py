@@ -15,7 +15,7 @@ import numpy as np
 
 from ort_core.provider import Array, Program, Rewired, current_run
 from ort_cpu.array.control_flow import Iterated, Iterations
-from ort_cpu.codegen.loader import MachineCode
+from ort_cpu.codegen.loader import Library
 from ort_cpu.runtime.layout import ADDRESS, FIRST_OPERAND, MAX_ARGUMENTS, SOURCE, STRIDE, TOGGLE
 from ort_cpu.runtime.region import Frame, Region
 
@@ -30,7 +30,8 @@ class NativeIterations:
     """A call gives None where the body, or this run of it, is not that simple."""
 
     body: Program
-    repeater: MachineCode
+    library: Library
+    repeater: int  # its offset there
 
     def __call__(self, job: Iterations) -> Iterated | None:
         run = current_run()
@@ -62,7 +63,8 @@ class NativeIterations:
         reads = [given[position] for position in read]
         if [job.inputs[position].dtype for position in reads] != region.dtypes:
             return None
-        return _Repetition(job, region, frame, reads, results, picks).run(self.repeater)
+        repetition = _Repetition(job, region, frame, reads, results, picks)
+        return repetition.run(self.library.address + self.repeater)
 
 
 def _are_alike(before: Any, after: Array) -> bool:
@@ -114,7 +116,7 @@ class _Repetition:
         cell[ADDRESS] = array.ctypes.data
         return array
 
-    def run(self, repeater: MachineCode) -> Iterated | None:
+    def run(self, repeater: int) -> Iterated | None:
         """None also if a step fails. Running it again from Python tells why."""
         job, count, room, status = self._job, 0, 0, 0
         may_end = job.obeys_flag and self._picks[0] < len(self._results)

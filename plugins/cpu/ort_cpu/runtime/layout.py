@@ -2,7 +2,7 @@
 
 # Words of the state that a team shares. What different threads write lies 128 bytes apart.
 LINE = 16
-BUSY, DONE, STATUS, TICKETS = 0, LINE, LINE + 1, 2 * LINE
+BUSY, DONE, STATUS, SIZE, TICKETS = 0, LINE, LINE + 1, 2 * LINE, 3 * LINE
 SHARERS, JOB = 1, 2  # after each thread's ticket, so that one transfer between cores brings all
 
 # The first arrays of the tuple that `Runner` is given. Inputs and outputs follow.

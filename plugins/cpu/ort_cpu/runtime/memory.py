@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import Any
 
 import numpy as np
 
@@ -20,25 +19,6 @@ def aligned_bytes(size: int) -> Array:
     memory = np.empty(size + alignment + (-size) % alignment, np.uint8)
     start = -memory.ctypes.data % alignment
     return memory[start : start + size]
-
-
-class ArenaPool:
-    """A session's arenas: one for each run in progress, reused by later ones."""
-
-    def __init__(self) -> None:
-        self.idle: list[Array] = []
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ArenaPool, ()
-
-    def take(self, size: int) -> Array:
-        try:
-            if (arena := self.idle.pop()).size >= size:
-                return arena
-            del arena
-        except IndexError:
-            pass
-        return aligned_bytes(size + size // 4)  # room to grow costs nothing until it is touched
 
 
 class WeightStore:

@@ -15,17 +15,26 @@ import numpy as np
 
 from ort_core.provider import Array, DType, Event, Fail, InvalidArgument, RunState, current_run
 from ort_core.provider.shapes import DimFunction
-from ort_cpu.codegen.loader import MachineCode
+from ort_cpu.codegen.loader import Library
 from ort_cpu.runtime.layout import ADDRESS, FIRST_OPERAND, HEADER
-from ort_cpu.runtime.memory import ArenaPool
-from ort_cpu.runtime.outputs import RECYCLED_FROM, OutputMemory
+from ort_cpu.runtime.pool import RECYCLED_FROM, MemoryPool
 from ort_cpu.runtime.team import shared_team
 
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64)
 _REPEAT = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 7)
 _MAX_FRAMES = 256
+_SHRINK = "memory.enable_memory_arena_shrinkage"
 _WORTH_WAKING = {True: 20_000, False: 200_000}  # cycles, by whether workers then stay awake
 shape_of = attrgetter("shape")
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a session gives its regions. No plan depends on any of it."""
+
+    threads: int
+    spinning: bool
+    memory: MemoryPool
 
 
 @dataclass(frozen=True)
@@ -59,12 +68,14 @@ class Port:
 class RegionPlan:
     """All that a region needs, with no address in it.
 
-    `slots` computes every number that depends on the symbols. `table` is as the scheduler reads
-    it, except that `kernels` and `weights` give the positions to which addresses are to be added.
+    `slots` computes every number that depends on the symbols and the number of workers. `table` is
+    as the scheduler reads it, except that the address of `library` is to be added at the positions
+    `kernels`, and those of `weights` at theirs. `runner` and `worker` are offsets in `library`.
     """
 
     table: Array
-    kernels: Sequence[tuple[int, MachineCode]]
+    library: Library
+    kernels: Array
     weights: Sequence[tuple[int, Array]]
     labels: dict[int, StepLabel]
     slots: DimFunction
@@ -75,10 +86,8 @@ class RegionPlan:
     outputs: Sequence[Port]
     arena_slot: int
     cycles_slot: int
-    runner: MachineCode
-    worker: MachineCode
-    threads: int
-    spinning: bool
+    runner: int
+    worker: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,22 +107,27 @@ class Region:
 
     fresh_outputs = True
 
-    def __init__(self, plan: RegionPlan, arenas: ArenaPool) -> None:
-        self._plan, self._arenas = plan, arenas
-        self._table = plan.table.copy()
-        for position, code in plan.kernels:
-            self._table[position] += code.address
-        for position, weights in plan.weights:
-            self._table[position] += weights.ctypes.data
-        self._run_steps = _RUN(plan.runner.address)
-        self._team = shared_team(plan.threads, plan.spinning)
+    def __init__(self, plan: RegionPlan, resources: Resources) -> None:
+        self._plan, self._resources, self._memory = plan, resources, resources.memory
+        self._memory.output_count += len(plan.outputs)
+        self._team = shared_team(resources.threads, resources.spinning)
         self.dtypes = [port.dtype for port in plan.inputs]
         self._input_shapes = [port.shape for port in plan.inputs]
-        self._outputs = [(port.shape, port.dtype, OutputMemory()) for port in plan.outputs]
+        self._outputs = [(port.shape, port.dtype) for port in plan.outputs]
         self._frames: dict[tuple[int, ...], Frame] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Region, (self._plan, self._arenas)
+        return _relocated, (self._plan, self._resources)
+
+    def relocate(self) -> None:
+        """To be called before any run, once the library is loaded."""
+        plan = self._plan
+        self._table = plan.table.copy()
+        self._table[plan.kernels] += plan.library.address
+        for position, weights in plan.weights:
+            self._table[position] += weights.ctypes.data
+        self._runner = plan.library.address + plan.runner
+        self._run_steps = _RUN(self._runner)
 
     def __call__(self, *operands: Any) -> tuple[Array, ...]:
         count = self._plan.symbol_count
@@ -127,7 +141,8 @@ class Region:
         return self.run(frame, *inputs)
 
     def frame(self, sizes: Sequence[int]) -> Frame:
-        plan, slots = self._plan, self._plan.slots(*sizes)
+        plan, resources = self._plan, self._resources
+        slots = plan.slots(*sizes, resources.threads - 1)
         verify(plan.checks, slots)
         if slots[plan.arena_slot] >= 2**56 or max(slots) >= 2**63:
             raise MemoryError(f"its values would take {slots[plan.arena_slot]:,} bytes or more")
@@ -138,11 +153,11 @@ class Region:
             slots[plan.arena_slot],
             [*map(shapes.__getitem__, self._input_shapes)],
             [
-                _allocator(shapes[number], dtype, counts[number] * dtype.itemsize, memory)
-                for number, dtype, memory in self._outputs
+                _allocator(shapes[number], dtype, counts[number] * dtype.itemsize, self._memory)
+                for number, dtype in self._outputs
             ],
             slots[plan.cycles_slot],
-            plan.threads > 1 and slots[plan.cycles_slot] >= _WORTH_WAKING[plan.spinning],
+            resources.threads > 1 and slots[plan.cycles_slot] >= _WORTH_WAKING[resources.spinning],
         )
 
     def refuse_shapes(self, frame: Frame, inputs: Sequence[Array]) -> None:
@@ -152,17 +167,20 @@ class Region:
                 raise Fail(f"{port.name!r} has shape {list(array.shape)}, not {list(wanted)}")
 
     def run(self, frame: Frame, *inputs: Array) -> tuple[Array, ...]:
-        team, arenas, state = self._team, self._arenas, current_run()
-        outputs, arena = (*map(call, frame.outputs),), arenas.take(frame.arena_bytes)
+        team, memory, state = self._team, self._memory, current_run()
+        outputs, arena = (*map(call, frame.outputs),), memory.arena(frame.arena_bytes)
         dense = map(np.ascontiguousarray, inputs, self.dtypes)
         arrays = (self._table, frame.slots, arena, team.state, *dense, *outputs)
         run_steps = self._run_steps if state is None else self._watched(state)
         progress = HEADER
         while progress > 0:
             if frame.wants_team and team.absent:
-                team.wake(self._plan.worker)
+                team.wake(self._plan.library, self._plan.worker)
             progress = run_steps(arrays, progress)
-        arenas.idle.append(arena)
+        if state is not None and state.config.get(_SHRINK):
+            memory.clear()
+        elif arena.size <= memory.largest_arena:
+            memory.idle_arenas.append(arena)
         if progress < 0:
             label = self._plan.labels[-progress]
             failure = label.failure.format(*frame.slots[list(label.shown)])
@@ -170,18 +188,19 @@ class Region:
         return outputs
 
     def repeat(
-        self, frame: Frame, repeater: MachineCode, cells: Array, count: Array, stop: int, flag: int
+        self, frame: Frame, repeater: int, cells: Array, count: Array, stop: int, flag: int
     ) -> int:
-        """Calls a `Repeater`. The cells of the inputs and the outputs are filled in already."""
-        arena = self._arenas.take(frame.arena_bytes)
+        """Calls the `Repeater` at an address. The cells of the operands are filled in already."""
+        arena = self._memory.arena(frame.arena_bytes)
         own = self._table, frame.slots, arena, self._team.state
         cells[:FIRST_OPERAND, ADDRESS] = [array.ctypes.data for array in own]
         if frame.wants_team:
-            self._team.wake(self._plan.worker)
-        status: int = _REPEAT(repeater.address)(
-            self._plan.runner.address, cells.ctypes.data, len(cells), count.ctypes.data, stop, flag
+            self._team.wake(self._plan.library, self._plan.worker)
+        status: int = _REPEAT(repeater)(
+            self._runner, cells.ctypes.data, len(cells), count.ctypes.data, stop, flag
         )
-        self._arenas.idle.append(arena)
+        if arena.size <= self._memory.largest_arena:
+            self._memory.idle_arenas.append(arena)
         return status
 
     def _watched(self, state: RunState) -> Callable[[Any, int], int]:
@@ -198,14 +217,18 @@ class Region:
         return run_steps
 
 
+def _relocated(plan: RegionPlan, resources: Resources) -> Region:
+    region = Region(plan, resources)
+    region.relocate()
+    return region
+
+
 def _allocator(
-    shape: tuple[int, ...], dtype: DType, size: int, memory: OutputMemory
+    shape: tuple[int, ...], dtype: DType, size: int, memory: MemoryPool
 ) -> Callable[[], Array]:
-    return (
-        partial(np.empty, shape, dtype)
-        if size < RECYCLED_FROM
-        else partial(memory.take, shape, dtype, size)
-    )
+    if RECYCLED_FROM <= size <= memory.largest_output:
+        return partial(memory.output, shape, dtype, size)
+    return partial(np.empty, shape, dtype)
 
 
 def verify(checks: Sequence[SlotCheck], slots: Sequence[int]) -> None:

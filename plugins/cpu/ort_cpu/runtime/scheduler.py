@@ -7,10 +7,10 @@ range takes from the others', so nobody waits for a worker that is asleep or gon
 
 from __future__ import annotations
 
-import sys
 from dataclasses import dataclass
 
 from ort_cpu.codegen.function import Function, ceil_div
+from ort_cpu.codegen.loader import YIELD
 from ort_cpu.codegen.values import BOOL, I64, U8, Index, Ptr, Val
 from ort_cpu.runtime.layout import (
     ADDRESS,
@@ -25,6 +25,7 @@ from ort_cpu.runtime.layout import (
     MAX_ARGUMENTS,
     SHARED_CYCLES,
     SHARERS,
+    SIZE,
     SLOTS,
     SOURCE,
     STATUS,
@@ -65,7 +66,7 @@ def _pause(f: Function) -> None:
 
 def _yield_core(f: Function) -> None:
     """With more threads than cores, the one that is waited for may be waiting for this core."""
-    f.call("SwitchToThread" if sys.platform == "win32" else "sched_yield", "i32")
+    f.call(YIELD, "i32")
 
 
 def _has_items(ticket: Val) -> Val:
@@ -134,8 +135,6 @@ class Runner:
     It returns 0 at the end, the position to go on from, or minus that of a step that failed.
     """
 
-    threads: int
-
     def write(self, f: Function) -> None:
         arrays = (f.pointer_parameter(U8) + _ITEMS_OFFSET).cast(I64)
         start = f.integer_parameter()
@@ -147,7 +146,7 @@ class Runner:
 
         table, slots, team = (f.pointer(data(number), I64) for number in (TABLE, SLOTS, TEAM))
         end, scratch, scratch_size = table.load(), data(ARENA), (slots + (table + 1).load()).load()
-        arguments = f.array(MAX_ARGUMENTS, I64)
+        arguments, team_size = f.array(MAX_ARGUMENTS, I64), (team + SIZE).load()
         has_team, status = f.variable(0), f.variable(0)
         with f.when(position.get() < end), f.repeat() as again_if:
             step = table + position.get()
@@ -159,9 +158,7 @@ class Runner:
                 base = f.select(array < 0, 0, data(f.max(array, 0)))
                 (arguments + number).store(base + (slots + slot).load() + addend)
             items, cycles = arguments.load(), (arguments + 1).load()
-            is_shared = (
-                (items > 1) & (items < 2**31) & (cycles >= SHARED_CYCLES) & (self.threads > 1)
-            )
+            is_shared = (items > 1) & (items < 2**31) & (cycles >= SHARED_CYCLES) & (team_size > 1)
             with f.when(is_shared & has_team.get().equals(0)):  # another run may hold it
                 has_team.set(1 - _exchange(team + BUSY, "xchg", 1))
             is_shared = is_shared & (has_team.get() > 0)
@@ -183,7 +180,7 @@ class Runner:
 
     def _share(self, f: Function, team: Ptr, job: tuple[Val, ...], items: Val, cycles: Val) -> Val:
         goal = _read(team + DONE) + items  # it only ever grows, which spares a write
-        threads = f.min(f.min(items, self.threads), cycles // SHARED_CYCLES + 1)
+        threads = f.min(f.min(items, (team + SIZE).load()), cycles // SHARED_CYCLES + 1)
         with f.loop(threads) as turn:
             thread = threads - 1 - turn
             ticket = team + (TICKETS + thread * LINE)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import os
-import threading
-from functools import cache
+from _thread import LockType
+from functools import cache, partial
 
 import numpy as np
 
-from ort_cpu.codegen.loader import MachineCode
-from ort_cpu.runtime.layout import BUSY, LINE, TICKETS
+from ort_core.provider import start_thread, system_lock
+from ort_cpu.codegen.loader import Library
+from ort_cpu.runtime.layout import BUSY, LINE, SIZE, TICKETS
 from ort_cpu.runtime.memory import aligned_bytes
 
 _PATIENCE = 60_000  # pauses: one to three milliseconds
@@ -23,31 +24,31 @@ class Team:
     def __init__(self, threads: int, spinning: bool) -> None:
         self.state = aligned_bytes(8 * (TICKETS + threads * LINE)).view(np.int64)
         self._threads, self._patience = threads, _PATIENCE if spinning else 0
-        self.absent: list[threading.Lock | int] = []  # a sleeper's lock, or a new worker's number
+        self.absent: list[LockType | int] = []  # a sleeper's lock, or a new worker's number
         self._reset()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
         self.state[:] = 0
-        self.absent[:] = range(1, self._threads)
+        self.state[SIZE] = self._threads
+        self.absent[:] = range(self._threads - 1, 0, -1)
 
-    def wake(self, code: MachineCode) -> None:
+    def wake(self, library: Library, offset: int) -> None:
+        """A new worker runs the function at `offset`. If none can start, the rest do its share."""
         while self.absent:
             try:
                 worker = self.absent.pop()
             except IndexError:  # another run woke it
                 return
-            if isinstance(worker, int):
-                arguments = code, worker
-                threading.Thread(
-                    target=self._work, args=arguments, name="ort-cpu", daemon=True
-                ).start()
-            else:
+            if not isinstance(worker, int):
                 worker.release()
+            elif not start_thread(partial(self._work, library, offset, worker)):
+                self.absent.insert(0, worker)
+                return
 
-    def _work(self, code: MachineCode, number: int) -> None:
-        serve, alarm = _SERVE(code.address), threading.Lock()
+    def _work(self, library: Library, offset: int, number: int) -> None:
+        serve, alarm = _SERVE(library.address + offset), system_lock()
         alarm.acquire()
         while True:
             serve(self.state.ctypes.data, number, self._patience)

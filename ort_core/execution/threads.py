@@ -1,0 +1,73 @@
+"""Threads and locks that hold up under gevent and across a fork."""
+
+from __future__ import annotations
+
+import _thread
+import logging  # noqa: F401  its fork handler takes a lock that imports need, so ours must run first
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from importlib.util import module_from_spec
+from typing import Any
+
+_FORK_PATIENCE = 60  # seconds, in case what a fork waits for is itself waiting for that fork
+
+
+def _unpatched_thread_module() -> Any:
+    """gevent and eventlet turn the threads of the imported one into greenlets."""
+    assert _thread.__spec__ and _thread.__spec__.loader
+    module = module_from_spec(_thread.__spec__)
+    _thread.__spec__.loader.exec_module(module)
+    return module
+
+
+_system = _unpatched_thread_module()
+system_lock: Callable[[], _thread.LockType] = _system.allocate_lock
+"""A lock that blocks the system's thread, for use between those of `start_thread`."""
+
+
+def start_thread(work: Callable[[], object]) -> bool:
+    """Run `work` on a thread of the system, if one can start. Python does not wait for it."""
+    try:
+        _system.start_new_thread(work, ())
+    except RuntimeError:  # a limit on processes, or Python is exiting
+        return False
+    return True
+
+
+_entrance = _system.RLock()
+_delays: dict[_thread.LockType, int] = {}  # each is held, by the thread with that number
+
+
+@contextmanager
+def delaying_forks() -> Iterator[None]:
+    """A fork on another thread waits for this block, so that its child inherits none of the locks
+    and half-made imports of loading or compiling.
+    """
+    delay, thread = system_lock(), _system.get_ident()
+    is_nested = thread in _delays.copy().values()
+    with delay:
+        try:
+            with nullcontext() if is_nested else _entrance:
+                _delays[delay] = thread
+            yield
+        finally:
+            _delays.pop(delay, None)
+
+
+def _before_fork() -> None:
+    _entrance.acquire()
+    for delay, thread in _delays.copy().items():
+        if thread != _system.get_ident() and delay.acquire(timeout=_FORK_PATIENCE):
+            delay.release()
+
+
+def _in_child() -> None:
+    _delays.clear()
+    _entrance.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_entrance.release, after_in_child=_in_child
+    )
