@@ -15,6 +15,8 @@ import numpy as np
 from plugins.dml.tests.published import OperatorDesc, read
 
 INVALID_ARGUMENT, DEVICE_REMOVED = 0x80070057, 0x887A0005
+UNSUPPORTED = 0x887A0004
+CORE_COMPUTE, GENERIC_ML, GRAPHICS = "248e2800", "b71b0d41", "0c9ece4d"
 UAV, COPY_DEST, COPY_SOURCE = 0x8, 0x400, 0x800
 _TYPES = {"I": ctypes.c_uint32, "Q": ctypes.c_uint64, "P": ctypes.c_void_p}
 _INCREMENT = 32
@@ -46,10 +48,15 @@ def guid_at(address):
 
 
 class Windows:
-    """`faults` has what went wrong inside a callback, where no exception can pass."""
+    """`faults` has what went wrong inside a callback, where no exception can pass.
+
+    Besides the usual kinds, an adapter may be "generic-npu" (no shaders), "terse" (no optional
+    properties) or "broken". `removed_by` names a method at which the device is removed.
+    """
 
     def __init__(self, adapters=(("Stand-in GPU", "discrete"),), refused=()):
         self.adapters, self.refused, self.is_removed = adapters, refused, False
+        self.knows_generic_ml, self.removed_by, self.is_busy = True, None, False
         self.calls, self.faults, self.loaded, self.operators = [], [], [], []
         self.live, self._tables, self._ever_made = {}, {}, []
 
@@ -57,13 +64,17 @@ class Windows:
         self.loaded.append(path or name)
         return SimpleNamespace(
             DXCoreCreateAdapterFactory=lambda *result: self._exported(Factory, *result),
-            D3D12CreateDevice=lambda adapter, level, *result: self._exported(
-                Device, *result, adapter=self.live[adapter.value], level=level.value
-            ),
+            D3D12CreateDevice=self._create_device,
             DMLCreateDevice1=lambda device, flags, level, *result: self._exported(
                 DmlDevice, *result
             ),
         )
+
+    def _create_device(self, adapter, level, *result):
+        adapter = self.live[adapter.value]
+        if level.value > {"npu": 0x1000, "generic-npu": 0x100}.get(adapter.kind, 0xC000):
+            return UNSUPPORTED
+        return self._exported(Device, *result, adapter=adapter, level=level.value)
 
     def _exported(self, kind, interface, result, /, **state):
         self.make(kind, interface.value, result.value, **state)
@@ -90,6 +101,9 @@ class Windows:
     def _callback(self, method):
         def call(address, *arguments):
             self.calls.append(method.__name__)
+            if method.__name__ == self.removed_by:
+                self.is_removed = True
+                return DEVICE_REMOVED
             try:
                 return method(self.live[address], *arguments) or 0
             except Exception:
@@ -115,8 +129,17 @@ class Factory(Unknown):
 
     @slot(3, "IPPP")
     def CreateAdapterList(self, count, attributes, *result):
-        assert count == 1 and guid_at(attributes).startswith("248e2800")
-        self.make(AdapterList, *result)
+        wanted = guid_at(attributes)[:8]
+        assert count == 1 and wanted in (CORE_COMPUTE, GENERIC_ML)
+        if wanted == GENERIC_ML and not self.windows.knows_generic_ml:
+            return INVALID_ARGUMENT
+        listed = [entry for entry in self.windows.adapters if wanted in _attributes(entry[1])]
+        return self.make(AdapterList, *result, listed=listed)
+
+
+def _attributes(kind):
+    lacking = {"npu": {GRAPHICS}, "generic-npu": {GRAPHICS, CORE_COMPUTE}, "terse": {GENERIC_ML}}
+    return {CORE_COMPUTE, GENERIC_ML, GRAPHICS} - lacking.get(kind, set())
 
 
 class AdapterList(Unknown):
@@ -124,18 +147,22 @@ class AdapterList(Unknown):
 
     @slot(3, "IPP")
     def GetAdapter(self, index, *result):
-        name, kind = self.windows.adapters[index]
+        name, kind = self.listed[index]
+        if kind == "broken":
+            return DEVICE_REMOVED
         properties = {
             1: np.array([4, 3, 2, 1], "u2").tobytes(),
             2: name.encode() + b"\0",
             11: bytes([kind != "software"]),
             12: bytes([kind == "integrated"]),
         }
-        self.make(Adapter, *result, name=name, kind=kind, properties=properties)
+        if kind == "terse":
+            del properties[1], properties[12]
+        return self.make(Adapter, *result, name=name, kind=kind, properties=properties)
 
     @slot(4)
     def GetAdapterCount(self):
-        return len(self.windows.adapters)
+        return len(self.listed)
 
 
 class Adapter(Unknown):
@@ -143,7 +170,7 @@ class Adapter(Unknown):
 
     @slot(4, "P")
     def IsAttributeSupported(self, attribute):
-        return guid_at(attribute).startswith("0c9ece4d") and self.kind != "npu"
+        return guid_at(attribute)[:8] in _attributes(self.kind)
 
     @slot(6, "IQP")
     def GetProperty(self, which, size, data):
@@ -151,7 +178,9 @@ class Adapter(Unknown):
 
     @slot(7, "IP")
     def GetPropertySize(self, which, size):
-        write(size, "u8", len(self.properties[which]))
+        if which not in self.properties:
+            return UNSUPPORTED
+        return write(size, "u8", len(self.properties[which]))
 
 
 class Device(Unknown):
@@ -159,7 +188,8 @@ class Device(Unknown):
 
     @slot(8, "PPP")
     def CreateCommandQueue(self, description, *result):
-        self.make(Queue, *result, kind=read(description, "IiII")[0])
+        kind, _, flags, _ = read(description, "IiII")
+        self.make(Queue, *result, kind=kind, flags=flags)
 
     @slot(9, "IPP")
     def CreateCommandAllocator(self, kind, *result):
@@ -207,6 +237,7 @@ class Fence(Unknown):
     @slot(9, "QP")
     def SetEventOnCompletion(self, value, event):
         assert value == self.value and not event
+        self.windows.is_busy = False
 
 
 class Resource(Unknown):
@@ -214,7 +245,7 @@ class Resource(Unknown):
 
     @slot(8, "IPP")
     def Map(self, subresource, read_range, data):
-        assert self.heap != 1
+        assert self.heap != 1 and not self.windows.is_busy
         write(data, "u8", self.memory.ctypes.data)
 
     @slot(9, "IP")
@@ -241,7 +272,7 @@ class Queue(Unknown):
     def ExecuteCommandLists(self, count, lists):
         (commands,) = (self.live[address] for address in read(lists, f"{count}P"))
         assert commands.is_closed and commands.kind == self.kind
-        commands.states, commands.is_writing = {}, False
+        commands.states, commands.is_writing, self.windows.is_busy = {}, False, True
         for command in commands.commands:
             command()
 
@@ -354,14 +385,15 @@ class Compiled(Dispatchable):
     interface = "6b15e56a"
 
     def run(self, bound):
-        assert self.is_initialized and bound.get("persistent", [None])[0] is self.persistent
+        assert self.is_initialized
+        assert self.persistent is None or np.shares_memory(bound["persistent"][0], self.persistent)
         for descs, memories in (
             (self.desc.inputs, bound["inputs"]),
             (self.desc.outputs, bound["outputs"]),
         ):
             for desc, memory in zip(descs, memories, strict=True):
                 assert memory is None if desc is None else memory.size >= desc.total_bytes
-        assert not any(memory is bound["outputs"][0] for memory in bound["inputs"])
+        assert not any(np.shares_memory(memory, bound["outputs"][0]) for memory in bound["inputs"])
         if function := _FUNCTIONS.get(self.desc.name):
             pairs = zip(self.desc.inputs, bound["inputs"], strict=True)
             with np.errstate(all="ignore"):
@@ -378,8 +410,10 @@ class BindingTable(Unknown):
         self.bound[role] = []
         for kind, binding in (read(bindings + 16 * index, "IP") for index in range(count)):
             resource, offset, size = read(binding, "PQQ") if kind == 1 else (None, 0, 0)
-            assert kind == 0 or (offset, size) == (0, self.live[resource].memory.size)
-            self.bound[role].append(resource)
+            assert kind == 0 or (
+                offset % 16 == 0 and offset + size <= self.live[resource].memory.size
+            )
+            self.bound[role].append(resource and (resource, slice(offset, offset + size)))
 
     @slot(8, "IP")
     def BindInputs(self, count, bindings):
@@ -413,8 +447,8 @@ class Recorder(Unknown):
             assert commands.heap in self.live and not commands.is_writing
             commands.is_writing = True
             bound = {
-                role: [address and commands.memory(address, UAV) for address in addresses]
-                for role, addresses in table.bound.items()
+                role: [part and commands.memory(part[0], UAV)[part[1]] for part in parts]
+                for role, parts in table.bound.items()
             }
             if size := self.live[target].needs[1]:
                 assert bound["temporary"][0].size >= size

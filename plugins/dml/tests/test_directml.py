@@ -11,7 +11,7 @@ import pytest
 
 from ort_core import errors
 from ort_dml import operators as dml
-from ort_dml.directml import com
+from ort_dml.directml import com, discovery, weights
 from ort_dml.directml.marshal import operator_desc
 from ort_dml.tensors import FLOAT16, Buffer, Tensor
 from plugins.dml.tests import published, stand_in
@@ -165,6 +165,89 @@ def test_options_reach_the_libraries(windows):
     assert (live[stand_in.Queue].kind, live[stand_in.Compiled].flags) == (2, 2)
     assert windows.loaded[-1] == "C:/a/DirectML.dll"
     del ours
+
+
+def alive(windows, kind):
+    return [item for item in windows.live.values() if type(item) is kind]
+
+
+def test_long_work_does_not_trip_the_watchdog(windows):
+    ours = session(LAYERS, directml())
+    assert [queue.flags for queue in alive(windows, stand_in.Queue)] == [1]
+    del ours
+
+
+@pytest.mark.parametrize("knows_generic_ml", [True, False])
+def test_every_usable_adapter_is_listed_once(windows, knows_generic_ml):
+    kinds = "generic-npu", "broken", "terse", "integrated", "npu"
+    windows.adapters, windows.knows_generic_ml = [(k, k) for k in kinds], knows_generic_ml
+    assert [(a.name, a.kind, a.driver) for a in discovery.adapters()] == [
+        ("terse", "discrete", ""),
+        ("integrated", "integrated", "1.2.3.4"),
+        ("npu", "npu", "1.2.3.4"),
+        *[("generic-npu", "npu", "1.2.3.4")] * knows_generic_ml,
+    ]
+
+
+def test_an_npu_without_shaders_gets_the_generic_level(windows):
+    windows.adapters = [("GPU", "discrete"), ("NPU", "generic-npu")]
+    ours = check(LAYERS, {"x": random(3, 6)}, directml(device_filter="npu"), NO_FALLBACK)
+    assert [device.level for device in alive(windows, stand_in.Device)] == [0x100]
+    del ours
+
+
+def chain(length):
+    nodes = [node("MatMul", f"x{n} w{n}", f"x{n + 1}") for n in range(length)]
+    constants = {f"w{n}": random(6, 6, seed=n) for n in range(length)}
+    return model(nodes, {"x0": random(3, 6)}, f"x{length}", constants), {"x0": random(3, 6)}
+
+
+def test_equal_operators_are_compiled_once(windows):
+    check(*chain(5), directml(), NO_FALLBACK)
+    assert [operator.name for operator in windows.operators] == ["GEMM"]
+
+
+def test_operators_that_differ_in_a_field_are_compiled_apart(windows):
+    nodes = [node("Elu", "x", "a", alpha=1.0), node("Elu", "a", "y", alpha=2.0)]
+    session(model(nodes, {"x": random(3)}, "y"), directml(), NO_FALLBACK)
+    assert [operator.fields["Alpha"] for operator in windows.operators] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("piece", "sizes"), [(1024, [720]), (300, [288, 288, 144]), (64, [144] * 5)]
+)
+def test_weights_share_resources_and_go_up_in_pieces(windows, monkeypatch, piece, sizes):
+    monkeypatch.setattr(weights, "PIECE_SIZE", piece)
+    ours = check(*chain(5), directml(), NO_FALLBACK)
+    held = [resource.memory.size for resource in alive(windows, stand_in.Resource)]
+    assert [size for size in held if size % 144 == 0] == sizes
+    assert windows.calls.count("ExecuteCommandLists") == 2 + sum(-(-s // piece) for s in sizes)
+    del ours
+
+
+@pytest.mark.parametrize("method", ["Signal", "SetEventOnCompletion"])
+def test_an_interrupted_run_leaves_nothing_in_flight(windows, monkeypatch, method):
+    feeds = {"x": random(3, 6)}
+    ours, checked = check(LAYERS, feeds, directml()), com.ComObject.checked
+
+    def interrupted(self, called, *arguments):
+        if called.name == method:
+            monkeypatch.setattr(com.ComObject, "checked", checked)
+            raise KeyboardInterrupt
+        checked(self, called, *arguments)
+
+    monkeypatch.setattr(com.ComObject, "checked", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        ours.run(None, feeds)
+    assert not windows.is_busy
+    assert_same(ours.run(None, feeds), oracle(LAYERS, feeds))
+
+
+@pytest.mark.parametrize("method", ["CreateOperator", "CompileOperator"])
+def test_a_device_removed_while_compiling_is_no_refusal(windows, method):
+    windows.removed_by = method
+    with pytest.raises(errors.EPFail, match="the device was removed"):
+        session(one_op("Relu", random(3))[0], directml())
 
 
 def test_a_removed_device_is_an_error(windows):

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from ctypes import c_uint32, c_uint64
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -14,12 +14,13 @@ from ort_dml.adapters import Adapter
 from ort_dml.directml import com
 from ort_dml.directml import interfaces as api
 from ort_dml.directml.com import NULL, ComObject, c_array, c_struct, pointer_to
-from ort_dml.directml.d3d12 import CommandList, Device, Heap, Resource, State
-from ort_dml.directml.marshal import operator_desc
+from ort_dml.directml.d3d12 import CommandList, Device, Heap, Region, Resource, State
+from ort_dml.directml.marshal import operator_desc, signature
+from ort_dml.directml.weights import Weights
 from ort_dml.lowering.schedule import Schedule, Slot
 from ort_dml.operators import Operator
 from ort_dml.options import DmlOptions
-from ort_dml.tensors import Buffer, Content, Tensor
+from ort_dml.tensors import Buffer, Tensor
 
 _MINIMUM_FEATURE_LEVEL = 0x5000
 _DISABLE_META_COMMANDS = 2
@@ -35,6 +36,7 @@ class _Dispatchable:
     descriptor_count: int
     temporary_size: int
     persistent_size: int
+    persistent: Region | None = None
 
     @staticmethod
     def of(handle: ComObject) -> _Dispatchable:
@@ -46,9 +48,8 @@ class _Dispatchable:
 @dataclass(frozen=True)
 class _Work:
     dispatchable: _Dispatchable
-    inputs: Sequence[Resource | None]
-    outputs: Sequence[Resource | None]
-    persistent: Resource | None = None
+    inputs: Sequence[Region | None]
+    outputs: Sequence[Region | None]
 
 
 class DirectMlBackend:
@@ -65,7 +66,8 @@ class DirectMlBackend:
         )
         self._flags = _DISABLE_META_COMMANDS * options.disable_metacommands
         self._lock = threading.Lock()
-        self._weights: WeakValueDictionary[Content, Resource] = WeakValueDictionary()
+        self._weights = Weights(self._device)
+        self._operators: WeakValueDictionary[Hashable, _Dispatchable] = WeakValueDictionary()
         self._slots: WeakValueDictionary[Slot, Resource] = WeakValueDictionary()
 
     def check_size(self, dtype: DType, count: int, computed: bool) -> None:
@@ -86,21 +88,20 @@ class DirectMlBackend:
         return schedule  # DirectML cannot save a compiled operator
 
     def load(self, schedule: Schedule) -> DirectMlRunner:
-        compiled = [self._compiled(operator) for operator in schedule.operators]
         read = [tensor.buffer for operator in schedule.operators for tensor in operator.reads]
         with self._lock:
+            prepared = self._prepared(schedule.operators)
             memory = {b: self._slot(slot) for b, slot in schedule.slots(_size_of).items()}
-            memory |= self._uploaded({b: b.content for b in read if b.content})
+            weights = self._weights.uploaded({b.content: _size_of(b) for b in read if b.content})
+            regions = {buffer: _whole(resource) for buffer, resource in memory.items()}
+            regions |= {buffer: weights[buffer.content] for buffer in read if buffer.content}
             work = [
                 _Work(
                     dispatchable,
-                    [memory[tensor.buffer] if tensor else None for tensor in operator.inputs],
-                    [memory[tensor.buffer] if tensor else None for tensor in operator.outputs],
-                    persistent,
+                    [regions[tensor.buffer] if tensor else None for tensor in operator.inputs],
+                    [regions[tensor.buffer] if tensor else None for tensor in operator.outputs],
                 )
-                for operator, dispatchable, persistent in zip(
-                    schedule.operators, compiled, self._initialized(compiled), strict=True
-                )
+                for operator, dispatchable in zip(schedule.operators, prepared, strict=True)
             ]
             uploads = [
                 self._device.buffer(_size_of(t.buffer), Heap.UPLOAD) for t in schedule.inputs
@@ -129,7 +130,7 @@ class DirectMlBackend:
                 api.IDMLDevice.CreateOperator, api.DML_OPERATOR, operator_desc(operator)
             )
         except EPFail as error:
-            self._dml.checked(api.IDMLDevice.GetDeviceRemovedReason)
+            self._check_not_removed()
             raise Unsupported(f"DirectML refuses {operator}: {error}") from None
 
     def _compiled(self, operator: Operator) -> _Dispatchable:
@@ -137,30 +138,31 @@ class DirectMlBackend:
         try:
             return _Dispatchable.of(self._dml.create(api.IDMLDevice.CompileOperator, *arguments))
         except EPFail as error:
+            self._check_not_removed()
             raise Unsupported(f"DirectML cannot compile {operator}: {error}") from None
+
+    def _check_not_removed(self) -> None:
+        """Either device can be removed without the other."""
+        self._device.handle.checked(api.ID3D12Device.GetDeviceRemovedReason)
+        self._dml.checked(api.IDMLDevice.GetDeviceRemovedReason)
+
+    def _prepared(self, operators: Sequence[Operator]) -> list[_Dispatchable]:
+        """Each signature is compiled once, since that can take half a second."""
+        keys = [signature(operator) for operator in operators]
+        known = dict(self._operators.items())  # held, as another thread may drop their runner
+        if new := {k: op for k, op in zip(keys, operators, strict=True) if k not in known}:
+            made = self._initialized([self._compiled(operator) for operator in new.values()])
+            known.update(zip(new, made, strict=True))
+            self._operators.update(known)
+        return [known[key] for key in keys]
 
     def _slot(self, slot: Slot) -> Resource:
         if (resource := self._slots.get(slot)) is None:
             resource = self._slots[slot] = self._device.buffer(slot.size)
         return resource
 
-    def _uploaded(self, weights: dict[Buffer, Content]) -> dict[Buffer, Resource]:
-        known = dict(self._weights.items())  # held, as another thread may drop their runner
-        missing = {content: b for b, content in weights.items() if content not in known}
-        if new := {content: self._device.buffer(_size_of(b)) for content, b in missing.items()}:
-            commands, uploads = self._device.command_list(), []
-            for content, resource in new.items():
-                uploads.append(self._device.buffer(resource.size, Heap.UPLOAD))
-                uploads[-1].write(content.load())
-                commands.copy(uploads[-1], resource)
-            commands.close()
-            self._device.run(commands)
-            self._weights.update(new)
-        known |= new
-        return {buffer: known[content] for buffer, content in weights.items()}
-
-    def _initialized(self, compiled: list[_Dispatchable]) -> list[Resource | None]:
-        """The persistent resource of each operator, which must be initialized even without one."""
+    def _initialized(self, compiled: list[_Dispatchable]) -> list[_Dispatchable]:
+        """With their persistent resources. An operator must be initialized even without one."""
         handles = c_array([operator.handle.pointer for operator in compiled])
         method, interface = api.IDMLDevice.CreateOperatorInitializer, api.DML_OPERATOR_INITIALIZER
         initializer = _Dispatchable.of(self._dml.create(method, interface, len(compiled), handles))
@@ -170,10 +172,10 @@ class DirectMlBackend:
         commands.close()
         self._device.run(commands)
         del recorded
-        return persistent
+        return [replace(c, persistent=p) for c, p in zip(compiled, persistent, strict=True)]
 
-    def _scratch(self, size: int) -> Resource | None:
-        return self._device.buffer(size) if size else None
+    def _scratch(self, size: int) -> Region | None:
+        return _whole(self._device.buffer(size)) if size else None
 
     def _record(self, commands: CommandList, work: Sequence[_Work]) -> list[object]:
         """Record the dispatches in order. Returns what must outlive the list's last run."""
@@ -199,9 +201,9 @@ class DirectMlBackend:
             table.call(api.IDMLBindingTable.BindOutputs, len(item.outputs), _bindings(item.outputs))
             if needs.temporary_size:
                 table.call(api.IDMLBindingTable.BindTemporaryResource, _bindings([temporary]))
-            if item.persistent:
+            if needs.persistent:
                 table.call(
-                    api.IDMLBindingTable.BindPersistentResource, _bindings([item.persistent])
+                    api.IDMLBindingTable.BindPersistentResource, _bindings([needs.persistent])
                 )
             self._recorder.call(
                 api.IDMLCommandRecorder.RecordDispatch, commands.handle, needs.handle, table
@@ -209,7 +211,7 @@ class DirectMlBackend:
             commands.wait_for_writes()
             kept.append(table)
             offset += needs.descriptor_count * descriptors.increment
-        self._dml.checked(api.IDMLDevice.GetDeviceRemovedReason)  # how a bad binding is reported
+        self._check_not_removed()  # how a bad binding is reported
         return kept
 
 
@@ -236,13 +238,18 @@ def _size_of(buffer: Buffer) -> int:
     return (buffer.count * buffer.dtype.itemsize + 15) & ~15
 
 
-def _bindings(resources: Sequence[Resource | None]) -> Any:
+def _whole(resource: Resource) -> Region:
+    return Region(resource, 0, resource.size)
+
+
+def _bindings(regions: Sequence[Region | None]) -> Any:
     """An array of DML_BINDING_DESC."""
 
-    def binding(resource: Resource | None) -> Any:
-        if resource is None:
+    def binding(region: Region | None) -> Any:
+        if region is None:
             return c_struct(c_uint32(_NO_BINDING), NULL)
-        whole = c_struct(resource.handle.pointer, c_uint64(0), c_uint64(resource.size))
-        return c_struct(c_uint32(_BUFFER_BINDING), pointer_to(whole))
+        extent = c_uint64(region.offset), c_uint64(region.size)
+        buffer = c_struct(region.resource.handle.pointer, *extent)
+        return c_struct(c_uint32(_BUFFER_BINDING), pointer_to(buffer))
 
-    return c_array([binding(resource) for resource in resources])
+    return c_array([binding(region) for region in regions])

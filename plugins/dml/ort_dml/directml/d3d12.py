@@ -7,19 +7,21 @@ ends, so the only transitions are those within one list.
 from __future__ import annotations
 
 import ctypes
-from ctypes import c_int32, c_uint16, c_uint32, c_uint64, c_void_p
+from contextlib import suppress
+from ctypes import c_uint16, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 
-from ort_core.provider import Array, DType
+from ort_core.provider import Array, DType, EPFail
 from ort_dml.adapters import Adapter
 from ort_dml.directml import com
 from ort_dml.directml import interfaces as api
 from ort_dml.directml.com import NULL, ComObject, c_array, c_struct, pointer_to
 
-_LEVEL_11_0, _LEVEL_1_0_CORE = 0xB000, 0x1000
+_LEVEL_11_0, _LEVEL_1_0_CORE, _LEVEL_1_0_GENERIC = 0xB000, 0x1000, 0x100
+_DISABLE_GPU_TIMEOUT = 1
 _DIRECT_LIST, _COMPUTE_LIST = 0, 2
 _TRANSITION_BARRIER, _UAV_BARRIER, _ALL_SUBRESOURCES = 0, 2, 0xFFFFFFFF
 _BUFFER_DIMENSION, _ROW_MAJOR, _ALLOW_UNORDERED_ACCESS = 1, 1, 4
@@ -70,6 +72,15 @@ class Resource:
         return address
 
 
+@dataclass(frozen=True, eq=False)
+class Region:
+    """What a binding names."""
+
+    resource: Resource
+    offset: int
+    size: int
+
+
 @dataclass(frozen=True)
 class Descriptors:
     """A heap of descriptors that shaders can see, with the handles of its first."""
@@ -87,10 +98,11 @@ class CommandList:
     handle: ComObject
     allocator: ComObject
 
-    def copy(self, source: Resource, target: Resource) -> None:
-        size, start = c_uint64(min(source.size, target.size)), c_uint64(0)
+    def copy(self, source: Resource, target: Resource, offset: int = 0) -> None:
+        """As much as fits, to `offset` in `target`."""
+        size = c_uint64(min(source.size, target.size - offset))
         method = api.ID3D12GraphicsCommandList.CopyBufferRegion
-        self.handle.call(method, target.handle, start, source.handle, start, size)
+        self.handle.call(method, target.handle, c_uint64(offset), source.handle, c_uint64(0), size)
 
     def transition(self, resource: Resource, before: State, after: State) -> None:
         self._barrier(
@@ -116,14 +128,9 @@ class Device:
     """A device with one queue. Only one thread at a time may `run`."""
 
     def __init__(self, adapter: Adapter) -> None:
-        is_npu = adapter.kind == "npu"
-        level = c_uint32(_LEVEL_1_0_CORE if is_npu else _LEVEL_11_0)
-        make = com.load_library("d3d12.dll").D3D12CreateDevice
-        self.handle = ComObject.made_by(
-            make, "D3D12CreateDevice", api.DEVICE, adapter.handle.pointer, level
-        )
-        self._list_type = _COMPUTE_LIST if is_npu else _DIRECT_LIST
-        queue = c_struct(c_uint32(self._list_type), c_int32(0), c_uint32(0), c_uint32(0))
+        self.handle = _created(adapter)
+        self._list_type = _COMPUTE_LIST if adapter.kind == "npu" else _DIRECT_LIST
+        queue = c_struct(*map(c_uint32, (self._list_type, 0, _DISABLE_GPU_TIMEOUT, 0)))
         self._queue = self.handle.create(
             api.ID3D12Device.CreateCommandQueue, api.COMMAND_QUEUE, queue
         )
@@ -174,11 +181,34 @@ class Device:
 
     def run(self, commands: CommandList) -> None:
         """Execute a closed list, and wait for it."""
+        lists = c_array([commands.handle.pointer])
+        try:
+            self._queue.call(api.ID3D12CommandQueue.ExecuteCommandLists, 1, lists)
+            self._wait()
+        except BaseException:
+            # After Ctrl-C the list is still in flight, and its memory must not be reused or freed.
+            with suppress(EPFail):
+                self._wait()
+            raise
+
+    def _wait(self) -> None:
         self._submissions += 1
         done = c_uint64(self._submissions)
-        self._queue.call(
-            api.ID3D12CommandQueue.ExecuteCommandLists, 1, c_array([commands.handle.pointer])
-        )
         self._queue.checked(api.ID3D12CommandQueue.Signal, self._fence, done)
         self._fence.checked(api.ID3D12Fence.SetEventOnCompletion, done, NULL)  # no event: it blocks
         self.handle.checked(api.ID3D12Device.GetDeviceRemovedReason)
+
+
+def _created(adapter: Adapter) -> ComObject:
+    make = com.load_library("d3d12.dll").D3D12CreateDevice
+
+    def at(level: int) -> ComObject:
+        arguments = adapter.handle.pointer, c_uint32(level)
+        return ComObject.made_by(make, "D3D12CreateDevice", api.DEVICE, *arguments)
+
+    if adapter.kind != "npu":
+        return at(_LEVEL_11_0)
+    try:
+        return at(_LEVEL_1_0_CORE)  # first, since older runtimes do not know the lower level
+    except EPFail:
+        return at(_LEVEL_1_0_GENERIC)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from ctypes import c_float, c_int32, c_uint32, c_uint64, c_void_p
 from dataclasses import fields
 from typing import Any
@@ -36,6 +36,15 @@ def operator_desc(operator: Operator, is_fused: bool = False) -> Any:
             kind = str(field.type).removesuffix(" | None")
             members += _ENCODERS[kind](value) if kind in _ENCODERS else [c_uint32(value)]
     return c_struct(c_uint32(operator.code), pointer_to(c_struct(*members)))
+
+
+def signature(value: Any) -> Hashable:
+    """It is equal for operators whose structs are equal, whatever buffers they use."""
+    if isinstance(value, Operator):
+        return value.code, *(signature(getattr(value, field.name)) for field in fields(value))
+    if isinstance(value, Tensor):
+        return value.dtype, value.sizes, value.strides
+    return tuple(map(signature, value)) if isinstance(value, tuple) else repr(value)
 
 
 def tensor_desc(tensor: Tensor) -> Any:
