@@ -7,6 +7,7 @@ import os
 import time
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,9 @@ _WRITTEN_AT_ONCE = 512 << 20  # bytes. A larger entry is written while the sessi
 
 
 class StartUpCache:
-    """`choices` are whatever else the compiled model depends on."""
+    """`choices` are whatever else the compiled model depends on. Its side files are in
+    `weights_folder`, if one is given.
+    """
 
     def __init__(
         self,
@@ -35,8 +38,10 @@ class StartUpCache:
         providers: Sequence[StartedProvider],
         settings: Settings,
         choices: object,
+        weights_folder: Path | None,
     ) -> None:
-        self._source, self._model_path = source, settings.model_path
+        self._source = source
+        self._locate = partial(file_beside, settings.model_path, folder=weights_folder)
         self._folder, self._started = CacheFolder.from_environment(), time.time_ns()
         label = "(bytes)" if isinstance(source, bytes) else str(source.absolute())
         self._shelf = Shelf(self._folder, label, providers, settings.log_severity)
@@ -64,7 +69,7 @@ class StartUpCache:
             return None
         with self._shelf.tolerating("no usable entry"):
             locations = json.loads(self._folder.read_note(self._files_stem()) or "[]")
-            files = {name: file_beside(self._model_path, name) for name in locations}
+            files = {name: self._locate(name) for name in locations}
             key = self._key(files)
             model, unfixed = models.load(self._shelf.read(key), self._objects, compile_graph)
             keep_shapes(unfixed, self._shelf, key, self._objects)
@@ -83,6 +88,8 @@ class StartUpCache:
         if not self._session_digest or not is_worth_it:
             return
         with self._shelf.tolerating("not stored"):
+            if any(self._locate(name) != path for name, path in files.items()):
+                raise ValueError("its side files are in two folders")
             key = self._key(files)
             self._check_nothing_changed(files)
             blocks, unfixed = models.dump(model, partitions, self._objects)

@@ -20,6 +20,7 @@ from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.graph.types import TensorType
 from ort_core.loading.files import file_beside
 from ort_core.loading.model import Model
+from ort_core.loading.overrides import file_key
 from ort_core.plugins.discovery import short_name
 from ort_core.plugins.records import Context, Settings
 from ort_core.plugins.started import StartedProvider
@@ -37,7 +38,10 @@ class OpenedModel:
 
 
 def open_contexts(
-    model: Model, providers: Sequence[StartedProvider], settings: Settings
+    model: Model,
+    providers: Sequence[StartedProvider],
+    settings: Settings,
+    in_memory: Mapping[str, bytes],
 ) -> OpenedModel:
     owned: dict[StartedProvider, list[Node]] = defaultdict(list)
     for node in model.graph.nodes:
@@ -46,7 +50,7 @@ def open_contexts(
     if not owned:
         return OpenedModel(model, {})
     given = settings.config.get(PATH_KEY)
-    reader = _ContextReader(settings.model_path or (Path(given) if given else None))
+    reader = _ContextReader(settings.model_path or (Path(given) if given else None), in_memory)
     graphs: dict[Node, Graph] = {}
     programs: dict[str, tuple[StartedProvider, Program]] = {}
     for provider, nodes in owned.items():
@@ -117,8 +121,8 @@ def _stored(node: Node) -> str | bytes:
 
 
 class _ContextReader:
-    def __init__(self, model_path: Path | None) -> None:
-        self._model_path = model_path
+    def __init__(self, model_path: Path | None, in_memory: Mapping[str, bytes]) -> None:
+        self._model_path, self._in_memory = model_path, in_memory
         self.files: dict[str, Path] = {}
 
     def read(self, node: Node) -> Context:
@@ -127,6 +131,8 @@ class _ContextReader:
         if _is_embedded(node):
             return Context(stored.encode() if isinstance(stored, str) else stored, attributes)
         location = stored if isinstance(stored, str) else stored.decode(errors="replace")
+        if (content := self._in_memory.get(file_key(location))) is not None:
+            return Context(content, attributes)
         if self._model_path is None:
             raise InvalidGraph(
                 f"its context is in the file {location!r}: load it from a path, or give its path "

@@ -99,7 +99,7 @@ class Converter:
         return self._body(inputs, proto.node, proto.output, {}, scope)
 
     def _initializers(self, proto: onnx.GraphProto) -> dict[str, Value]:
-        arrays = {tensor.name: self._read.dense(tensor) for tensor in proto.initializer}
+        arrays = {tensor.name: self._read.initializer(tensor) for tensor in proto.initializer}
         arrays |= {s.values.name: self._read.sparse(s) for s in proto.sparse_initializer}
         return {name: Value.of(array, name=name) for name, array in arrays.items()}
 

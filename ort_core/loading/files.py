@@ -7,6 +7,8 @@ from pathlib import Path, PureWindowsPath
 
 from ort_core.errors import InvalidGraph, NoSuchFile
 
+FOLDER_KEY = "session.model_external_initializers_file_folder_path"
+
 # How files that are taken for models begin: an offset, the bytes there, and what the file is.
 _SIGNATURES = (
     (0, b"version https://git-lfs", "a Git LFS pointer: run `git lfs pull` to get the file itself"),
@@ -35,21 +37,30 @@ def foreign_format(start: bytes) -> str | None:
     return None
 
 
-def file_beside(model_path: Path | None, location: str) -> Path:
-    """The file that a model calls `location`.
+def file_beside(model_path: Path | None, location: str, folder: Path | None = None) -> Path:
+    """The file that a model calls `location`, in `folder` if one is given.
 
     A link may lead to the folder that the model itself really lies in, as in a download cache.
     """
-    if model_path is None:
-        raise InvalidGraph(f"it refers to the file {location!r}, so load it from a path, not bytes")
+    if folder is not None:
+        place = f"the folder {str(folder)!r}"
+        # The same for a Hugging Face cache, where the model may have been read as bytes.
+        roots = [above.parent / "blobs" for above in folder.parents if above.name == "snapshots"]
+    elif model_path is not None:
+        place, folder, roots = "the model's folder", model_path.absolute().parent, []
+    else:
+        raise InvalidGraph(
+            f"it refers to the file {location!r}, so load it from a path, not bytes, "
+            f"or name that file's folder in the config entry {FOLDER_KEY}"
+        )
+    roots += [folder, model_path.resolve().parent] if model_path else [folder]
     relative = PureWindowsPath(location)  # takes either separator
-    outside = InvalidGraph(f"the file {location!r} lies outside the model's folder")
+    outside = InvalidGraph(f"the file {location!r} lies outside {place}")
     if relative.anchor or "\0" in location:
         raise outside
-    folder = model_path.absolute().parent
     path = Path(os.path.realpath(folder.joinpath(*relative.parts)))
-    if not any(map(path.is_relative_to, (folder.resolve(), model_path.resolve().parent))):
+    if not any(path.is_relative_to(root.resolve()) for root in roots):
         raise outside
     if not os.path.isfile(path):
-        raise NoSuchFile(f"the file {location!r} does not exist in the model's folder")
+        raise NoSuchFile(f"the file {location!r} does not exist in {place}")
     return path

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -11,15 +12,22 @@ from typing import BinaryIO
 import onnx
 from google.protobuf.message import DecodeError
 
-from ort_core.errors import InvalidGraph, InvalidProtobuf, NoSuchFile, RuntimeException
+from ort_core.errors import (
+    InvalidArgument,
+    InvalidGraph,
+    InvalidProtobuf,
+    NoSuchFile,
+    RuntimeException,
+)
 from ort_core.graph.description import ModelDescription, ModelMetadata, NodeArg
 from ort_core.graph.nodes import Graph
 from ort_core.loading.convert import Converter, read_opsets
 from ort_core.loading.files import SIGNATURE_LENGTH, foreign_format
 from ort_core.loading.limits import TOO_DEEP
+from ort_core.loading.overrides import NO_OVERRIDES, Overrides
 from ort_core.loading.tensors import text, value_type
 from ort_core.loading.weights import WeightReader
-from ort_core.loading.wire import read_outline
+from ort_core.loading.wire import Outline, read_outline
 
 
 @dataclass(frozen=True)
@@ -34,12 +42,21 @@ class Model:
     external_files: Mapping[str, Path]
 
 
-def load_model(source: Path | bytes) -> Model:
+def load_model(source: Path | bytes, overrides: Overrides = NO_OVERRIDES) -> Model:
+    with _opened(source) as stream:
+        return _load(stream, source if isinstance(source, Path) else None, overrides)
+
+
+def load_metadata(source: Path | bytes) -> ModelMetadata:
+    with _opened(source) as stream:
+        return _metadata(_outlined(stream)[1])
+
+
+@contextmanager
+def _opened(source: Path | bytes) -> Iterator[BinaryIO]:
     try:
-        if isinstance(source, bytes):
-            return _load(io.BytesIO(source), None)
-        with source.open("rb") as stream:
-            return _load(stream if stream.seekable() else io.BytesIO(stream.read()), source)
+        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as stream:
+            yield stream if stream.seekable() else io.BytesIO(stream.read())
     except OSError as error:
         is_weights = error.filename and Path(error.filename) != source
         name = f"the file {Path(error.filename).name!r}" if is_weights else "it"
@@ -50,21 +67,28 @@ def load_model(source: Path | bytes) -> Model:
         raise InvalidGraph(str(error)) from error
 
 
-def _load(stream: BinaryIO, path: Path | None) -> Model:
+def _outlined(stream: BinaryIO) -> tuple[Outline, onnx.ModelProto]:
     try:
         outline = read_outline(stream)
-        proto = _parse(outline.content)
+        return outline, _parse(outline.content)
     except InvalidProtobuf:
         stream.seek(0)
         if kind := foreign_format(stream.read(SIGNATURE_LENGTH)):
             raise InvalidProtobuf(f"it is not an ONNX model, but {kind}") from None
         raise
-    reader = WeightReader(path, stream, outline.spans)
+
+
+def _load(stream: BinaryIO, path: Path | None, overrides: Overrides) -> Model:
+    outline, proto = _outlined(stream)
+    _fix_denoted(proto.graph, overrides.denotations)
+    reader = WeightReader(path, stream, outline.spans, overrides)
     converter = Converter(reader, proto.functions, is_strict=True)
     # Before IR version 4 every initializer had to be listed as an input.
     graph, defaults = converter.main_graph(
         proto.graph, read_opsets(proto.opset_import), overridable=proto.ir_version >= 4
     )
+    if unknown := sorted(reader.unused_values & overrides.required):
+        raise InvalidArgument(f"it has no initializer {unknown[0]!r}, for which a value is given")
     description = ModelDescription(
         inputs=tuple(NodeArg(value.name, value.type) for value in graph.inputs),
         outputs=tuple(NodeArg(text(i.name), value_type(i.type)) for i in proto.graph.output),
@@ -72,6 +96,19 @@ def _load(stream: BinaryIO, path: Path | None) -> Model:
         metadata=_metadata(proto),
     )
     return Model(graph, description, converter.node_types, reader.files)
+
+
+def _fix_denoted(graph: onnx.GraphProto, sizes: Mapping[str, int]) -> None:
+    for info in graph.input if sizes else ():
+        for dim in info.type.tensor_type.shape.dim:
+            if (size := sizes.get(text(dim.denotation).upper())) is None:
+                continue
+            if dim.HasField("dim_value") and 0 <= dim.dim_value != size:
+                raise InvalidArgument(
+                    f"the {dim.denotation} dimension of input {info.name!r} is {dim.dim_value}, "
+                    f"and cannot be set to {size}"
+                )
+            dim.dim_value = size
 
 
 def _parse(content: bytes) -> onnx.ModelProto:

@@ -35,6 +35,9 @@ class TensorReader:
             return from_bytes(tensor, np.frombuffer(tensor.raw_data, np.uint8))
         return _decoded(tensor)
 
+    def initializer(self, tensor: onnx.TensorProto) -> Array:
+        return self.dense(tensor)
+
     def sparse(self, sparse: onnx.SparseTensorProto) -> Array:
         raise InvalidGraph(f"tensor {sparse.values.name!r} cannot be sparse here")
 

@@ -12,10 +12,11 @@ from typing import BinaryIO, cast
 import numpy as np
 import onnx
 
-from ort_core.errors import InvalidGraph
-from ort_core.graph.types import Array
+from ort_core.errors import InvalidArgument, InvalidGraph, NoSuchFile
+from ort_core.graph.types import Array, dtype_from_code
 from ort_core.loading.files import SIGNATURE_LENGTH, file_beside, foreign_format
 from ort_core.loading.limits import MAX_READS, MAX_SPARSE_BYTES
+from ort_core.loading.overrides import Overrides, file_key
 from ort_core.loading.tensors import TensorReader, from_bytes, raw_size
 
 _ALIGNMENT = 64
@@ -29,13 +30,30 @@ class WeightReader(TensorReader):
     """
 
     def __init__(
-        self, model_path: Path | None, stream: BinaryIO, spans: Collection[tuple[int, int]]
+        self,
+        model_path: Path | None,
+        stream: BinaryIO,
+        spans: Collection[tuple[int, int]],
+        overrides: Overrides,
     ) -> None:
         self._model_path, self._stream, self._spans = model_path, stream, spans
-        self._read: dict[tuple[Path | None, int, int], Array] = {}  # tied weights are read once
-        self._bytes_read: Counter[Path] = Counter()
+        self._overrides, self.unused_values = overrides, set(overrides.values)
+        self._read: dict[tuple[object, int, int], Array] = {}  # tied weights are read once
+        self._bytes_read: Counter[Path | str] = Counter()
         self._sparse_bytes = 0
         self.files: dict[str, Path] = {}
+
+    def initializer(self, tensor: onnx.TensorProto) -> Array:
+        if (given := self._overrides.values.get(tensor.name)) is None:
+            return self.dense(tensor)
+        self.unused_values.discard(tensor.name)
+        dtype, shape = dtype_from_code(tensor.data_type), tuple(tensor.dims)
+        if (given.dtype, given.shape) != (dtype, shape):
+            raise InvalidArgument(
+                f"its initializer {tensor.name!r} is {dtype} in the shape {list(shape)}, "
+                f"and the value given for it is {given.dtype} in the shape {list(given.shape)}"
+            )
+        return given
 
     def dense(self, tensor: onnx.TensorProto) -> Array:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
@@ -76,31 +94,42 @@ class WeightReader(TensorReader):
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location, length = entries.get("location", ""), raw_size(tensor)
         offset, stated = int(entries.get("offset") or 0), int(entries.get("length") or length)
-        if location not in self.files:
-            self.files[location] = file_beside(self._model_path, location)
-        path = self.files[location]
+        file = self._file(location)
         if offset < 0 or stated < length:
             raise InvalidGraph(
                 f"tensor {tensor.name!r} needs {length:,} bytes of {location!r}, "
                 f"but is given {stated:,} at offset {offset:,}"
             )
-        if (key := (path, offset, length)) in self._read:
+        if (key := (file, offset, length)) in self._read:
             return self._read[key]
-        with path.open("rb") as stream:
+        in_memory = self._overrides.files
+        with io.BytesIO(in_memory[file]) if isinstance(file, str) else file.open("rb") as stream:
             kind, size = foreign_format(stream.read(SIGNATURE_LENGTH)), stream.seek(0, io.SEEK_END)
             if offset + length > size:
                 raise InvalidGraph(
                     f"the file {location!r} is {kind or 'truncated, or belongs to another model'}. "
                     f"It has {size:,} bytes, and tensor {tensor.name!r} needs {offset + length:,}"
                 )
-            self._bytes_read[path] += length
-            if self._bytes_read[path] > MAX_READS * size:
+            self._bytes_read[file] += length
+            if self._bytes_read[file] > MAX_READS * size:
                 raise InvalidGraph(
                     f"its tensors overlap, and read {location!r} more than {MAX_READS} times over, "
                     "which is the limit"
                 )
             self._read[key] = _read_aligned(stream, offset, length)
         return self._read[key]
+
+    def _file(self, location: str) -> Path | str:
+        """Its path, or its key among the files in memory."""
+        if in_memory := self._overrides.files:
+            if (key := file_key(location)) not in in_memory:
+                raise NoSuchFile(
+                    f"the file {location!r} is not among those given in memory, {list(in_memory)}"
+                )
+            return key
+        if location not in self.files:
+            self.files[location] = file_beside(self._model_path, location, self._overrides.folder)
+        return self.files[location]
 
 
 def _read_aligned(stream: BinaryIO, offset: int, length: int) -> Array:

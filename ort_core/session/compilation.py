@@ -19,6 +19,7 @@ from ort_core.graph.dims import Dim
 from ort_core.graph.nodes import Graph, Value
 from ort_core.graph.types import TensorType
 from ort_core.loading.model import load_model
+from ort_core.loading.overrides import Overrides
 from ort_core.partitioning.explanation import Explanation
 from ort_core.partitioning.plan import CompiledPartition
 from ort_core.partitioning.planner import Planner
@@ -46,12 +47,12 @@ def compile_model(
     source: Path | bytes,
     providers: Sequence[StartedProvider],
     settings: Settings,
-    free_dimensions: Mapping[str, int],
+    overrides: Overrides,
 ) -> Compilation:
     """Also writes the context model, if the settings ask for one."""
 
     def overridden(dim: Dim) -> Dim:
-        return dim if isinstance(dim, int) else free_dimensions.get(repr(dim), dim)
+        return dim if isinstance(dim, int) else overrides.dimensions.get(repr(dim), dim)
 
     def fixed(arg: NodeArg) -> NodeArg:
         is_tensor = isinstance(arg.value_type, TensorType)
@@ -60,7 +61,7 @@ def compile_model(
     sources = [source] if isinstance(source, Path) else []
     if request := ContextRequest.of(settings):
         check_target(request.path, request.may_overwrite, sources)
-    opened = open_contexts(load_model(source), providers, settings)
+    opened = open_contexts(load_model(source, overrides), providers, settings, overrides.files)
     model, loaded = opened.model, opened.programs
     if request and loaded:
         raise InvalidArgument("it is a context model already: compile the original model instead")

@@ -18,12 +18,13 @@ from ort_core.execution.ownership import detached
 from ort_core.execution.run_state import Event, RunState, active_run
 from ort_core.execution.sequence import Program, run_error
 from ort_core.graph.description import ModelMetadata, NodeArg
+from ort_core.loading.files import FOLDER_KEY
 from ort_core.partitioning.explanation import Explanation
 from ort_core.plugins.started import StartedProvider
 from ort_core.session.feeds import FeedReader
 from ort_core.session.io_binding import IOBinding
 from ort_core.session.model_files import ModelFiles, PackedModel
-from ort_core.session.options import RunOptions, SessionOptions
+from ort_core.session.options import RunOptions, SessionOptions, overrides_of, snapshot
 from ort_core.session.ort_value import OrtValue
 from ort_core.session.preparation import PreparedModel, prepare
 from ort_core.session.profiler import Profiler
@@ -82,7 +83,7 @@ class InferenceSession:
             )
         source = path_or_bytes if isinstance(path_or_bytes, bytes) else Path(path_or_bytes)
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
-        options = self._sess_options = copy.deepcopy(sess_options) or SessionOptions()
+        options = self._sess_options = snapshot(sess_options) if sess_options else SessionOptions()
         self._load(source, options, chosen_providers(providers, provider_options))
 
     def _load(
@@ -265,6 +266,12 @@ class InferenceSession:
     def __setstate__(self, state: _State) -> None:
         packed, self._sess_options, chosen, additions = state
         source = packed.unpack(self)
+        self._sess_options.config_entries.pop(FOLDER_KEY, None)  # its files have come along
+        if isinstance(source, bytes):
+            for location, content in packed.side_files.items():
+                self._sess_options.add_external_initializers_from_files_in_memory(
+                    [location], [content], [len(content)]
+                )
         self._model_path = None if isinstance(source, bytes) else str(source)
         choices = chosen_providers(list(chosen.items()), None)
         self._load(source, _writing_nothing(self._sess_options), choices)
@@ -278,7 +285,7 @@ def _prepared(
     settings = session_settings(options, path)
     started = [StartedProvider(*choice, settings) for choice in chosen.items()]
     try:
-        return prepare(source, started, settings, options.free_dimensions)
+        return prepare(source, started, settings, overrides_of(options))
     except SESSION_ERRORS as error:
         model = f"the model {str(path)!r}" if path else "the model"
         raise type(error)(f"cannot load {model}: {error}") from error.__cause__

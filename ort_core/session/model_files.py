@@ -17,7 +17,10 @@ from ort_core.errors import Fail
 
 @dataclass(frozen=True)
 class PackedModel:
-    """A model with its side files, by the locations that it gives them."""
+    """A model with its side files, by the locations that it gives them.
+
+    One that was given as bytes has no `name`, and its files are never written.
+    """
 
     name: str
     content: bytes
@@ -25,7 +28,7 @@ class PackedModel:
 
     def unpack(self, owner: object) -> Path | bytes:
         """The model as a session takes it. Any files that this writes last as long as `owner`."""
-        if not self.side_files:
+        if not (self.name and self.side_files):
             return self.content
         folder = Path(tempfile.mkdtemp(prefix="ort-model-"))
         weakref.finalize(owner, _remove, folder, os.getpid())
@@ -56,9 +59,9 @@ class ModelFiles:
             source = self.source()
         except Fail as error:
             raise pickle.PicklingError(str(error)) from None
-        if isinstance(source, bytes):
-            return PackedModel("", source, {})
         side_files = {location: path.read_bytes() for location, path in self._side_files.items()}
+        if isinstance(source, bytes):
+            return PackedModel("", source, side_files)
         return PackedModel(source.name, source.read_bytes(), side_files)
 
     def copy_to(self, target: Path) -> None:

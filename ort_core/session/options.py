@@ -4,7 +4,18 @@ from __future__ import annotations
 
 import enum
 import os
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ort_core.errors import InvalidArgument
+from ort_core.graph.types import Array
+from ort_core.loading.files import FOLDER_KEY
+from ort_core.loading.overrides import Overrides, file_key
+from ort_core.session.ort_value import OrtValue
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -28,7 +39,10 @@ class ExecutionOrder(enum.IntEnum):
 
 @dataclass(slots=True)
 class SessionOptions:
-    """The fields from `inter_op_num_threads` on are accepted for onnxruntime's sake."""
+    """A session takes a copy of its options, and of the weights that they hold.
+
+    Of the fields from `inter_op_num_threads` to `logid`, only `enable_cpu_mem_arena` has an effect.
+    """
 
     intra_op_num_threads: int = 0
     log_severity_level: int = -1
@@ -48,6 +62,10 @@ class SessionOptions:
     use_per_session_threads: bool = True
     log_verbosity_level: int = 0
     logid: str = ""
+    _denotations: dict[str, int] = field(default_factory=dict, repr=False)
+    _files: dict[str, tuple[Any, int]] = field(default_factory=dict, repr=False, compare=False)
+    _values: dict[str, Array] = field(default_factory=dict, repr=False, compare=False)
+    _required: frozenset[str] = field(default=frozenset(), repr=False)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         self.config_entries[key] = _text(key, value)
@@ -60,11 +78,73 @@ class SessionOptions:
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
         self.free_dimensions[name] = size
 
+    def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
+        self._denotations[denotation.upper()] = size
+
+    def add_initializer(self, name: str, value: OrtValue | Array) -> None:
+        """Use `value` for the initializer `name`, in any model that has one."""
+        if not isinstance(value, OrtValue | np.ndarray):
+            raise TypeError(f"the value for {name!r} is a {type(value).__name__}, not an OrtValue")
+        self._values[name] = np.asarray(value)
+
+    def add_external_initializers(
+        self, names: Sequence[str], values: Sequence[OrtValue | Array]
+    ) -> None:
+        """Use `values` for these initializers, which the model must have."""
+        if len(names) != len(values):
+            raise InvalidArgument(f"there are {len(names)} names and {len(values)} values")
+        for name, value in zip(names, values, strict=True):
+            self.add_initializer(name, value)
+        self._required |= {*names}
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        """Give the contents of all of the model's side files, by the locations that it has."""
+        if not len(names) == len(buffers) == len(lengths):
+            raise InvalidArgument("names, buffers and lengths must be equally long")
+        for name, buffer, length in zip(names, buffers, lengths, strict=True):
+            if not 0 <= length <= (size := memoryview(buffer).nbytes):
+                raise InvalidArgument(f"the buffer for {name!r} has {size:,} bytes, not {length:,}")
+            self._files[file_key(name)] = buffer, length
+
     def register_custom_ops_library(self, path: str) -> None:
         raise NotImplementedError(
             f"{path!r} is built for onnxruntime's C API, which ort-core does not have: "
             "add its ops as an extension of a provider instead"
         )
+
+
+def snapshot(options: SessionOptions) -> SessionOptions:
+    """A copy that nothing the caller does later can change, not even a change of folder."""
+    entries = dict(options.config_entries)
+    if folder := entries.get(FOLDER_KEY):
+        entries[FOLDER_KEY] = os.fspath(Path(folder).absolute())
+    return replace(
+        options,
+        config_entries=entries,
+        free_dimensions=dict(options.free_dimensions),
+        _denotations=dict(options._denotations),
+        _files={key: (_frozen(*file), file[1]) for key, file in options._files.items()},
+        _values={name: array.copy() for name, array in options._values.items()},
+    )
+
+
+def _frozen(buffer: Any, length: int) -> bytes:
+    return (buffer if isinstance(buffer, bytes) else memoryview(buffer).tobytes())[:length]
+
+
+def overrides_of(options: SessionOptions) -> Overrides:
+    """`options` is a snapshot."""
+    folder = options.config_entries.get(FOLDER_KEY)
+    return Overrides(
+        dimensions=options.free_dimensions,
+        denotations=options._denotations,
+        folder=Path(folder) if folder else None,
+        files={key: content for key, (content, _) in options._files.items()},
+        values=options._values,
+        required=options._required,
+    )
 
 
 @dataclass(slots=True)

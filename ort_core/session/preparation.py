@@ -15,6 +15,7 @@ from ort_core.context.request import is_on
 from ort_core.execution.sequence import Program
 from ort_core.graph.description import ModelDescription
 from ort_core.graph.nodes import Graph, Value
+from ort_core.loading.overrides import Overrides
 from ort_core.partitioning.explanation import Explanation
 from ort_core.plugins.records import Settings
 from ort_core.plugins.started import StartedProvider
@@ -36,7 +37,7 @@ def prepare(
     source: Path | bytes,
     providers: Sequence[StartedProvider],
     settings: Settings,
-    free_dimensions: Mapping[str, int],
+    overrides: Overrides,
 ) -> PreparedModel:
     def compile_saved_graph(graph: Graph, inputs: Sequence[Value]) -> Program:
         from ort_core.partitioning.planner import Planner
@@ -49,17 +50,17 @@ def prepare(
         return plan.program()
 
     cache = None
-    if not any(
+    if not overrides.has_weights_in_memory and not any(
         is_on(settings.config, key) for key in ("ep.context_enable", "ep.share_ep_contexts")
     ):
-        cache = StartUpCache(source, providers, settings, sorted(free_dimensions.items()))
+        cache = StartUpCache(source, providers, settings, overrides.sizes, overrides.folder)
         if found := cache.find(compile_saved_graph):
             (description, program, explanation), files = found
             return PreparedModel(description, program, explanation, files, from_cache=True)
     start = time.perf_counter()
     from ort_core.session.compilation import compile_model
 
-    compiled = compile_model(source, providers, settings, free_dimensions)
+    compiled = compile_model(source, providers, settings, overrides)
     add_fallbacks(compiled.partitions, providers, settings)
     parts = compiled.description, compiled.program, compiled.explanation
     if cache and not compiled.is_precompiled:

@@ -174,7 +174,7 @@ def test_a_model_that_changes_while_it_compiles_is_not_stored(tmp_path, cache, m
 
     (path := tmp_path / "m.onnx").write_bytes(dense())
     load = compilation.load_model
-    monkeypatch.setattr(compilation, "load_model", lambda p: p.write_bytes(dense(1)) and load(p))
+    monkeypatch.setattr(compilation, "load_model", lambda p, _: p.write_bytes(dense(1)) and load(p))
     check(path, FEEDS)
     assert not entry_files(cache)
 
