@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-import resource
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,12 @@ def open_engine(engine: str, path: Path, threads: int) -> Run:
 
 
 def peak_megabytes() -> float:
-    status = Path("/proc/self/status")
-    if status.exists():  # ru_maxrss would include the parent's peak
-        return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1024
+    if sys.platform == "linux":  # ru_maxrss would include the parent's peak
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset / 2**20
+    import resource
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

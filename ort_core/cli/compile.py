@@ -9,8 +9,9 @@ import click
 
 from ort_core.cli.arguments import SessionRecipe, session_options
 from ort_core.cli.output import Table, json_option, progress, show
+from ort_core.context.request import WEIGHTS_KEY
 from ort_core.errors import InvalidArgument
-from ort_core.plugins.discovery import load_hooks
+from ort_core.plugins.discovery import load_hooks, short_name
 
 
 @click.command("compile")
@@ -48,7 +49,9 @@ def compile_models(
             raise InvalidArgument(f"{str(target)!r} exists: pass --force to overwrite it")
     if output_dir:
         output_dir.mkdir(parents=True, exist_ok=True)
-    before = _change_times(folder)
+    binaries = [f"{targets[0].stem}_{short_name(name)}.bin" for name, _ in recipe.providers]
+    side_files = [folder / name for name in (*binaries, recipe.config.get(WEIGHTS_KEY)) if name]
+    before = _stamps(side_files)
     taken: dict[str, int] = {}
     with progress("Compiling") as now:
         for model, target in zip(models, targets, strict=True):
@@ -64,7 +67,7 @@ def compile_models(
             config["ep.context_file_path"] = str(target)
             session = replace(recipe, config=recipe.config | config).load(model)
             taken[str(target)] = session.explain().counts().get(provider, 0)
-    written = sorted(path for path, _ in _change_times(folder) - before)
+    written = sorted([*targets, *(path for path, *_ in _stamps(side_files) - before)])
     files = [{"path": str(path), "bytes": path.stat().st_size} for path in written]
     show(
         {"nodes_taken": taken, "files": files},
@@ -73,5 +76,6 @@ def compile_models(
     )
 
 
-def _change_times(folder: Path) -> set[tuple[Path, int]]:
-    return {(path, path.lstat().st_mtime_ns) for path in folder.glob("*")}
+def _stamps(paths: list[Path]) -> set[tuple[Path, int, int]]:
+    statuses = {path: path.stat() for path in paths if path.exists()}
+    return {(path, status.st_ino, status.st_mtime_ns) for path, status in statuses.items()}

@@ -128,8 +128,10 @@ def _peak_bytes() -> int | None:
     if sys.platform == "linux":  # where getrusage also counts what the parent process held
         found = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
         return int(found[1]) * 1024 if found else None
-    if sys.platform == "darwin":
-        import resource
+    if sys.platform == "win32":
+        import psutil
 
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return None
+        return int(psutil.Process().memory_info().peak_wset)
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

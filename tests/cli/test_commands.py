@@ -1,6 +1,7 @@
 """The `ort` command."""
 
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import onnx
 import pytest
 
 import ort_core
+from ort_core.cli.arguments import SessionRecipe
 from ort_core.cli.main import COMMANDS
 from ort_core.provider import hookimpl
 from tests.models import assert_same, model, node, oracle, random
@@ -196,7 +198,7 @@ def test_bench_times_both_runtimes_and_the_steps(ort):
     assert [result["runtime"] for result in data["runtimes"]] == ["ort-core", "onnxruntime"]
     for result in data["runtimes"]:
         assert 0 < result["least"] <= result["median"] <= result["ninetieth"]
-        assert sys.platform == "win32" or result["peak_bytes"] > 1e7
+        assert result["peak_bytes"] > 1e7
     times = [step["seconds"] for step in data["steps"]]
     assert times and times == sorted(times, reverse=True)
 
@@ -215,6 +217,43 @@ def test_compile_writes_a_context_model_and_never_overwrites_unasked(ort, flag, 
     Path("model.onnx").unlink()
     copy = pickle.loads(pickle.dumps(ort_core.InferenceSession("model_ctx.onnx")))
     assert_same(copy.run(None, {"x": X, "bias": BIAS}), [EXPECTED])
+
+
+def test_compile_lists_only_what_it_wrote(ort, monkeypatch):
+    def load_while_another_program_logs(*arguments):
+        Path("model_ctx_other.bin").write_text("x")
+        return load(*arguments)
+
+    load = SessionRecipe.load
+    monkeypatch.setattr(SessionRecipe, "load", load_while_another_program_logs)
+    for flags, names in ("", ["model_ctx_cpu.bin"]), ("--force --embed", []):
+        files = ort(f"compile model.onnx {flags} --json")["files"]
+        assert [file["path"] for file in files] == ["model_ctx.onnx", *names]
+
+
+def test_every_command_prints_what_lies_outside_the_code_page(tmp_path):
+    folder = "\u6a21\u578b"
+    Path(folder).mkdir()
+    Path(folder, "m.onnx").write_bytes(model([node("Neg", "x", [folder])], {"x": X}, [folder]))
+    lines = ["run {0}/m.onnx -o {0}/y.npz", "explain {0}/m.onnx --html {0}/m.html --no-times"]
+    lines += [
+        "compile {0}/m.onnx",
+        "compare {0}/m.onnx --option codegen=0",
+        "cache",
+        "new-provider a --folder {0}",
+    ]
+    script = (
+        "import sys; from ort_core.cli.main import main\n"
+        "for line in sys.argv[1:]: main(line.split(), standalone_mode=False); print('==')"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script, *(line.format(folder) for line in lines)],
+        env=os.environ
+        | {"PYTHONIOENCODING": "cp1252", "ORT_CORE_CACHE_DIR": str(tmp_path / folder)},
+        capture_output=True,
+        check=True,
+    )
+    assert [rb"\u6a21\u578b" in text for text in done.stdout.split(b"==")[:-1]] == [True] * 6
 
 
 def test_compile_refuses_a_provider_that_has_no_contexts(ort):
