@@ -11,21 +11,26 @@ from ort_core.provider import Array
 from ort_core.provider.shapes import fitted_sizes, normal_axes, scaled_size
 from ort_cpu.array.interpolation import as_floats, as_type, filter_taps
 from ort_cpu.array.layout import allocate, integers
+from ort_cpu.array.nearest import Positions
 from ort_cpu.array.registry import ops
 
 
 @dataclass(frozen=True)
 class _Axis:
-    """`crop` is the start and the end of the region of interest, as shares of the size."""
+    """`crop` is the start and the end of the region of interest, as shares of the size.
+
+    `is_sized` says that the scale is just the ratio of the sizes.
+    """
 
     index: int
     size: int
     output: int
     scale: float
     crop: tuple[float, float]
+    is_sized: bool
 
     def positions(self, mode: str) -> Array:
-        """Where each output lies in the input. Ties fall as in onnxruntime, which uses float32."""
+        """Where each output lies in the input, in float32 as in onnxruntime."""
         steps, last = np.arange(self.output, dtype=np.float32), self.size - 1
         scale, (start, end) = np.float32(self.scale), self.crop
         match mode:
@@ -48,6 +53,18 @@ class _Axis:
                 return start * last + steps * (end - start) * last / (self.output - 1)
         raise ValueError(f"{mode!r} is not a coordinate_transformation_mode")
 
+    def nearest(self, mode: str, rounding: str) -> Array:
+        """The index that each output copies."""
+        steps = np.arange(self.output)
+        if mode == "tf_crop_and_resize":  # its integers can pass 64 bits
+            exact, steps = Positions.cropped(self.size, self.output, *self.crop), steps.astype("O")
+        else:
+            exact = Positions.of(
+                mode, self.size, self.output, None if self.is_sized else self.scale
+            )
+        first, step, divisor = vars(exact.rounded(rounding, self.scale < 1)).values()
+        return np.asarray((first + steps * step) // divisor).clip(0, self.size - 1).astype(np.int64)
+
     def along(self, values: Array, rank: int) -> Array:
         return values.reshape(-1, *[1] * (rank - 1 - self.index))
 
@@ -65,18 +82,6 @@ def _targets(
         return [(size, size / n if n else 1.0) for size, n in zip(wanted, lengths, strict=True)]
     fitted, scale = fitted_sizes(lengths, wanted, policy)
     return [(size, scale) for size in fitted]
-
-
-def _nearest(positions: Array, mode: str, scale: float) -> Array:
-    match mode:
-        case "round_prefer_floor":
-            return np.ceil(positions.astype(np.float64) - 0.5)
-        case "round_prefer_ceil":
-            return np.floor(positions.astype(np.float64) + 0.5)
-        case "floor" | "ceil" | "simple":  # the last stands for the rule of version 10
-            is_up = mode == "ceil" or (mode == "simple" and scale < 1)
-            return np.ceil(positions) if is_up else np.floor(positions)
-    raise ValueError(f"{mode!r} is not a nearest_mode")
 
 
 @ops.kernel("Resize", since=11)
@@ -102,8 +107,9 @@ def resize(
     crops = [(0.0, 1.0)] * len(chosen)
     if is_cropped and roi is not None and roi.size:
         crops = list(zip(*roi.astype(np.float64).reshape(2, len(chosen)).tolist(), strict=True))
+    is_sized = bool(integers(sizes)) and keep_aspect_ratio_policy == "stretch"
     plan = [
-        _Axis(index, x.shape[index], *target, crop)
+        _Axis(index, x.shape[index], *target, crop, is_sized)
         for index, target, crop in zip(chosen, targets, crops, strict=True)
         if (target, crop) != ((x.shape[index], 1), (0, 1))
     ]
@@ -120,8 +126,7 @@ def resize(
         if is_cropped:
             outside = outside | axis.along((positions < 0) | (positions > axis.size - 1), x.ndim)
         if mode == "nearest":
-            nearest = _nearest(positions, nearest_mode, axis.scale).astype(np.int64)
-            y = y.take(nearest, axis.index, mode="clip")
+            y = y.take(axis.nearest(coordinate_transformation_mode, nearest_mode), axis.index)
             continue
         shrink = min(axis.scale, 1) if antialias else 1
         indices, weights = filter_taps(positions.astype(y.dtype), mode, cubic_coeff_a, shrink)

@@ -10,6 +10,7 @@ from typing import Any
 from ort_core.provider import Expr, Unsupported, Value
 from ort_core.provider import expr as e
 from ort_core.provider.shapes import Dim, exact_quotient, normal_axes, with_dim
+from ort_cpu.array.nearest import Positions
 from ort_cpu.codegen.primitives import lookup, total
 from ort_cpu.codegen.values import F32, I8, I32, I64, U8
 from ort_cpu.translation.movement import require_known
@@ -30,22 +31,15 @@ def filter_weight(distance: Expr, mode: str, a: float = -0.75) -> Expr:
 
 
 @translations.register("Resize", since=11)
-def resize(
-    t: Translator,
-    x: Value,
-    _: Value | None = None,
-    scales: Value | None = None,
-    sizes: Value | None = None,
-    **attributes: Any,
-) -> Value:
+def resize(t: Translator, x: Value, *_: Value | None, **attributes: Any) -> Value:
     mode, coordinates = attributes["mode"], attributes["coordinate_transformation_mode"]
     if attributes.get("keep_aspect_ratio_policy", "stretch") != "stretch":
         raise Unsupported("it keeps the aspect ratio")
     if coordinates not in (*_CENTRED, "align_corners", "asymmetric"):
         raise Unsupported(f"its coordinates are {coordinates}")
     factors: list[float | None]
-    if sizes is not None and sizes.shape != (0,):
-        require_known(sizes)
+    if _has_sizes(t):
+        require_known(t.source.input(3))
         factors = list(map(_ratio, t.shape, x.shape))
     else:
         chosen = normal_axes(attributes.get("axes") or range(x.rank), x.rank)
@@ -70,6 +64,11 @@ def resize(
     if y.dtype != x.dtype:
         y = t.loop(lambda y: saturated(y, None, x.dtype), y)
     return t.fitted(y, t.shape)
+
+
+def _has_sizes(t: Translator) -> bool:
+    sizes = t.source.optional_input(3)
+    return sizes is not None and sizes.shape != (0,)
 
 
 def _ratio(new: Dim, old: Dim) -> float | None:
@@ -99,22 +98,14 @@ class _Axis:
         return self.factor is not None and self.factor < 1
 
     def nearest(self, x: Value) -> Value:
-        rounding = self.t.source.attributes["nearest_mode"]
-
-        def source(place: Expr, old: Expr) -> Expr:
-            share = place - (below := e.floor(place))
-            goes_up = {
-                "round_prefer_floor": share > 0.5,
-                "round_prefer_ceil": share >= 0.5,
-                "floor": share < 0,
-                "ceil": share > 0,
-                "simple": share > 0 if self.shrinks else share < 0,
-            }
-            if rounding not in goes_up:
-                raise Unsupported(f"it rounds by {rounding}")
-            return _clamped(below.astype(I64) + goes_up[rounding].astype(I64), old)
-
-        return self._looked_up(x, lookup, self.t.loop(source, self._places(x), self._size(x)))
+        t, attributes = self.t, self.t.source.attributes
+        old, new = x.shape[self.index], t.shape[self.index]
+        scale = None if _has_sizes(t) else self.factor
+        exact = Positions.of(attributes["coordinate_transformation_mode"], old, new, scale)
+        exact = exact.rounded(attributes["nearest_mode"], self.shrinks)
+        operands = t.counter(exact.first, new, exact.step), t.counter(exact.divisor), self._size(x)
+        sources = t.loop(lambda place, divisor, old: _clamped(place / divisor, old), *operands)
+        return self._looked_up(x, lookup, sources)
 
     def linear(self, x: Value) -> Value:
         def blend(table: Expr, place: Expr, old: Expr) -> Expr:
