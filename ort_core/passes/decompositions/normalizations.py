@@ -25,6 +25,17 @@ if TYPE_CHECKING:
     from ort_core.passes.builder import GraphBuilder
 
 
+@decompositions.register("MeanVarianceNormalization", since=9)
+def mean_variance_normalization(
+    g: GraphBuilder, x: Value, *, axes: tuple[int, ...], epsilon: float = 1e-9
+) -> Value:
+    """ONNX's own function subtracts two mean squares, which an offset ruins."""
+    centred = g.op("Sub", x, g.op("ReduceMean", x, integers(g, *axes)))
+    variance = g.op("ReduceMean", g.op("Mul", centred, centred), integers(g, *axes))
+    epsilon = max(epsilon, 2.0**-24) if x.dtype == np.float16 else epsilon  # or it rounds to 0
+    return g.op("Div", centred, plus(g, g.op("Sqrt", variance), g.constant(epsilon, like=x)))
+
+
 @decompositions.register("SimplifiedLayerNormalization")
 def simplified_layer_normalization(
     g: GraphBuilder,

@@ -13,15 +13,17 @@ from ort_core.provider.shapes import normal_axis
 from ort_cpu.array.layout import per_channel
 from ort_cpu.array.pooling import average_pool
 from ort_cpu.array.precision import wide, widened
-from ort_cpu.array.reductions import mean
+from ort_cpu.array.reductions import mean, mean_square, total
 from ort_cpu.array.registry import ops
 
 
 def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
     """`x` less its mean, the mean, and the variance."""
-    centre = mean(x, axes).astype(x.dtype, copy=False)
-    centred = x - centre
-    return centred, centre, mean(centred * centred, axes).astype(x.dtype, copy=False)
+    exact = mean(x, axes)
+    centred = x - (centre := exact.astype(x.dtype, copy=False))
+    # What rounding leaves of the mean matters beside a small variance.
+    centred -= mean(centred, axes) if exact is centre else (exact - centre).astype(x.dtype)
+    return centred, centre, mean_square(centred, axes)
 
 
 def _trailing(x: Array, axis: int) -> tuple[int, ...]:
@@ -106,7 +108,7 @@ def layer_normalization(
 @ops.kernel("RMSNormalization")
 def rms_normalization(x: Array, scale: Array, *, axis: int, epsilon: float) -> Array:
     x = wide(x)
-    y: Array = x / np.sqrt(mean(x * x, _trailing(x, axis)) + epsilon).astype(x.dtype, copy=False)
+    y: Array = x / np.sqrt(mean_square(x, _trailing(x, axis)) + epsilon)
     y *= wide(scale)
     return y.astype(scale.dtype, copy=False)
 
@@ -114,7 +116,7 @@ def rms_normalization(x: Array, scale: Array, *, axis: int, epsilon: float) -> A
 @ops.kernel("LpNormalization")
 @widened
 def lp_normalization(x: Array, *, axis: int, p: int) -> Any:
-    norm = (np.abs(x) ** p).sum(axis, keepdims=True) ** (1 / p)
+    norm = total(np.abs(x) ** p, (normal_axis(axis, x.ndim),)) ** (1 / p)
     return np.where(norm == 0, 0, x / norm)
 
 

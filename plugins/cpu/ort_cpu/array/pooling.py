@@ -12,18 +12,19 @@ import numpy as np
 from ort_core.provider import Array
 from ort_core.provider.shapes import Window, windows
 from ort_cpu.array.convolution import window_view
-from ort_cpu.array.precision import widened
-from ort_cpu.array.reductions import mean
+from ort_cpu.array.precision import SHORT_SUM, widened
+from ort_cpu.array.reductions import mean, total
 from ort_cpu.array.registry import ops
 
 
 def pooled(operation: np.ufunc, x: Array, axes: Sequence[Window[int]], fill: Any) -> Array:
     """Reduce each window. The loop is over kernel positions, unless outputs are fewer."""
     view, kernel = window_view(x, axes, fill), [axis.kernel for axis in axes]
+    dtype = np.float64 if operation is np.add and math.prod(kernel) > SHORT_SUM else x.dtype
     if math.prod(kernel) > math.prod(axis.output for axis in axes):
-        return np.asarray(operation.reduce(view, tuple(range(2, x.ndim))))
+        return np.asarray(operation.reduce(view, tuple(range(2, x.ndim)), dtype))
     first, *others = (view[:, :, *tap] for tap in np.ndindex(*kernel))
-    result = first.copy()
+    result = first.astype(dtype, "C")
     for other in others:
         operation(result, other, out=result)
     return result
@@ -72,4 +73,4 @@ def global_max_pool(x: Array) -> Any:
 @ops.kernel("GlobalLpPool", since=2)
 @widened
 def global_lp_pool(x: Array, *, p: int) -> Any:
-    return (np.abs(x) ** p).sum(tuple(range(2, x.ndim)), keepdims=True) ** (1 / p)
+    return total(np.abs(x) ** p, tuple(range(2, x.ndim))) ** (1 / p)

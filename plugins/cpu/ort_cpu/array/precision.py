@@ -14,6 +14,8 @@ from ort_core.provider import Array, DType, is_float
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
+SHORT_SUM = 64  # so many floats may be added one after another, in their own type
+
 
 def is_plain(dtype: DType) -> bool:
     """Whether it is one of NumPy's own numeric types."""

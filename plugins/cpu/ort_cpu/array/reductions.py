@@ -11,10 +11,11 @@ import numpy as np
 from ort_core.provider import Array
 from ort_core.provider.shapes import normal_axes, normal_axis
 from ort_cpu.array.layout import integers
-from ort_cpu.array.precision import wide, widened
+from ort_cpu.array.precision import SHORT_SUM, wide, widened
 from ort_cpu.array.registry import ops
 
 Axes = tuple[int, ...]
+_BLOCK = 16
 
 
 def limits(x: Array) -> tuple[Any, Any]:
@@ -24,21 +25,35 @@ def limits(x: Array) -> tuple[Any, Any]:
     return (False, True) if x.dtype.kind == "b" else (-np.inf, np.inf)
 
 
-def _sum(x: Array, axes: Axes) -> Any:
-    # NumPy sums pairwise only along the innermost axis. Along others, errors would pile up.
-    is_long = x.dtype == np.float32 and any(
-        x.shape[axis] > 1024 and x.strides[axis] != x.itemsize for axis in axes
-    )
-    return np.add.reduce(x, axes, np.float64 if is_long else x.dtype, keepdims=True)
+def total(x: Array, axes: Axes) -> Any:
+    """Keeps the axes. NumPy sums pairwise only along memory, so other long sums go in blocks."""
+    is_pairwise = x.flags.c_contiguous and min(axes, default=0) + len(axes) == x.ndim
+    if is_pairwise or x.dtype.kind != "f" or math.prod(x.shape[axis] for axis in axes) <= SHORT_SUM:
+        return np.add.reduce(x, axes, x.dtype, keepdims=True)
+    sums = x
+    for axis in sorted(axes, key=lambda axis: -abs(x.strides[axis])):
+        sums = sums.swapaxes(0, axis)
+        while len(sums) > _BLOCK and sums.strides[0] != sums.itemsize:
+            blocks, rest = np.split(sums, [len(sums) // _BLOCK * _BLOCK])
+            sums = blocks.reshape(_BLOCK, len(sums) // _BLOCK, *sums.shape[1:]).sum(0).astype(float)
+            sums[0] += rest.sum(0)
+        sums = sums.sum(0, keepdims=True).swapaxes(0, axis)
+    return sums.astype(x.dtype)
 
 
 def mean(x: Array, axes: Axes) -> Any:
-    """Keeps the axes, and may have a wider type than `x`."""
+    """Keeps the axes. That of float32 is in float64, in which equal values sum exactly."""
     count = math.prod(x.shape[axis] for axis in axes)
+    if x.dtype == np.float64:
+        return total(x, axes) / count
     if x.dtype.kind == "f":
-        return _sum(x, axes) / count
-    total = x.sum(axes, keepdims=True)
-    return (total - np.fmod(total, count)) // count
+        return np.add.reduce(x, axes, np.float64, keepdims=True) / count
+    sums = x.sum(axes, keepdims=True)
+    return (sums - np.fmod(sums, count)) // count
+
+
+def mean_square(x: Array, axes: Axes) -> Any:
+    return total(x * x, axes) / math.prod(x.shape[axis] for axis in axes)
 
 
 def _max(x: Array, axes: Axes) -> Any:
@@ -49,20 +64,20 @@ def _log_sum_exp(x: Array, axes: Axes) -> Any:
     x = x if x.dtype.kind == "f" else x.astype(np.float64)
     peak = _max(x, axes)
     peak = np.where(np.isfinite(peak), peak, 0)
-    return np.log(_sum(np.exp(x - peak), axes)) + peak
+    return np.log(total(np.exp(x - peak), axes)) + peak
 
 
 _REDUCTIONS: dict[str, Callable[[Array, Axes], Any]] = {
-    "ReduceL1": lambda x, axes: _sum(np.abs(x), axes),
-    "ReduceL2": lambda x, axes: np.sqrt(_sum(x * x, axes)),
-    "ReduceLogSum": lambda x, axes: np.log(_sum(x, axes)),
+    "ReduceL1": lambda x, axes: total(np.abs(x), axes),
+    "ReduceL2": lambda x, axes: np.sqrt(total(x * x, axes)),
+    "ReduceLogSum": lambda x, axes: np.log(total(x, axes)),
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": _max,
     "ReduceMean": mean,
     "ReduceMin": lambda x, axes: x.min(axes, keepdims=True, initial=limits(x)[1]),
     "ReduceProd": lambda x, axes: x.prod(axes, x.dtype, keepdims=True),
-    "ReduceSum": _sum,
-    "ReduceSumSquare": lambda x, axes: _sum(x * x, axes),
+    "ReduceSum": total,
+    "ReduceSumSquare": lambda x, axes: total(x * x, axes),
 }
 
 
@@ -109,7 +124,8 @@ def _running(operation: np.ufunc, x: Array, axis: int, exclusive: int, reverse: 
     if exclusive:
         target[:1] = operation.identity
         source, target = source[:-1], target[1:]
-    operation.accumulate(source, 0, x.dtype, target)
+    is_sum = x.dtype == np.float32 and operation is not np.multiply
+    operation.accumulate(source, 0, np.float64 if is_sum else x.dtype, target)
     return result
 
 
@@ -137,7 +153,7 @@ def softmax(x: Array, *, axis: int) -> Array:
     axes = (normal_axis(axis, x.ndim),)
     result: Array = x - _max(x, axes)
     np.exp(result, out=result)
-    result /= _sum(result, axes)
+    result /= total(result, axes)
     return result
 
 
@@ -149,7 +165,7 @@ def log_softmax(x: Array, *, axis: int) -> Array:
     # The peak's own 1 is left out of the sum, in which it would swallow the small terms.
     powers, is_peak = np.exp(result), result == 0
     powers[is_peak] = 0
-    result -= np.log1p(_sum(powers, axes) + (is_peak.sum(axes, x.dtype, keepdims=True) - 1))
+    result -= np.log1p(total(powers, axes) + (is_peak.sum(axes, keepdims=True) - 1).astype(x.dtype))
     return result
 
 

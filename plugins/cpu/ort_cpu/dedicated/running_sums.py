@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ort_core.provider import Unsupported, Value
 from ort_core.provider.shapes import fixed_integers, normal_axes, product
 from ort_cpu.codegen.function import Function, ceil_div, unravel
-from ort_cpu.codegen.values import Ptr, Val
+from ort_cpu.codegen.values import F32, F64, Ptr, Val
 from ort_cpu.kernels.base import Access, Kernel, Late, Size, Work
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.views import View
@@ -78,10 +78,12 @@ class RunningSum(Kernel):
         *outer, block = unravel(item, [*self.outer, ceil_div(self.columns, self.lanes)])
         x, out, column = self.x.at(outer), self.out.at(outer), block * self.lanes
         mask = f.first_lanes(self.columns - column, self.lanes) if self.lanes > 1 else None
-        total = f.variable(f.constant(self.multiplies, self.out.pointer.dtype, self.lanes))
+        dtype = self.out.pointer.dtype
+        wide = F64 if dtype == F32 and not self.multiplies else dtype  # or errors would pile up
+        total = f.variable(f.constant(self.multiplies, wide, self.lanes))
         with f.loop(self.length) as position:
             before = total.get()
-            term = x.at([position]).load(f, column, self.lanes, mask)
+            term = x.at([position]).load(f, column, self.lanes, mask).to(wide)
             total.set(before * term if self.multiplies else before + term)
             result = before if self.exclusive else total.get()
-            out.at([position]).store(f, column, result, self.lanes, mask)
+            out.at([position]).store(f, column, result.to(dtype), self.lanes, mask)

@@ -9,8 +9,8 @@ import numpy as np
 
 from ort_core.provider import Array, Expr, Value
 from ort_core.provider import expr as e
-from ort_cpu.codegen.primitives import ROUND, erfc, fma, rescale
-from ort_cpu.codegen.values import F32
+from ort_cpu.codegen.primitives import ROUND, erfc, fma, rescale, total
+from ort_cpu.codegen.values import F32, F64
 from ort_cpu.translation.translator import renumbered
 
 _MAX_PARAMETERS = 1 << 16
@@ -89,6 +89,10 @@ def _as_multiply_adds(expr: Expr, inputs: list[Value]) -> Expr:
 
 
 def _rewritten(expr: Expr) -> Expr:
+    match expr:  # nothing cancels against a mean of squares, so it need not be exact
+        case Expr(_, (Expr(e.CAST, (Expr(e.multiply, (a, b)) as square,)),)):
+            if expr.primitive == total and a is b and (square.dtype, expr.dtype) == (F32, F64):
+                return total(square).astype(F64)
     if expr.dtype != F32:
         return expr
     if expr.primitive.name in _SMOOTH and (quotient := expr.arguments[0]).primitive == e.divide:

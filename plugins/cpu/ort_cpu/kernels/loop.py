@@ -12,6 +12,7 @@ from ort_cpu.codegen import primitives
 from ort_cpu.codegen.function import Function, ceil_div, dot, is_zero, unravel
 from ort_cpu.codegen.primitives import COUNT, LOOKUP, REDUCTIONS, emit_expr
 from ort_cpu.codegen.values import Index, Ptr, Val
+from ort_cpu.kernels.accumulator import Accumulator
 from ort_cpu.kernels.base import CACHE_LINE, Access, Kernel, Size
 from ort_cpu.kernels.counting import Cursor
 
@@ -98,6 +99,12 @@ class _Sweep:
         return self.stop is not None
 
     @property
+    def length(self) -> Size:
+        """How many places there are."""
+        vectors = ceil_div(self.loop.columns, self.loop.lanes) if self.has_columns else 1
+        return math.prod(self.loop.reduced) * vectors
+
+    @property
     def origin(self) -> _Place:
         return _Place([0] * len(self.loop.reduced), self.start, self.mask)
 
@@ -153,20 +160,15 @@ class _Line:
                     self._emit(expr, known, sweep.origin)
             if not (stage := [expr for expr in ready if expr in waiting]):
                 break
-            starts = [f.constant(primitives.identity(r), r.dtype, loop.lanes) for r in stage]
-            partials = list(map(f.variable, starts))
+            partials = [Accumulator(f, reduction, loop.lanes, sweep.length) for reduction in stage]
             arguments = [reduction.arguments[0] for reduction in stage]
             for place in sweep:
-                for reduction, partial, value in zip(
-                    stage, partials, evaluate(arguments, place), strict=True
-                ):
-                    combined = primitives.combine(reduction, so_far := partial.get(), value)
-                    partial.set(
-                        combined if place.mask is None else f.select(place.mask, combined, so_far)
-                    )
+                for partial, value in zip(partials, evaluate(arguments, place), strict=True):
+                    partial.add(value, place.mask)
             is_kept = is_kept or kept in walk(arguments, known)
             for reduction, partial in zip(stage, partials, strict=True):
-                known[reduction] = self._finished(reduction, partial.get())
+                finish = partial.across_lanes if loop.reduces_columns else partial.by_lane
+                known[reduction] = finish()
 
         if not (sizes and sweep.is_fixed(self.out)):
             for place in sweep:
@@ -187,11 +189,6 @@ class _Line:
             ):
                 fixed.add(expr)
         return fixed
-
-    def _finished(self, reduction: Expr, partial: Val) -> Val:
-        if not self.loop.reduces_columns:
-            return partial
-        return self.f.across(partial, lambda a, b: primitives.combine(reduction, a, b))
 
     def _emit(self, expr: Expr, known: dict[Expr, Val], place: _Place) -> Val:
         def load(number: int, index: Val | None) -> Val:

@@ -9,8 +9,9 @@ from ort_core.provider import Expr, Unsupported, Value
 from ort_core.provider import expr as e
 from ort_core.provider.shapes import Inference, normal_axis
 from ort_cpu.array.special import log1p
-from ort_cpu.codegen.primitives import decay, peak, total
-from ort_cpu.translation.reductions import mean, norm
+from ort_cpu.codegen.primitives import decay, fma, peak, total
+from ort_cpu.codegen.values import F64
+from ort_cpu.translation.reductions import mean, mean_square, norm
 from ort_cpu.translation.translator import Translator, translations
 
 _MAX_NEIGHBOURS = 11
@@ -45,13 +46,29 @@ def softmax(t: Translator, x: Value, *, axis: int) -> Value:
     return t.loop(function, x, axes=[normal_axis(axis, x.rank)])
 
 
+def rms_normalized(x: Expr, epsilon: float) -> Expr:
+    return x * (1 / e.sqrt(mean_square(x) + epsilon))
+
+
+def _standardized(x: Expr, epsilon: float) -> Expr:
+    """`excess` is what rounding adds to the mean. It matters beside a small variance."""
+    centre = mean(x)
+    centred = x - centre
+    if x.dtype == F64:
+        excess = -mean(centred)
+    else:
+        excess = (centre.astype(F64) - mean(x.astype(F64))).astype(x.dtype)
+    inverse = 1 / e.sqrt(abs(mean_square(centred) - excess * excess) + epsilon)
+    return fma(centred, inverse, excess * inverse)
+
+
 def _normalized(
     t: Translator, x: Value, parameters: Sequence[Value | None], axes: range, centred: bool = True
 ) -> Value:
     def normalize(x: Expr, scale: Expr, bias: Expr | None = None) -> Expr:
-        x = x - mean(x) if centred else x
-        y = x * (1 / e.sqrt(mean(x * x) + t.source.attributes.get("epsilon", 1e-5))) * scale
-        return y if bias is None else y + bias
+        epsilon = t.source.attributes.get("epsilon", 1e-5)
+        y = (_standardized if centred else rms_normalized)(x, epsilon)
+        return y * scale if bias is None else fma(y, scale, bias)
 
     return t.loop(normalize, x, *parameters, axes=axes)
 
@@ -112,6 +129,6 @@ def batch_normalization(
     scale, bias, average, variance = (parameter.array.astype(float) for parameter in parameters)
     if training_mode or x.rank < 2:
         raise Unsupported("it trains")
-    factor = scale / (variance + epsilon) ** 0.5
-    vectors = [t.constant(vector, x.dtype) for vector in (factor, bias - average * factor)]
-    return t.loop(lambda x, a, b: x * a + b, x, *(t.along(v, 1, x.rank) for v in vectors))
+    constants = average, scale / (variance + epsilon) ** 0.5, bias
+    vectors = (t.along(t.constant(vector, x.dtype), 1, x.rank) for vector in constants)
+    return t.loop(lambda x, centre, factor, bias: fma(x - centre, factor, bias), x, *vectors)

@@ -11,14 +11,19 @@ from ort_core.provider import DType, Expr, Unsupported, Value
 from ort_core.provider import expr as e
 from ort_core.provider.shapes import normal_axis, product, reduced_axes
 from ort_cpu.codegen.primitives import count, grand_product, highest, lowest, peak, total
-from ort_cpu.codegen.values import I32, I64
+from ort_cpu.codegen.values import F64, I32, I64
 from ort_cpu.translation.translator import Translator, translations
 
 _Reducer = Callable[[Expr], Expr]
 
 
 def mean(x: Expr) -> Expr:
-    return total(x) / count(x.dtype)
+    """The sum is in float64, so the mean of equal float32 values is that value."""
+    return (total(x.astype(F64)) / count(F64)).astype(x.dtype)
+
+
+def mean_square(x: Expr) -> Expr:
+    return total(x * x) / count(x.dtype)
 
 
 def _log_sum_exp(x: Expr) -> Expr:

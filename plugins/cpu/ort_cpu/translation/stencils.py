@@ -13,8 +13,9 @@ from ort_core.provider import Array, Expr, Unsupported, Value
 from ort_core.provider import expr as e
 from ort_core.provider.expr import Primitive
 from ort_core.provider.shapes import Dim, Window
+from ort_cpu.array.precision import SHORT_SUM
 from ort_cpu.codegen.primitives import fma, highest, total
-from ort_cpu.codegen.values import F32
+from ort_cpu.codegen.values import F32, F64
 from ort_cpu.translation.integers import dequantized
 from ort_cpu.translation.translator import Translator, translations
 from ort_cpu.translation.windows import node_windows, stays_planar, with_padding
@@ -33,6 +34,8 @@ def stencil(
 ) -> Value:
     shape, kernel = (*x.shape[:2], *(axis.output for axis in axes)), [axis.kernel for axis in axes]
     dtype = x.dtype if weights is None else F32
+    if reducer == total and weights is None and math.prod(kernel) > SHORT_SUM:
+        dtype = F64
     has_few_channels = isinstance(x.shape[1], int) and 4 * x.shape[1] <= t.target.lanes
     is_small = math.prod(kernel) <= _MAX_PLANAR_TAPS and axes[-1].stride <= 2
     if not (is_small and (has_few_channels or stays_planar(t, x))):
@@ -87,12 +90,12 @@ def average_pool(
     sums = stencil(t, x, axes, t.constant(0, F32), total)
     is_padded = any((axis.before, axis.after) != (0, 0) for axis in axes)
     if not t.source.attributes.get("ceil_mode") and (count_include_pad or not is_padded):
-        return t.loop(lambda y: y / math.prod(kernel_shape), sums)
+        return t.loop(lambda y: y.astype(F32) / math.prod(kernel_shape), sums)
     counts = [
         t.along(_cells(t, axis, bool(count_include_pad)), 2 + number, x.rank)
         for number, axis in enumerate(axes)
     ]
-    return t.loop(lambda y, *counts: y / math.prod(counts), sums, *counts)
+    return t.loop(lambda y, *counts: y.astype(F32) / math.prod(counts), sums, *counts)
 
 
 def _pool_windows(t: Translator, x: Value, kernel: Sequence[int]) -> list[Window[Dim]]:

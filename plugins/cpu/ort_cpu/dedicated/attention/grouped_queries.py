@@ -14,7 +14,7 @@ from ort_cpu.array.registry import MICROSOFT
 from ort_cpu.codegen.values import BOOL, F32, I64
 from ort_cpu.dedicated.attention.caches import extended
 from ort_cpu.translation.movement import take
-from ort_cpu.translation.reductions import mean
+from ort_cpu.translation.normalization import rms_normalized
 from ort_cpu.translation.rotary import rotate
 from ort_cpu.translation.translator import Translator, translations
 
@@ -140,7 +140,7 @@ def _renumbered(t: Translator, positions: Value, given: Value, total_length: Val
 
 def _normalized(t: Translator, x: Value, weight: Value, epsilon: float) -> Value:
     def normalize(x: Expr, weight: Expr) -> Expr:
-        return x * (1 / e.sqrt(mean(x * x) + epsilon)) * weight.astype(F32)
+        return rms_normalized(x, epsilon) * weight.astype(F32)
 
     t.require_shape(weight, x.shape[-1:])
     return t.loop(normalize, x, weight, axes=[3])
