@@ -1,5 +1,6 @@
 """Sessions on the webgpu back end: shapes, memory, threads, limits and errors."""
 
+import dataclasses
 import gc
 import json
 import os
@@ -14,6 +15,7 @@ import wgpu
 from ort_core import errors
 from ort_dml.adapters import choose_adapter
 from ort_dml.options import DmlOptions
+from ort_dml.webgpu import backend, tuning
 from ort_dml.webgpu import device as webgpu_device
 from plugins.dml.tests.cases import NO_FALLBACK
 from tests.models import assert_same, check, model, node, one_op, oracle, random, session
@@ -72,12 +74,51 @@ def test_a_new_shape_reuses_pipelines_and_weights(webgpu, device):
     assert device_bytes() - before < 64 * 4096 * 4
 
 
-def test_a_run_is_one_submit(webgpu, device, monkeypatch):
-    ours = check(TOKENS, ids(2, 5), webgpu)
+@pytest.mark.parametrize("limit", [1 << 26, 1 << 16, 1])
+def test_only_long_work_takes_several_submits(webgpu, device, monkeypatch, limit):
+    chosen = dataclasses.replace(tuning.GPU, submit_steps=limit)
+    monkeypatch.setattr(backend, "tuning_for", lambda _: chosen)
+    ours = check(TOKENS, ids(2, 5), webgpu, NO_FALLBACK)
     submits, submit = [], device.handle.queue.submit
     monkeypatch.setattr(device.handle.queue, "submit", lambda work: submits.append(submit(work)))
     ours.run(None, ids(2, 5))
-    assert len(submits) == 1
+    assert len(submits) == 1 if limit == 1 << 26 else len(submits) > 4
+
+
+def test_sessions_outlive_a_lost_device(webgpu, device):
+    ours = check(TOKENS, ids(2, 5), webgpu, NO_FALLBACK)
+    device.handle.destroy()
+    check(*one_op("Relu", random(3)), webgpu, NO_FALLBACK)
+    for shape in (2, 5), (1, 3):
+        assert_same(ours.run(None, ids(*shape)), oracle(TOKENS, ids(*shape)))
+
+
+@pytest.mark.parametrize("method", ["write_buffer", "submit"])
+def test_a_device_lost_in_a_run_fails_that_run_alone(webgpu, device, monkeypatch, method):
+    ours = check(TOKENS, ids(2, 5), webgpu, NO_FALLBACK)
+    handle, call = device.handle, getattr(device.handle.queue, method)
+
+    def losing(*arguments):
+        call(*arguments)
+        poller = handle._poller  # which a real loss leaves in place
+        handle.destroy()
+        handle._poller = poller
+
+    monkeypatch.setattr(handle.queue, method, losing)
+    with pytest.raises(errors.EPFail, match="device is lost"):
+        ours.run(None, ids(2, 5))
+    assert_same(ours.run(None, ids(2, 5)), oracle(TOKENS, ids(2, 5)))
+
+
+def test_a_session_that_never_ran_leaves_no_buffers(webgpu):
+    def live_buffers():
+        gc.collect()
+        return wgpu.diagnostics.wgpu_native_counts.get_dict()["Buffer"]["count"]
+
+    check(*one_op("Relu", random(3)), webgpu)  # which frees what earlier tests left
+    before = live_buffers()
+    session(one_op("MatMul", random(1, 64), random(64, 64), constant=[1])[0], webgpu)
+    assert live_buffers() == before
 
 
 def test_device_memory_is_freed_with_the_session(webgpu):
@@ -102,11 +143,49 @@ def test_threads_share_a_session_across_more_shapes_than_it_keeps(webgpu):
     assert_same(results, expected * 3)
 
 
-def test_a_forked_child_gets_an_error_rather_than_hanging(webgpu, monkeypatch):
-    ours, child = check(TOKENS, ids(2, 5), webgpu), os.getpid() + 1
-    monkeypatch.setattr(os, "getpid", lambda: child)
-    with pytest.raises(errors.EPFail, match="'spawn'"):
-        ours.run(None, ids(2, 5))
+def run_script(webgpu, body, first=""):
+    start = f"""
+import numpy as np
+from tests.models import one_op, session
+source, feeds = one_op("Neg", np.float32([1, 2]))
+providers = {webgpu}
+ours = session(source, providers)
+"""
+    command = [sys.executable, "-c", first + start + body]
+    return subprocess.run(
+        command, stdout=subprocess.PIPE, text=True, timeout=120, check=True
+    ).stdout
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this machine cannot fork")
+def test_a_forked_child_gets_errors_and_exits_cleanly(webgpu):
+    body = """
+import os, sys
+from ort_core.errors import EPFail
+from ort_dml.webgpu import device
+with device._creation_lock:  # as if another thread were starting a session
+    child = os.fork()
+    if not child:
+        for use in lambda: ours.run(None, feeds), lambda: session(source, providers):
+            try:
+                use()
+            except EPFail as error:
+                print("'spawn'" in str(error))
+        sys.exit()
+print(os.waitpid(child, 0)[1], *ours.run(None, feeds))
+"""
+    assert run_script(webgpu, body) == "True\nTrue\n0 [-1. -2.]\n"
+
+
+@pytest.mark.parametrize("is_early", [True, False])
+def test_greenlets_and_their_thread_pool_share_a_session(webgpu, is_early):
+    patch = "import gevent.monkey; gevent.monkey.patch_all()\n"
+    body = """
+runs = [start(ours.run, None, feeds) for start in (gevent.spawn, gevent.get_hub().threadpool.spawn)]
+print(*(run.get()[0] for run in runs))
+"""
+    printed = run_script(webgpu, body, patch) if is_early else run_script(webgpu, patch + body)
+    assert printed == "[-1. -2.] [-1. -2.]\n"
 
 
 def test_an_empty_batch(webgpu):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -15,7 +15,7 @@ from ort_dml.adapters import Adapter
 from ort_dml.lowering.schedule import Schedule, Slot
 from ort_dml.operators import Operator
 from ort_dml.tensors import Buffer, Content, Tensor
-from ort_dml.webgpu.device import Device, device_for
+from ort_dml.webgpu.device import device_for
 from ort_dml.webgpu.kernels import dispatches
 from ort_dml.webgpu.shader import Dispatch
 from ort_dml.webgpu.storage import stored_dtype, stored_size
@@ -28,7 +28,7 @@ _MIB = 1 << 20
 class WebGpuPlan:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
-    work: tuple[Dispatch, ...]
+    submits: tuple[tuple[Dispatch, ...], ...]
     slots: Mapping[Buffer, Slot]
 
 
@@ -37,8 +37,7 @@ class WebGpuBackend:
 
     def __init__(self, adapter: Adapter) -> None:
         self.adapter, self.device, self._tuning = adapter, device_for(adapter), tuning_for(adapter)
-        self._weights: WeakValueDictionary[Content, Any] = WeakValueDictionary()
-        self._slots: WeakValueDictionary[Slot, Any] = WeakValueDictionary()
+        self._memory: WeakValueDictionary[tuple[Any, Slot | Content], Any] = WeakValueDictionary()
 
     def check_size(self, dtype: DType, count: int, computed: bool) -> None:
         size, limit = stored_size(Buffer(dtype, count, computed)), self.device.binding_limit
@@ -52,39 +51,55 @@ class WebGpuBackend:
         return None  # there is a kernel for all that the builders write
 
     def plan(self, schedule: Schedule) -> WebGpuPlan:
-        work = tuple(d for operator in schedule.operators for d in self._dispatches(operator))
-        return WebGpuPlan(schedule.inputs, schedule.outputs, work, schedule.slots(stored_size))
+        work = (d for operator in schedule.operators for d in self._dispatches(operator))
+        submits = tuple(_submits(work, self._tuning.submit_steps))
+        return WebGpuPlan(schedule.inputs, schedule.outputs, submits, schedule.slots(stored_size))
 
     def load(self, plan: WebGpuPlan) -> WebGpuRunner:
-        with self.device.held() as device:
+        with self.device.held():
+            return WebGpuRunner(self, plan)
+
+    def loaded(self, plan: WebGpuPlan) -> _Loaded:
+        """Call it while the device is held."""
+        device, work = self.device.handle, [d for submit in plan.submits for d in submit]
+        try:
             memory = {buffer: self._slot(slot) for buffer, slot in plan.slots.items()}
-            memory |= {
-                b: self._weight(b.content) for d in plan.work for b in d.buffers if b.content
-            }
-            return WebGpuRunner(
-                self.device,
+            memory |= {b: self._weight(b.content) for d in work for b in d.buffers if b.content}
+            commands = self._commands(work, memory)
+            return _Loaded(
+                device,
                 tuple(memory[tensor.buffer] for tensor in plan.inputs),
-                tuple(self._commands(plan.work, memory)),
+                tuple(tuple(islice(commands, len(submit))) for submit in plan.submits),
                 tuple(_Output(device, t, memory[t.buffer]) for t in plan.outputs),
                 tuple(memory.values()),
             )
+        finally:
+            # Until a submit, wgpu keeps each weight and a staged copy, even for a dropped session.
+            device.queue.submit([device.create_command_encoder().finish()])
+            self.device.wait()
 
     def _dispatches(self, operator: Operator) -> list[Dispatch]:
         try:
-            return list(dispatches(operator, self._tuning))
+            work = list(dispatches(operator, self._tuning))
         except Unsupported as refusal:
             raise Unsupported(f"{operator}: {refusal}") from None
+        count, limit = max(len(d.buffers) for d in work), self.device.binding_count
+        if count > limit:
+            raise Unsupported(f"{operator} needs {count} buffers, and the adapter binds {limit}")
+        return work
 
     def _slot(self, slot: Slot) -> Any:
-        if (memory := self._slots.get(slot)) is None:
+        device = self.device.handle
+        if (memory := self._memory.get((device, slot))) is None:
             size = min(slot.size, self.device.binding_limit & -16)
             usage = "STORAGE|COPY_SRC|COPY_DST"
-            memory = self._slots[slot] = self.device.handle.create_buffer(size=size, usage=usage)
+            memory = self._memory[device, slot] = device.create_buffer(size=size, usage=usage)
         return memory
 
     def _weight(self, content: Content) -> Any:
-        if (memory := self._weights.get(content)) is None:
-            memory = self._weights[content] = self.device.handle.create_buffer_with_data(
+        device = self.device.handle
+        if (memory := self._memory.get((device, content))) is None:
+            memory = self._memory[device, content] = device.create_buffer_with_data(
                 data=_padded(content.load(), 16), usage="STORAGE"
             )
         return memory
@@ -92,7 +107,7 @@ class WebGpuBackend:
     def _commands(self, work: Sequence[Dispatch], memory: dict[Buffer, Any]) -> Iterator[_Command]:
         """All the uniforms share one buffer."""
         device, alignment = self.device.handle, self.device.uniform_alignment
-        blocks = [d.uniforms + bytes(-len(d.uniforms) % alignment) for d in work]
+        blocks = [d.block + bytes(-len(d.block) % alignment) for d in work]
         uniforms = device.create_buffer_with_data(data=b"".join(blocks), usage="UNIFORM")
         offsets = accumulate(map(len, blocks), initial=0)
         for dispatch, block, offset in zip(work, blocks, offsets, strict=False):
@@ -102,6 +117,20 @@ class WebGpuBackend:
             entries = [{"binding": n, "resource": resource} for n, resource in enumerate(resources)]
             bindings = device.create_bind_group(layout=pipeline.layout, entries=entries)
             yield _Command(pipeline.handle, bindings, dispatch.workgroups)
+
+
+def _submits(work: Iterable[Dispatch], limit: int) -> Iterator[tuple[Dispatch, ...]]:
+    """The work in order, in parts of at most `limit` steps."""
+    submit: list[Dispatch] = []
+    total = 0
+    for part in (part for dispatch in work for part in dispatch.split(limit)):
+        steps = len(part.groups) * part.steps
+        if submit and total + steps > limit:
+            yield tuple(submit)
+            submit, total = [], 0
+        submit.append(part)
+        total += steps
+    yield tuple(submit)
 
 
 @dataclass(frozen=True)
@@ -114,52 +143,60 @@ class _Command:
 class _Output:
     def __init__(self, device: Any, tensor: Tensor, memory: Any) -> None:
         self._device, self._tensor, self._memory = device, tensor, memory
-        self._readback: Any = None
+        self.readback: Any = None
 
     def encode_copy(self, encoder: Any) -> None:
         size = stored_size(self._tensor.buffer)
         # A run that was interrupted may have left the last buffer waiting to be mapped.
-        if self._readback is None or self._readback.map_state != "unmapped":
-            self._readback = self._device.create_buffer(size=size, usage="MAP_READ|COPY_DST")
-        encoder.copy_buffer_to_buffer(self._memory, 0, self._readback, 0, size)
+        if self.readback is None or self.readback.map_state != "unmapped":
+            self.readback = self._device.create_buffer(size=size, usage="MAP_READ|COPY_DST")
+        encoder.copy_buffer_to_buffer(self._memory, 0, self.readback, 0, size)
 
     def download(self) -> Array:
-        tensor = self._tensor
-        self._readback.map_sync("READ_NOSYNC")  # plain READ would submit an empty command buffer
-        data = self._readback.read_mapped(copy=False)
+        tensor, data = self._tensor, self.readback.read_mapped(copy=False)
         array = np.frombuffer(data, stored_dtype(tensor.buffer), tensor.count).copy()
-        self._readback.unmap()
+        self.readback.unmap()
         return array.reshape(tensor.sizes)
 
 
 @dataclass(frozen=True)
-class WebGpuRunner:
-    """A run is one submit. Its commands are encoded anew, since wgpu cannot submit them twice.
+class _Loaded:
+    """A plan on `device`. `memory` keeps what it uses in the back end's table, for other shapes."""
 
-    `memory` keeps what this runner uses in the back end's tables, for other shapes.
-    """
-
-    device: Device
+    device: Any
     inputs: tuple[Any, ...]
-    commands: tuple[_Command, ...]
+    submits: tuple[tuple[_Command, ...], ...]
     outputs: tuple[_Output, ...]
     memory: tuple[Any, ...]
 
+
+class WebGpuRunner:
+    """Commands are encoded anew in each run, since wgpu cannot submit them twice."""
+
+    def __init__(self, backend: WebGpuBackend, plan: WebGpuPlan) -> None:
+        self._backend, self._plan, self._loaded = backend, plan, backend.loaded(plan)
+
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        with self.device.held() as device:
-            for memory, array in zip(self.inputs, arrays, strict=True):
+        with self._backend.device.held() as device:
+            if self._loaded.device is not device:  # the last one was lost
+                self._loaded = self._backend.loaded(self._plan)
+            loaded = self._loaded
+            for memory, array in zip(loaded.inputs, arrays, strict=True):
                 device.queue.write_buffer(memory, 0, _padded(array, 4))
-            encoder = device.create_command_encoder()
-            compute = encoder.begin_compute_pass()
-            for command in self.commands:
-                compute.set_pipeline(command.pipeline)
-                compute.set_bind_group(0, command.bindings)
-                compute.dispatch_workgroups(*command.workgroups)
-            compute.end()
-            for output in self.outputs:
-                output.encode_copy(encoder)
-            device.queue.submit([encoder.finish()])
-            return [output.download() for output in self.outputs]
+            for commands in loaded.submits:
+                encoder = device.create_command_encoder()
+                compute = encoder.begin_compute_pass()
+                for command in commands:
+                    compute.set_pipeline(command.pipeline)
+                    compute.set_bind_group(0, command.bindings)
+                    compute.dispatch_workgroups(*command.workgroups)
+                compute.end()
+                for output in loaded.outputs if commands is loaded.submits[-1] else ():
+                    output.encode_copy(encoder)
+                # `finish` raises if the device is lost, where `submit` would abort the process.
+                device.queue.submit([encoder.finish()])
+            self._backend.device.map_for_reading([output.readback for output in loaded.outputs])
+            return [output.download() for output in loaded.outputs]
 
 
 def _padded(array: Array, multiple: int) -> Array:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import wgpu
+from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 from ort_core.provider import EPFail, RuntimeException
 from ort_dml.adapters import Adapter, AdapterKind
@@ -20,17 +22,56 @@ if TYPE_CHECKING:
     from ort_dml.webgpu.shader import Dispatch
 
 _KINDS: dict[str, AdapterKind] = {"DiscreteGPU": "discrete", "CPU": "software"}
+_KEPT_PIPELINES = 1024
 _creation_lock = threading.Lock()
+_devices: dict[Adapter, Device] = {}
+_is_inherited = False
+
+
+@atexit.register
+def _stop_releasing() -> None:
+    """Releasing waits for the driver, which fails on a lost device and after a fork."""
+    wgpu.GPUAdapter.__del__ = wgpu.GPUObjectBase.__del__ = lambda _: None
+
+
+def _after_fork() -> None:
+    global _is_inherited
+    if _devices or _creation_lock.locked():
+        _is_inherited = True
+        _stop_releasing()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+@contextmanager
+def _locked(lock: threading.Lock) -> Iterator[None]:
+    """Any use of wgpu, with its errors as ours."""
+    if _is_inherited:
+        raise EPFail(
+            "a WebGPU device cannot be used in a process that was forked after one was made, "
+            "since its threads are not copied. Start processes with the 'spawn' method"
+        )
+    try:
+        with lock:
+            yield
+    except wgpu.GPUOutOfMemoryError as error:
+        raise RuntimeException(f"the device is out of memory: {error}") from error
+    except wgpu.GPUError as error:
+        raise EPFail(f"the WebGPU device failed: {error}") from error
 
 
 def adapters() -> list[Adapter]:
-    with _creation_lock:
+    with _locked(_creation_lock):
         return _adapters()
 
 
 @cache
 def _adapters() -> list[Adapter]:
-    """OpenGL is left out: it offers the same devices again, with weaker compute shaders."""
+    """OpenGL is left out: it has the same devices again, and Mesa's crashes a forked child."""
+    with suppress(RuntimeError):  # the program has started wgpu itself
+        set_instance_extras(backends=["Primary"])
     return [
         Adapter(
             found.info["device"],
@@ -49,37 +90,66 @@ class Pipeline:
     layout: Any
 
 
+class _NoPoller:
+    """Takes the place of wgpu's polling thread, a wait for which can hang under gevent."""
+
+    def get_token(self) -> _NoPoller:
+        return self
+
+    def set_done(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+
 class Device:
-    """Use it within `held`. Pipelines are kept for as long as the process runs."""
+    """Use it within `held`. If the driver loses the device, `handle` becomes a new one."""
 
     def __init__(self, adapter: Adapter) -> None:
-        self.handle = adapter.handle.request_device_sync()
-        self._lock, self._process = threading.Lock(), os.getpid()
-        self.pipelines: dict[str, Pipeline] = {}
+        self._adapter, self._lock = adapter, threading.Lock()
+        self._lost: list[Any] = []  # never released, since wgpu may abort then
+        self._open()
         limits = self.handle.limits
         self.binding_limit: int = min(
             limits["max-storage-buffer-binding-size"], limits["max-buffer-size"]
         )
+        self.binding_count: int = limits["max-storage-buffers-per-shader-stage"]
         self.uniform_alignment: int = limits["min-uniform-buffer-offset-alignment"]
+
+    def _open(self) -> None:
+        handle = self._adapter.handle.request_device_sync()
+        handle._poller.stop()
+        handle._poller = _NoPoller()
+        self.pipelines: dict[str, Pipeline] = {}
+        self.handle = handle
 
     @contextmanager
     def held(self) -> Iterator[Any]:
         """Gives the handle, to one thread at a time."""
-        if os.getpid() != self._process:
-            raise EPFail(
-                "a WebGPU device cannot be used in a process that was forked after it was made, "
-                "since its threads are not copied. Start processes with the 'spawn' method"
-            )
-        try:
-            with self._lock:
-                yield self.handle
-        except wgpu.GPUOutOfMemoryError as error:
-            raise RuntimeException(f"the device is out of memory: {error}") from error
-        except wgpu.GPUError as error:
-            raise EPFail(f"the WebGPU device failed: {error}") from error
+        with _locked(self._lock):
+            try:
+                self.handle.create_buffer(size=4, usage="COPY_DST")
+            except wgpu.GPUValidationError:  # wgpu has no other way to ask whether it is lost
+                self._lost.append(self.handle)
+                self._open()
+            yield self.handle
+
+    def wait(self) -> None:
+        """Until all that was submitted is done."""
+        self.handle._poll_wait()
+
+    def map_for_reading(self, buffers: Sequence[Any]) -> None:
+        self.wait()  # apart, so that Ctrl-C is raised here and not in a callback, which drops it
+        # Plain READ would submit an empty command buffer.
+        promises = [buffer.map_async("READ_NOSYNC") for buffer in buffers]
+        self.wait()
+        for promise in promises:
+            if promise._state == "pending":
+                raise EPFail("the run was interrupted while its outputs were read")
+            promise.sync_wait()
 
     def pipeline(self, dispatch: Dispatch) -> Pipeline:
-        if dispatch.code not in self.pipelines:
+        """The latest are kept for later sessions."""
+        if (pipeline := self.pipelines.pop(dispatch.code, None)) is None:
             kinds = [
                 "uniform",
                 *("storage" if w else "read-only-storage" for w in dispatch.written),
@@ -96,13 +166,15 @@ class Device:
                     "module": self.handle.create_shader_module(code=with_library(dispatch.code))
                 },
             )
-            self.pipelines[dispatch.code] = Pipeline(handle, layout)
-        return self.pipelines[dispatch.code]
+            pipeline = Pipeline(handle, layout)
+        self.pipelines[dispatch.code] = pipeline
+        if len(self.pipelines) > _KEPT_PIPELINES:
+            del self.pipelines[next(iter(self.pipelines))]
+        return pipeline
 
 
 def device_for(adapter: Adapter) -> Device:
-    with _creation_lock:
-        return _device_for(adapter)
-
-
-_device_for = cache(Device)
+    with _locked(_creation_lock):
+        if adapter not in _devices:
+            _devices[adapter] = Device(adapter)
+        return _devices[adapter]

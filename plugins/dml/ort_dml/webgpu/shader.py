@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 import struct
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from ort_core.provider import DType, Unsupported
 from ort_dml.tensors import FLOAT16, INT8, INT64, UINT8, Buffer, Tensor
@@ -23,13 +23,30 @@ _MAX_WORKGROUPS = 65535  # along one dimension
 
 @dataclass(frozen=True)
 class Dispatch:
-    """The uniforms have binding 0, and `buffers` those after it."""
+    """`block` has binding 0, and `buffers` those after it. Each of `groups` takes `steps`."""
 
     code: str
     uniforms: bytes
     buffers: tuple[Buffer, ...]
     written: tuple[bool, ...]
-    workgroups: tuple[int, int]
+    groups: range
+    steps: int
+
+    @property
+    def workgroups(self) -> tuple[int, int]:
+        rows = -(-len(self.groups) // _MAX_WORKGROUPS)
+        return -(-len(self.groups) // rows), rows
+
+    @property
+    def block(self) -> bytes:
+        first, end = self.groups.start, self.groups.stop
+        return struct.pack("<3I", first, end, self.workgroups[0]) + self.uniforms
+
+    def split(self, steps: int) -> Iterator[Dispatch]:
+        """Parts that take at most `steps`, or else have one workgroup."""
+        size = max(steps // self.steps, 1)
+        for start in range(0, len(self.groups), size):
+            yield replace(self, groups=self.groups[start : start + size])
 
 
 @dataclass(frozen=True)
@@ -172,22 +189,22 @@ class Shader:
         """Run `body` for each `group` below `count`, and each `lane` below `size`."""
         if (limit := self.tuning.loop_limit) and iterations > limit:
             raise Unsupported(f"it loops {iterations} times, and this adapter stops at {limit}")
-        rows = -(-count // _MAX_WORKGROUPS)
-        columns = -(-count // rows)
         main = f"""@compute @workgroup_size({size})
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {{
-let group = id.y * {self.uint(columns)} + id.x;
-if (group >= {self.uint(count)}) {{ return; }}
+let group = p.first + id.y * p.columns + id.x;
+if (group >= p.end) {{ return; }}
 {body}
 }}"""
-        members = ", ".join(f"v{index}: u32" for index in range(len(self._uniforms)))
+        names = "first", "end", "columns", *(f"v{index}" for index in range(len(self._uniforms)))
+        members = ", ".join(f"{name}: u32" for name in names)
         header = f"struct Uniforms {{ {members} }}\n@group(0) @binding(0) var<uniform> p: Uniforms;"
         return Dispatch(
             sys.intern("\n".join([header, *self._declarations, main])),  # held and stored once
             struct.pack(f"<{len(self._uniforms)}I", *self._uniforms),
             tuple(buffer for buffer, _ in self._bindings),
             tuple(written for _, written in self._bindings),
-            (columns, rows),
+            range(count),
+            size * (iterations + 1),
         )
 
 

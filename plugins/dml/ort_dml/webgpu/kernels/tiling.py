@@ -200,4 +200,5 @@ for (var t = 0u; t < {shader.uint(product.taps)}; t++) {{
   }}
 }}
 {_finish(shader, product, 4)}"""
-    return shader.each_group(math.prod(sizes), _SIDE * _SIDE, body)
+    iterations = product.taps * (product.depth // _TILE_DEPTH + 1) * (quads + 2)
+    return shader.each_group(math.prod(sizes), _SIDE * _SIDE, body, iterations)
