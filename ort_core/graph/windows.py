@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
-from ort_core.graph.dims import Dim, ceil_div, max_dim, min_dim
+from ort_core.graph.dims import Dim, ceil_div, max_dim, min_dim, provably_at_least
 
 Size = TypeVar("Size", bound=Dim, covariant=True)
 
@@ -30,14 +30,28 @@ class Window(Generic[Size]):
     def span(self) -> int:
         return (self.kernel - 1) * self.dilation + 1
 
+    @property
+    def may_overhang(self) -> bool:
+        """Whether a small input can have one window that reaches past the padding."""
+        return self.stride > 1 and not provably_at_least(self.before + self.after + 1, self.span)
+
 
 def windows(
-    sizes: Sequence[Size], kernel: Sequence[int], attributes: Mapping[str, Any]
+    sizes: Sequence[Size],
+    kernel: Sequence[int],
+    attributes: Mapping[str, Any],
+    at_least: Callable[[Dim, Dim], bool] = provably_at_least,
 ) -> list[Window[Size]]:
-    """The windows of a Conv or a pool over the spatial `sizes`, with `auto_pad` resolved."""
+    """The windows of a Conv or a pool over the spatial `sizes`, with `auto_pad` resolved.
+
+    As in onnxruntime and Paddle, a pool keeps a first window that overhangs the padded input by
+    less than a stride. `at_least` tells whether a padded size can be taken to hold a window.
+    """
     auto_pad, result = attributes.get("auto_pad", "NOTSET"), []
     for axis in _axes(sizes, kernel, attributes):
         size, before, after = axis.size, axis.before, axis.after
+        if not provably_at_least(min_dim(before, after), 0):
+            raise ValueError("pads must be at least 0")
         if auto_pad.startswith("SAME"):
             output = ceil_div(size, axis.stride)
             total = (
@@ -48,7 +62,11 @@ def windows(
             output = ceil_div(size + before + after - axis.span, axis.stride) + 1
             output = min_dim(output, ceil_div(size + before, axis.stride))
         else:
-            output = (size + before + after - axis.span) // axis.stride + 1
+            padded = size + before + after
+            output = (padded - axis.span) // axis.stride + 1
+            if axis.may_overhang and not at_least(padded, axis.span):
+                rounded_up = ceil_div(padded - axis.span, axis.stride) + 1
+                output = max_dim(output, min_dim(rounded_up, min_dim(size, 1)))
         result.append(Window(size, axis.kernel, axis.stride, axis.dilation, before, after, output))
     return cast("list[Window[Size]]", result)
 
@@ -56,17 +74,22 @@ def windows(
 def transposed_windows(
     sizes: Sequence[Size], kernel: Sequence[int], attributes: Mapping[str, Any]
 ) -> list[Window[Size]]:
-    """The windows of a ConvTranspose, with `auto_pad` and `output_shape` resolved."""
+    """The windows of a ConvTranspose, with `auto_pad` and `output_shape` resolved.
+
+    A negative pad adds outputs that no input reaches, as does an output longer than all the taps.
+    """
     auto_pad, result = attributes.get("auto_pad", "NOTSET"), []
     extras = attributes.get("output_padding") or [0] * len(sizes)
     wanted = (attributes.get("output_shape") or ())[-len(sizes) :] or [None] * len(sizes)
     for axis, extra, output in zip(_axes(sizes, kernel, attributes), extras, wanted, strict=True):
         size, before, after = axis.size, axis.before, axis.after
         full = (size - 1) * axis.stride + axis.span + extra
-        if output is not None or auto_pad.startswith("SAME"):
-            total = max_dim(full - (size * axis.stride if output is None else output), 0)
-            before, after = _halves(total, auto_pad == "SAME_UPPER")
-        output = full - before - after if output is None else output
+        if output is None and auto_pad.startswith("SAME"):
+            output = size * axis.stride
+        if output is None:
+            output = full - before - after
+        else:
+            before, after = _halves(max_dim(full - output, 0), auto_pad == "SAME_UPPER")
         result.append(Window(size, axis.kernel, axis.stride, axis.dilation, before, after, output))
     return cast("list[Window[Size]]", result)
 
@@ -87,9 +110,7 @@ def _axes(
         raise ValueError(f"auto_pad is {auto_pad!r}, not NOTSET, VALID, SAME_UPPER or SAME_LOWER")
     if not rank or {len(kernel), len(strides), len(dilations), len(pads) / 2} != {rank}:
         raise ValueError(f"the kernel, strides, dilations or pads do not fit {rank} spatial axes")
-    if min(*kernel, *strides, *dilations) < 1 or min(pads) < 0:
-        raise ValueError(
-            "kernel sizes, strides and dilations must be positive, and pads at least 0"
-        )
+    if min(*kernel, *strides, *dilations) < 1:
+        raise ValueError("kernel sizes, strides and dilations must be positive")
     columns = zip(sizes, kernel, strides, dilations, pads[:rank], pads[rank:], strict=True)
     return [Window(n, k, s, d, before, after, 0) for n, k, s, d, before, after in columns]

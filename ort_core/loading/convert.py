@@ -132,9 +132,8 @@ class Converter:
         name = self._unique_name(scope.prefix + text(proto.name) if proto.name else "", op_type)
         reader = f"node {name!r} ({op_type})"
         function = self._functions.get((domain, op_type, proto.overload))
-        if domain not in scope.opsets and function is None:
-            raise InvalidGraph(f"{reader} is in the domain {domain!r}, which is not imported")
-        version = self.opset_of(proto, scope.opsets.get(domain, 1))
+        # As in onnxruntime, a domain that is not imported has its newest version.
+        version = self.opset_of(proto, scope.opsets.get(domain, newest_opsets().get(domain, 1)))
         _check_opset(domain, version)
         schema = None if function else find_schema(domain, op_type, version)
         if schema and self._is_strict:
@@ -215,8 +214,15 @@ def _checked_name(value: Value) -> str:
 
 
 def _define(scope: _Scope, value: Value, writer: str) -> None:
-    if value.name and scope.values.setdefault(_checked_name(value), value) is not value:
+    earlier = scope.values.setdefault(_checked_name(value), value) if value.name else value
+    if earlier is not value and not _are_equal_constants(earlier, value):
         raise InvalidGraph(f"{writer} writes {value.name!r}, which is already defined")
+
+
+def _are_equal_constants(a: Value, b: Value) -> bool:
+    if a.constant is None or b.constant is None or a.type != b.type:
+        return False
+    return np.array_equal(a.constant, b.constant, equal_nan=a.dtype.kind == "f")
 
 
 def _constant(proto: onnx.NodeProto, attributes: Mapping[str, Any], reader: str) -> Value:

@@ -11,7 +11,13 @@ import numpy as np
 from ort_core.graph.dims import Dim, symbol
 from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.graph.types import SequenceType, TensorType, ValueType
-from ort_core.shapes.body_rules import Carried, carried_of, output_types, scanned_types
+from ort_core.shapes.body_rules import (
+    DECLARED_SHAPE,
+    Carried,
+    carried_of,
+    output_types,
+    scanned_types,
+)
 from ort_core.shapes.merging import either, without_shape
 
 if TYPE_CHECKING:
@@ -37,8 +43,21 @@ def taken_branch(node: Node) -> Graph | None:
 def simplify_bodies(builder: GraphBuilder, node: Node) -> tuple[Node, Sequence[ValueType]]:
     if not builder.policy.settled:
         bodies = {name: _simplified(builder, node, body) for name, body in node.bodies.items()}
-        node = replace(node, attributes={**node.attributes, **bodies})
+        declared = _declared_rows(node, bodies["body"]) if node.is_op("Loop", "Scan") else {}
+        node = replace(node, attributes={**declared, **node.attributes, **bodies})
     return node, output_types(node)
+
+
+def _declared_rows(node: Node, body: Graph) -> dict[str, tuple[int, ...]]:
+    """The file's sizes for the outputs of which inference knows less, for a run of no iteration."""
+    pairs = enumerate(zip(node.bodies["body"].outputs, body.outputs, strict=True))
+    return {
+        f"{DECLARED_SHAPE}{index}": tuple(d if isinstance(d, int) else 0 for d in declared.shape)
+        for index, (declared, inferred) in pairs
+        if declared.has_shape
+        and any(isinstance(dim, int) for dim in declared.shape)
+        and not (inferred.has_shape and all(isinstance(dim, int) for dim in inferred.shape))
+    }
 
 
 def _simplified(builder: GraphBuilder, node: Node, body: Graph) -> Graph:

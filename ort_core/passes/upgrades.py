@@ -1,15 +1,18 @@
-"""Old forms of ops, rewritten as today's, so that no provider needs to know them."""
+"""Old and lax forms of ops, rewritten as today's, so that no provider needs to know them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ort_core.graph.nodes import Node, Value
 from ort_core.loading.protos import schema_function
+from ort_core.passes.decompositions.idioms import scalar
 from ort_core.passes.idioms import shorten
+from ort_core.shapes.layout_rules import adds_nothing
 from ort_core.shapes.math_rules import REDUCTIONS
 
 if TYPE_CHECKING:
@@ -22,6 +25,7 @@ _MOVED_TO_INPUTS: dict[str, tuple[int, tuple[str, ...]]] = {
     "ReduceSum": (13, ("axes",)),
     "Squeeze": (13, ("axes",)),
     "Unsqueeze": (13, ("axes",)),
+    "Reshape": (5, ("shape",)),
     "Split": (13, ("split",)),
     "Slice": (10, ("starts", "ends", "axes")),
     "Pad": (11, ("pads", "value")),
@@ -54,11 +58,8 @@ def upgrade(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
         return builder.replace(node, "DFT", inputs, kept, 20)
     if node.op_type == "Scatter":
         return builder.replace(node, REPLACED["Scatter"], node.inputs, node.attributes, 13)
-    if node.op_type == "BatchNormalization" and node.version == 7 and node.attributes["spatial"]:
-        kept = {name: value for name, value in node.attributes.items() if name != "spatial"}
-        return builder.replace(node, node.op_type, node.inputs, kept, 9)
-    if node.op_type == "Gemm":
-        return _general_gemm(builder, node)
+    if rewrite := _REWRITES.get(node.op_type):
+        return rewrite(builder, node)
     return shorten(builder, node)
 
 
@@ -101,3 +102,58 @@ def _general_gemm(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
     if node.version < 29 or not a.has_shape or a.rank == 2 or not (body := schema_function(node)):
         return None
     return builder.inline(body, node.inputs, rename=True)
+
+
+def _early_batch_normalization(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
+    """Before version 14 it trains if it has statistics as outputs, the batch's own among them."""
+    kept = {name: value for name, value in node.attributes.items() if name != "spatial"}
+    if node.version == 7 and node.attributes["spatial"]:
+        return builder.replace(node, node.op_type, node.inputs, kept, 9)
+    if node.version != 9 or len(node.outputs) == 1:
+        return None
+    three = replace(node, outputs=(*node.outputs, Value(""))[:3])
+    results = builder.replace(three, node.op_type, node.inputs, kept | {"training_mode": 1}, 15)
+    _, *own = builder.ops(node.op_type, *node.inputs, outputs=3, momentum=0.0, training_mode=1)
+    return [*results, *own][: len(node.outputs)]
+
+
+def _concat_without_misfits(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
+    """Leaves out the operands that add nothing, if their other sizes differ from the rest's."""
+    axis = node.attributes.get("axis", 1)
+    empty = [x for x in node.reads if x.has_shape and adds_nothing(x.shape, axis)]
+    if not empty:
+        return None
+    kept = [x for x in node.reads if x not in empty] or [max(empty, key=lambda x: x.rank)]
+    others = {
+        (x.rank, *x.shape[:axis], *x.shape[axis:][1:]) if x.has_shape else None
+        for x in (kept[0], *empty)
+    }
+    return None if len(others) == 1 else builder.replace(node, "Concat", kept, {"axis": axis}, 13)
+
+
+def _clip_of_a_scalar(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
+    """A bound of one element is a scalar, whatever its shape, and does not add to the rank."""
+    x, *bounds = node.input(0), *node.inputs[1:]
+    misfits = [b for b in node.reads if b.has_shape and set(b.shape) == {1}]
+    if not x.has_shape or all(bound.rank <= x.rank for bound in misfits):
+        return None
+    scalars = (scalar(builder, b) if b and b in misfits else b for b in bounds)
+    return builder.replace(node, "Clip", [x, *scalars], node.attributes, node.version)
+
+
+def _float_stash(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
+    """Some exporters write a stash_type of 0 for "none"."""
+    if node.attributes.get("stash_type") != 0:
+        return None
+    attributes = {**node.attributes, "stash_type": 1}
+    return builder.replace(node, node.op_type, node.inputs, attributes, node.version)
+
+
+_REWRITES = {
+    "BatchNormalization": _early_batch_normalization,
+    "Clip": _clip_of_a_scalar,
+    "Concat": _concat_without_misfits,
+    "Gemm": _general_gemm,
+    "LayerNormalization": _float_stash,
+    "RMSNormalization": _float_stash,
+}

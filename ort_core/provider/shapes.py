@@ -21,8 +21,10 @@ from ort_core.graph.dims import (
 )
 from ort_core.graph.windows import Window, transposed_windows, windows
 from ort_core.shapes.assumptions import Assumptions
+from ort_core.shapes.body_rules import DECLARED_SHAPE
 from ort_core.shapes.inference import (
     Inference,
+    distinct_axes,
     fixed_integers,
     normal_axes,
     normal_axis,
@@ -31,6 +33,7 @@ from ort_core.shapes.inference import (
 )
 from ort_core.shapes.layout_rules import (
     AxisSlice,
+    adds_nothing,
     axis_slices,
     fitted_sizes,
     pad_amounts,
@@ -41,6 +44,7 @@ from ort_core.shapes.layout_rules import (
 from ort_core.shapes.math_rules import einsum_labels, reduced_axes
 
 __all__ = [
+    "DECLARED_SHAPE",
     "Assumptions",
     "AxisSlice",
     "Dim",
@@ -50,9 +54,11 @@ __all__ = [
     "SymbolicDim",
     "TooComplex",
     "Window",
+    "adds_nothing",
     "axis_slices",
     "bounds",
     "ceil_div",
+    "distinct_axes",
     "einsum_labels",
     "evaluate_dims",
     "exact_quotient",

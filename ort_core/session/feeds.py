@@ -48,7 +48,7 @@ class _Input:
                 self.shape = shape
                 return value
         value = _converted(self.name, self.kind, value)
-        if self.dtype is not None:
+        if self.dtype is not None and self.dtype.kind != "O":  # texts are looked at in each run
             self.shape = value.shape
         return value
 
@@ -124,7 +124,9 @@ def _tensor(name: str, kind: TensorType, value: Any) -> Array:
                 f"input {name!r} has type tensor({element_name(array.dtype)}), but the model "
                 f"expects tensor({element_name(kind.dtype)}): use .astype('{kind.dtype}')"
             )
-        array = (np.char.decode(array) if array.dtype.kind == "S" else array).astype(kind.dtype)
+        array = array.astype(kind.dtype)
+    if array.dtype == object:
+        array = _texts(name, array)
     if kind.shape is None:
         return array
     if not kind.shape and array.shape == (1,):
@@ -135,6 +137,18 @@ def _tensor(name: str, kind: TensorType, value: Any) -> Array:
             f"and the model expects {list(kind.shape)}"
         )
     return array
+
+
+def _texts(name: str, array: Array) -> Array:
+    """As in onnxruntime, any object stands for its text, such as the NaN in a pandas column."""
+    items = array.ravel().tolist()
+    if set(map(type, items)) <= {str}:
+        return array
+    try:
+        texts = [item.decode() if isinstance(item, bytes) else str(item) for item in items]
+    except UnicodeDecodeError as error:
+        raise InvalidArgument(f"input {name!r} holds bytes that are not UTF-8: {error}") from None
+    return np.array(texts, object).reshape(array.shape)
 
 
 def _shape_fault(shape: tuple[int, ...], declared: tuple[object, ...]) -> str | None:

@@ -11,6 +11,11 @@ from ort_core.graph.types import SequenceType, TensorType, ValueType
 from ort_core.shapes.inference import is_known, normal_axis
 from ort_core.shapes.merging import either, map_dims, without_shape
 
+DECLARED_SHAPE = "__declared_shape_"
+"""With the position of a body's output, the attribute of a Loop or a Scan that has the file's claim
+about its sizes. Only a run that makes no iteration relies on it.
+"""
+
 
 @dataclass(frozen=True)
 class Carried:

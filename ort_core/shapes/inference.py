@@ -9,7 +9,15 @@ from itertools import zip_longest
 import numpy as np
 
 from ort_core.errors import Unsupported
-from ort_core.graph.dims import Dim, Shape, broadcast_dim, provably_at_least, symbol
+from ort_core.graph.dims import (
+    Dim,
+    Shape,
+    broadcast_dim,
+    max_dim,
+    min_dim,
+    provably_at_least,
+    symbol,
+)
 from ort_core.graph.nodes import Check, Node, Value
 from ort_core.graph.op_table import OpFunctions
 from ort_core.shapes.assumptions import Assumptions
@@ -58,6 +66,16 @@ class Inference:
         self._require(Check(a - b, True, what + " differ: {} and {}", (a, b)))
         assumed = self._assume_equal(a, b)
         return assumed if assumed is not None else b if isinstance(b, int) else a
+
+    def equal_unless_empty(self, a: Dim, b: Dim, lengths: tuple[Dim, Dim], what: str) -> Dim:
+        """The size that two joined operands share. One whose length is 0 may have another."""
+        first, second = (min_dim(length, 1) for length in lengths)
+        are_fixed = isinstance(a, int) and isinstance(b, int) and 0 not in (a, b)
+        if a == b or are_fixed or first == second == 1:
+            return self.equal(a, b, what)
+        self._require(Check((a - b) * first * second, True, what + " differ: {} and {}", (a, b)))
+        assumed = self._assume_equal(a, b)
+        return max_dim(a + (b - a) * (1 - first) * second, 0) if assumed is None else assumed
 
     def either(self, dim: Dim, first: Dim, second: Dim, message: str) -> None:
         """Require `dim` to be one of two sizes. The message shows the three."""
@@ -120,6 +138,11 @@ def normal_axes(axes: Iterable[int], rank: int) -> list[int]:
     if len(set(result)) < len(result):
         raise ValueError(f"the axes {result} repeat")
     return result
+
+
+def distinct_axes(axes: Iterable[int], rank: int) -> list[int]:
+    """For the ops to which an axis that is named twice means the same as once."""
+    return sorted({normal_axis(axis, rank) for axis in axes})
 
 
 def is_known(value: Value) -> bool:

@@ -25,6 +25,7 @@ from ort_core.graph.types import Array, TensorType, ValueType
 from ort_core.shapes.inference import (
     INT64,
     Inference,
+    distinct_axes,
     fixed_integers,
     is_known,
     normal_axes,
@@ -87,7 +88,7 @@ def flatten(_: Inference, x: Value, *, axis: int) -> Shape:
 
 @shape_rules.register("Squeeze", since=13)
 def squeeze(infer: Inference, x: Value, axes: Value | None = None) -> Shape:
-    dropped = normal_axes(fixed_integers(axes), x.rank)
+    dropped = distinct_axes(fixed_integers(axes), x.rank)
     if not dropped:
         return tuple(dim for dim in x.fixed_shape if dim != 1)
     for axis in dropped:
@@ -116,14 +117,22 @@ def transpose(infer: Inference, x: Value) -> Shape:
     return tuple(x.shape[axis] for axis in permutation(infer.node))
 
 
+def adds_nothing(shape: Shape, axis: int) -> bool:
+    """Whether Concat passes over an operand. PyTorch writes an empty vector at any rank."""
+    return shape == (0,) or (-len(shape) <= axis < len(shape) and shape[axis] == 0)
+
+
 @shape_rules.register("Concat", since=4)
 def concat(infer: Inference, first: Value, *others: Value, axis: int) -> Shape:
     axis, shape = normal_axis(axis, first.rank), first.shape
     for other in others:
         if other.rank != first.rank or other.dtype != first.dtype:
             raise ValueError(f"it joins {first.type} and {other.type}")
+        lengths = shape[axis], other.shape[axis]
         shape = tuple(
-            a + b if index == axis else infer.equal(a, b, f"the sizes along axis {index}")
+            a + b
+            if index == axis
+            else infer.equal_unless_empty(a, b, lengths, f"the sizes along axis {index}")
             for index, (a, b) in enumerate(zip(shape, other.shape, strict=True))
         )
     return shape

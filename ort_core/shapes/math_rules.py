@@ -11,8 +11,8 @@ from ort_core.graph.nodes import Node, Value
 from ort_core.graph.types import DType, TensorType, dtype_from_code
 from ort_core.shapes.inference import (
     Inference,
+    distinct_axes,
     fixed_integers,
-    normal_axes,
     normal_axis,
     shape_rules,
 )
@@ -89,8 +89,8 @@ def predicate(_: Inference, x: Value) -> TensorType:
 def reduced_axes(node: Node) -> list[int]:
     """The axes that a Reduce op reduces, in order."""
     rank = node.input(0).rank
-    axes = normal_axes(fixed_integers(node.optional_input(1)), rank)
-    return sorted(axes) if axes or node.attributes["noop_with_empty_axes"] else list(range(rank))
+    axes = distinct_axes(fixed_integers(node.optional_input(1)), rank)
+    return axes if axes or node.attributes["noop_with_empty_axes"] else list(range(rank))
 
 
 _REDUCTION_KINDS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"

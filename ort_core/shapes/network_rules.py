@@ -32,7 +32,8 @@ def _check_per_channel(infer: Inference, channels: Shape, *parameters: Value | N
 
 def conv_shape(infer: Inference, x: Value, w: Value) -> Shape:
     group = infer.node.attributes.get("group", 1)
-    axes = windows(x.shape[2:], _kernel(infer, x, w, group), infer.node.attributes)
+    kernel = _kernel(infer, x, w, group)
+    axes = windows(x.shape[2:], kernel, infer.node.attributes, lambda *_: True)  # checked below
     infer.equal(x.shape[1], w.shape[1] * group, "the channels of the input and the weights")
     for axis in axes:
         message = "the window of {} is larger than the padded input of {}"
@@ -60,7 +61,7 @@ def conv_transpose(
 
 @shape_rules.register("MaxPool", "AveragePool", "LpPool")
 def pool(infer: Inference, x: Value, *, kernel_shape: tuple[int, ...]) -> list[TensorType]:
-    axes = windows(x.shape[2:], kernel_shape, infer.node.attributes)
+    axes = windows(x.shape[2:], kernel_shape, infer.node.attributes, infer.likely_at_least)
     shape = (*x.shape[:2], *(axis.output for axis in axes))
     return [TensorType(x.dtype, shape), TensorType(np.dtype(np.int64), shape)]
 

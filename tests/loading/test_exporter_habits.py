@@ -2,10 +2,14 @@
 
 import numpy as np
 import onnx
+import pytest
 
+from ort_core.errors import InvalidGraph
+from tests.cases.text_models import check_text, from_text
 from tests.models import assert_same, check, model, node, one_op, random, session
 
 X = random(2, 4)
+ML = "ai.onnx.ml"
 
 
 def test_layer_normalization_before_its_opset():
@@ -35,3 +39,35 @@ def test_metadata_that_is_not_utf8():
     proto.doc_string = "caf#"
     ours = session(proto.SerializeToString().replace(b"caf#", b"caf\xe9"))
     assert ours.get_modelmeta().description == r"caf\xe9"
+
+
+def importing(source, *domains):
+    proto = onnx.load_from_string(source)
+    kept = [entry for entry in proto.opset_import if entry.domain in domains]
+    proto.ClearField("opset_import")
+    proto.opset_import.extend(kept)
+    return proto.SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("op_type", "domain", "imported"),
+    [("QuickGelu", "com.microsoft", ""), ("Binarizer", "ai.onnx.ml", ""), ("Softmax", "", ML)],
+)
+def test_a_domain_that_is_not_imported(op_type, domain, imported):
+    source, feeds = one_op(op_type, random(2, 3, 4), domain=domain)
+    check(importing(source, imported), feeds)
+
+
+def test_a_constant_may_be_written_twice_if_it_is_the_same():
+    text = "w = Constant<value=float {2}>() y = Mul(x, w) w = Constant<value=float {%d}>()"
+    check_text(text % 2, {"x": X}, 2 * X)
+    with pytest.raises(InvalidGraph, match="'w', which is already defined"):
+        session(from_text(text % 3, {"x": X}))
+
+
+def test_a_stash_type_of_0():
+    check(*one_op("LayerNormalization", X, random(4), stash_type=0))
+
+
+def test_reshape_with_its_shape_as_an_attribute():
+    check(*one_op("Reshape", X, shape=[0, 2, -1], opset=4))

@@ -70,8 +70,10 @@ def classifier(
     if len(labels) != 2 or len(scored) != 1:
         scores = _listed_scores(g, x, node, "class_", len(labels), "SUM")
         return [best_label(g, scores, labels), transformed(g, scores, post_transform)]
-    # One score stands for the second class. With no negative weight it is a probability.
-    is_probability = bool(np.min(_numbers(node, "class_weights"), initial=0) >= 0)
+    # One score stands for the second class. With no negative weight it is a probability,
+    # unless a logistic function is still to make one of it.
+    lowest = np.min(_numbers(node, "class_weights"), initial=0)
+    is_probability = bool(lowest >= 0) and post_transform != "LOGISTIC"
     is_column = scored == {0} and len(_numbers(node, "base_values")) < 2
     scores = _listed_scores(g, x, node, "class_", 1 if is_column else 2, "SUM")
     column = sliced(g, scores, 1, class_ids[0], class_ids[0] + 1)

@@ -20,7 +20,7 @@ from ort_core.provider import (
     ValueType,
     current_run,
 )
-from ort_core.provider.shapes import Dim, evaluate_dims, normal_axis, symbols_of
+from ort_core.provider.shapes import DECLARED_SHAPE, Dim, evaluate_dims, normal_axis, symbols_of
 from ort_cpu.array.layout import zero_of
 from ort_cpu.array.padding import padded
 from ort_cpu.array.registry import ops
@@ -60,6 +60,7 @@ class Body:
     program: Program
     inputs: tuple[ValueType, ...]
     outputs: tuple[ValueType, ...]
+    declared: tuple[tuple[int, ...], ...]
     at_once: Callable[[Iterations], Iterated | None] | None = None
 
     @staticmethod
@@ -71,7 +72,8 @@ class Body:
                 f"and needs {inputs} and {outputs}"
             )
         taken, given = (tuple(v.type for v in values) for values in (graph.inputs, graph.outputs))
-        return Body(context.compile_body(graph), taken, given)
+        declared = (node.attributes.get(f"{DECLARED_SHAPE}{i}", ()) for i in range(len(given)))
+        return Body(context.compile_body(graph), taken, given, tuple(declared))
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
         if (run := current_run()) is not None:
@@ -88,17 +90,21 @@ class Body:
         for kind, value in zip(self.inputs, inputs, strict=True):
             if isinstance(kind, TensorType) and kind.shape:
                 sizes.update(zip(kind.shape, value.shape, strict=True))
-        return [_no_rows(kind, sizes) for kind in self.outputs[first:]]
+        pairs = zip(self.outputs[first:], self.declared[first:], strict=True)
+        return [_no_rows(kind, declared, sizes) for kind, declared in pairs]
 
 
-def _no_rows(kind: ValueType, sizes: dict[Dim, int]) -> Array:
-    """A size that only an iteration could tell is 0."""
+def _no_rows(kind: ValueType, declared: tuple[int, ...], sizes: dict[Dim, int]) -> Array:
+    """A size that only an iteration could tell is the declared one, or else 0."""
     if not isinstance(kind, TensorType) or kind.dtype is None:
         raise ValueError("it made no iteration, and the type of an output is not declared")
     symbols = {part: sizes[part] for part in symbols_of(*sizes) if part in sizes}
     known = [dim for dim in kind.shape or () if symbols.keys() >= set(symbols_of(dim))]
     sizes = dict(zip(known, evaluate_dims(known, symbols), strict=True)) | sizes
-    return np.empty((0, *(max(sizes.get(dim, 0), 0) for dim in kind.shape or ())), kind.dtype)
+    shape = declared if kind.shape is None else kind.shape
+    claims = declared if len(declared) == len(shape) else (0,) * len(shape)
+    row = (max(sizes.get(dim, claim), 0) for dim, claim in zip(shape, claims, strict=True))
+    return np.empty((0, *row), kind.dtype)
 
 
 @dataclass(frozen=True)

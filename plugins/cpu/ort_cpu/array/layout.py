@@ -10,7 +10,13 @@ from typing import Any
 import numpy as np
 
 from ort_core.provider import Array, DType, Kernel, Node
-from ort_core.provider.shapes import normal_axes, normal_axis, slice_end
+from ort_core.provider.shapes import (
+    adds_nothing,
+    distinct_axes,
+    normal_axes,
+    normal_axis,
+    slice_end,
+)
 from ort_cpu.array.registry import ops
 
 
@@ -67,7 +73,7 @@ def flatten(x: Array, *, axis: int) -> Array:
 
 @ops.kernel("Squeeze", since=13)
 def squeeze(x: Array, axes: Array | None = None) -> Array:
-    return x.squeeze(tuple(integers(axes)) or None)
+    return x.squeeze(tuple(distinct_axes(integers(axes), x.ndim)) or None)
 
 
 @ops.kernel("Unsqueeze", since=13)
@@ -82,7 +88,11 @@ def transpose(x: Array, *, perm: tuple[int, ...] = ()) -> Array:
 
 @ops.kernel("Concat", since=4)
 def concat(first: Array, *others: Array, axis: int) -> Array:
-    return np.concatenate((first, *others), axis)
+    try:
+        return np.concatenate((first, *others), axis)
+    except ValueError:
+        kept = [x for x in (first, *others) if not adds_nothing(x.shape, axis)]
+        return np.concatenate(kept, axis) if kept else first
 
 
 @ops.builder("Split", since=13)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ort_core.provider import Array
-from ort_core.provider.shapes import normal_axes, normal_axis
+from ort_core.provider.shapes import distinct_axes, normal_axis
 from ort_cpu.array.layout import integers
 from ort_cpu.array.precision import SHORT_SUM, wide, widened
 from ort_cpu.array.registry import ops
@@ -88,7 +88,7 @@ class _Reduction:
     def __call__(
         self, x: Array, axes: Array | None = None, *, keepdims: int, noop_with_empty_axes: int
     ) -> Array:
-        chosen = tuple(normal_axes(integers(axes), x.ndim))
+        chosen = tuple(distinct_axes(integers(axes), x.ndim))
         if not chosen and not noop_with_empty_axes:
             chosen = tuple(range(x.ndim))
         result = np.asarray(_REDUCTIONS[self.op_type](wide(x), chosen)).astype(x.dtype, copy=False)

@@ -10,7 +10,7 @@ import numpy as np
 from ort_core.provider import Array
 from ort_core.provider.shapes import normal_axis
 from ort_cpu.array.indexing import checked
-from ort_cpu.array.layout import integers, split_into
+from ort_cpu.array.layout import concat, integers, split_into
 from ort_cpu.array.registry import ops
 
 
@@ -45,7 +45,9 @@ def erase(sequence: list[Array], position: Array | None = None) -> list[Array]:
 
 @ops.kernel("ConcatFromSequence")
 def concatenate(sequence: list[Array], *, axis: int, new_axis: int) -> Array:
-    return np.stack(sequence, axis) if new_axis else np.concatenate(sequence, axis)
+    if not sequence:
+        raise ValueError("the sequence is empty")
+    return np.stack(sequence, axis) if new_axis else concat(*sequence, axis=axis)
 
 
 @ops.kernel("SplitToSequence")

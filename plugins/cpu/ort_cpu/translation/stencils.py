@@ -18,7 +18,7 @@ from ort_cpu.codegen.primitives import fma, highest, total
 from ort_cpu.codegen.values import F32, F64
 from ort_cpu.translation.integers import dequantized
 from ort_cpu.translation.translator import Translator, translations
-from ort_cpu.translation.windows import node_windows, stays_planar, with_padding
+from ort_cpu.translation.windows import node_windows, overhangs, stays_planar, with_padding
 
 _MAX_FREE_SPAN = 256
 _MAX_PLANAR_TAPS = 16
@@ -89,8 +89,8 @@ def average_pool(
         raise Unsupported("it is dilated, or does not pool float32")
     sums = stencil(t, x, axes, t.constant(0, F32), total)
     is_padded = any((axis.before, axis.after) != (0, 0) for axis in axes)
-    if not t.source.attributes.get("ceil_mode") and (count_include_pad or not is_padded):
-        return t.loop(lambda y: y.astype(F32) / math.prod(kernel_shape), sums)
+    if not overhangs(t, axes) and (count_include_pad or not is_padded):
+        return t.loop(lambda y: y.astype(F32) / math.prod(axis.kernel for axis in axes), sums)
     counts = [
         t.along(_cells(t, axis, bool(count_include_pad)), 2 + number, x.rank)
         for number, axis in enumerate(axes)
@@ -107,7 +107,7 @@ def _pool_windows(t: Translator, x: Value, kernel: Sequence[int]) -> list[Window
 
 
 def _trimmed(axis: Window[Dim]) -> Window[Dim]:
-    """With `ceil_mode` a window can be far larger than the input. That part needs no padding."""
+    """A window can be far larger than the input. That part needs no padding."""
     if isinstance(reach := axis.before + axis.size + axis.after, int) and axis.span > reach:
         return replace(axis, kernel=math.ceil(reach / axis.dilation))
     if not isinstance(reach, int) and axis.span > _MAX_FREE_SPAN:

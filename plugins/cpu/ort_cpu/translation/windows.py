@@ -18,11 +18,23 @@ def with_padding(
     t: Translator, x: Value, axes: Sequence[Window[Dim]], fill: Value, order: tuple[int, ...] = ()
 ) -> Value:
     """`x` with room for every window. Unless an `order` is given, the channels are last."""
-    if t.source.attributes.get("ceil_mode"):
+    if overhangs(t, axes):
         axes = reaching(axes)
     amounts = [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)]
     is_padded = any(amount != (0, 0) for amount in amounts)
     return t.pad(x, amounts, fill, order or channels_last(x.rank)) if is_padded else x
+
+
+def overhangs(t: Translator, axes: Sequence[Window[Dim]]) -> bool:
+    """Whether a pool's last window may reach past the padding."""
+    if t.source.attributes.get("ceil_mode"):
+        return True
+    return t.source.op_type.endswith("Pool") and any(
+        axis.may_overhang
+        and not t.infer.likely_at_least(axis.before + axis.size + axis.after, axis.span)
+        for axis in axes
+        if t.source.attributes.get("auto_pad", "") not in ("SAME_UPPER", "SAME_LOWER")
+    )
 
 
 def reaching(axes: Sequence[Window[Dim]], reaches: Sequence[Dim] = ()) -> list[Window[Dim]]:
