@@ -92,7 +92,7 @@ else:
         if sys.platform == "darwin":  # a hardened process is killed for running any other pages
             flags, access = flags | _MAP_JIT, access | mmap.PROT_EXEC
         pages = mmap.mmap(-1, len(code), flags, access)
-        _free_with(owner, pages.close)
+        vars(owner)["pages"] = pages  # a finalizer would drop them at exit, under a spinning worker
         address = ctypes.addressof(ctypes.c_char.from_buffer(pages))
         start, size = c_void_p(address), c_size_t(len(code))
         if sys.platform == "darwin":
