@@ -77,6 +77,16 @@ def ort_cache_key(provider: Any) -> str | None:
     """What cached programs depend on besides the model, the options and the installed packages."""
 
 
+@hookspec
+def ort_cache_ignores_resources() -> bool | None:
+    """True if cached programs serve any threads, spinning and `keeps_memory`."""
+
+
+@hookspec(firstresult=True)
+def ort_cache_targets(provider: Any) -> Sequence[str] | None:
+    """The values of the option `target` whose programs can run here, its own first."""
+
+
 @hookspec(firstresult=True)
 def ort_save_cached(provider: Any, programs: Mapping[str, Program]) -> Any:
     """The programs as anything that pickles, for this machine. By default, their context."""

@@ -1,52 +1,91 @@
-"""Digests of files' contents, which are not read again while the system vouches for them."""
+"""Digests of contents. SHA-256 is slow, so notes keep it under quicker ways to know a file again.
+
+One is the file's signature, if that shows every change. The other is a fingerprint of its bytes,
+which is five times as quick but can be forged: so it only recognises the file at one path, or a
+model that was prepared.
+"""
 
 from __future__ import annotations
 
 import hashlib
-import os
-import time
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, BinaryIO, cast
 
+from ort_core.cache.changes import Signature, shows_every_change
 from ort_core.cache.folder import CacheFolder
 
-_WORTH_A_NOTE = 1 << 20  # bytes
-_SECOND = 10**9
-_TICK = _SECOND // 50  # longer than any system's step in file times, unless that is seconds
+WORTH_A_NOTE = 1 << 20  # bytes
+_CHUNK = 1 << 18  # bytes, which stay in the CPU's cache
+_PREPARED = "prepared"
+
+
+@dataclass(frozen=True)
+class Content:
+    """A file's `signature` is that of the time when it was read."""
+
+    digest: str
+    signature: Signature | None = None
 
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
 
-def signature(status: os.stat_result) -> str | None:
-    """It changes whenever the file does, since no program can set `st_ctime` back.
-
-    On Windows that field is the time of creation, so nothing vouches for a file there.
-    """
-    fields = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return None if os.name == "nt" else " ".join(map(str, fields))
-
-
-def is_unchanged_since(status: os.stat_result, moment_ns: int) -> bool:
-    changed = status.st_mtime_ns if os.name == "nt" else status.st_ctime_ns
-    return changed + (_TICK if changed % _SECOND else 2 * _SECOND) < moment_ns
-
-
-def content_digest(source: Path | bytes, folder: CacheFolder) -> str:
+def content_of(source: Path | bytes, folder: CacheFolder) -> Content:
     if isinstance(source, bytes):
-        return hashlib.sha256(source).hexdigest()
-    now = time.time_ns()
-    with source.open("rb") as stream:
-        status = os.fstat(stream.fileno())
-        signed = signature(status) if status.st_size >= _WORTH_A_NOTE else None
-        stem = digest("content", signed)
-        if signed and (note := folder.read_note(stem)):
-            known, _, check = note.partition(" ")
-            if check == digest(stem, known):
-                return known
-        found = hashlib.file_digest(stream, "sha256").hexdigest()
-    if signed and is_unchanged_since(status, now):
-        folder.write_note(stem, f"{found} {digest(stem, found)}")
-        if stem.startswith("0"):  # now and then, for when nothing else is ever stored
-            folder.trim()
+        return Content(_read(io.BytesIO(source), len(source), folder))
+    with source.open("rb", buffering=0) as stream:
+        signature = Signature.of(stream)
+        if signature.size < WORTH_A_NOTE:
+            return Content(_read(stream, signature.size, folder), signature)
+        is_settled, known = signature.is_settled(), _recall(folder, signature)
+        is_watched = bool(known or folder.is_writable) and shows_every_change(stream, signature)
+        if known and is_watched and not folder.is_preparing:
+            return Content(known, signature)
+        places = [str(source.absolute())] if folder.is_writable and not is_watched else []
+        found = _read(stream, signature.size, folder, places)
+        if is_watched and is_settled:
+            _remember(folder, signature, found)
+        return Content(found, signature)
+
+
+def _read(stream: BinaryIO, size: int, folder: CacheFolder, places: Sequence[str] = ()) -> str:
+    """`places` are where a fingerprint may have been taken before."""
+    known_as = [*places, _PREPARED] if folder.has_prepared() else places
+    if size < WORTH_A_NOTE or not known_as:
+        return _hashed(stream, hashlib.sha256())[0]
+    from xxhash import xxh3_128
+
+    (fingerprint,) = _hashed(stream, xxh3_128())
+    for place in () if folder.is_preparing else known_as:
+        if known := _recall(folder, (place, size, fingerprint)):
+            return known
+    found, fingerprint = _hashed(stream, hashlib.sha256(), xxh3_128())  # both of the same bytes
+    for place in [_PREPARED] if folder.is_preparing else places:
+        _remember(folder, (place, size, fingerprint), found)
     return found
+
+
+def _hashed(stream: BinaryIO, *hashes: Any) -> list[str]:
+    buffer = memoryview(bytearray(_CHUNK))
+    stream.seek(0)
+    while length := cast(io.RawIOBase, stream).readinto(buffer):
+        for each in hashes:
+            each.update(buffer[:length])
+    return [each.hexdigest() for each in hashes]
+
+
+def _recall(folder: CacheFolder, sign: object) -> str | None:
+    stem = digest("content", sign)
+    known, _, check = (folder.read_note(stem) or "").partition(" ")
+    return known if check == digest(stem, known) else None
+
+
+def _remember(folder: CacheFolder, sign: object, found: str) -> None:
+    stem = digest("content", sign)
+    folder.write_note(stem, f"{found} {digest(stem, found)}")
+    if stem.startswith("0"):  # now and then, for when nothing else is ever stored
+        folder.trim()

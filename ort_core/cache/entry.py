@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 import json
-import mmap
+import os
 import struct
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
+
+from ort_core.cache.mapping import map_file
 
 _MAGIC = b"ORTCACHE"
-_HEADER = struct.Struct("<8sII")  # the magic, the CRC-32 of the rest, and the index's length
+_HEADER = struct.Struct("<8sIIIQ")
+_HEAD = 2 << 20  # bytes, in which the program and its machine code come first
 _LINE, _PAGE = 64, 4096
 _LARGE = 16 * _PAGE
 _MAX_INDEX = 1 << 28
+
+
+class _Header(NamedTuple):
+    """The CRC-32s and the `length` are of what follows the header."""
+
+    magic: bytes
+    checksum: int
+    index_length: int
+    head_checksum: int
+    length: int
 
 
 @dataclass(frozen=True)
@@ -24,11 +37,12 @@ class Index:
     key: str
     model: str
     providers: Sequence[str]
+    target: str
     spans: Sequence[tuple[int, int]]
 
 
 def encode(
-    key: str, model: str, providers: Sequence[str], blocks: Sequence[memoryview]
+    key: str, model: str, providers: Sequence[str], target: str, blocks: Sequence[memoryview]
 ) -> list[bytes | memoryview]:
     """The file's content. Blocks that are the same object are stored once."""
     body: list[bytes | memoryview] = []
@@ -41,41 +55,47 @@ def encode(
             body += padding, block
             size += len(padding) + len(block)
     spans = [placed[id(block)] for block in blocks]
-    index = json.dumps(vars(Index(key, model, providers, spans))).encode()
-    chunks, checksum = [index, bytes(-(_HEADER.size + len(index)) % _PAGE), *body], 0
+    index = json.dumps(vars(Index(key, model, providers, target, spans))).encode()
+    chunks = [index, bytes(-(_HEADER.size + len(index)) % _PAGE), *body]
+    checksum = head_checksum = length = 0
     for chunk in chunks:
         checksum = zlib.crc32(chunk, checksum)
-    return [_HEADER.pack(_MAGIC, checksum, len(index)), *chunks]
+        head_checksum = zlib.crc32(chunk[: max(_HEAD - length, 0)], head_checksum)
+        length += len(chunk)
+    return [_HEADER.pack(*_Header(_MAGIC, checksum, len(index), head_checksum, length)), *chunks]
 
 
 def is_whole(stream: BinaryIO) -> bool:
     """This reads the file rather than mapping it, so that its pages do not count as ours."""
-    expected, checksum = _header(stream)[0], 0
+    expected, checksum = _header(stream).checksum, 0
     while chunk := stream.read(1 << 20):
         checksum = zlib.crc32(chunk, checksum)
     return checksum == expected
 
 
+def has_whole_head(stream: BinaryIO) -> bool:
+    return _header(stream).head_checksum == zlib.crc32(stream.read(_HEAD))
+
+
 def read_index(stream: BinaryIO) -> Index:
     try:
-        return Index(**json.loads(stream.read(_header(stream)[1])))
+        return Index(**json.loads(stream.read(_header(stream).index_length)))
     except TypeError as error:
         raise ValueError("the entry's index is damaged") from error
 
 
 def map_blocks(stream: BinaryIO, key: str) -> list[memoryview]:
-    """The mapping is copy-on-write: processes share every page that they do not write."""
     index = read_index(stream)
     if index.key != key:
         raise ValueError("the entry belongs to another key")
-    start = stream.tell() + -stream.tell() % _PAGE
-    body = memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_COPY))[start:]
+    body = map_file(stream)[stream.tell() + -stream.tell() % _PAGE :]
     return [body[offset : offset + length] for offset, length in index.spans]
 
 
-def _header(stream: BinaryIO) -> tuple[int, int]:
+def _header(stream: BinaryIO) -> _Header:
+    length = stream.seek(0, os.SEEK_END) - _HEADER.size
     stream.seek(0)
-    magic, checksum, length = _HEADER.unpack(stream.read(_HEADER.size).ljust(_HEADER.size))
-    if magic != _MAGIC or length > _MAX_INDEX:
-        raise ValueError("the entry's header is damaged")
-    return checksum, length
+    header = _Header(*_HEADER.unpack(stream.read(_HEADER.size).ljust(_HEADER.size)))
+    if header.magic != _MAGIC or header.index_length > _MAX_INDEX or header.length != length:
+        raise ValueError("the entry is damaged, or cut short")
+    return header

@@ -54,6 +54,8 @@ class _StoredShapes:
 
     def store(self, key: Hashable, program: FixedProgram) -> None:
         """It is pickled before its first run, while no other thread can be using it."""
+        if not self.shelf.folder.is_writable:
+            return
         with self.shelf.tolerating("these shapes are not stored"):
             if self.allowance.size <= 0 or self.allowance.count <= 0:
                 raise OSError("the session has stored its share of shapes")

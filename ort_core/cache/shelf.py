@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import os
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.metadata import EntryPoint
+from typing import BinaryIO
 
 from ort_core.cache import entry
-from ort_core.cache.digests import signature
-from ort_core.cache.folder import ENTRY, CacheFolder
+from ort_core.cache.changes import Signature
+from ort_core.cache.digests import digest
+from ort_core.cache.files import ENTRY
+from ort_core.cache.folder import CacheFolder
 from ort_core.cache.software import is_edited
+from ort_core.cache.writer import write_later
+from ort_core.errors import Fail
 from ort_core.plugins.started import StartedProvider
 
 
@@ -29,55 +32,60 @@ class Shelf:
     ) -> None:
         self.folder, self._model, self._log_severity = folder, model, log_severity
         self._providers = [provider.name for provider in providers]
+        self.target = ""  # for `ort cache` too
         self.plugins: list[EntryPoint] = [p for provider in providers for p in provider.plugins]
-        self._writer: threading.Thread | None = None
 
-    def read(self, stem: str) -> list[memoryview]:
-        """An entry is read through once, unless its note vouches for it.
-
-        Its writer does not wait for the disk, and so vouches only until the machine restarts.
+    def read(self, stem: str, is_prepared: bool = False) -> list[memoryview]:
+        """The weights of a prepared entry that cannot get a note are trusted as installed files
+        are. Otherwise each start from an image would read them all.
         """
         with self.folder.open(stem + ENTRY) as stream:
-            signed = signature(os.fstat(stream.fileno()))
-            vouching = signed, f"{signed} until {_this_boot()}"
-            if self.folder.read_note(stem) not in vouching or not signed:
-                if not entry.is_whole(stream):
-                    raise ValueError("the entry is damaged")
-                with suppress(OSError):
-                    os.fsync(stream.fileno())
-                    self.folder.write_note(stem, str(signed))
+            if is_prepared and not self.folder.is_writable:
+                is_whole = entry.has_whole_head(stream)
+            else:
+                is_whole = self._verify(stem, stream)
+            if not is_whole:
+                raise ValueError("the entry is damaged")
             return entry.map_blocks(stream, stem)
+
+    def _verify(self, stem: str, stream: BinaryIO) -> bool:
+        """An entry is read through, unless its note vouches for it. No writer waits for the disk,
+        so a note is for good only once the entry has been through a restart of the machine.
+        """
+        note, signed = self.folder.read_note(stem) or "", digest(Signature.of(stream))
+        if note in (signed, _until_restart(signed)):
+            return True
+        if is_whole := entry.is_whole(stream):
+            self.folder.write_note(stem, signed if signed in note else _until_restart(signed))
+        return is_whole
 
     def write(self, stem: str, blocks: Sequence[memoryview]) -> None:
         if is_edited(self.plugins):
             raise ValueError("the source of the core or a plugin was edited while this process ran")
-        chunks = entry.encode(stem, self._model, self._providers, blocks)
-        self.folder.make_room(stem, sum(map(len, chunks)))
-        status = self.folder.write(stem + ENTRY, chunks)
-        self.folder.write_note(stem, f"{signature(status)} until {_this_boot()}")
+        self.folder.write_entry(
+            stem, entry.encode(stem, self._model, self._providers, self.target, blocks)
+        )
+        with self.folder.open(stem + ENTRY) as stream:
+            self.folder.write_note(stem, _until_restart(digest(Signature.of(stream))))
 
     def in_background(self, write: Callable[[], None]) -> None:
-        """Writes take their turns, and the process waits for them before it exits."""
-        earlier = [self._writer] if self._writer else []
-
-        def run() -> None:
-            if earlier:
-                earlier.pop().join()
-            with self.tolerating("not stored"):
-                write()
-
-        writer = threading.Thread(target=run, name="ort-core cache", daemon=False)
-        writer.start()
-        self._writer = writer
+        write_later(self.tolerating("not stored")(write))
 
     @contextmanager
     def tolerating(self, outcome: str) -> Iterator[None]:
-        """Nothing that goes wrong in the cache fails a session or a run."""
+        """Nothing that goes wrong in the cache fails a session or a run, unless it is preparing."""
         try:
             yield
         except Exception as error:
+            if self.folder.is_preparing:
+                raise Fail(f"it cannot be put in {str(self.folder.path)!r}: {error}") from error
             if self._log_severity <= 1:
-                print(f"ort-core start-up cache: {outcome}: {error!r}", file=sys.stderr)
+                with suppress(OSError, ValueError):
+                    print(f"ort-core start-up cache: {outcome}: {error!r}", file=sys.stderr)
+
+
+def _until_restart(signed: str) -> str:
+    return f"{signed} until {_this_boot()}"
 
 
 def _this_boot() -> int:

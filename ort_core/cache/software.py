@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
-import platform
 import re
 import sys
 import time
@@ -12,22 +12,40 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import EntryPoint
+from pathlib import Path
 
-from ort_core.cache.digests import digest
+from ort_core.cache.digests import WORTH_A_NOTE, content_of, digest
+from ort_core.cache.folder import CacheFolder
 
+FROZEN = Path(__file__).with_name("frozen.json")
+"""A frozen app has no source. It has this file instead, with each plugin's digest by its module."""
 _STARTED = time.time() - 0.5  # about when this process began to import the core
 
 
-def software_digest(plugins: Sequence[EntryPoint]) -> str:
-    sources = [_source_digest(package) for package in _packages(plugins)]
-    libraries = [_libraries(plugin) for plugin in plugins]
-    return digest(sys.version, sys.platform, platform.machine(), sources, libraries)
+def software_digest(plugins: Sequence[EntryPoint], folder: CacheFolder) -> str:
+    if FROZEN.exists():
+        recorded = json.loads(FROZEN.read_bytes())
+        digests = [recorded[plugin.module] for plugin in plugins]
+    else:
+        digests = [plugin_digest(plugin, folder) for plugin in plugins]
+    machine = "" if sys.platform == "win32" else os.uname().machine  # there, the version names it
+    return digest(sys.version, sys.platform, machine, digests)
+
+
+def plugin_digest(plugin: EntryPoint, folder: CacheFolder) -> str:
+    """An editable install changes without a new version, so the files themselves count."""
+    sources = [
+        (small, [content_of(path, folder).digest for path in large])
+        for small, large in map(_source_digest, _packages([plugin]))
+    ]
+    return digest(sources, _libraries(plugin))
 
 
 def is_edited(plugins: Sequence[EntryPoint]) -> bool:
     """Whether source has changed under this process, whose code is then neither old nor new."""
     files = (file for package in _packages(plugins) for file in _files(package))
-    return any(_STARTED < file.st_mtime <= time.time() for file in map(os.stat, files))
+    times = (os.stat(file).st_mtime for file in files)
+    return not FROZEN.exists() and any(_STARTED < moment <= time.time() for moment in times)
 
 
 def _packages(plugins: Sequence[EntryPoint]) -> list[str]:
@@ -47,28 +65,31 @@ def _files(package: str) -> Iterator[str]:
 
 
 @cache
-def _source_digest(package: str) -> str:
-    """An editable install changes without a new version, so the files themselves count."""
-    found = hashlib.sha256()
+def _source_digest(package: str) -> tuple[str, list[Path]]:
+    """That of the small files, and the large ones, such as a vendor's libraries."""
+    found, large = hashlib.sha256(), []
     for file in _files(package):
         found.update(os.fsencode(os.path.basename(file)))
-        if file.endswith(".py"):
+        if not file.endswith(".py") and os.path.getsize(file) >= WORTH_A_NOTE:
+            large.append(Path(file))
+        else:
             with open(file, "rb", buffering=0) as stream:
                 found.update(stream.read())
-        else:
-            status = os.stat(file)
-            found.update(b"%d %d" % (status.st_size, status.st_mtime_ns))
-    return found.hexdigest()
+    return found.hexdigest(), large
 
 
 @cache
 def _libraries(plugin: EntryPoint) -> list[str]:
     """The names and versions of the plugin's distribution and of those that it requires."""
+    return list(dict.fromkeys(_installed(distributions_of(plugin))))
+
+
+def distributions_of(plugin: EntryPoint) -> set[str]:
+    """The plugin's own, and those that it requires."""
     assert plugin.dist is not None
     metadata = plugin.dist.metadata
     required = (line for line in metadata.get_all("Requires-Dist") or () if "extra ==" not in line)
-    names = {_normal(re.split(r"[^\w.-]", line)[0]) for line in (metadata["Name"], *required)}
-    return list(dict.fromkeys(_installed(names)))
+    return {_normal(re.split(r"[^\w.-]", line)[0]) for line in (metadata["Name"], *required)}
 
 
 def _installed(names: Collection[str]) -> Iterator[str]:

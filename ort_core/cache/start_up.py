@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import json
 import os
-import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ort_core.cache import models, pickling
-from ort_core.cache.digests import content_digest, digest, is_unchanged_since
+from ort_core.cache.digests import Content, content_of, digest
 from ort_core.cache.folder import CacheFolder
+from ort_core.cache.keys import CACHE_BYTES, PREPARE, session_keys, targets_of
 from ort_core.cache.shapes import keep_shapes
 from ort_core.cache.shelf import Shelf
-from ort_core.cache.software import software_digest
+from ort_core.context.request import is_on
+from ort_core.errors import Fail
 from ort_core.execution.per_shape.program import PerShapeProgram
-from ort_core.loading.files import file_beside
+from ort_core.loading.files import file_beside, on_side_file
 from ort_core.partitioning.plan import CompiledPartition
 from ort_core.plugins.records import Settings
 from ort_core.plugins.started import StartedProvider
@@ -42,39 +44,53 @@ class StartUpCache:
     ) -> None:
         self._source = source
         self._locate = partial(file_beside, settings.model_path, folder=weights_folder)
-        self._folder, self._started = CacheFolder.from_environment(), time.time_ns()
+        self._folder = _usable_folder(source, providers, settings)
         label = "(bytes)" if isinstance(source, bytes) else str(source.absolute())
         self._shelf = Shelf(self._folder, label, providers, settings.log_severity)
         self._objects = pickling.session_objects(providers, settings)
-        self._model_digest = self._session_digest = ""
-        if not self._folder.is_on or not all(provider.plugins for provider in providers):
-            return
-        if problem := self._folder.problem():
-            message = f"the start-up cache {str(self._folder.path)!r} is not used: {problem}"
-            warnings.warn(message, stacklevel=1)
-        elif isinstance(source, bytes) or os.path.isfile(source):
+        self._contents: dict[Path | None, Content] = {}  # each as it was before it was loaded
+        self._session_keys: list[str] = []
+        if self._folder.is_on and (isinstance(source, bytes) or os.path.isfile(source)):
             with self._shelf.tolerating("not used"):
-                self._model_digest = content_digest(source, self._folder)
-                self._session_digest = digest(
-                    software_digest(self._shelf.plugins),
-                    [_identity(provider) for provider in providers],
-                    settings.threads,
-                    sorted(settings.config.items()),
-                    choices,
-                )
+                self._digest(source)
+                self._session_keys = session_keys(providers, settings, choices, self._folder)
+                self._shelf.target = ", ".join(t for p in providers for t in targets_of(p)[:1])
 
     def find(self, compile_graph: models.CompileGraph) -> tuple[Any, dict[str, Path]] | None:
-        """What was stored, and the model's side files."""
-        if not self._session_digest:
+        """What was stored, and the model's side files. Only a prepared entry may be for a lesser
+        target: one that another machine left in a shared folder would slow this one for good.
+        """
+        if not self._session_keys or self._folder.is_preparing:
             return None
         with self._shelf.tolerating("no usable entry"):
             locations = json.loads(self._folder.read_note(self._files_stem()) or "[]")
             files = {name: self._locate(name) for name in locations}
-            key = self._key(files)
-            model, unfixed = models.load(self._shelf.read(key), self._objects, compile_graph)
-            keep_shapes(unfixed, self._shelf, key, self._objects)
-            return model, files
+            candidates = [(self._session_keys[0], False)]
+            if self._folder.has_prepared():
+                candidates += [(session, True) for session in self._session_keys]
+            for session, is_prepared in candidates:
+                key = self._key(session, files, is_prepared)
+                with self._shelf.tolerating("no usable entry"):
+                    blocks = self._shelf.read(key, is_prepared)
+                    model, unfixed = models.load(blocks, self._objects, compile_graph)
+                    keep_shapes(unfixed, self._shelf, key, self._objects)
+                    return model, files
         return None
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        """Meanwhile, each side file gets its digest before it is read."""
+
+        def notice(side_file: Path) -> None:
+            if self._session_keys and self._folder.is_writable:
+                with self._shelf.tolerating("not stored"):
+                    self._digest(side_file)
+
+        token = on_side_file.set(notice)
+        try:
+            yield
+        finally:
+            on_side_file.reset(token)
 
     def store(
         self,
@@ -84,48 +100,68 @@ class StartUpCache:
         seconds: float,
     ) -> None:
         """`seconds` is how long the model took to compile."""
-        is_worth_it = seconds >= WORTH_CACHING or any(map(_compiles_in_runs, partitions))
-        if not self._session_digest or not is_worth_it:
+        is_preparing = self._folder.is_preparing
+        is_slow = seconds >= WORTH_CACHING or any(map(_compiles_in_runs, partitions))
+        if not (is_preparing or (self._session_keys and self._folder.is_writable and is_slow)):
             return
         with self._shelf.tolerating("not stored"):
             if any(self._locate(name) != path for name, path in files.items()):
                 raise ValueError("its side files are in two folders")
-            key = self._key(files)
             self._check_nothing_changed(files)
+            key = self._key(self._session_keys[0], files, is_preparing)
             blocks, unfixed = models.dump(model, partitions, self._objects)
-
-            def write() -> None:
+            if files:
+                self._folder.write_note(self._files_stem(), json.dumps(list(files)))
+            if is_preparing or sum(map(len, blocks)) < _WRITTEN_AT_ONCE:
                 self._shelf.write(key, blocks)
-                if files:
-                    self._folder.write_note(self._files_stem(), json.dumps(list(files)))
-
-            if sum(map(len, blocks)) < _WRITTEN_AT_ONCE:
-                write()
             else:
-                self._shelf.in_background(write)
+                self._shelf.in_background(partial(self._shelf.write, key, blocks))
             keep_shapes(unfixed, self._shelf, key, self._objects)
 
-    def _files_stem(self) -> str:
-        return digest("side files", self._model_digest)
+    def _digest(self, source: Path | bytes) -> str:
+        path = source if isinstance(source, Path) else None
+        if path not in self._contents:
+            self._contents[path] = content_of(source, self._folder)
+        return self._contents[path].digest
 
-    def _key(self, files: Mapping[str, Path]) -> str:
-        contents = [(name, content_digest(path, self._folder)) for name, path in files.items()]
-        return digest(self._session_digest, self._model_digest, contents)
+    def _files_stem(self) -> str:
+        return digest("side files", self._digest(self._source))
+
+    def _key(self, session_key: str, files: Mapping[str, Path], is_prepared: bool) -> str:
+        contents = [(name, self._digest(path)) for name, path in files.items()]
+        return digest(session_key, self._digest(self._source), contents, is_prepared)
 
     def _check_nothing_changed(self, files: Mapping[str, Path]) -> None:
-        """The key must describe what was compiled, not what is there by now."""
-        if not all(is_unchanged_since(path.stat(), self._started) for path in files.values()) or (
-            isinstance(self._source, Path)
-            and content_digest(self._source, self._folder) != self._model_digest
-        ):
-            raise ValueError("the model's files changed as it was loaded")
+        """The key must describe what was compiled, not what was there before or is by now."""
+        for path in [*files.values(), *([self._source] if isinstance(self._source, Path) else [])]:
+            if content_of(path, self._folder) != self._contents.get(path):
+                raise ValueError("the model's files changed as it was loaded")
+
+
+def _usable_folder(
+    source: Path | bytes, providers: Sequence[StartedProvider], settings: Settings
+) -> CacheFolder:
+    folder = CacheFolder.from_environment()
+    problem, are_packages = folder.problem(), all(provider.plugins for provider in providers)
+    message = f"the start-up cache {str(folder.path)!r} is not used: "
+    if is_on(settings.config, PREPARE):
+        if problem or not are_packages:
+            raise Fail(message + (problem or "a provider is not an installed package"))
+        try:
+            return folder.for_preparing()
+        except OSError as error:
+            raise Fail(message + str(error)) from error
+    if problem and folder.is_on and are_packages:
+        warnings.warn(message + problem, stacklevel=1)
+    if problem or not are_packages:
+        return CacheFolder(folder.path, is_on=False)
+    return folder.for_session(_may_leave_traces(source, settings))
+
+
+def _may_leave_traces(source: Path | bytes, settings: Settings) -> bool:
+    """Bytes may have been decrypted in memory."""
+    return is_on(settings.config, CACHE_BYTES) or isinstance(source, Path)
 
 
 def _compiles_in_runs(partition: CompiledPartition) -> bool:
     return isinstance(partition.program, PerShapeProgram) and partition.program.fixed is None
-
-
-def _identity(provider: StartedProvider) -> object:
-    keys = provider.hooks.ort_cache_key(provider=provider.state)
-    plugins = [plugin.value for plugin in provider.plugins]
-    return provider.name, plugins, sorted(provider.options.items()), keys

@@ -21,7 +21,7 @@ COMMANDS = {
     "compare": "Compare each value with the cpu provider's.",
     "bench": "Measure latency, memory and the costliest steps.",
     "compile": "Write context models.",
-    "cache": "Show or clear the start-up cache.",
+    "cache": "Show, clear or prepare the start-up cache.",
     "exec": "Run a Python program with ort-core as its onnxruntime.",
     "new-provider": "Write the package for a new provider.",
 }

@@ -17,7 +17,8 @@ _JSON = "ort.json"
 
 
 def _remember_json(context: click.Context, _: click.Parameter, value: bool) -> None:
-    context.meta[_JSON] = value
+    if value:
+        context.meta[_JSON] = True
     if value and sys.stdout is sys.__stdout__:
         _keep_libraries_off_stdout()
 

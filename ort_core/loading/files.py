@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
+from contextvars import ContextVar
 from pathlib import Path, PureWindowsPath
 
 from ort_core.errors import InvalidGraph, NoSuchFile
@@ -26,6 +28,9 @@ _SIGNATURES = (
     (8, b'{"', "a safetensors file, which has only weights: use an ONNX export of the model"),
 )
 SIGNATURE_LENGTH = 256
+
+on_side_file: ContextVar[Callable[[Path], None]] = ContextVar("on_side_file")
+"""It is told of each side file before that is read."""
 
 
 def foreign_format(start: bytes) -> str | None:
@@ -63,4 +68,6 @@ def file_beside(model_path: Path | None, location: str, folder: Path | None = No
         raise outside
     if not os.path.isfile(path):
         raise NoSuchFile(f"the file {location!r} does not exist in {place}")
+    if notice := on_side_file.get(None):
+        notice(path)
     return path

@@ -7,11 +7,15 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NoReturn
 
+from ort_core.cache.keys import PREPARE
 from ort_core.cache.start_up import StartUpCache
 from ort_core.context.request import is_on
+from ort_core.errors import Fail, InvalidArgument
 from ort_core.execution.sequence import Program
 from ort_core.graph.description import ModelDescription
 from ort_core.graph.nodes import Graph, Value
@@ -49,7 +53,7 @@ def prepare(
         add_fallbacks(planner.partitions, providers, settings)
         return plan.program()
 
-    cache = None
+    cache, is_preparing = None, is_on(settings.config, PREPARE)
     if not overrides.has_weights_in_memory and not any(
         is_on(settings.config, key) for key in ("ep.context_enable", "ep.share_ep_contexts")
     ):
@@ -57,12 +61,22 @@ def prepare(
         if found := cache.find(compile_saved_graph):
             (description, program, explanation), files = found
             return PreparedModel(description, program, explanation, files, from_cache=True)
+    elif is_preparing:
+        raise InvalidArgument("no cache is prepared with weights in memory, or with ep.context_*")
     start = time.perf_counter()
     from ort_core.session.compilation import compile_model
 
-    compiled = compile_model(source, providers, settings, overrides)
+    with cache.compiling() if cache else nullcontext():
+        compiled = compile_model(source, providers, settings, overrides)
     add_fallbacks(compiled.partitions, providers, settings)
     parts = compiled.description, compiled.program, compiled.explanation
     if cache and not compiled.is_precompiled:
         cache.store(parts, compiled.partitions, compiled.files, time.perf_counter() - start)
-    return PreparedModel(*parts, compiled.files)
+    elif is_preparing:
+        raise InvalidArgument("it holds a device's context, which starts quickly without a cache")
+    program = _refuse_to_run if is_preparing else compiled.program
+    return PreparedModel(compiled.description, program, compiled.explanation, compiled.files)
+
+
+def _refuse_to_run(*_: Any) -> NoReturn:
+    raise Fail(f"a session with {PREPARE} does not run, since its code may be for another CPU")

@@ -1,17 +1,20 @@
 """Runs in a new process, which shares nothing with the test but the cache's folder."""
 
+import gc
 import os
 import pickle
 import subprocess
 import sys
-import threading
+
+from ort_core.cache.writer import finish_writes
 
 SCRIPT = """
 import pickle, sys, ort_core
 from ort_core.cache import software
 software._STARTED = 2**40  # the checkout may be edited while the tests run
 source, providers, feeds, result = pickle.load(sys.stdin.buffer)
-session = ort_core.InferenceSession(source, providers=providers)
+options = ort_core.SessionOptions(config_entries={"session.cache_model_bytes": "1"})
+session = ort_core.InferenceSession(source, options, providers)
 outputs = [session.run(None, feed) for feed in feeds]
 with open(result, "wb") as stream:
     pickle.dump((outputs, "onnx" in sys.modules), stream)
@@ -29,6 +32,11 @@ def in_new_process(source, providers, feeds, tmp_path):
 
 
 def wait_for_writes():
-    for thread in threading.enumerate():
-        if thread.name == "ort-core cache":
-            thread.join()
+    finish_writes()
+
+
+def overwrite(file, content):
+    """An entry is read-only, and on Windows cannot be written while a dropped session maps it."""
+    gc.collect()
+    file.chmod(0o600)
+    file.write_bytes(content)

@@ -6,9 +6,10 @@ import sys
 import numpy as np
 import pytest
 
+import ort_core
 from ort_core.cache import software
 from tests.context import device
-from tests.models import check, graph, model, node, random
+from tests.models import check, graph, model, node, random, session
 from tests.packages import registered, write_package
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -110,6 +111,39 @@ def test_a_plugins_source_version_and_key_all_count(install, compilations):
     sys.modules["cached_device"].DRIVER = "2.0"
     start()
     assert len(compilations) == 4
+
+
+IGNORING = "@hookimpl\ndef ort_cache_ignores_resources():\n    return True\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "extension", "count"),
+    [("", None, 3), (IGNORING, None, 1), (IGNORING, "", 3), (IGNORING, IGNORING, 1)],
+)
+def test_threads_count_unless_every_plugin_says_otherwise(
+    install, compilations, tmp_path, source, extension, count
+):
+    install(BY_OWN_HOOKS + source)
+    if extension is not None:
+        name, text = f"extra{count}", f"from ort_core.provider import hookimpl\n{extension}"
+        write_package(tmp_path / "site", name, text, name, "ort.extensions.device")
+    for threads, profile in (1, "server"), (2, "server"), (2, "client"):
+        options = ort_core.SessionOptions(threads, config_entries={"session.profile": profile})
+        ort_core.InferenceSession(MODEL, options, ["device"])
+    assert len(compilations) == count
+
+
+def test_a_provider_takes_what_was_prepared_for_a_lesser_target(install, compilations):
+    install(f"""{BY_OWN_HOOKS}
+ort_create_provider = hookimpl(lambda options: options.get("target", ""))
+
+@hookimpl
+def ort_cache_targets(provider):
+    return [provider] if provider else ["new", "old"]
+""")
+    session(MODEL, [("device", {"target": "old"})], {"session.prepare_cache": 1})
+    start()
+    assert len(compilations) == 1
 
 
 def test_an_entry_that_its_provider_rejects_is_rebuilt(install, compilations):

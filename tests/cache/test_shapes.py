@@ -9,7 +9,7 @@ import pytest
 
 import ort_core
 from ort_core.cache import entry, folder, shapes, software, start_up
-from tests.cache.processes import in_new_process, wait_for_writes
+from tests.cache.processes import in_new_process, overwrite, wait_for_writes
 from tests.models import assert_same, graph, model, node, oracle, random, session
 from tests.packages import write_package
 
@@ -137,8 +137,8 @@ def test_a_shape_that_cannot_be_trusted_is_rebuilt(cache, plugin, damage):
     contents = [file.read_bytes() for file in files]
     for file, data, other in zip(files, contents, contents[::-1], strict=True):
         flipped = data[:-5] + bytes([data[-5] ^ 64]) + data[-4:]
-        file.write_bytes(
-            {"truncated": data[:-9], "one bit": flipped, "swapped": other}.get(damage, data)
+        overwrite(
+            file, {"truncated": data[:-9], "one bit": flipped, "swapped": other}.get(damage, data)
         )
         if damage == "shared":
             if os.name != "posix":

@@ -13,6 +13,7 @@ import pytest
 import ort_core
 from ort_core.cache import digests, entry, shelf, software, start_up
 from ort_cpu import context as cpu_context
+from tests.cache.processes import overwrite, wait_for_writes
 from tests.models import assert_same, check, graph, model, node, oracle, random, session
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -97,14 +98,14 @@ def test_a_warm_start_imports_neither_onnx_nor_ml_dtypes(tmp_path):
     assert cold.split() == [*warm.split(), b"ml_dtypes", b"onnx"]
 
 
-def test_a_large_entry_is_written_while_the_session_is_in_use(monkeypatch, compilations):
-    may_write, encode, before = threading.Event(), entry.encode, threading.enumerate()
+def test_a_large_entry_is_written_while_the_session_is_in_use(cache, monkeypatch, compilations):
+    may_write, encode = threading.Event(), entry.encode
     monkeypatch.setattr(start_up, "_WRITTEN_AT_ONCE", 0)
     monkeypatch.setattr(entry, "encode", lambda *a: may_write.wait(60) and encode(*a))
     check(dense(), FEEDS)
-    (writer,) = [t for t in threading.enumerate() if t not in before and not t.daemon]
+    assert not entry_files(cache)
     may_write.set()
-    writer.join()
+    wait_for_writes()
     check(dense(), FEEDS)
     assert len(compilations) == 1
 
@@ -133,18 +134,16 @@ def test_a_model_replaced_by_one_of_the_same_size_and_time_is_noticed(tmp_path, 
     assert len(compilations) == 2
 
 
-@needs_posix
 def test_an_unchanged_file_is_not_read_again(tmp_path, monkeypatch, compilations):
     (path := tmp_path / "m.onnx").write_bytes(dense())
     settle()
     session(path)
-    monkeypatch.delattr(digests.hashlib, "file_digest")
+    monkeypatch.delattr(digests, "_hashed")
     monkeypatch.delattr(entry, "is_whole")
     check(path, FEEDS)
     assert len(compilations) == 1
 
 
-@needs_posix
 def test_an_entry_is_checked_once_after_a_restart(monkeypatch, compilations):
     session(dense())
     checks, is_whole = [], entry.is_whole
@@ -190,9 +189,10 @@ def test_options_and_the_cpus_features_are_part_of_the_key(compilations, monkeyp
         return "cold" if len(compilations) > before else "warm"
 
     assert [start(), start()] == ["cold", "warm"]
-    assert start(threads=2) == start(batch=3) == start(config={"any.key": "1"}) == "cold"
+    assert start(threads=2) == start(config={"session.profile": "client"}) == "warm"
+    assert start(batch=3) == start(config={"any.key": "1"}) == "cold"
     assert start(providers=[("cpu", {"target": "plain"})]) == "cold"
-    monkeypatch.setattr(cpu_context, "host_targets", dict)
+    monkeypatch.setattr(cpu_context, "obstacle", lambda: "it is forbidden")
     assert start() == "cold"
 
 
@@ -210,7 +210,7 @@ def test_options_and_the_cpus_features_are_part_of_the_key(compilations, monkeyp
 def test_a_damaged_entry_is_rebuilt(cache, compilations, damage):
     session(dense())
     (file,) = entry_files(cache)
-    file.write_bytes(damage(file.read_bytes()))
+    overwrite(file, damage(file.read_bytes()))
     assert len(cache.entries()) == 1
     check(dense(), FEEDS)
     check(dense(), FEEDS)
@@ -227,7 +227,7 @@ def test_damaged_notes_and_swapped_entries_give_no_wrong_result(tmp_path, cache)
         files = list(cache.path.glob(f"*.{suffix}"))
         contents = [file.read_bytes() for file in files]
         for file, content in zip(files, contents[1:] + contents[:1], strict=True):
-            file.write_bytes(content)
+            overwrite(file, content)
         for path in paths:
             check(path, FEEDS)
 
@@ -276,7 +276,7 @@ def test_clearing_removes_the_caches_own_files_only(cache):
 def test_nothing_is_loaded_that_another_user_could_have_written(cache, compilations, monkeypatch):
     session(dense())
     (file,) = entry_files(cache)
-    assert (cache.path.stat().st_mode & 0o777, file.stat().st_mode & 0o777) == (0o700, 0o600)
+    assert (cache.path.stat().st_mode & 0o777, file.stat().st_mode & 0o777) == (0o700, 0o400)
     file.chmod(0o660)
     check(dense(), FEEDS)
     assert len(compilations) == 2
@@ -284,7 +284,10 @@ def test_nothing_is_loaded_that_another_user_could_have_written(cache, compilati
     with pytest.warns(UserWarning, match="another user"):
         check(dense(), FEEDS)
     cache.path.chmod(0o755)
-    monkeypatch.setattr(os, "geteuid", lambda: file.stat().st_uid + 1)
+    if os.geteuid():
+        monkeypatch.setattr(os, "geteuid", lambda: file.stat().st_uid + 1)
+    else:
+        os.chown(cache.path, 54321, -1)
     with pytest.warns(UserWarning, match="another user"):
         check(dense(), FEEDS)
     assert len(compilations) == 4

@@ -87,7 +87,7 @@ class Compiler:
     @cached_property
     def _target(self) -> Target:
         options: CpuOptions = self.context.provider
-        return choose_target(options.target, options.bfloat16)
+        return choose_target(options.target, options.bfloat16, options.runs_here)
 
     def _translate_and_fuse(self, speculation: Speculation) -> Graph:
         graph = separate_dequantizers(speculation.graph)

@@ -12,6 +12,7 @@ from ort_core.provider import Context, Graph, Program, hookimpl
 from ort_cpu.array_program import ArrayProgram
 from ort_cpu.codegen.host import obstacle
 from ort_cpu.codegen.target import host_targets
+from ort_cpu.options import CpuOptions
 from ort_cpu.program import CpuProgram
 
 
@@ -31,13 +32,23 @@ def ort_load_context(context: Context) -> dict[str, Graph]:
 
 @hookimpl
 def ort_cache_key() -> str:
-    """Every feature of the CPU that generated code may use, and LLVM's version."""
+    """What a target's name leaves open."""
     if obstacle():
         return "no generated code"
-    from llvmlite.binding import llvm_version_info
+    plain = host_targets()["plain"]
+    return repr([plain.architecture, sorted(plain.features)])
 
-    targets = [(name, sorted(target.features)) for name, target in host_targets().items()]
-    return repr([targets, llvm_version_info])
+
+@hookimpl
+def ort_cache_targets(provider: CpuOptions) -> list[str] | None:
+    if obstacle():
+        return None
+    return [provider.target] if provider.target else list(host_targets())
+
+
+@hookimpl
+def ort_cache_ignores_resources() -> bool:
+    return True
 
 
 @hookimpl

@@ -12,11 +12,14 @@ from ort_cpu.runtime.region import Resources
 
 @dataclass(frozen=True)
 class CpuOptions(Resources):
-    """`target` is empty for the best one that this CPU has."""
+    """`target` is empty for the best one that this CPU has. `runs_here` is false while a cache is
+    prepared, which may be for another CPU.
+    """
 
     codegen: bool = True
     target: str = ""
     bfloat16: bool = False
+    runs_here: bool = True
 
     @staticmethod
     def parse(options: Mapping[str, str], settings: Settings) -> CpuOptions:
@@ -26,6 +29,7 @@ class CpuOptions(Resources):
             codegen=_flag(options, "codegen", True),
             bfloat16=_flag(options, "bfloat16", False),
             target=options.get("target", ""),
+            runs_here=not _flag(settings.config, "session.prepare_cache", False),
             spinning=_flag(settings.config, "session.intra_op.allow_spinning", True),
             memory=MemoryPool(settings.keeps_memory),
         )

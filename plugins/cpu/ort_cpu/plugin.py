@@ -23,7 +23,9 @@ from ort_cpu.codegen.host import obstacle
 from ort_cpu.codegen.loader import Unloadable
 from ort_cpu.codegen.target import choose_target
 from ort_cpu.context import (
+    ort_cache_ignores_resources,
     ort_cache_key,
+    ort_cache_targets,
     ort_load_cached,
     ort_load_context,
     ort_save_cached,
@@ -33,7 +35,9 @@ from ort_cpu.options import CpuOptions
 from ort_cpu.program import CpuProgram
 
 __all__ = [
+    "ort_cache_ignores_resources",
     "ort_cache_key",
+    "ort_cache_targets",
     "ort_load_cached",
     "ort_load_context",
     "ort_save_cached",
@@ -50,7 +54,7 @@ def ort_devices() -> list[Device]:
 def ort_create_provider(options: Mapping[str, str], settings: Settings) -> CpuOptions:
     parsed = CpuOptions.parse(options, settings)
     if (parsed.target or parsed.bfloat16) and not obstacle():
-        choose_target(parsed.target, parsed.bfloat16)  # refuses what this CPU cannot run
+        choose_target(parsed.target, parsed.bfloat16, parsed.runs_here)  # may refuse them
     return parsed
 
 

@@ -91,5 +91,10 @@ def ort_cache_key(provider: QnnProvider) -> str:
 
 
 @hookimpl
+def ort_cache_ignores_resources() -> bool:
+    return True
+
+
+@hookimpl
 def ort_save_cached(programs: Mapping[str, Program]) -> Mapping[str, Program]:
     return programs

@@ -66,13 +66,16 @@ def host_targets() -> dict[str, Target]:
     return {target.name: target for target in (*usable, plain)}
 
 
-def choose_target(name: str, bfloat16: bool = False) -> Target:
-    targets = host_targets()
+def choose_target(name: str, bfloat16: bool = False, runs_here: bool = True) -> Target:
+    targets, runner = host_targets(), "this CPU runs"
+    if name and not runs_here:
+        others = {t.name: t for t in TARGETS if t.architecture == host_architecture()}
+        targets, runner = others | targets, f"those for {host_architecture()} are"
     if name and name not in targets:
-        raise InvalidArgument(f"the target is {name!r}, and this CPU runs {', '.join(targets)}")
+        raise InvalidArgument(f"the target is {name!r}, and {runner} {', '.join(targets)}")
     target = targets[name or next(iter(targets))]
     if not bfloat16:
         return target
-    if "avx512f" not in target.features or _BFLOAT16 not in host_features():
+    if "avx512f" not in target.features or (runs_here and _BFLOAT16 not in host_features()):
         raise InvalidArgument("bfloat16 products need an AVX-512 target on a CPU with AVX512-BF16")
     return replace(target, features=target.features | {_BFLOAT16})

@@ -1,0 +1,73 @@
+"""What Windows knows of a file's changes, and `os.stat` does not tell."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import sys
+from ctypes import c_int64, c_size_t, c_ulong, c_void_p
+from typing import BinaryIO
+
+import numpy as np
+
+assert sys.platform == "win32"
+import msvcrt  # noqa: E402
+
+_FILE_BASIC_INFO, _FSCTL_READ_FILE_USN_DATA = 0, 0x900EB
+_FILE_READ_DATA, _FILE_SHARE_READ_AND_DELETE = 1, 5
+_INVALID_HANDLE = c_void_p(-1).value
+_EPOCH = 116_444_736 * 10**9  # 1970, in the system's steps of 100 ns
+
+_kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+_kernel.ReOpenFile.restype = c_void_p
+
+
+def change_time(stream: BinaryIO) -> int:
+    """In nanoseconds, or 0 if the file system keeps none."""
+    fields = (c_int64 * 5)()
+    _kernel.GetFileInformationByHandleEx(
+        _handle(stream), _FILE_BASIC_INFO, fields, ctypes.sizeof(fields)
+    )
+    return max(fields[3] - _EPOCH, 0) * 100
+
+
+def journal_number(stream: BinaryIO) -> int | None:
+    """The file's latest USN, which is 0 if the volume's change journal is off."""
+    record, length = (c_int64 * 128)(), c_ulong()  # a USN_RECORD_V2, which ends in the name
+    output = record, ctypes.sizeof(record), ctypes.byref(length)
+    is_read = _kernel.DeviceIoControl(
+        _handle(stream), _FSCTL_READ_FILE_USN_DATA, None, 0, *output, None
+    )
+    return record[3] if is_read else None
+
+
+def flush_mappings(stream: BinaryIO) -> bool:
+    """Whether all writes so far have been recorded. One through a mapping sets no time, and
+    reaches the journal only as its page is written back.
+    """
+    if _file_system(stream) != "NTFS" or journal_number(stream) == 0 or _has_writer(stream):
+        return False
+    with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as view:
+        address = np.frombuffer(view, np.uint8).ctypes.data
+        return bool(_kernel.FlushViewOfFile(c_void_p(address), c_size_t(0)))
+
+
+def _has_writer(stream: BinaryIO) -> bool:
+    """A writable mapping counts, even after its file was closed."""
+    handle = _kernel.ReOpenFile(_handle(stream), _FILE_READ_DATA, _FILE_SHARE_READ_AND_DELETE, 0)
+    if handle == _INVALID_HANDLE:
+        return True
+    _kernel.CloseHandle(c_void_p(handle))
+    return False
+
+
+def _file_system(stream: BinaryIO) -> str:
+    name = ctypes.create_unicode_buffer(32)
+    _kernel.GetVolumeInformationByHandleW(
+        _handle(stream), None, 0, None, None, None, name, len(name)
+    )
+    return name.value
+
+
+def _handle(stream: BinaryIO) -> c_void_p:
+    return c_void_p(msvcrt.get_osfhandle(stream.fileno()))
