@@ -37,6 +37,11 @@ def ort_op_builders(provider: Any) -> OpRegistry:
     raise NotImplementedError
 
 
+@hookspec(firstresult=True)
+def ort_refuse_nodes(provider: Any, graph: Graph) -> Mapping[Node, str] | None:
+    """Nodes that the provider must not be offered, for their place in the graph, and why."""
+
+
 @hookspec
 def ort_group_nodes(provider: Any, graph: Graph) -> Iterable[Unit]:
     """Units of several nodes, best first. If one is refused, its nodes are offered singly."""

@@ -82,9 +82,12 @@ class Planner:
         provider, offered = context.started, _unplaced(graph, compiled)
         if not offered:
             return graph
+        refused = provider.refused_nodes(graph)
+        left = [node for node in offered if node not in refused]
         claims = claim_nodes(
-            provider, context, graph, offered, lambda node: expand(node, context.fold), compiled
+            provider, context, graph, left, lambda node: expand(node, context.fold), compiled
         )
+        claims.refusals |= {node: refused[node] for node in offered if node in refused}
         for node, reason in claims.refusals.items():
             self._refuse(provider, [node], reason)
         for node, parts in claims.expansions.items():

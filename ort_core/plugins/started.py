@@ -41,6 +41,12 @@ class StartedProvider:
     def knows(self, node: Node) -> bool:
         return any(registry.find(node) for registry in self.registries)
 
+    def refused_nodes(self, graph: Graph) -> Mapping[Node, str]:
+        try:
+            return self.hooks.ort_refuse_nodes(provider=self.state, graph=graph) or {}
+        except Exception as error:
+            raise self._fault("refuse nodes", error) from error
+
     def fused_units(self, graph: Graph) -> list[Unit]:
         try:
             return [unit for hook in self._groupers for unit in self._call(hook, graph=graph) or ()]

@@ -32,6 +32,8 @@ class Binary:
 
     def __call__(self, x):
         assert len(x) == self.rows
+        if x.max() > 1000:
+            raise Unsupported("x is too large")
         return self.run(x)
 
 def compile_fixed(partition):
@@ -216,6 +218,14 @@ def test_without_cpu_fallback_only_another_device_may_take_it(monkeypatch):
     for refusing in ours, run(config=NO_FALLBACK):
         with pytest.raises(ort_core.Fail, match=r"shapes 'x' \[14, 256\]: the rows are unlucky"):
             refusing.run(None, feed(14))
+
+
+def test_a_run_whose_values_are_refused_goes_to_the_next_provider(capsys):
+    feeds = {"x": abs(random(2, 256)) + 1000}
+    assert_same(run(2).run(None, feeds), oracle(product(), feeds), atol=0.1)
+    assert "cannot run with these values: x is too large" in capsys.readouterr().err
+    with pytest.raises(ort_core.Fail, match="x is too large"):
+        run(2, config=NO_FALLBACK).run(None, feeds)
 
 
 def test_if_no_provider_can_take_it_both_reasons_are_told(plugin):

@@ -52,6 +52,12 @@ def test_a_provider_that_cannot_start_is_an_error():
         session(CHAIN, [("Toy", {"speed": 3})])
 
 
+def test_a_node_is_refused_for_its_place_in_the_graph():
+    with toy(ort_refuse_nodes=lambda graph: {graph.nodes[0]: "too early"}):
+        explanation = check(CHAIN, FEEDS, ["Toy"]).explain()
+    assert (explanation["a"].refusals, explanation["b"].provider) == ({"Toy": "too early"}, "Toy")
+
+
 def test_explain_has_each_nodes_place_and_the_reasons():
     with toy(ort_check_unit=lambda unit: "too negative" if unit.node.is_op("Neg") else None):
         explanation = check(CHAIN, FEEDS, ["Toy"]).explain()

@@ -31,10 +31,11 @@ class PerShapeProgram:
     The partition that `compile_fixed` gets has fixed shapes, constant parameters, no unused input,
     and outputs that are distinct, not empty and computed by its nodes. A large constant is the same
     `Value` each time. If the shapes are fixed from the start, it is called at once, so that it may
-    still refuse, and the result is `fixed`. `on_host` names the nodes claimed as `ON_HOST`.
+    still refuse, and the result is `fixed`, unless that is given. `on_host` names the nodes claimed
+    as `ON_HOST`.
 
     This pickles if `compile_fixed` and its programs do. The session then sets `store`. It also sets
-    `fallback`, which is told why some shapes were refused, and gives another provider's program.
+    `fallback`, which is told why a run's inputs were refused, and gives another provider's program.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class PerShapeProgram:
         context: BuildContext,
         compile_fixed: Callable[[Partition], Program],
         capacity: int = 16,
+        fixed: Program | None = None,
     ) -> None:
         self.graph, self.on_host = graph, frozenset(on_host)
         self.notes = dict.fromkeys(self.on_host, ON_HOST)
@@ -51,7 +53,9 @@ class PerShapeProgram:
         self._compiler = ShapeCompiler(graph, self.on_host, context, compile_fixed)
         self._capacity, self._keyed = capacity, self._inputs_known_by_value()
         is_fixed = all(v.has_shape and not symbols_of(*v.shape) for v in graph.inputs)
-        self.fixed = self._compiler.compile(graph.inputs) if is_fixed and not self._keyed else None
+        if fixed is None and is_fixed and not self._keyed:
+            fixed = self._compiler.compile(graph.inputs)
+        self.fixed = fixed
         self._start_empty()
 
     @classmethod
@@ -83,7 +87,15 @@ class PerShapeProgram:
         return [self._compiler.context, self._compiler.compile_fixed, *weights, *arrays]
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
-        return (self.fixed or self.program_for(inputs))(*inputs)
+        program = self.fixed or self.program_for(inputs)
+        try:
+            return program(*inputs)
+        except Unsupported as refusal:
+            if self.fallback is None:
+                raise
+            with self._compile_lock:
+                program = self.fallback(f"cannot run with these values: {refusal}")
+        return program(*inputs)
 
     def program_for(self, inputs: Sequence[Array]) -> Program:
         key = (*[array.shape for array in inputs], *[inputs[i].tobytes() for i in self._keyed])
