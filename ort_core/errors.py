@@ -33,6 +33,14 @@ class EPFail(Exception):
     """A provider could not start, or its device failed."""
 
 
+class ModelLoadCanceled(Fail):
+    """The options' load cancellation flag is set."""
+
+
+class ModelRequiresCompilation(Fail):
+    """A device would have to compile, and `session.disable_model_compile` forbids that."""
+
+
 class Unsupported(Exception):
     """A provider's refusal. The message is the reason that `explain()` shows."""
 

@@ -37,7 +37,7 @@ class SessionRecipe:
             enable_profiling=profile_prefix is not None,
             profile_file_prefix=profile_prefix or "",
         )
-        session = InferenceSession(model, options, self.providers)
+        session = InferenceSession(model, options, self.providers, enable_fallback=False)
         if self.dims:
             self._check_dims(model)
         return session

@@ -12,6 +12,7 @@ from ort_core.plugins.records import Settings
 PATH_KEY = "ep.context_file_path"
 WEIGHTS_KEY = "ep.context_model_external_initializers_file_name"
 OVERWRITE_KEY = "ep.context_overwrite"
+SMALLEST_WEIGHT = 1024  # bytes. A smaller tensor stays in its protobuf message.
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class ContextRequest:
     may_overwrite: bool
     is_shared: bool
     is_last: bool
+    smallest_weight: int = SMALLEST_WEIGHT
 
     @staticmethod
     def of(settings: Settings) -> ContextRequest | None:

@@ -87,8 +87,18 @@ def _warn_of_open_group() -> None:
 
 
 def _write(models: Sequence[PlannedModel]) -> None:
+    publish(checked_files(models), _may_overwrite(models))
+
+
+def _may_overwrite(models: Sequence[PlannedModel]) -> bool:
+    return all(model.request.may_overwrite for model in models)
+
+
+def checked_files(models: Sequence[PlannedModel]) -> dict[Path, Chunks]:
+    """The contents of the side files and then of the models, all of which may be written."""
     first = models[0].request
-    blocks = {name: WeightBlock(name) for model in models if (name := model.request.weights_file)}
+    names = filter(None, (model.request.weights_file for model in models))
+    blocks = {name: WeightBlock(name, first.smallest_weight) for name in names}
     try:
         binaries = _binaries(models)
         contents = [_serialized(m, binaries, blocks.get(m.request.weights_file)) for m in models]
@@ -105,10 +115,9 @@ def _write(models: Sequence[PlannedModel]) -> None:
     ]
     if len(dict(files)) < len(files):
         raise InvalidArgument(f"two of the files {[path.name for path, _ in files]} have one name")
-    may_overwrite = all(model.request.may_overwrite for model in models)
     for path, _ in files:
-        check_target(path, may_overwrite, [source for m in models for source in m.sources])
-    publish(dict(files), may_overwrite)
+        check_target(path, _may_overwrite(models), [source for m in models for source in m.sources])
+    return dict(files)
 
 
 def _binaries(models: Sequence[PlannedModel]) -> dict[str, _Binary]:

@@ -8,22 +8,22 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from ort_core.context.request import SMALLEST_WEIGHT
 from ort_core.graph.types import Array, dtype_code
 from ort_core.loading.tensors import raw_size
 
 ALIGNMENT = 64
-_SMALLEST = 1024  # bytes
 
 
 class WeightBlock:
-    def __init__(self, location: str = "") -> None:
+    def __init__(self, location: str = "", smallest: int = SMALLEST_WEIGHT) -> None:
         self.chunks: list[bytes | memoryview] = []
-        self._location, self._size = location, 0
+        self._location, self._smallest, self._size = location, smallest, 0
         self._offsets: dict[bytes, int] = {}
 
     def tensor(self, array: Array) -> onnx.TensorProto:
         """A tensor that refers to this block, as ONNX's external data does."""
-        if array.nbytes < _SMALLEST or array.dtype == object:
+        if array.nbytes < self._smallest or array.dtype == object:
             return numpy_helper.from_array(array)
         tensor = onnx.TensorProto(data_type=dtype_code(array.dtype), dims=array.shape)
         is_packed = raw_size(tensor) < array.nbytes

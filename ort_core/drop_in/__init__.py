@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-# Its only module is called onnxruntime. Nothing finds it unless it is put on the search path.
+# It has a module called onnxruntime. Nothing finds it unless it is put on the search path.
 FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "path")
 
 

@@ -13,12 +13,15 @@ from ort_core.drop_in.original import NAME, Original, take_modules
 
 API_VERSION = "1.32.0"  # clients compare onnxruntime's version to choose what they may call
 
-_PACKAGES = ("", ".capi", ".transformers")
+_PACKAGES = ("", ".backend", ".capi", ".transformers")
 _COUNTERPARTS = {
     "": "ort_core.public",
+    ".backend": "ort_core.backend",
+    ".backend.backend": "ort_core.backend.backend",
+    ".backend.backend_rep": "ort_core.backend.backend_rep",
     ".capi": "ort_core.public",
-    ".capi._pybind_state": "ort_core.public",
-    ".capi.onnxruntime_pybind11_state": "ort_core.public",
+    ".capi._pybind_state": "ort_core.capi.onnxruntime_pybind11_state",
+    ".capi.onnxruntime_pybind11_state": "ort_core.capi.onnxruntime_pybind11_state",
     ".capi.onnxruntime_inference_collection": "ort_core.public",
 }
 _COUNTERPARTS_WITHOUT_TOOLS = {
@@ -66,4 +69,4 @@ def install() -> None:
         if parent:
             setattr(sys.modules[parent], name, module)
         else:
-            vars(module)["__version__"] = API_VERSION
+            vars(module).update(__version__=API_VERSION, version=API_VERSION)

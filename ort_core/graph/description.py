@@ -25,13 +25,13 @@ class NodeArg:
         """A free dimension shows as its name, or as None if it has none."""
         declared = self.value_type
         tensor = declared.element if isinstance(declared, OptionalType) else declared
-        return list(map(_shown, tensor.shape or ())) if isinstance(tensor, TensorType) else []
+        return list(map(shown, tensor.shape or ())) if isinstance(tensor, TensorType) else []
 
     def __repr__(self) -> str:
         return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"
 
 
-def _shown(dim: Dim) -> int | str | None:
+def shown(dim: Dim) -> int | str | None:
     if isinstance(dim, int):
         return dim
     atom = as_atom(dim)

@@ -107,7 +107,9 @@ def _start(contender: Contender, model: Path, feeds: Mapping[str, Any]) -> float
             options.add_session_config_entry(*entry)
         for dim in contender.dims.items():
             options.add_free_dimension_override_by_name(*dim)
-        session = runtime.InferenceSession(model, options, contender.providers)
+        session = runtime.InferenceSession(
+            model, options, contender.providers, enable_fallback=False
+        )
         _run = partial(session.run, None, feeds)
         _run()
     except Exception as error:

@@ -25,13 +25,18 @@ class Placement:
     partition: int | None = None
     refusals: Mapping[str, str] = field(default_factory=dict)
     note: str = ""
+    domain: str = ""
 
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """One placement for each node of the model. It prints as a short table."""
+    """One placement for each node of the model. It prints as a short table.
+
+    `skipped` has the reason for each provider that was named, but could not start.
+    """
 
     nodes: tuple[Placement, ...]
+    skipped: Mapping[str, str] = field(default_factory=dict)
 
     def __iter__(self) -> Iterator[Placement]:
         return iter(self.nodes)
@@ -59,7 +64,7 @@ class Explanation:
         return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
 
     def to_dict(self) -> dict[str, Any]:
-        return {"nodes": [asdict(node) for node in self.nodes]}
+        return {"nodes": [asdict(node) for node in self.nodes], "skipped": dict(self.skipped)}
 
     def __repr__(self) -> str:
         groups = defaultdict(list)
@@ -73,9 +78,10 @@ class Explanation:
         refusals = [(p, str(len(n)), reason) for (p, reason), n in self.refusals().items()]
         if len(refusals) > _SHOWN:
             refusals[_SHOWN:] = [("...", "", f"{len(refusals) - _SHOWN} more in .refusals()")]
-        if not refusals:
-            return _table(rows)
-        return f"{_table(rows)}\n\n{_table([('Refused by', 'Nodes', 'Reason'), *refusals])}"
+        refused = [("Refused by", "Nodes", "Reason"), *refusals]
+        skipped = [("Skipped", "Reason"), *self.skipped.items()]
+        others = [table for table in (refused, skipped) if table[1:]]
+        return "\n\n".join(map(_table, [rows, *others]))
 
 
 def _ops(nodes: Sequence[Placement]) -> str:

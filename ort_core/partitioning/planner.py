@@ -64,10 +64,14 @@ class Planner:
         order = [unit for group in in_running_order(graph, compiled) for unit in group]
         return Plan(graph, tuple(compiled[unit] for unit in order))
 
-    def explanation(self, node_types: Mapping[str, str]) -> Explanation:
-        placed = self._placements
+    def explanation(self, node_types: Mapping[str, str], domains: Mapping[str, str]) -> Explanation:
+        """Both are by the names of the model's nodes."""
         placements = (
-            replace(placed[name], op_type=op_type) if name in placed else Placement(name, op_type)
+            replace(
+                self._placements.get(name) or Placement(name, ""),
+                op_type=op_type,
+                domain=domains.get(name, ""),
+            )
             for name, op_type in node_types.items()
         )
         return Explanation(tuple(placements))

@@ -19,16 +19,29 @@ from ort_core.plugins import defaults
 from ort_core.plugins.records import Device
 
 CPU = "CPUExecutionProvider"
-_KNOWN_PACKAGES = {
-    "QNNExecutionProvider": "ort-qnn-plugin",
-    "DmlExecutionProvider": "ort-dml-plugin",
-}
+_PACKAGES = {"QNNExecutionProvider": "ort-qnn-plugin", "DmlExecutionProvider": "ort-dml-plugin"}
+_SUFFIX = "ExecutionProvider"
+# The providers of onnxruntime, by which a name is told from a misspelling of it.
+_PUBLISHED = [
+    name + _SUFFIX
+    for names in (
+        "ACL ArmNN Azure CANN CoreML CUDA Dml Dnnl Js MIGraphX Nnapi NvTensorRTRTX OpenVINO QNN",
+        "Rknpu ROCM SNPE Tensorrt Tvm VitisAI VSINPU WebGpu WebNN Xnnpack",
+    )
+    for name in names.split()
+]
 
 _registered: dict[str, Sequence[object]] = {}
+aliases: dict[str, str] = {}
+"""Providers, by the names under which a program has registered onnxruntime's libraries."""
 
 
 class PluginWarning(UserWarning):
-    """A plugin is broken, and was passed over."""
+    """A plugin is broken, missing or without a device, and was passed over."""
+
+
+class NotInstalled(InvalidArgument):
+    """A provider's name is well spelt, but no package here has it."""
 
 
 def register_provider(name: str, plugin: object, *extensions: object) -> None:
@@ -52,21 +65,22 @@ def installed_providers() -> list[str]:
 
 def full_name(name: str) -> str:
     """The installed provider that `name` means: "qnn" stands for "QNNExecutionProvider"."""
-    installed = installed_providers()
-    for candidate in installed:
-        if name in (candidate, short_name(candidate)):
-            return candidate
-    spellings = {short_name(known): known for known in (*_KNOWN_PACKAGES, *installed)}
+    installed, name = installed_providers(), aliases.get(name, name)
+    spellings = {short_name(known): known for known in (*_PUBLISHED, *installed)}
+    meant = name if name in installed else spellings.get(name.lower(), name)
+    if meant in installed:
+        return meant
     stem = re.sub("exec.*", "", name.lower())  # the suffix may be misspelt too
     close = difflib.get_close_matches(stem, spellings, n=1, cutoff=0.66)
-    meant = spellings[close[0]] if close else None
-    if meant in installed:
-        remedy = f"Did you mean {meant}?"
-    elif meant:
-        remedy = f"For {meant}, install the package {_KNOWN_PACKAGES[meant]}."
+    nearest = spellings[close[0]] if close else name
+    is_well_spelt = meant == nearest and meant.endswith(_SUFFIX)
+    if nearest in _PACKAGES and nearest not in installed:
+        remedy = f"For {nearest}, install the package {_PACKAGES[nearest]}."
+    elif close and not is_well_spelt:
+        remedy = f"Did you mean {nearest}?"
     else:
         remedy = "Install the package that provides it."
-    raise InvalidArgument(
+    raise (NotInstalled if is_well_spelt else InvalidArgument)(
         f"there is no provider {name!r}. {remedy} Installed: {', '.join(installed)}"
     )
 

@@ -13,12 +13,17 @@ from ort_core.graph.nodes import Graph, Node, Value
 
 @dataclass(frozen=True)
 class Device:
-    """An `emulated` device works when its provider is named, but is never offered as available."""
+    """An `emulated` device works when its provider is named, but is never offered as available.
+
+    `options` are those with which the provider uses this device.
+    """
 
     name: str
     kind: str = "cpu"  # or "gpu" or "npu"
     emulated: bool = False
     details: Mapping[str, str] = field(default_factory=dict)
+    options: Mapping[str, str] = field(default_factory=dict)
+    vendor: str = ""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,11 +12,11 @@ from ort_core.context.opening import open_contexts
 from ort_core.context.publishing import check_target
 from ort_core.context.request import ContextRequest, is_on
 from ort_core.context.saving import PlannedModel, save
-from ort_core.errors import InvalidArgument, InvalidGraph
+from ort_core.errors import InvalidArgument, InvalidGraph, ModelRequiresCompilation
 from ort_core.execution.sequence import Program
-from ort_core.graph.description import ModelDescription, NodeArg
-from ort_core.graph.dims import Dim
-from ort_core.graph.nodes import Graph, Value
+from ort_core.graph.description import ModelDescription, NodeArg, shown
+from ort_core.graph.dims import Dim, symbol
+from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.graph.types import TensorType
 from ort_core.loading.model import load_model
 from ort_core.loading.overrides import Overrides
@@ -24,11 +24,15 @@ from ort_core.partitioning.explanation import Explanation
 from ort_core.partitioning.plan import CompiledPartition
 from ort_core.partitioning.planner import Planner
 from ort_core.passes.builder import Policy
+from ort_core.passes.seeding import seeded
 from ort_core.passes.simplify import simplify
+from ort_core.plugins.discovery import CPU
 from ort_core.plugins.records import Settings
 from ort_core.plugins.started import StartedProvider
-from ort_core.session.settings import INITIALIZERS_AS_INPUTS
+from ort_core.session.settings import INITIALIZERS_AS_INPUTS, RANDOM_SEED
 from ort_core.shapes.merging import map_dims
+
+_NO_COMPILING = "session.disable_model_compile"
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ def compile_model(
     providers: Sequence[StartedProvider],
     settings: Settings,
     overrides: Overrides,
+    write: Callable[[PlannedModel], None] = save,
 ) -> Compilation:
     """Also writes the context model, if the settings ask for one."""
 
@@ -65,6 +70,8 @@ def compile_model(
     model, loaded = opened.model, opened.programs
     if request and loaded:
         raise InvalidArgument("it is a context model already: compile the original model instead")
+    if seed := settings.config.get(RANDOM_SEED):
+        model = replace(model, graph=seeded(model.graph, seed))
     description = replace(
         model.description,
         inputs=tuple(map(fixed, model.description.inputs)),
@@ -80,16 +87,62 @@ def compile_model(
             graph, description = _assuming_defaults(model.graph, inputs, description, policy)
     graph = graph or simplify(model.graph, inputs, policy)
     node_types, files = model.node_types, model.external_files
+    domains = {node.name: node.domain for node in _all_nodes(model.graph) if node.domain}
     del model, opened  # frees the weights that folding has replaced
     if request:
         graph = with_file_names(graph, [arg.name for arg in description.outputs])
     plan = planner.plan(graph, loaded)
+    if is_on(settings.config, _NO_COMPILING):
+        _check_precompiled(planner.partitions, loaded)
     if request:
-        save(PlannedModel(request, description, plan, [*sources, *files.values()]))
-    explanation = planner.explanation(node_types)
+        write(PlannedModel(request, description, plan, [*sources, *files.values()]))
+    explanation = planner.explanation(node_types, domains)
+    description = _with_inferred_outputs(description, graph)
     return Compilation(
         description, plan.program(), explanation, files, planner.partitions, bool(loaded)
     )
+
+
+def _all_nodes(graph: Graph) -> Iterator[Node]:
+    for node in graph.nodes:
+        yield node
+        for inner in filter(None, (node.function, *node.bodies.values())):
+            yield from _all_nodes(inner)
+
+
+def _check_precompiled(partitions: Sequence[CompiledPartition], loaded: Container[str]) -> None:
+    for partition in partitions:
+        name, first = partition.provider.name, partition.graph.nodes[0]
+        if name != CPU and first.name not in loaded:
+            raise ModelRequiresCompilation(
+                f"{name} has no context for {first}, and {_NO_COMPILING} is set: "
+                "load the context model that `ort compile` writes"
+            )
+
+
+def _with_inferred_outputs(description: ModelDescription, graph: Graph) -> ModelDescription:
+    """What the model leaves open about its outputs is filled in, where it can be inferred."""
+    input_names = {dim for arg in description.inputs for dim in arg.shape if isinstance(dim, str)}
+
+    def dimension(declared: Dim, inferred: Dim) -> Dim:
+        if isinstance(declared, int):
+            return declared
+        is_named_better = shown(declared) is None and shown(inferred) in input_names
+        return inferred if isinstance(inferred, int) or is_named_better else declared
+
+    def completed(arg: NodeArg, value: Value) -> NodeArg:
+        declared, inferred = arg.value_type or TensorType(None, None), value.type
+        if not (isinstance(declared, TensorType) and isinstance(inferred, TensorType)):
+            return arg
+        shape = declared.shape
+        if shape is None and inferred.shape is not None:
+            shape = (symbol(""),) * len(inferred.shape)
+        if shape and inferred.shape and len(shape) == len(inferred.shape):
+            shape = tuple(map(dimension, shape, inferred.shape))
+        dtype = inferred.dtype if declared.dtype is None else declared.dtype
+        return NodeArg(arg.name, TensorType(dtype, shape))
+
+    return replace(description, outputs=tuple(map(completed, description.outputs, graph.outputs)))
 
 
 def _assuming_defaults(

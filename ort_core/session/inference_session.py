@@ -11,16 +11,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from ort_core.errors import SESSION_ERRORS, InvalidArgument
+from ort_core.errors import SESSION_ERRORS, InvalidArgument, ModelLoadCanceled
 from ort_core.execution.ownership import detached
 from ort_core.execution.run_state import Event, RunState, active_run
 from ort_core.execution.sequence import Program, run_error
 from ort_core.graph.description import ModelMetadata, NodeArg
 from ort_core.loading.files import FOLDER_KEY
 from ort_core.partitioning.explanation import Explanation
-from ort_core.plugins.started import StartedProvider
+from ort_core.plugins.discovery import CPU
 from ort_core.session.feeds import FeedReader
 from ort_core.session.io_binding import IOBinding
 from ort_core.session.model_files import ModelFiles, PackedModel
@@ -28,15 +28,24 @@ from ort_core.session.options import RunOptions, SessionOptions, overrides_of, s
 from ort_core.session.ort_value import OrtValue
 from ort_core.session.preparation import PreparedModel, prepare
 from ort_core.session.profiler import Profiler
-from ort_core.session.provider_choice import ProviderList, chosen_providers
+from ort_core.session.provider_choice import (
+    ProviderChoice,
+    ProviderList,
+    ProviderOptions,
+    named_providers,
+    providers_in_options,
+)
 from ort_core.session.settings import INITIALIZERS_AS_INPUTS, session_settings
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+    from ort_core.compat.assignment import OrtEpAssignedSubgraph
+    from ort_core.compat.devices import OrtEpDevice
+    from ort_core.compat.memory import OrtMemoryInfo
     from ort_core.session.background import Callback
 
-_State = tuple[PackedModel, SessionOptions, dict[str, dict[str, str]], dict[str, Any]]
+_State = tuple[PackedModel, SessionOptions, ProviderChoice, dict[str, str], dict[str, Any]]
 
 
 class InferenceSession:
@@ -47,9 +56,12 @@ class InferenceSession:
         "__dict__",
         "__weakref__",
         "_assumed",
+        "_choice",
         "_description",
+        "_dynamic_options",
         "_explanation",
         "_has_fresh_outputs",
+        "_is_plain",
         "_model_path",
         "_output_names",
         "_overriding",
@@ -71,8 +83,11 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: ProviderList | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        enable_fallback: bool | int | str = True,
         **_: Any,
     ) -> None:
+        """Without `enable_fallback`, a provider that cannot start is always an error."""
         if not isinstance(path_or_bytes, str | os.PathLike | bytes):
             raise TypeError(f"a model is a path or bytes, not {type(path_or_bytes).__name__}")
         if not isinstance(sess_options, SessionOptions | None):
@@ -84,17 +99,21 @@ class InferenceSession:
         source = path_or_bytes if isinstance(path_or_bytes, bytes) else Path(path_or_bytes)
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
         options = self._sess_options = snapshot(sess_options) if sess_options else SessionOptions()
-        self._load(source, options, chosen_providers(providers, provider_options))
+        self._dynamic_options: dict[str, str] = {}
+        _check_not_cancelled(options)
+        named = named_providers(providers, provider_options)
+        named = named or providers_in_options(options, source)
+        self._load(source, options, ProviderChoice(named, may_skip=bool(int(enable_fallback))))
+        _check_not_cancelled(sess_options or options)
 
-    def _load(
-        self, source: Path | bytes, options: SessionOptions, chosen: dict[str, dict[str, str]]
-    ) -> None:
+    def _load(self, source: Path | bytes, options: SessionOptions, choice: ProviderChoice) -> None:
         profiler = Profiler(options.profile_file_prefix) if options.enable_profiling else None
-        start, prepared = time.perf_counter(), _prepared(source, options, chosen)
+        start = time.perf_counter()
+        prepared, used = _prepared(source, options, choice)
         self.model_files = ModelFiles(source, prepared.files)
         if options.optimized_model_filepath:
             self.model_files.copy_to(Path(options.optimized_model_filepath))
-        self._providers, self._provider_options = list(chosen), chosen
+        self._choice, self._providers, self._provider_options = choice, list(used), used
         self._description, self._explanation = prepared.description, prepared.explanation
         self._program = prepared.program
         self._has_fresh_outputs = getattr(prepared.program, "fresh_outputs", False)
@@ -105,6 +124,7 @@ class InferenceSession:
         self._output_names = [arg.name for arg in prepared.description.outputs]
         self._positions = {name: index for index, name in enumerate(self._output_names)}
         self._profiler = profiler
+        self._is_plain = profiler is None and not self._dynamic_options
         if profiler is not None:
             profiler.record("session_initialization", start, [])
             self._write_profile = weakref.finalize(self, profiler.write, prepared.explanation)
@@ -129,7 +149,7 @@ class InferenceSession:
         if output_names is not None and output_names != self._output_names:
             positions = self._positions_of(output_names)
         try:
-            if run_options is None and self._profiler is None:
+            if run_options is None and self._is_plain:
                 outputs = program(*inputs)
             else:
                 outputs = self._watched_run(program, inputs, run_options or RunOptions())
@@ -146,7 +166,8 @@ class InferenceSession:
             if self._overriding is None:
                 options = _writing_nothing(self._sess_options)
                 options.add_session_config_entry(INITIALIZERS_AS_INPUTS, "1")
-                prepared = _prepared(self.model_files.source(), options, self._provider_options)
+                choice = ProviderChoice(self._provider_options)
+                prepared, _ = _prepared(self.model_files.source(), options, choice)
                 self._overriding = (
                     lambda *inputs: tuple(detached(prepared.program(*inputs), inputs)),
                     FeedReader(prepared.description),
@@ -154,7 +175,7 @@ class InferenceSession:
             return self._overriding
 
     def _positions_of(self, output_names: Sequence[str]) -> list[int]:
-        if isinstance(output_names, str):
+        if isinstance(output_names, str) and output_names:
             raise TypeError(f"output_names is a list or None: pass [{output_names!r}]")
         try:
             return [*map(self._positions.__getitem__, output_names)]
@@ -167,9 +188,10 @@ class InferenceSession:
     ) -> tuple[Any, ...]:
         profiler, start = self._profiler, time.perf_counter()
         events: list[Event] = []
-        state = RunState(
-            options.config_entries, lambda: options.terminate, events if profiler else None
-        )
+        config = options.config_entries
+        if self._dynamic_options:
+            config = self._dynamic_options | config
+        state = RunState(config, lambda: options.terminate, events if profiler else None)
         state.check_cancelled()
         token = active_run.set(state)
         try:
@@ -217,6 +239,7 @@ class InferenceSession:
     def end_profiling(self) -> str:
         """Write the profile and return its path, or "" if the session is not being profiled."""
         profiler, self._profiler = self._profiler, None
+        self._is_plain = not self._dynamic_options
         return (self._write_profile() or "") if profiler else ""
 
     def get_profiling_start_time_ns(self) -> int:
@@ -251,20 +274,63 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         """Load the model again for other providers. If that fails, the session is as it was."""
-        chosen = chosen_providers(providers, provider_options)
-        if list(chosen.items()) != list(self._provider_options.items()):
-            self._load(self.model_files.source(), _writing_nothing(self._sess_options), chosen)
+        options, named = self._sess_options, named_providers(providers, provider_options)
+        if not named and options.has_providers():
+            named = providers_in_options(options, self.model_files.source())
+        choice = replace(self._choice, named=named)
+        if list(choice.with_cpu().items()) != list(self._provider_options.items()):
+            self._load(self.model_files.source(), _writing_nothing(options), choice)
+        self._choice = choice
+
+    def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
+        """Providers find these among the config entries of every later run."""
+        self._dynamic_options = self._dynamic_options | {k: str(v) for k, v in options.items()}
+        self._is_plain = False
 
     def disable_fallback(self) -> None:
         """A failed run is never repeated on the CPU here, so this changes nothing."""
 
     enable_fallback = disable_fallback
 
+    def get_provider_graph_assignment_info(self) -> list[OrtEpAssignedSubgraph]:
+        from ort_core.compat.assignment import assigned_subgraphs
+
+        return assigned_subgraphs(self._explanation)
+
+    def get_input_epdevices(self) -> list[OrtEpDevice]:
+        """Inputs and outputs are in the host's memory, whichever provider uses them."""
+        from ort_core.compat.devices import devices_of
+
+        return devices_of(CPU, CPU) * len(self.get_inputs())
+
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        return _in_host_memory(self.get_inputs())
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        return _in_host_memory(self.get_outputs())
+
+    create_ortvalue_from_shape_and_type = staticmethod(OrtValue.ortvalue_from_shape_and_type)
+
+    def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
+        """No run holds on to a caller's buffers, so there is nothing to release."""
+
+    def get_tuning_results(self) -> list[Any]:
+        return []
+
+    def set_tuning_results(self, results: Sequence[Any], *, error_on_invalid: bool = False) -> None:
+        if results and error_on_invalid:
+            raise InvalidArgument("no provider takes tuning results: use a context model")
+
+    def run_with_ortvaluevector(self, *_arguments: Any) -> NoReturn:
+        raise NotImplementedError("ort-core has no OrtValueVector: use run_with_ort_values")
+
     def __getstate__(self) -> _State:
-        return self.model_files.packed(), self._sess_options, self._provider_options, self.__dict__
+        options = replace(self._sess_options, provider_policy=None)  # a delegate may not pickle
+        packed = self.model_files.packed()
+        return packed, options, self._choice, self._dynamic_options, self.__dict__
 
     def __setstate__(self, state: _State) -> None:
-        packed, self._sess_options, chosen, additions = state
+        packed, self._sess_options, choice, self._dynamic_options, additions = state
         source = packed.unpack(self)
         self._sess_options.config_entries.pop(FOLDER_KEY, None)  # its files have come along
         if isinstance(source, bytes):
@@ -273,22 +339,36 @@ class InferenceSession:
                     [location], [content], [len(content)]
                 )
         self._model_path = None if isinstance(source, bytes) else str(source)
-        choices = chosen_providers(list(chosen.items()), None)
-        self._load(source, _writing_nothing(self._sess_options), choices)
+        self._load(source, _writing_nothing(self._sess_options), choice)
         self.__dict__.update(additions)
 
 
 def _prepared(
-    source: Path | bytes, options: SessionOptions, chosen: dict[str, dict[str, str]]
-) -> PreparedModel:
+    source: Path | bytes, options: SessionOptions, choice: ProviderChoice
+) -> tuple[PreparedModel, ProviderOptions]:
+    """The model, and the providers that have started for it."""
     path = source if isinstance(source, Path) else None
     settings = session_settings(options, path)
-    started = [StartedProvider(*choice, settings) for choice in chosen.items()]
+    started, skipped = choice.start(settings)
     try:
-        return prepare(source, started, settings, overrides_of(options))
+        prepared = prepare(source, started, settings, overrides_of(options))
     except SESSION_ERRORS as error:
         model = f"the model {str(path)!r}" if path else "the model"
         raise type(error)(f"cannot load {model}: {error}") from error.__cause__
+    if skipped:
+        prepared = replace(prepared, explanation=replace(prepared.explanation, skipped=skipped))
+    return prepared, {provider.name: provider.options for provider in started}
+
+
+def _check_not_cancelled(options: SessionOptions) -> None:
+    if options.is_load_cancelled:
+        raise ModelLoadCanceled("the load was cancelled by set_load_cancellation_flag")
+
+
+def _in_host_memory(arguments: Sequence[NodeArg]) -> list[OrtMemoryInfo]:
+    from ort_core.compat.memory import HOST_MEMORY
+
+    return [HOST_MEMORY] * len(arguments)
 
 
 def _writing_nothing(options: SessionOptions) -> SessionOptions:

@@ -73,6 +73,8 @@ class IOBinding:
         """In the order in which they were bound."""
         return [buffer or OrtValue(self._results.get(n)) for n, buffer in self._buffers.items()]
 
+    get_outputs_as_ortvaluevector = get_outputs
+
     def copy_outputs_to_cpu(self) -> list[Any]:
         return [None if v.value is None else v.value.copy() for v in self.get_outputs()]
 
@@ -102,7 +104,14 @@ class IOBinding:
             try:
                 buffer.update_inplace(outputs[index])
             except InvalidArgument as error:
-                raise InvalidArgument(f"output {name!r} does not fit: {error}") from None
+                if not _is_scalar_of_other_rank(outputs[index], buffer.value):
+                    raise InvalidArgument(f"output {name!r} does not fit: {error}") from None
+                buffer.value[...] = outputs[index].reshape(())
+
+
+def _is_scalar_of_other_rank(output: Any, buffer: Any) -> bool:
+    shapes = {getattr(value, "shape", None) for value in (output, buffer)}
+    return shapes == {(), (1,)} and output.dtype == buffer.dtype
 
 
 def _known(name: str, role: str, names: dict[str, None]) -> str:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import enum
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,11 @@ from ort_core.graph.types import Array
 from ort_core.loading.files import FOLDER_KEY
 from ort_core.loading.overrides import Overrides, file_key
 from ort_core.session.ort_value import OrtValue
+
+if TYPE_CHECKING:
+    from ort_core.compat.devices import OrtEpDevice
+
+ProviderPolicy: TypeAlias = "int | Callable[..., Sequence[OrtEpDevice]]"
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -41,7 +46,8 @@ class ExecutionOrder(enum.IntEnum):
 class SessionOptions:
     """A session takes a copy of its options, and of the weights that they hold.
 
-    Of the fields from `inter_op_num_threads` to `logid`, only `enable_cpu_mem_arena` has an effect.
+    The fields from `inter_op_num_threads` to `logid` have no effect, but for
+    `enable_cpu_mem_arena` and `use_per_session_threads`.
     """
 
     intra_op_num_threads: int = 0
@@ -62,6 +68,9 @@ class SessionOptions:
     use_per_session_threads: bool = True
     log_verbosity_level: int = 0
     logid: str = ""
+    providers: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
+    provider_policy: ProviderPolicy | None = None
+    is_load_cancelled: bool = False
     _denotations: dict[str, int] = field(default_factory=dict, repr=False)
     _files: dict[str, tuple[Any, int]] = field(default_factory=dict, repr=False, compare=False)
     _values: dict[str, Array] = field(default_factory=dict, repr=False, compare=False)
@@ -108,6 +117,43 @@ class SessionOptions:
                 raise InvalidArgument(f"the buffer for {name!r} has {size:,} bytes, not {length:,}")
             self._files[file_key(name)] = buffer, length
 
+    def add_provider(self, provider: str, options: Mapping[str, Any]) -> None:
+        """For a session that is given no `providers` of its own."""
+        self.providers.append((provider, dict(options)))
+
+    def add_provider_for_devices(
+        self, devices: Sequence[OrtEpDevice], options: Mapping[str, Any]
+    ) -> None:
+        """A provider runs on one device, so of several the first is used."""
+        if len(names := {device.ep_name for device in devices}) != 1:
+            raise InvalidArgument(
+                f"the devices must be those of one provider, not of {sorted(names) or 'none'}: "
+                "`ort providers` says why a provider has no device"
+            )
+        self.add_provider(devices[0].ep_name, {**devices[0].ep_options, **options})
+
+    def set_provider_selection_policy(self, policy: ProviderPolicy) -> None:
+        """It applies where no provider is named. A delegate is a function that selects devices."""
+        self.provider_policy = policy
+
+    set_provider_selection_policy_delegate = set_provider_selection_policy
+
+    def has_providers(self) -> bool:
+        return bool(self.providers) or self.provider_policy is not None
+
+    def set_load_cancellation_flag(self, value: bool) -> None:
+        """A session that is being made with these options fails, once its model is compiled."""
+        self.is_load_cancelled = value
+
+    def set_ep_context_data_read_func(self, read_func: Any, max_data_size: int) -> NoReturn:
+        raise NotImplementedError(
+            "ort-core reads no context by callback: embed it in a model given as bytes, "
+            "or give its file to add_external_initializers_from_files_in_memory"
+        )
+
+    def clear_ep_context_data_read_func(self) -> None:
+        """There is none to clear."""
+
     def register_custom_ops_library(self, path: str) -> None:
         raise NotImplementedError(
             f"{path!r} is built for onnxruntime's C API, which ort-core does not have: "
@@ -124,6 +170,7 @@ def snapshot(options: SessionOptions) -> SessionOptions:
         options,
         config_entries=entries,
         free_dimensions=dict(options.free_dimensions),
+        providers=list(options.providers),
         _denotations=dict(options._denotations),
         _files={key: (_frozen(*file), file[1]) for key, file in options._files.items()},
         _values={name: array.copy() for name, array in options._values.items()},
@@ -165,6 +212,11 @@ class RunOptions:
         if key not in self.config_entries:
             raise RuntimeError(f"the run options have no config entry {key!r}")
         return self.config_entries[key]
+
+    def add_active_adapter(self, adapter: Any) -> NoReturn:
+        from ort_core.compat.absent import LoraAdapter
+
+        raise LoraAdapter.refusal()
 
 
 def _text(key: str, value: object) -> str:

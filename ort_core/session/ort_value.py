@@ -5,13 +5,18 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ort_core.errors import InvalidArgument
 from ort_core.graph.types import Array, DType, dtype_code, dtype_from_code, element_name
+
+if TYPE_CHECKING:
+    from ort_core.compat.memory import OrtMemoryInfo
+
+_USER_DEFINED = 2  # `isbuiltin` of the types of ml_dtypes
 
 
 class OrtValue:
@@ -45,13 +50,22 @@ class OrtValue:
         device_type: str = "cpu",
         device_id: int = 0,
         vendor_id: int = -1,
+        memory_info: OrtMemoryInfo | None = None,
     ) -> OrtValue:
-        require_host(device_type)
+        require_host(memory_info.name.lower() if memory_info else device_type)
         return cls(np.zeros(shape, _dtype(element_type)))
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> OrtValue:
-        return cls(np.from_dlpack(data))
+        """`data` has `__dlpack__`, or is a capsule."""
+        if can_export := hasattr(data, "__dlpack__"):
+            try:
+                return cls(np.from_dlpack(data))
+            except (BufferError, RuntimeError):  # such as for a type that NumPy lacks
+                pass
+        from ort_core.session.dlpack import from_capsule
+
+        return cls(from_capsule(data.__dlpack__() if can_export else data))
 
     @classmethod
     def at_address(
@@ -77,10 +91,18 @@ class OrtValue:
         return np.asarray(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.numpy().__dlpack__(**options)
+        if (array := self.numpy()).dtype.isbuiltin != _USER_DEFINED:
+            return array.__dlpack__(**options)
+        from ort_core.session.dlpack import to_capsule
+
+        return to_capsule(array, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.numpy().__dlpack_device__()
+
+    def _get_c_value(self) -> OrtValue:
+        """torch.onnx hands this to DLPack, for bfloat16 and float8 outputs."""
+        return self
 
     def update_inplace(self, data: Array | OrtValue) -> None:
         source, target = np.asarray(data), self.numpy()
@@ -120,6 +142,19 @@ class OrtValue:
 
     def is_sparse_tensor(self) -> bool:
         return False
+
+    def as_sparse_tensor(self) -> NoReturn:
+        raise _no_sparse_tensors()
+
+    @staticmethod
+    def ort_value_from_sparse_tensor(sparse_tensor: Any) -> NoReturn:
+        raise _no_sparse_tensors()
+
+
+def _no_sparse_tensors() -> Exception:
+    from ort_core.compat.absent import SparseTensor
+
+    return SparseTensor.refusal()
 
 
 def require_host(device_type: str) -> None:

@@ -7,19 +7,36 @@ from typing import Any
 from ort_core import __version__
 from ort_core.plugins.discovery import installed_providers, provider_status
 
-_default_severity = 2
+package_name, version, cuda_version = "ort-core", __version__, ""
+
+
+class _Defaults:
+    severity = 2
+    threads = 0
+    seed: int | None = None
+
+
+defaults = _Defaults()
+"""What these functions have set for later sessions."""
 
 
 def set_default_logger_severity(severity: int) -> None:
     """How much the providers of later sessions log: from 0, verbose, to 4, fatal errors only."""
-    global _default_severity
     if severity not in range(5):
         raise ValueError(f"a severity lies between 0 and 4, not {severity!r}")
-    _default_severity = severity
+    defaults.severity = severity
 
 
-def default_severity() -> int:
-    return _default_severity
+def set_global_thread_pool_sizes(
+    intra_op_num_threads: int = 0, inter_op_num_threads: int = 0
+) -> None:
+    """The thread count of later sessions whose `use_per_session_threads` is off."""
+    defaults.threads = max(intra_op_num_threads, 0)
+
+
+def set_seed(seed: int) -> None:
+    """For the random ops of later sessions, where they have no seed of their own."""
+    defaults.seed = int(seed)
 
 
 def get_all_providers() -> list[str]:
@@ -39,6 +56,16 @@ def get_version_string() -> str:
 
 def get_build_info() -> str:
     return f"ort-core {__version__}"
+
+
+def print_debug_info() -> None:
+    print(get_build_info())
+    for status in map(provider_status, installed_providers()):
+        print(f"{status.name}: {status.problem or ', '.join(d.name for d in status.devices)}")
+
+
+def has_collective_ops() -> bool:
+    return False
 
 
 def _nothing_to_do(*_arguments: Any, **_keywords: Any) -> None:

@@ -1,23 +1,66 @@
-"""Reading the `providers` and `provider_options` arguments."""
+"""Which providers a session is asked to use, and starting those that it can."""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeAlias
 
-from ort_core.plugins.discovery import CPU, full_name
+from ort_core.context.request import is_on
+from ort_core.errors import EPFail
+from ort_core.plugins.discovery import CPU, NotInstalled, PluginWarning, full_name
+from ort_core.plugins.records import Settings
+from ort_core.plugins.started import StartedProvider
+from ort_core.session.options import SessionOptions
 
 ProviderList: TypeAlias = Sequence[str | tuple[str, Mapping[str, Any]]]
+ProviderOptions: TypeAlias = dict[str, dict[str, str]]
+"""Each provider's options, in order of priority."""
 
 
-def chosen_providers(
-    providers: ProviderList | None, provider_options: Sequence[Mapping[str, Any]] | None
-) -> dict[str, dict[str, str]]:
-    """Each provider's options, in order of priority. The cpu provider is last unless named."""
+@dataclass(frozen=True)
+class ProviderChoice:
+    """With `may_skip`, several providers are an order of fallback, and one of them is enough."""
+
+    named: ProviderOptions
+    may_skip: bool = False
+
+    def with_cpu(self) -> ProviderOptions:
+        """The cpu provider is last unless it is named."""
+        return self.named | {CPU: self.named.get(CPU, {})}
+
+    def start(self, settings: Settings) -> tuple[list[StartedProvider], dict[str, str]]:
+        """The providers that have started, and why any others were skipped."""
+        is_strict = is_on(settings.config, "session.disable_cpu_ep_fallback") or not self.may_skip
+        started, failures = [], dict[str, Exception]()
+        for name, given in self.with_cpu().items():
+            options = _options_in_config(name, settings.config) | given
+            try:
+                started.append(StartedProvider(full_name(name), options, settings))
+            except (NotInstalled, EPFail) as error:
+                if is_strict or name == CPU or (options and _starts_by_default(name, settings)):
+                    raise
+                failures[name] = error
+                if len(failures) == len(self.named):
+                    raise type(error)("\n".join(map(str, failures.values()))) from error.__cause__
+        skipped = {name: str(error) for name, error in failures.items()}
+        if skipped:
+            reasons = "".join(f"\n  {reason}" for reason in skipped.values())
+            message = f"{started[0].name} is used, and not {' or '.join(skipped)}:{reasons}"
+            warnings.warn(message, PluginWarning, stacklevel=5)
+        return started, skipped
+
+
+def named_providers(
+    providers: ProviderList | None, provider_options: Sequence[Mapping[str, Any]] | None = None
+) -> ProviderOptions:
+    """Reads those two arguments of a session. A provider need not be installed."""
     entries = [providers] if isinstance(providers, str) else list(providers or ())
     if provider_options and len(provider_options) != len(entries):
         raise ValueError("providers and provider_options must have the same length")
-    chosen: dict[str, dict[str, str]] = {}
+    named: ProviderOptions = {}
     for index, entry in enumerate(entries):
         match entry:
             case str():
@@ -27,6 +70,32 @@ def chosen_providers(
             case _:
                 raise ValueError(f"a provider is a name or a (name, options) pair, not {entry!r}")
         texts = {key: str(int(v) if isinstance(v, bool) else v) for key, v in options.items()}
-        chosen.setdefault(full_name(name), texts)
-    chosen.setdefault(full_name(CPU), {})
-    return chosen
+        try:
+            named.setdefault(full_name(name), texts)
+        except NotInstalled:
+            named.setdefault(name, texts)
+    return named
+
+
+def providers_in_options(options: SessionOptions, source: Path | bytes) -> ProviderOptions:
+    """Those that were added to the options, or else those that their policy selects."""
+    if options.providers or options.provider_policy is None:
+        return named_providers(options.providers)
+    from ort_core.compat.devices import selected_providers
+
+    return named_providers(selected_providers(options.provider_policy, source))
+
+
+def _options_in_config(name: str, config: Mapping[str, str]) -> dict[str, str]:
+    """onnxruntime also takes options as entries such as ep.qnnexecutionprovider.soc_model."""
+    prefix = f"ep.{name.lower()}."
+    return {key.removeprefix(prefix): v for key, v in config.items() if key.startswith(prefix)}
+
+
+def _starts_by_default(name: str, settings: Settings) -> bool:
+    """If so, a failure to start it was the fault of an option, and not of the machine."""
+    try:
+        StartedProvider(full_name(name), {}, settings)
+    except (NotInstalled, EPFail):
+        return False
+    return True

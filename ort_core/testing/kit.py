@@ -44,7 +44,7 @@ class Kit:
     def session(self, model: bytes | Path, config: Mapping[str, str] = {}) -> InferenceSession:
         options = SessionOptions(config_entries={**self.config, **config})
         providers = [(self.provider, self.options), (CPU, {"codegen": "0"})]
-        return InferenceSession(model, options, providers)
+        return InferenceSession(model, options, providers, enable_fallback=False)
 
     def claim(self, test: NodeTest) -> tuple[NodeTest, InferenceSession]:
         """The test in a form that the provider takes whole, or `Unclaimed`."""

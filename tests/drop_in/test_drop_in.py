@@ -1,5 +1,6 @@
 """`import onnxruntime` under `ort exec` and `replace_onnxruntime()`. The real one is installed."""
 
+import os
 import subprocess
 import sys
 
@@ -72,7 +73,10 @@ assert (InvalidArgument, IOBinding) == (ort_core.InvalidArgument, ort_core.IOBin
 assert OrtValue is ort_core.OrtValue and ort.capi._pybind_state.Fail is ort_core.Fail
 assert [int(part) for part in ort.__version__.split(".")] >= [1, 19]
 assert importlib.util.find_spec("onnxruntime") and "InferenceSession" in dir(ort)
-assert not hasattr(ort, "SparseTensor")
+assert not hasattr(ort, "misspelt") and ort.version == ort.__version__
+from onnxruntime.capi.onnxruntime_pybind11_state import EngineError, ModelRequiresCompilation
+from onnxruntime.backend.backend import OnnxRuntimeBackend
+assert ort.backend.prepare == OnnxRuntimeBackend.prepare == ort_core.backend.prepare
 ort.disable_telemetry_events(), ort.preload_dlls(), ort.set_default_logger_severity(3)
 assert ort.get_available_providers()[-1] == "CPUExecutionProvider"
 assert ort.get_device() in ("CPU", "GPU")
@@ -82,6 +86,19 @@ assert "onnxruntime.capi.onnxruntime_validation" not in sys.modules
 
 def test_the_names_that_clients_import_are_ours():
     python(*EXEC, "-c", NAMES)
+
+
+def test_it_is_a_package_with_the_real_ones_libraries_before_it_is_imported(tmp_path, monkeypatch):
+    """onnxruntime_genai finds its runtime in this way. The user's sitecustomize still runs."""
+    (tmp_path / "sitecustomize.py").write_text("whose = 'users'")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    program = f"""
+import importlib.util, os, sitecustomize
+folder = importlib.util.find_spec("onnxruntime").submodule_search_locations[0]
+print(sitecustomize.whose, any("onnxruntime." in name for name in os.listdir(folder + "/capi")))
+{WHOSE}
+"""
+    assert python(*EXEC, "-c", program) == ["users", "True", "ort_core"]
 
 
 def test_it_works_where_the_real_one_is_not_installed():
@@ -101,7 +118,7 @@ print(find_spec("onnxruntime.quantization"))
 def test_a_child_in_an_environment_without_us_keeps_its_own(tmp_path):
     (tmp_path / "onnxruntime.py").write_text("whose = 'its own'")
     paths = f"import sys; sys.path[:0] = [{FOLDER!r}, {str(tmp_path)!r}]"
-    program = f"{paths}; import onnxruntime; print(onnxruntime.whose)"
+    program = f"{paths}; import sitecustomize, onnxruntime; print(onnxruntime.whose)"
     assert python("-I", "-S", "-c", program) == ["its", "own"]
 
 

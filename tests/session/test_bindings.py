@@ -119,3 +119,36 @@ def test_wrong_bindings_are_named():
     binding.bind_output("y")
     runner.run_with_iobinding(binding)
     assert_same(binding.copy_outputs_to_cpu(), [-X])
+
+
+@both
+def test_a_scalar_output_fits_a_buffer_of_one_element(ort):
+    runner = ort.InferenceSession(model([node("ReduceMax", "x", "y", keepdims=0)], {"x": X}, "y"))
+    binding, buffer = runner.io_binding(), np.zeros(1, np.float32)
+    binding.bind_cpu_input("x", X)
+    binding.bind_output("y", "cpu", 0, np.float32, (1,), buffer.ctypes.data)
+    runner.run_with_iobinding(binding)
+    assert buffer[0] == X.max() and len(binding.get_outputs_as_ortvaluevector()) == 1
+
+
+def test_a_bfloat16_output_leaves_as_torch_onnx_takes_it():
+    """ONNXProgram makes these calls, and then torch.from_dlpack, for which onnxruntime stands."""
+    halves = X.astype(ml_dtypes.bfloat16)
+    runner = session(model([node("Neg", "x", "y")], {"x": halves}, "y"))
+    bits = halves.view(np.uint16)
+    feed = ort_core.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, onnx_element_type=16)
+    run_options = ort_core.RunOptions(log_severity_level=3)
+    (output,) = runner.run_with_ort_values(None, {"x": feed}, run_options=run_options)
+    taken = onnxruntime.OrtValue.from_dlpack(output._get_c_value())
+    assert (taken.element_type(), taken.shape()) == (TensorProto.BFLOAT16, [2, 3])
+    assert taken.data_ptr() == output.data_ptr()
+    assert_same(ort_core.OrtValue.from_dlpack(taken).numpy(), -halves)
+
+
+@pytest.mark.parametrize("version", [None, (1, 0)])
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e5m2, np.float32])
+def test_a_capsule_of_either_version_is_taken_once(dtype, version):
+    capsule = ort_core.OrtValue(array := X.astype(dtype).T).__dlpack__(max_version=version)
+    assert_same(ort_core.OrtValue.from_dlpack(capsule).numpy(), array)
+    with pytest.raises(ValueError, match="used already"):
+        ort_core.OrtValue.from_dlpack(capsule)

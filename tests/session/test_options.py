@@ -174,6 +174,6 @@ import sys, ort_core
 assert "numpy" not in sys.modules
 assert ort_core.capi.onnxruntime_pybind11_state.InvalidArgument is ort_core.InvalidArgument
 assert set(ort_core.__all__) <= set(dir(ort_core)) and not hasattr(ort_core, "misspelt")
-print(*{"onnx", "onnxruntime", "click", "rich", "llvmlite"} & set(sys.modules))
+print(*{"onnx", "onnxruntime", "click", "rich", "llvmlite", "ort_core.compat"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program]).split() == []

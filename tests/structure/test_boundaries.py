@@ -23,7 +23,8 @@ STAGES = [
     "partitioning",
     "context",
     "cache provider",
-    "session",
+    "session compat",
+    "backend",
 ]
 CPU_STAGES = [
     "array codegen",

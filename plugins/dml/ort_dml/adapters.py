@@ -30,10 +30,15 @@ class Adapter:
     handle: Any = field(default=None, repr=False)
 
 
+def fastest_first(adapters: Sequence[Adapter]) -> list[tuple[int, Adapter]]:
+    """Each with its `device_id`."""
+    return sorted(enumerate(adapters), key=lambda pair: _BY_SPEED.index(pair[1].kind))
+
+
 def choose_adapter(adapters: Sequence[Adapter], options: DmlOptions) -> Adapter:
     """`device_id` is a position in `adapters`, and overrides the preference and the filter."""
     found = ", ".join(f"{i}: {a.name} ({a.kind})" for i, a in enumerate(adapters)) or "none"
-    if options.device_id is not None:
+    if adapters and options.device_id is not None:
         if options.device_id >= len(adapters):
             raise InvalidArgument(f"device_id is {options.device_id}, and the adapters are {found}")
         chosen = adapters[options.device_id]

@@ -20,7 +20,7 @@ from ort_core.provider import (
 )
 from ort_core.provider.per_shape import PerShapeProgram, per_shape_groups, shape_arithmetic_units
 from ort_core.provider.qdq import qdq_units
-from ort_dml.adapters import Adapter, choose_adapter
+from ort_dml.adapters import Adapter, choose_adapter, fastest_first
 from ort_dml.backend import Backend, Provider
 from ort_dml.lowering.patterns import pattern_units
 from ort_dml.options import DmlOptions
@@ -55,8 +55,9 @@ def ort_devices() -> list[Device]:
             {"software": "cpu", "npu": "npu"}.get(adapter.kind, "gpu"),
             emulated=adapter.kind == "software",
             details={"device_id": str(index), "backend": options.backend, "driver": adapter.driver},
+            options={"device_id": str(index)},
         )
-        for index, adapter in enumerate(adapters)
+        for index, adapter in fastest_first(adapters)
     ]
 
 

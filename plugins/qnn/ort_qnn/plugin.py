@@ -34,9 +34,9 @@ def ort_devices() -> list[Device]:
     path = find_library(library_name("QnnHtp"))
     details = {"library": str(path), "sdk": wheel_sdk_version()}
     if not is_snapdragon_capable():  # not loaded just to be listed: it writes to stderr
-        return [Device("Hexagon NPU, emulated on the CPU", "npu", True, details)]
+        return [Device("Hexagon NPU, emulated on the CPU", "npu", True, details, vendor="Qualcomm")]
     details["sdk"] = QnnProvider({}, Settings()).backend.library.build
-    return [Device("Hexagon NPU", "npu", False, details)]
+    return [Device("Hexagon NPU", "npu", False, details, vendor="Qualcomm")]
 
 
 @hookimpl
