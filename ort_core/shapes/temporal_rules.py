@@ -78,6 +78,23 @@ def attention(
     ]
 
 
+@shape_rules.register("DotProductAttention", domain="ort_core")
+def dot_product_attention(
+    infer: Inference, query: Value, key: Value, value: Value, *masks: Value | None
+) -> Shape:
+    q, k, v = (_by_head(x, 0) for x in (query, key, value))
+    batch = infer.broadcast(q[:1], k[:1], v[:1])[0]
+    infer.equal(q[3], k[3], "the sizes of the query's and the key's heads")
+    infer.same_shape(v[1:3], k[1:3], "the value's heads and length")
+    if q[1] != k[1]:
+        infer.at_least(k[1], 1, "the key has no heads")
+        infer.equal(q[1] % k[1], 0, "the query's heads, modulo the key's, and what they must be")
+    for mask in masks:
+        if mask and mask.has_shape:
+            infer.broadcast_to(mask.shape, (batch, *q[1:3], k[2]), "the mask")
+    return batch, *q[1:3], v[3]
+
+
 def _by_head(x: Value, heads: int) -> Shape:
     """The shape as (batch, heads, length, head size)."""
     if x.rank == 4:

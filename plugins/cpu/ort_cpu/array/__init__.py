@@ -2,6 +2,7 @@
 
 from ort_cpu.array import (  # noqa: F401 (each registers its ops)
     activations,
+    attention,
     casts,
     contrib,
     control_flow,

@@ -7,9 +7,8 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from ort_core.provider import Array, DType, Node, Unsupported
+from ort_cpu.array.attention import query_blocks
 from ort_cpu.array.registry import MICROSOFT, ops
-
-_SCORES_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -81,23 +80,17 @@ class GroupQueryAttention:
         values = _extended(past_value, v, held, capacity, query.dtype)
         y = np.empty((batch, length, heads, size), np.float32)
         shown = np.zeros((batch, heads, length, total if self.qk_output else 0), np.float32)
-        longest = int(ends.max(initial=1))
-        queries = max(_SCORES_AT_ONCE // (heads * longest), 1)
-        step = max(queries // max(length, size), 1)  # which also bounds the widened cache
         if bias is not None:
             bias = np.broadcast_to(bias, (batch, *bias.shape[1:]))
-        for row in range(0, batch, step):
-            rows = slice(row, row + step)
+        for rows, part in query_blocks(batch, length, heads * int(ends.max(initial=1)), size):
             end = ends[rows].max()
             cache = [x[rows, :, :end].astype(np.float32, copy=False) for x in (keys, values)]
-            for first in range(0, length, queries):
-                part = slice(first, first + queries)
-                extra = None if bias is None else bias[rows, :, part, :end]
-                y[rows, part], scores = self._attend(
-                    q[rows, :, part], cache, starts[rows] + first, ends[rows], extra, sinks
-                )
-                if self.qk_output:
-                    shown[rows, :, part, :end] = scores
+            extra = None if bias is None else bias[rows, :, part, :end]
+            y[rows, part], scores = self._attend(
+                q[rows, :, part], cache, starts[rows] + part.start, ends[rows], extra, sinks
+            )
+            if self.qk_output:
+                shown[rows, :, part, :end] = scores
         output = y.reshape(batch, length, heads * size).astype(query.dtype, copy=False)
         return output, keys, values, shown.astype(query.dtype)
 
@@ -160,6 +153,8 @@ class GroupQueryAttention:
         peak = np.maximum(weights.max(-1, keepdims=True), floor)
         weights = np.exp(weights - peak)
         weights /= weights.sum(-1, keepdims=True) + np.exp(floor - peak)
+        if not is_held.all():  # a prompt's padding may hold anything
+            v = np.where(is_held.mT, v, 0)
         y = (weights.reshape(rows, self.kv_num_heads, -1, keys) @ v).reshape(q.shape)
         return y.swapaxes(1, 2), np.where(is_held, scores, 0) if self.qk_output == 1 else weights
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from ort_core.provider import Array, Expr, TensorType, Unsupported, Value
@@ -13,6 +11,8 @@ from ort_cpu.array.contrib.grouped_attention import GroupQueryAttention
 from ort_cpu.array.registry import MICROSOFT
 from ort_cpu.codegen.values import BOOL, F32, I64
 from ort_cpu.dedicated.attention.caches import extended
+from ort_cpu.dedicated.attention.masking import Form
+from ort_cpu.dedicated.attention.translation import attend, grouped
 from ort_cpu.translation.movement import take
 from ort_cpu.translation.normalization import rms_normalized
 from ort_cpu.translation.rotary import rotate
@@ -44,8 +44,6 @@ def group_query_attention(
     (batch, length, _), size = query.shape, query.shape[2] // (heads if key else heads + 2 * shared)
     if query.dtype != F32 or not isinstance(size, int) or len(t.source.outputs) < 3:
         raise Unsupported("it does not take float32 heads of a fixed size, or returns no cache")
-    if not form.causal:
-        raise Unsupported("it is not causal")
     if (past_key is None) != (past_value is None):
         raise Unsupported("it has only one of its two caches")
     capacity = _capacity(t, total_length, past_key)
@@ -84,20 +82,23 @@ def group_query_attention(
     ]
 
     groups = (shared, heads // shared)
-    grouped = t.transpose(t.reshape(q, (batch, length, *groups, size)), (0, 2, 3, 1, 4))
-    mask = _causal_mask(t, positions, ends, capacity, form.local_window_size)
-    inputs = [
-        grouped,
-        *(t.reshape(cache, (batch, shared, 1, capacity, size)) for cache in caches),
-        _with_bias(t, mask, bias, groups) if bias else mask,
-    ]
+    q = t.transpose(t.reshape(q, (batch, length, *groups, size)), (0, 2, 3, 1, 4))
+    k, v = (t.reshape(cache, (batch, shared, 1, capacity, size)) for cache in caches)
+    given = {"keys": t.reshape(ends, (batch, 1, 1, 1, 1))}
+    if form.causal:
+        last = t.loop(lambda position, end: e.minimum(position, end - 1), positions, ends)
+        given["last"] = last = t.reshape(last, (batch, 1, 1, length, 1))
+        if form.local_window_size > 0:
+            given["first"] = t.loop(lambda last: last - (form.local_window_size - 1), last)
+    if bias:
+        given["mask"] = grouped(t, _bias(t, bias, (batch, heads, length, capacity)), groups)
     if sinks:
         t.require_shape(sinks, (heads,))
-        inputs.append(t.reshape(t.cast(sinks, F32), (*groups, 1, 1)))
+        given["sink"] = t.reshape(t.cast(sinks, F32), (*groups, 1, 1))
     elif form.smooth_softmax == 1:
-        inputs.append(t.constant(0, F32))
+        given["sink"] = t.constant(0, F32)
     scale = (form.scale or size**-0.5) / (form.softcap or 1)
-    y = t.node("Attention", inputs, F32, grouped.shape, scale=scale, cap=form.softcap)
+    y = attend(t, q, k, v, q.shape, Form(scale, form.softcap), **given)
     return [t.reshape(t.transpose(y, (0, 3, 1, 2, 4)), t.shape), *caches]
 
 
@@ -146,25 +147,9 @@ def _normalized(t: Translator, x: Value, weight: Value, epsilon: float) -> Value
     return t.loop(normalize, x, weight, axes=[3])
 
 
-def _causal_mask(t: Translator, positions: Value, ends: Value, capacity: Dim, window: int) -> Value:
-    """[batch, 1, 1, queries, keys]."""
-
-    def hidden(position: Expr, end: Expr, key_position: Expr) -> Expr:
-        age = e.minimum(position, end - 1) - key_position
-        is_seen = (age >= 0) & (age < window) if window > 0 else age >= 0
-        return e.where(is_seen, e.constant(0, F32), -math.inf)
-
-    batch, length = positions.shape
-    rows = t.reshape(positions, (batch, 1, 1, length, 1)), t.reshape(ends, (batch, 1, 1, 1, 1))
-    return t.loop(hidden, *rows, t.counter(0, capacity), shape=(batch, 1, 1, length, capacity))
-
-
-def _with_bias(t: Translator, mask: Value, bias: Value, groups: tuple[int, int]) -> Value:
-    batch, *_, length, capacity = mask.shape
-    if bias.dtype != F32 or bias.rank != 4 or bias.shape[1] not in (1, math.prod(groups)):
+def _bias(t: Translator, bias: Value, scores: Shape) -> Value:
+    batch, heads, *rest = scores
+    if bias.dtype != F32 or bias.rank != 4 or bias.shape[1] not in (1, heads):
         raise Unsupported("its bias is not known to be for one head or for all")
-    rows, heads = 1 if bias.shape[0] == 1 else batch, (1, 1) if bias.shape[1] == 1 else groups
-    shape = (rows, bias.shape[1], length, capacity)
-    bias = _expected(t, bias, shape, "its bias is not known to cover just the cache")
-    split = t.reshape(bias, (rows, *heads, length, capacity))
-    return t.loop(e.add, mask, split, shape=(batch, *heads, length, capacity))
+    shape = (1 if bias.shape[0] == 1 else batch, bias.shape[1], *rest)
+    return _expected(t, bias, shape, "its bias is not known to cover just the cache")

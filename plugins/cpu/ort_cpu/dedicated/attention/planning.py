@@ -8,6 +8,7 @@ from ort_core.provider import Value
 from ort_core.provider.shapes import Dim, ceil_div, product
 from ort_cpu.dedicated.attention.few_queries import FewQueryAttention
 from ort_cpu.dedicated.attention.many_queries import Attention, scratch_floats
+from ort_cpu.dedicated.attention.masking import Form
 from ort_cpu.kernels.base import Access, Late, Work
 from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.loops import copied, dense_along
@@ -20,14 +21,12 @@ def attention(
     q: Value,
     k: Value,
     v: Value,
-    mask: Value | None = None,
-    sinks: Value | None = None,
-    *,
-    scale: float,
-    cap: float = 0.0,
-    replaces: bool = False,
-    zero_for_nan: bool = False,
+    *others: Value,
+    form: Form,
+    roles: tuple[str, ...],
 ) -> View:
+    given = dict(zip(roles, others, strict=True))
+    mask = given.pop("mask", None)
     *batch, queries, value_depth = region.node.output.shape
     keys, depth, rank = k.shape[-2], q.shape[-1], len(batch) + 2
     assert isinstance(depth, int) and isinstance(value_depth, int)
@@ -59,6 +58,10 @@ def attention(
 
     count = product(out.shape[axis] for axis in lanes)
     head_count = product(batch[axis] for axis in heads)
+    numbers = {
+        role: by_query(region.view(x).broadcast((*batch, queries, 1))) for role, x in given.items()
+    }
+    held = numbers.pop("keys", None)
     kernel = Attention(
         by_query(query_view),
         by_key(k_view),
@@ -68,13 +71,11 @@ def attention(
         tuple(Late(batch[axis]) for axis in heads),
         tuple(out.shape[axis] for axis in lanes),
         keys,
+        held,
         depth,
         value_depth,
-        scale,
-        replaces,
-        zero_for_nan,
-        cap,
-        by_query(region.view(sinks).broadcast((*batch, queries, 1))) if sinks else None,
+        form,
+        tuple(numbers.items()),
     )
     _add_steps(
         region, kernel, head_count, count, k_view.is_dense_along(-1) and v_view.is_dense_along(-1)

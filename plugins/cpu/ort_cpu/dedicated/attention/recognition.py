@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from ort_core.provider import Node, Op, Value, match
 from ort_core.provider import expr as e
-from ort_core.provider.shapes import Shape
 from ort_cpu.codegen.values import F32
-from ort_cpu.dedicated.attention.many_queries import RULED_OUT
+from ort_cpu.dedicated.attention.masking import RULED_OUT, Form
+from ort_cpu.dedicated.attention.translation import attend, grouped
 from ort_cpu.translation.translator import Translator, pattern
 
 _SOFTMAX = Op("Softmax", "scores", name="softmax")
@@ -44,7 +44,7 @@ def attention(t: Translator, weights: Value, v: Value) -> Value | None:
     if product is None or product.output.shape != weights.shape:
         return None
     q, k = map(trail.unscaled, product.reads)
-    if min(q.rank, k.rank) < 2 or not all(isinstance(x.shape[-1], int) for x in (q, v)):
+    if min(q.rank, k.rank) < 2:
         return None
 
     k, mask = trail.flipped(k), _mask(t, masking, scores) if masking else None
@@ -56,20 +56,12 @@ def attention(t: Translator, weights: Value, v: Value) -> Value | None:
         and q.shape[:-1] == shape[:-1]
     ):
         k, v, heads = shared_k, shared_v, (shared_k.shape[1], shape[1] // shared_k.shape[1])
-        q, mask = _grouped(t, q, heads), mask and _grouped(t, mask, heads)
+        q, mask, blind = grouped(t, q, heads), *(x and grouped(t, x, heads) for x in (mask, blind))
         shape = (shape[0], *heads, *shape[2:])
     t.absorb(product, *trail.nodes)
-    y = t.node(
-        "Attention",
-        [q, k, v, *filter(None, [mask])],
-        F32,
-        shape,
-        scale=trail.scale,
-        replaces=masking is not None and masking.op_type == "Where",
-        zero_for_nan="is_nan" in found.values,
-    )
-    y = t.reshape(y, t.shape)
-    return t.loop(lambda y, is_blind: e.where(is_blind, 0, y), y, blind) if blind else y
+    replaces = masking is not None and masking.op_type == "Where"
+    form = Form(trail.scale, replaces=replaces, zero_for_nan="is_nan" in found.values)
+    return t.reshape(attend(t, q, k, v, shape, form, mask=mask, blind=blind), t.shape)
 
 
 @dataclass
@@ -158,11 +150,3 @@ def _mask(t: Translator, masking: Node, scores: Value) -> Value:
     zero = t.constant(0, F32)
     choices = (zero, t.reshape(second, ())) if first is scores else (t.reshape(first, ()), zero)
     return t.loop(e.where, masking.input(0), *choices)
-
-
-def _grouped(t: Translator, x: Value, heads: Shape) -> Value:
-    batch, count, *rest = (1,) * (4 - x.rank) + x.shape
-    if count == 1:
-        return t.reshape(x, (batch, 1, 1, *rest))
-    full = t.expand(x, (batch, heads[0] * heads[1], *rest))
-    return t.reshape(full, (batch, *heads, *rest))
