@@ -1,6 +1,6 @@
 """ONNX's node tests that cannot pass, and why. docs/operators.md shows this list."""
 
-ARRAY_TIER_ONLY = ("test_attention_4d_causal_fp16", "test_attention_4d_causal_fp16_expanded")
+ARRAY_TIER_ONLY = ("test_attention_4d_causal_fp16_expanded",)
 KNOWN_FAILURES = {
     "The expected output is one random draw, which ONNX itself says no other runtime need match.": (
         "test_bernoulli",
