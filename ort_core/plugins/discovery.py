@@ -156,8 +156,13 @@ def _told(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
+def installed_plugins() -> metadata.EntryPoints:
+    """Those of all providers and extensions."""
+    return _all_entry_points(tuple(sys.path))
+
+
 def _entry_points(group: str) -> metadata.EntryPoints:
-    return _all_entry_points(tuple(sys.path)).select(group=group)
+    return installed_plugins().select(group=group)
 
 
 @lru_cache(maxsize=1)

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 
 import ort_core
 from ort_core.cache import digests, entry, shelf, software, start_up
+from ort_core.plugins.discovery import CPU, installed_plugins
 from ort_cpu import context as cpu_context
 from tests.cache.processes import overwrite, wait_for_writes
 from tests.models import assert_same, check, graph, model, node, oracle, random, session
@@ -310,3 +312,18 @@ def test_a_wrong_setting_is_an_error(monkeypatch, name):
     monkeypatch.setenv(name, "off")
     with pytest.raises(ort_core.InvalidArgument, match=f"{name} is 'off'"):
         session(dense())
+
+
+def test_a_frozen_app_has_the_key_that_was_recorded_for_it(
+    tmp_path, cache, monkeypatch, compilations
+):
+    session(dense())
+    record = {
+        p.module: software.plugin_digest(p, cache) for p in installed_plugins().select(name=CPU)
+    }
+    (tmp_path / "frozen.json").write_text(json.dumps(record))
+    monkeypatch.setattr(software, "FROZEN", tmp_path / "frozen.json")
+    monkeypatch.delattr(software, "_files")
+    for seed in 0, 1, 1:
+        check(dense(seed), FEEDS)
+    assert len(compilations) == 2
