@@ -34,6 +34,7 @@ def measure(name: str, rounds: int, scratch: Path) -> tuple[Start, Start]:
 
     def run(cache: Path, *command: object, **how: object) -> bytes:
         environment = os.environ | {"ORT_CORE_CACHE": "1", "ORT_CORE_CACHE_DIR": str(cache)}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
         words = [sys.executable, "-m", *map(str, command)]
         return subprocess.check_output(words, env=environment, **how)
 
