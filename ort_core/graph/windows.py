@@ -33,7 +33,8 @@ class Window(Generic[Size]):
     @property
     def may_overhang(self) -> bool:
         """Whether a small input can have one window that reaches past the padding."""
-        return self.stride > 1 and not provably_at_least(self.before + self.after + 1, self.span)
+        before: Dim = self.before
+        return self.stride > 1 and not provably_at_least(before + self.after + 1, self.span)
 
 
 def windows(

@@ -48,5 +48,6 @@ def check_contrib_node(proto: onnx.NodeProto, node: str) -> None:
     for attribute in proto.attribute:
         name, kind = attribute.name, attribute.type
         is_stray_graph = kind == onnx.AttributeProto.GRAPH and name not in _CONTRIB_GRAPHS
-        if is_stray_graph or (name in _CONTRIB_FLOATS and kind != onnx.AttributeProto.FLOAT):
+        is_float = name in _CONTRIB_FLOATS and (proto.op_type, name) != ("Crop", "scale")
+        if is_stray_graph or (is_float and kind != onnx.AttributeProto.FLOAT):
             raise InvalidGraph(f"the attribute {name!r} of {node} cannot be {_KIND(kind)}")

@@ -64,12 +64,18 @@ class GraphBuilder:
         return self.ops(op_type, *inputs, outputs=1, domain=domain, **attributes)[0]
 
     def ops(
-        self, op_type: str, *inputs: Value | None, outputs: int, domain: str = "", **attributes: Any
+        self,
+        op_type: str,
+        *inputs: Value | None,
+        outputs: int,
+        domain: str = "",
+        version: int = OPSET,
+        **attributes: Any,
     ) -> Sequence[Value]:
         name = f"{self._name}/{op_type}_{len(self._nodes)}"
         results = tuple(Value(f"{name}:{index}") for index in range(outputs))
         template = Node(op_type, (), results, name=name, domain=domain)
-        return self.replace(template, op_type, inputs, attributes, 1 if domain else OPSET)
+        return self.replace(template, op_type, inputs, attributes, 1 if domain else version)
 
     def replace(
         self,

@@ -10,7 +10,7 @@ import numpy as np
 
 from ort_core.graph.nodes import Node, Value
 from ort_core.loading.protos import schema_function
-from ort_core.passes.decompositions.idioms import scalar
+from ort_core.passes.decompositions.idioms import integers, scalar
 from ort_core.passes.idioms import shorten
 from ort_core.shapes.layout_rules import adds_nothing
 from ort_core.shapes.math_rules import REDUCTIONS
@@ -141,6 +141,17 @@ def _clip_of_a_scalar(builder: GraphBuilder, node: Node) -> Sequence[Value] | No
     return builder.replace(node, "Clip", [x, *scalars], node.attributes, node.version)
 
 
+def _cropping_convolution(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
+    """A negative pad leaves out that much of the input."""
+    pads = node.attributes.get("pads", ())
+    if min(pads, default=0) >= 0 or node.attributes["auto_pad"] not in ("", "NOTSET"):
+        return None
+    crops, axes = (min(pad, 0) for pad in pads), range(2, 2 + len(pads) // 2)
+    x = builder.op("Pad", node.input(0), integers(builder, *crops), None, integers(builder, *axes))
+    attributes = {**node.attributes, "pads": [max(pad, 0) for pad in pads]}
+    return builder.replace(node, node.op_type, [x, *node.inputs[1:]], attributes, node.version)
+
+
 def _float_stash(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
     """Some exporters write a stash_type of 0 for "none"."""
     if node.attributes.get("stash_type") != 0:
@@ -150,6 +161,7 @@ def _float_stash(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
 
 
 _REWRITES = {
+    **dict.fromkeys(("Conv", "ConvInteger", "QLinearConv"), _cropping_convolution),
     "BatchNormalization": _early_batch_normalization,
     "Clip": _clip_of_a_scalar,
     "Concat": _concat_without_misfits,

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ort_core.errors import Unsupported
 from ort_core.graph.dims import Dim, Shape, ceil_div, max_dim, product
 from ort_core.graph.nodes import Value
-from ort_core.graph.types import TensorType, is_float
+from ort_core.graph.types import TensorType, dtype_from_code, is_float
 from ort_core.shapes.inference import Inference, normal_axis, shape_rules, with_dim
+from ort_core.shapes.network_rules import pool
 
 _MICROSOFT = "com.microsoft"
 
@@ -52,7 +55,7 @@ def matmul_bnb4(
     return _product_shape(infer, a, *((K, N) if transB else (N, K)))
 
 
-def _product_shape(infer: Inference, a: Value, depth: int, columns: int) -> Shape:
+def _product_shape(infer: Inference, a: Value, depth: Dim, columns: Dim) -> Shape:
     if not a.shape:
         raise ValueError("a matrix product takes no scalar")
     infer.equal(a.shape[-1], depth, "the inner sizes")
@@ -100,12 +103,15 @@ def group_query_attention(
     *_: Value | None,
     num_heads: int,
     kv_num_heads: int,
-) -> list[Shape]:
+    kv_cache_bit_width: int = 8,
+    sliding_window_cache: int = 0,
+) -> list[Shape | TensorType]:
     if query.rank != 3 or min(num_heads, kv_num_heads) < 1 or num_heads % kv_num_heads:
         raise ValueError("the query must have rank 3, and kv_num_heads must divide num_heads")
-    if any(map(infer.node.optional_input, (12, 13))):
-        raise Unsupported("its cache is quantized")
-    _require_dtype(query, key, value, past_key, past_value)
+    is_quantized = any(map(infer.node.optional_input, (12, 13)))
+    stored = past_key if past_key and is_quantized else query
+    _require_dtype(query, key, value)
+    _require_dtype(stored, past_key, past_value)
     batch, length, width = query.shape
     heads_in_query = num_heads if key else num_heads + 2 * kv_num_heads
     size = width // heads_in_query
@@ -115,16 +121,18 @@ def group_query_attention(
         _require_shape(infer, key, (batch, product(key.shape[1:2]), kv_num_heads * size), "key")
         _require_shape(infer, infer.node.input(2), key.shape, "value")
     past: Dim = 0
+    packed = ceil_div(size, 2) if is_quantized and kv_cache_bit_width == 4 else size
     if past_key:
         past = product(past_key.shape[2:3])
-        _require_shape(infer, past_key, (batch, kv_num_heads, past, size), "past_key")
+        _require_shape(infer, past_key, (batch, kv_num_heads, past, packed), "past_key")
         _require_shape(infer, infer.node.input(4), past_key.shape, "past_value")
     try:
         (total,) = total_length.integers
         capacity = total if infer.likely_at_least(total, past) else max_dim(total, past)
     except Unsupported:
         total, capacity = infer.fresh(), infer.fresh()
-    cache = (batch, kv_num_heads, capacity, size)
+    capacity = past if sliding_window_cache else capacity
+    cache = TensorType(stored.dtype, (batch, kv_num_heads, capacity, packed))
     return [(batch, length, num_heads * size), cache, cache, (batch, num_heads, length, total)]
 
 
@@ -144,3 +152,83 @@ def _require_shape(infer: Inference, x: Value, shape: Shape, name: str) -> None:
 @shape_rules.register("Inverse", "MoE", "QMoE", domain=_MICROSOFT)
 def same_as_input(_: Inference, x: Value, *others: Value | None) -> Shape:
     return x.shape
+
+
+@shape_rules.register("NGramRepeatBlock", domain=_MICROSOFT)
+def same_as_scores(_: Inference, tokens: Value, scores: Value) -> TensorType:
+    return TensorType(scores.dtype, scores.shape)
+
+
+@shape_rules.register("MurmurHash3", domain=_MICROSOFT)
+def murmur_hash(_: Inference, x: Value, *, positive: int = 1) -> TensorType:
+    return TensorType(np.dtype(np.uint32 if positive else np.int32), x.shape)
+
+
+@shape_rules.register("NGramHashMapping", "VarlenNGramHashMapping", domain=_MICROSOFT)
+def n_gram_hashes(
+    infer: Inference, ids: Value, *others: Value | None, max_ngram_size: int, n_head_per_ngram: int
+) -> list[Shape | TensorType]:
+    kept, rows = max_ngram_size - 1, product(ids.shape[:1])
+    if infer.node.op_type.startswith("Varlen"):
+        rows = product(infer.node.input(3).shape) - 1
+    capacity = infer.node.attributes.get("state_update_capacity", 0)
+    segments = TensorType(np.dtype(np.int32), (rows, kept))
+    return [(*ids.shape, kept * n_head_per_ngram), (rows, kept), segments, (rows, capacity, kept)]
+
+
+@shape_rules.register("BifurcationDetector", domain=_MICROSOFT)
+def bifurcation(
+    infer: Inference, source: Value, tokens: Value, match: Value, *_: Value
+) -> list[Shape]:
+    return [(infer.fresh(),), match.shape]
+
+
+@shape_rules.register("DynamicTimeWarping", domain=_MICROSOFT)
+def time_warping(infer: Inference, x: Value) -> TensorType:
+    return TensorType(np.dtype(np.int32), (2, infer.fresh()))
+
+
+@shape_rules.register("GatherPacked", domain=_MICROSOFT)
+def gather_packed(
+    _: Inference, table: Value, indices: Value, *, K: int, output_dtype: int = 16
+) -> TensorType:
+    return TensorType(dtype_from_code(output_dtype), (*indices.shape, K))
+
+
+@shape_rules.register("MatMulFpQ4", domain=_MICROSOFT)
+def matmul_q4(infer: Inference, a: Value, packed: Value, shape: Value) -> Shape:
+    depth, columns = infer.sizes(shape)
+    return _product_shape(infer, a, depth, columns)
+
+
+@shape_rules.register("CropAndResize", domain=_MICROSOFT)
+def crop_and_resize(infer: Inference, x: Value, boxes: Value, images: Value, size: Value) -> Shape:
+    return *boxes.shape[:1], *x.shape[1:2], *infer.sizes(size)
+
+
+@shape_rules.register("MaxpoolWithMask", domain=_MICROSOFT)
+def masked_pool(
+    infer: Inference, x: Value, mask: Value, *, kernel_shape: tuple[int, ...]
+) -> TensorType:
+    return pool(infer, x, kernel_shape=kernel_shape)[0]
+
+
+@shape_rules.register("WordConvEmbedding", domain=_MICROSOFT)
+def word_embedding(_: Inference, words: Value, w: Value, bias: Value, table: Value) -> TensorType:
+    return TensorType(w.dtype, (*words.shape[:1], *w.shape[:1]))
+
+
+@shape_rules.register("AttnLSTM", domain=_MICROSOFT)
+def attention_lstm(
+    _: Inference, x: Value, w: Value, r: Value, *others: Value | None
+) -> list[Shape]:
+    (steps, batch, _features), (directions, _gates, size) = x.shape, r.shape
+    return [(steps, directions, batch, size), *[(directions, batch, size)] * 2]
+
+
+@shape_rules.register("SparseAttention", domain=_MICROSOFT)
+def sparse_attention(
+    infer: Inference, query: Value, *_: Value | None, num_heads: int
+) -> list[Shape]:
+    cache = infer.node.input(3).shape
+    return [(*query.shape[:2], num_heads * product(cache[3:])), cache, cache]

@@ -141,8 +141,11 @@ def normal_axes(axes: Iterable[int], rank: int) -> list[int]:
 
 
 def distinct_axes(axes: Iterable[int], rank: int) -> list[int]:
-    """For the ops to which an axis that is named twice means the same as once."""
-    return sorted({normal_axis(axis, rank) for axis in axes})
+    """For the ops to which an axis that is named twice means the same as once.
+
+    As in PyTorch, a scalar may be given the axis 0 or -1, which means none.
+    """
+    return sorted({normal_axis(axis, rank) for axis in axes if rank or axis not in (0, -1)})
 
 
 def is_known(value: Value) -> bool:

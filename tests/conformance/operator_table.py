@@ -45,7 +45,7 @@ The cpu provider passes {passed:,} of the {total:,} node tests of onnx 1.24, and
 - **RegexFullMatch** has RE2's syntax, and takes linear time.
 - **Resize** rounds linear and cubic results of integer type.
 - **Slice** with a negative step and an end of INT_MAX runs to the first element, as in onnxruntime.
-- **StringNormalizer** follows Unicode's case rules, whatever the `locale`.
+- **StringNormalizer** follows Unicode's case rules, and the dotless i of a Turkic `locale`.
 - **Shape arithmetic** is followed symbolically on the assumption that it does not overflow for
   real sizes. Products of sizes in 32 bits, and very large terms in 64, are checked or computed in
   each run, and wrap around.
@@ -57,12 +57,9 @@ float16, bfloat16 and narrower floats are computed in float32.
 | Case | Here | onnxruntime | ONNX |
 |---|---|---|---|
 | Loop with a trip count and no condition input | Ignores the body's flag | Obeys it | As here |
-| A pool's window exceeds its padded input | Empty | With a stride, may give one window | As here |
 | StringSplit with no delimiter | Splits at all whitespace | Only at spaces | As here |
 | ReduceMean of no values | NaN | 0 | Undefined |
 | NonMaxSuppression: a negative width or height | Its magnitude | Overlaps nothing | Silent |
-| Clip of a scalar, with bounds of shape `[1]` | That shape | A scalar | Bounds must be scalars |
-| Concat: an empty operand whose other sizes differ | Refused | Passed over | Sizes must agree |
 
 ## Tables
 

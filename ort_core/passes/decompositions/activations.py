@@ -8,7 +8,7 @@ import numpy as np
 
 from ort_core.errors import Unsupported
 from ort_core.graph.nodes import Value
-from ort_core.passes.decompositions.idioms import plus, times
+from ort_core.passes.decompositions.idioms import cast, plus, scalar, times
 from ort_core.passes.decompositions.table import MICROSOFT, decompositions
 
 if TYPE_CHECKING:
@@ -59,6 +59,14 @@ def gemm_fast_gelu(g: GraphBuilder, x: Value, w: Value, bias: Value | None = Non
 @decompositions.register("QuickGelu", domain=MICROSOFT)
 def quick_gelu(g: GraphBuilder, x: Value, *, alpha: float = 1.702) -> Value:
     return g.op("Mul", x, g.op("Sigmoid", times(g, x, alpha)))
+
+
+@decompositions.register("ScaledSiLU", domain=MICROSOFT)
+def scaled_silu(
+    g: GraphBuilder, x: Value, scale: Value | None = None, *, alpha: float = 1.0
+) -> Value:
+    factor = cast(g, scalar(g, scale), np.float32) if scale else g.constant(alpha, np.float32)
+    return quick_gelu(g, g.op("CastLike", g.op("Mul", cast(g, x, np.float32), factor), x), alpha=1)
 
 
 @decompositions.register("BiasSplitGelu", domain=MICROSOFT)

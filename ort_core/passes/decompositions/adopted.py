@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ort_core.graph.nodes import Node, Value
-from ort_core.passes.decompositions.idioms import scalar
+from ort_core.passes.decompositions.idioms import reshaped, scalar
 from ort_core.passes.decompositions.table import MICROSOFT, decompositions
 
 if TYPE_CHECKING:
@@ -30,3 +30,16 @@ def grid_sample(
     g: GraphBuilder, x: Value, grid: Value, *, mode: str = "bilinear", **attributes: Any
 ) -> Value:
     return g.op("GridSample", x, grid, mode=_SAMPLING_MODES.get(mode, mode), **attributes)
+
+
+@decompositions.register("Pad", domain=MICROSOFT)
+def pad(
+    g: GraphBuilder, x: Value, pads: Value, fill: Value | None = None, *, mode: str = "constant"
+) -> Value:
+    return g.op("Pad", x, reshaped(g, pads, -1), fill and scalar(g, fill), mode=mode)
+
+
+@decompositions.register("Unique", domain=MICROSOFT)
+def unique(g: GraphBuilder, x: Value) -> list[Value]:
+    values, _, positions, counts = g.ops("Unique", x, outputs=4, sorted=0)
+    return [values, positions, counts]

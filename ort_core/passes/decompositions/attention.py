@@ -21,6 +21,7 @@ from ort_core.passes.decompositions.idioms import (
     sliced,
     unsqueezed,
 )
+from ort_core.passes.decompositions.shared_caches import over_shared_cache
 from ort_core.passes.decompositions.table import INNER, MICROSOFT, decompositions
 
 if TYPE_CHECKING:
@@ -166,7 +167,7 @@ def multi_head_attention(
     num_heads: int = 0,
 ) -> list[Value | None]:
     if past_key and (past_length or cache_indirection):
-        raise Unsupported("its past and present share a buffer, as in onnxruntime's beam search")
+        return over_shared_cache(g, node)
     if key is None:  # [batch, length, heads, 3, size]
         query, key, value = [_joined_heads(g, _part(g, query, 3, index)) for index in range(3)]
     elif value is None:  # [batch, length, heads, 2, size]

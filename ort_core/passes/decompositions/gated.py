@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ort_core.errors import Unsupported
 from ort_core.graph.nodes import Node, Value
-from ort_core.passes.decompositions.idioms import cast, plus, reshaped, size_of
+from ort_core.passes.decompositions.idioms import (
+    cast,
+    channels_at_end,
+    channels_first,
+    plus,
+    reshaped,
+    size_of,
+)
 from ort_core.passes.decompositions.table import MICROSOFT, decompositions
 
 if TYPE_CHECKING:
@@ -17,11 +25,11 @@ if TYPE_CHECKING:
 _STANDARD_SINCE = 29
 
 
-def _standard(g: GraphBuilder, node: Node, **attributes: Any) -> list[Value]:
-    """ONNX's op of the same name, which is newer than the opset that `g.op` adds."""
-    outputs = Value(f"{node.name}:0"), Value(f"{node.name}:1")
-    template = Node(node.op_type, (), outputs, name=f"{node.name}/{node.op_type}")
-    return list(g.replace(template, node.op_type, node.inputs, attributes, _STANDARD_SINCE))
+def standard_op(
+    g: GraphBuilder, op_type: str, *inputs: Value | None, outputs: int = 2, **attributes: Any
+) -> list[Value]:
+    """One of ONNX's recurrent ops, which are newer than the opset that `g.op` adds."""
+    return list(g.ops(op_type, *inputs, outputs=outputs, version=_STANDARD_SINCE, **attributes))
 
 
 def _require_unset(node: Node, *names: str) -> None:
@@ -47,22 +55,38 @@ def linear_attention(
     if q_num_heads < kv_num_heads:
         key_heads = q_num_heads if key.shape[-1] == query.shape[-1] else kv_num_heads
         heads |= {"kv_num_heads": key_heads, "v_num_heads": kv_num_heads}
-    return _standard(g, node, scale=scale, update_rule=update_rule, **heads)
+    return standard_op(g, node.op_type, *node.inputs, scale=scale, update_rule=update_rule, **heads)
 
 
 @decompositions.register("CausalConvWithState", domain=MICROSOFT)
 def causal_convolution(
     g: GraphBuilder,
     x: Value,
-    *_: Value | None,
+    w: Value,
+    bias: Value | None = None,
+    state: Value | None = None,
+    *,
     node: Node,
     activation: str = "none",
     dilation: int = 1,
+    channels_last: int = 0,
 ) -> list[Value]:
-    _require_unset(node, "channels_last", "input_channels", "state_length", "state_window")
+    _require_unset(node, "input_channels", "state_length", "state_window")
+    if node.attributes.get("state_channels_last", -1) not in (-1, channels_last):
+        raise Unsupported("its state has another layout than its input")
     if node.attributes.get("ndim", 1) != 1:
         raise Unsupported("it has more than one spatial axis")
-    return _standard(g, node, activation=activation, dilation=dilation)
+    convolve = partial(standard_op, g, node.op_type, activation=activation, dilation=dilation)
+    if not channels_last:
+        return convolve(x, w, bias, state)
+
+    def planes(rows: Value) -> Value:
+        return channels_first(g, reshaped(g, rows, g.op("Shape", rows, end=2), size_of(g, w, 0)), 3)
+
+    results = (
+        channels_at_end(g, y, 3) for y in convolve(planes(x), w, bias, state and planes(state))
+    )
+    return [reshaped(g, y, g.op("Shape", y, end=2), g.op("Shape", x, start=2)) for y in results]
 
 
 @decompositions.register("LinearAttentionGate", domain=MICROSOFT)

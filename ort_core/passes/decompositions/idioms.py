@@ -38,6 +38,12 @@ def reshaped(g: GraphBuilder, x: Value, *sizes: int | Value) -> Value:
     return g.op("Reshape", x, integers(g, *sizes), allowzero=1)
 
 
+def split_last(g: GraphBuilder, x: Value, parts: int | Value) -> Value:
+    """From [..., parts * size] to [..., parts, size]."""
+    size = g.op("Div", size_of(g, x, -1), integers(g, parts))
+    return reshaped(g, x, g.op("Shape", x, end=-1), parts, size)
+
+
 def unsqueezed(g: GraphBuilder, x: Value, *axes: int) -> Value:
     return g.op("Unsqueeze", x, integers(g, *axes))
 

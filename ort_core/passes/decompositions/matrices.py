@@ -16,6 +16,7 @@ from ort_core.passes.decompositions.idioms import (
     integers,
     plus,
     times,
+    unsqueezed,
 )
 from ort_core.passes.decompositions.table import INNER, MICROSOFT, decompositions
 
@@ -33,7 +34,7 @@ def window_attributes(node: Node) -> dict[str, Any]:
     return {name: node.attributes[name] for name in _WINDOW_ATTRIBUTES if name in node.attributes}
 
 
-@decompositions.register("FusedMatMul", "TransposeMatMul", domain=MICROSOFT)
+@decompositions.register("FusedMatMul", "SparseToDenseMatMul", "TransposeMatMul", domain=MICROSOFT)
 def fused_matmul(
     g: GraphBuilder,
     a: Value,
@@ -101,6 +102,28 @@ def fused_conv(
 ) -> Value:
     y = g.op("Conv", x, w, bias, **window_attributes(node))
     return activated(g, plus(g, y, residual), activation, *activation_params)
+
+
+@decompositions.register("ConvTransposeWithDynamicPads", domain=MICROSOFT)
+def conv_transpose_with_dynamic_pads(
+    g: GraphBuilder,
+    x: Value,
+    w: Value,
+    pads: Value | None = None,
+    bias: Value | None = None,
+    *,
+    node: Node,
+    auto_pad: str = "NOTSET",
+    output_padding: tuple[int, ...] = (),
+) -> Value:
+    form = window_attributes(node)
+    if output_padding:
+        form["output_padding"] = output_padding
+    if pads is None or auto_pad.startswith("SAME"):
+        return g.op("ConvTranspose", x, w, bias, **form)
+    whole = g.op("ConvTranspose", x, w, **form)
+    y = g.op("Pad", whole, g.op("Neg", pads), None, integers(g, *range(2, w.rank)))
+    return plus(g, y, bias and unsqueezed(g, bias, *range(1, w.rank - 1)))
 
 
 @decompositions.register("NhwcConv", domain=MICROSOFT)

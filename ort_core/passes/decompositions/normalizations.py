@@ -25,12 +25,26 @@ if TYPE_CHECKING:
     from ort_core.passes.builder import GraphBuilder
 
 
-@decompositions.register("MeanVarianceNormalization", since=9)
+@decompositions.register("MeanVarianceNormalization")
 def mean_variance_normalization(
-    g: GraphBuilder, x: Value, *, axes: tuple[int, ...], epsilon: float = 1e-9
+    g: GraphBuilder,
+    x: Value,
+    *,
+    axes: tuple[int, ...] = (),
+    epsilon: float = 1e-9,
+    across_channels: int = 0,
+    normalize_variance: int = 1,
 ) -> Value:
-    """ONNX's own function subtracts two mean squares, which an offset ruins."""
+    """ONNX's own function subtracts two mean squares, which an offset ruins.
+
+    The two flags are from before version 9. As in onnxruntime, axes past the rank are passed over.
+    """
+    axes = axes or ((0, 1, 2, 3) if across_channels else (0, 2, 3))
+    if not (axes := tuple(axis for axis in axes if not x.has_shape or axis < x.rank)):
+        raise ValueError("the input has none of its axes")
     centred = g.op("Sub", x, g.op("ReduceMean", x, integers(g, *axes)))
+    if not normalize_variance:
+        return centred
     variance = g.op("ReduceMean", g.op("Mul", centred, centred), integers(g, *axes))
     epsilon = max(epsilon, 2.0**-24) if x.dtype == np.float16 else epsilon  # or it rounds to 0
     return g.op("Div", centred, plus(g, g.op("Sqrt", variance), g.constant(epsilon, like=x)))

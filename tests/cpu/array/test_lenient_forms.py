@@ -126,6 +126,20 @@ def test_an_axis_may_be_named_twice(op_type, constant, tier):
     assert_same(session(source, tier).run(None, feeds), expected)
 
 
+@pytest.mark.parametrize("constant", [[], [1]])
+def test_a_scalar_may_be_reduced_along_its_last_axis(constant, tier):
+    source, feeds = one_op("ReduceSumSquare", np.float32(3), np.int64([-1]), constant=constant)
+    assert_same(session(source, tier).run(None, feeds), [np.array(9, np.float32)])
+
+
+@both_ways
+def test_a_negative_pad_of_a_convolution_crops_its_input(free, tier):
+    x, w = random(1, 2, 6, 7), random(3, 2, 3, 3)
+    source, feeds = one_op("Conv", x, w, pads=[-1, 1, 0, -2], constant=[1], free=free)
+    expected = oracle(*one_op("Conv", x[:, :, 1:, :-2], w, pads=[0, 1, 0, 0]))
+    assert_same(session(source, tier).run(None, feeds), expected)
+
+
 def test_the_bounds_of_clip_do_not_add_to_the_rank(tier):
     check(*one_op("Clip", np.float32(3), np.float32([0]), np.float32([1])), tier)
 

@@ -171,3 +171,18 @@ def test_n_grams_of_many_rows(mode, kind):
         "max_gram_length": 3,
     }
     check(*one_op("TfIdfVectorizer", x.reshape(-1, 40), mode=mode, max_skip_count=2, **attributes))
+
+
+@pytest.mark.parametrize(
+    ("locale", "action", "expected"),
+    [
+        ("tr_TR.UTF-8", "UPPER", "\u0130LIK"),
+        ("tr-TR", "LOWER", "il\u0131k"),
+        ("it", "LOWER", "ilik"),
+    ],
+)
+def test_turkic_locales_keep_the_dot_of_an_i(locale, action, expected):
+    form = {"locale": locale, "case_change_action": action, "stopwords": ["\u0131\u015f"]}
+    words = ["ilIk", *(["I\u015e"] if locale != "it" else [])]
+    source, feeds = one_op("StringNormalizer", np.array(words, object), **form)
+    assert session(source).run(None, feeds)[0].tolist() == [expected]

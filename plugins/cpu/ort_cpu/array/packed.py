@@ -1,4 +1,4 @@
-"""DequantizePacked: the block formats of GGUF files.
+"""DequantizePacked and its kin: the block formats of GGUF files.
 
 A decoder takes blocks as rows of bytes, and returns their values in order.
 """
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ort_core.provider import Array, DType, Kernel, Node, Unsupported, dtype_from_code
-from ort_cpu.array.registry import ops
+from ort_cpu.array.registry import MICROSOFT, ops
 
 _NONLINEAR = np.array(
     [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], "f4"
@@ -141,11 +141,15 @@ def dequantize_packed(
     family, _, name = format.partition(":")
     if family != "gguf" or name not in FORMATS:
         raise Unsupported(f"{format!r} is not a format that ONNX defines")
-    if not shape or min(shape) < 0 or shape[-1] % FORMATS[name].elements:
-        raise Unsupported(f"the shape {list(shape)} is not made of whole {format} blocks")
-    if FORMATS[name].decode is None and not find_spec("gguf"):
-        raise Unsupported(f"{format} needs the codebooks of the gguf package: pip install gguf")
+    _check_format(name, shape)
     return partial(_decoded, name=name, shape=shape, dtype=dtype_from_code(output_dtype))
+
+
+def _check_format(name: str, shape: tuple[int, ...]) -> None:
+    if not shape or min(shape) < 0 or shape[-1] % FORMATS[name].elements:
+        raise Unsupported(f"the shape {list(shape)} is not made of whole gguf:{name} blocks")
+    if FORMATS[name].decode is None and not find_spec("gguf"):
+        raise Unsupported(f"{name} needs the codebooks of the gguf package: pip install gguf")
 
 
 def _decoded(x: Array, *, name: str, shape: tuple[int, ...], dtype: DType) -> Array:
@@ -163,3 +167,44 @@ def _decoded(x: Array, *, name: str, shape: tuple[int, ...], dtype: DType) -> Ar
             gguf.dequantize(blocks, gguf.GGMLQuantizationType[name.upper()]), dtype
         ).reshape(shape)
     return np.asarray(form.decode(blocks), dtype).reshape(shape)
+
+
+# ggml's numbers for the formats that GatherPacked takes.
+_PLAIN_TYPES = {0: 1, 1: 10, 30: 16}  # to ONNX's
+_BLOCK_TYPES = {2: "q4_0", 6: "q5_0", 8: "q8_0", 13: "q5_k", 14: "q6_k", 16: "iq2_xxs"}
+_BLOCK_TYPES |= {17: "iq2_xs", 18: "iq3_xxs", 20: "iq4_nl", 22: "iq2_s", 23: "iq4_xs", 42: "q2_0"}
+
+
+@ops.builder("GatherPacked", domain=MICROSOFT)
+def gather_packed(node: Node, *, packed_type: int, K: int, output_dtype: int = 16) -> Kernel:
+    dtype = dtype_from_code(output_dtype)
+    if packed_type in _PLAIN_TYPES:
+        stored = dtype_from_code(_PLAIN_TYPES[packed_type])
+        return partial(_gathered, decode=partial(_viewed, stored=stored, dtype=dtype), width=K)
+    if packed_type not in _BLOCK_TYPES:
+        raise Unsupported(
+            f"the packed_type is {packed_type}, not in {[*_PLAIN_TYPES, *_BLOCK_TYPES]}"
+        )
+    name = _BLOCK_TYPES[packed_type]
+    _check_format(name, (K,))
+    return partial(_gathered, decode=partial(_decoded, name=name, dtype=dtype), width=K)
+
+
+def _gathered(table: Array, indices: Array, *, decode: Callable[..., Array], width: int) -> Array:
+    """An index that is out of range stands for the first row."""
+    rows = table[np.where((indices >= 0) & (indices < len(table)), indices, 0)]
+    return decode(rows.ravel(), shape=(*indices.shape, width))
+
+
+def _viewed(x: Array, *, shape: tuple[int, ...], stored: DType, dtype: DType) -> Array:
+    return x.view(stored).astype(dtype).reshape(shape)
+
+
+@ops.kernel("MatMulFpQ4", domain=MICROSOFT)
+def matmul_q4(a: Array, packed: Array, shape: Array, *, blk_quant_type: int = 1) -> Any:
+    """A block has a float32 scale, perhaps a zero point, and 32 values of a column as in q4_0."""
+    (depth, columns), start = shape.tolist(), 5 if blk_quant_type else 4
+    blocks = packed.reshape(columns * -(-depth // 32), start + 16)
+    zeros = blocks[:, 4:5].astype(np.float32) if blk_quant_type else 8
+    weights = _float(blocks, 0, "<f4") * (_fields(blocks[:, start:], 4, 16) - zeros)
+    return a @ weights.reshape(columns, -1)[:, :depth].T

@@ -6,7 +6,8 @@ that without running bytecode.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import compress
 from operator import not_
@@ -19,6 +20,9 @@ from ort_cpu.array.ragged import objects
 from ort_cpu.array.registry import ops
 
 _CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
+# Turkish and Azerbaijani pair the dotted and the dotless i in their own way.
+_TURKIC = re.compile(r"(tr|az|turkish)(?![a-z])", re.IGNORECASE)
+_TURKIC_I = {"LOWER": str.maketrans("I\u0130", "\u0131i"), "UPPER": str.maketrans("i", "\u0130")}
 
 
 @ops.kernel("StringConcat")
@@ -28,18 +32,29 @@ def concat(a: Array, b: Array) -> Array:
 
 @ops.kernel("StringNormalizer")
 def normalize(
-    x: Array, *, case_change_action: str, is_case_sensitive: int, stopwords: tuple[str, ...] = ()
+    x: Array,
+    *,
+    case_change_action: str,
+    is_case_sensitive: int,
+    stopwords: tuple[str, ...] = (),
+    locale: str = "",
 ) -> Array:
     if x.shape[:-1] not in ((), (1,)) or case_change_action not in _CASES:
         raise ValueError("it takes one row of strings, and the action NONE, LOWER or UPPER")
     words = x.ravel().tolist()
     if stopwords:
-        folded = _CASES["NONE" if is_case_sensitive else "LOWER"]
-        is_stop = map(set(map(folded, stopwords)).__contains__, map(folded, words))
+        folded = partial(_cased, action="NONE" if is_case_sensitive else "LOWER", locale=locale)
+        is_stop = map(set(folded(stopwords)).__contains__, folded(words))
         words = list(compress(words, map(not_, is_stop)))
     if case_change_action != "NONE":
-        words = list(map(_CASES[case_change_action], words))
+        words = list(_cased(words, case_change_action, locale))
     return objects(words or [""]).reshape(*x.shape[:-1], -1)
+
+
+def _cased(words: Iterable[str], action: str, locale: str) -> Iterable[str]:
+    if action != "NONE" and _TURKIC.match(locale):
+        words = (word.translate(_TURKIC_I[action]) for word in words)
+    return map(_CASES[action], words)
 
 
 @ops.builder("RegexFullMatch")

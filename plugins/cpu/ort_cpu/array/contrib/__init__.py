@@ -1,21 +1,18 @@
 """Array kernels for the ops of the com.microsoft domain that have no decomposition."""
 
-from ort_cpu.array.contrib import (
+from ort_cpu.array.contrib import (  # noqa: F401 (each registers its ops)
+    attention_lstm,
     blocks,
+    compact_caches,
+    crops,
+    decoding,
     distances,
     experts,
-    grouped_attention,
     inverse,
+    murmur,
     quantized_lstm,
+    sparse_attention,
+    token_hashes,
     tokenizer,
+    words,
 )
-
-__all__ = [
-    "blocks",
-    "distances",
-    "experts",
-    "grouped_attention",
-    "inverse",
-    "quantized_lstm",
-    "tokenizer",
-]

@@ -6,9 +6,8 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from ort_core.provider import Array, DType, Node, Unsupported
+from ort_core.provider import Array, DType, Node
 from ort_cpu.array.attention import query_blocks
-from ort_cpu.array.registry import MICROSOFT, ops
 
 
 @dataclass(frozen=True)
@@ -195,14 +194,3 @@ def _extended(past: Array | None, new: Array, held: Array, capacity: int, dtype:
     places = np.arange(len(held))[:, None], held[:, None] + np.arange(new.shape[2])
     present.swapaxes(1, 2)[places] = new.swapaxes(1, 2)
     return present
-
-
-@ops.builder("GroupQueryAttention", domain=MICROSOFT)
-def group_query_attention(
-    node: Node, *, num_heads: int, kv_num_heads: int, sliding_window_cache: int = 0
-) -> GroupQueryAttention:
-    if sliding_window_cache:
-        raise Unsupported("its cache holds only a window (sliding_window_cache)")
-    if node.optional_input(12) or node.optional_input(13):
-        raise Unsupported("its cache is quantized")
-    return GroupQueryAttention.of(node)

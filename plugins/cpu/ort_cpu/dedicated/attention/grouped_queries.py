@@ -34,8 +34,8 @@ def group_query_attention(
     position_ids: Value | None = None,
     bias: Value | None = None,
     sinks: Value | None = None,
-    _key_scale: None = None,
-    _value_scale: None = None,
+    key_scale: Value | None = None,
+    value_scale: Value | None = None,
     query_norm: Value | None = None,
     key_norm: Value | None = None,
 ) -> list[Value]:
@@ -44,6 +44,8 @@ def group_query_attention(
     (batch, length, _), size = query.shape, query.shape[2] // (heads if key else heads + 2 * shared)
     if query.dtype != F32 or not isinstance(size, int) or len(t.source.outputs) < 3:
         raise Unsupported("it does not take float32 heads of a fixed size, or returns no cache")
+    if key_scale or value_scale or t.source.attributes.get("sliding_window_cache"):
+        raise Unsupported("its cache is quantized, or holds only a window")
     if (past_key is None) != (past_value is None):
         raise Unsupported("it has only one of its two caches")
     capacity = _capacity(t, total_length, past_key)
