@@ -16,8 +16,10 @@ from ort_core.provider.qdq import Quantization, is_dequantize, is_quantize
 from ort_core.provider.shapes import symbols_of
 from ort_qnn.binding.graphs import QnnContext
 from ort_qnn.binding.library import QnnError
+from ort_qnn.guards import guards_for
 from ort_qnn.network.assembly import Fragment, assemble
-from ort_qnn.program import Feed, HostStep, QnnProgram, RangeCheck
+from ort_qnn.network.dtypes import LARGEST
+from ort_qnn.program import Feed, HostStep, QnnProgram
 from ort_qnn.provider import QnnProvider
 
 _EDGE_NOTE = "quantization at the edge, on the host"
@@ -27,12 +29,27 @@ def compile_partition(provider: QnnProvider, partition: Partition) -> Program:
     is_fixed = all(isinstance(built, Fragment) for built in partition.built) and not any(
         value.content is not None or symbols_of(*value.shape) for value in partition.graph.inputs
     )
-    if is_fixed:
-        return _compile_fixed(provider, partition)
-    capacity = provider.options.max_compiled_shapes
-    program = PerShapeProgram.of(partition, partial(_compile_fixed, provider), capacity)
-    program.notes = _notes(provider, partition) | program.notes
+    fixed = _compile_fixed(provider, partition) if is_fixed else None
+    if fixed and not (provider.can_fall_back and _may_refuse_a_run(fixed)):
+        return fixed
+    on_host = (
+        u.node.name for u, b in zip(partition.units, partition.built, strict=True) if b is ON_HOST
+    )
+    compile_fixed, capacity = (
+        partial(_compile_fixed, provider),
+        provider.options.max_compiled_shapes,
+    )
+    program = PerShapeProgram(
+        partition.graph, on_host, partition.context, compile_fixed, capacity, fixed
+    )
+    program.notes = (fixed.notes if fixed else _notes(provider, partition)) | program.notes
     return program
+
+
+def _may_refuse_a_run(program: QnnProgram) -> bool:
+    """Only then is the partition's graph kept, for the next provider."""
+    takes_int64 = any(port.dtype == np.int64 for port in program.graph.inputs)
+    return takes_int64 or program.guards.may_refuse
 
 
 def without_stray_weights(units: Sequence[Unit]) -> list[Unit]:
@@ -55,7 +72,9 @@ def _compile_fixed(provider: QnnProvider, partition: Partition) -> QnnProgram:
     edge = _host_edge(provider, partition)
     pairs = zip(partition.units, partition.built, strict=True)
     fragments = [built for unit, built in pairs if unit.node not in edge.nodes]
-    network = assemble(replace(graph, inputs=edge.inputs, outputs=edge.outputs), fragments)
+    network = assemble(
+        replace(graph, inputs=edge.inputs, outputs=edge.outputs), fragments, provider.is_htp
+    )
     prefix = provider.settings.config.get("ep.context_node_name_prefix", "")
     name, profiler = f"QNN_{prefix}{'_' * bool(prefix)}{uuid4().hex[:16]}", provider.profiler
     try:
@@ -66,12 +85,12 @@ def _compile_fixed(provider: QnnProvider, partition: Partition) -> QnnProgram:
     except QnnError as error:
         raise Unsupported(f"QNN cannot compile its partition: {error}") from None
     feeds = {
-        value.name: Feed(position, step or _range_check(value, fragments))
+        value.name: Feed(position, step)
         for position, (value, step) in enumerate(zip(edge.inputs, edge.before, strict=True))
     }
-    kept = network if provider.is_on("ep.context_enable") else None
+    guards = guards_for(graph, fragments, network, _largest_result(provider))
     program = QnnProgram(
-        provider, name, compiled, [feeds[key] for key in network.inputs], edge.after, kept
+        provider, compiled, guards, [feeds[key] for key in network.inputs], edge.after
     )
     program.notes = _notes(provider, partition) | {node.name: _EDGE_NOTE for node in edge.nodes}
     return program
@@ -86,11 +105,11 @@ def _notes(provider: QnnProvider, partition: Partition) -> dict[str, str]:
     }
 
 
-def _range_check(value: Value, fragments: Sequence[Fragment]) -> RangeCheck | None:
-    limits = [part.index_limits[value] for part in fragments if value in part.index_limits]
-    if limits:
-        return RangeCheck(value.name, min(limits))
-    return RangeCheck(value.name) if value.dtype == np.int64 else None
+def _largest_result(provider: QnnProvider) -> float | None:
+    """A quotient stops at the largest float, so that too is suspect if a run can be done again."""
+    if not provider.is_htp:
+        return None
+    return LARGEST - 32 if provider.can_fall_back else LARGEST
 
 
 @dataclass(frozen=True)
@@ -107,9 +126,7 @@ class _Edge:
 def _host_edge(provider: QnnProvider, partition: Partition) -> _Edge:
     """There is none in a context, which holds only the device's work, or without fallback."""
     graph = partition.graph
-    is_wanted = provider.options.offload_graph_io_quantization and not (
-        provider.is_on("ep.context_enable") or provider.is_on("session.disable_cpu_ep_fallback")
-    )
+    is_wanted = provider.options.offload_graph_io_quantization and provider.can_fall_back
     alone = {unit.node for unit in partition.units if is_wanted and unit.members == (unit.node,)}
     firsts = [_edge_quantizer(graph, value, alone) for value in graph.inputs]
     on_host = {*graph.inputs, *(node.output for node in firsts if node)}

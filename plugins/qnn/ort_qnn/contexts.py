@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -14,14 +15,17 @@ from ort_qnn.binding import abi
 from ort_qnn.binding.binaries import BinaryContents, read_contents
 from ort_qnn.binding.graphs import Port, QnnContext
 from ort_qnn.binding.library import QnnError, sdk_version
-from ort_qnn.program import Feed, QnnProgram, RangeCheck
+from ort_qnn.guards import Guards
+from ort_qnn.manifest import MANIFEST, Manifest
+from ort_qnn.options import QnnOptions
+from ort_qnn.program import Feed, QnnProgram
 from ort_qnn.provider import QnnProvider
 
 _shared: weakref.WeakValueDictionary[object, QnnContext] = weakref.WeakValueDictionary()
 
 
 def save_context(provider: QnnProvider, programs: Mapping[str, Program]) -> Context:
-    """One binary for all the graphs. If there are several, they are compiled into it anew."""
+    """For each chip, one binary of all the graphs."""
     fixed = {name: p for name, p in programs.items() if isinstance(p, QnnProgram)}
     if len(fixed) < len(programs):
         raise Unsupported(
@@ -31,23 +35,49 @@ def save_context(provider: QnnProvider, programs: Mapping[str, Program]) -> Cont
     compiled_for = {(p.provider.backend, p.provider.target) for p in fixed.values()}
     if len(compiled_for) > 1:
         raise Unsupported("sessions that share a context need the same back end and chip")
-    contexts = {program.graph.context for program in fixed.values()}
-    if len(contexts) > 1:
-        share_weights = provider.options.enable_htp_weight_sharing
-        together = QnnContext(provider.backend, provider.options, share_weights=share_weights)
-        contexts = {together}
-        for name, program in fixed.items():
-            if program.network is None:
-                raise Unsupported("graphs that were loaded from a context cannot join another")
-            together.compile(name, program.network)
-    return Context(contexts.pop().binary(), {"ep_sdk_version": provider.backend.library.build})
+    binaries = [_binary(provider, chip, fixed) for chip in provider.chips]
+    manifest = Manifest.of(provider.chips, binaries, {name: p.guards for name, p in fixed.items()})
+    attributes = {"ep_sdk_version": provider.backend.library.build, MANIFEST: manifest.text()}
+    return Context(b"".join(binaries), attributes)
+
+
+def _binary(provider: QnnProvider, chip: QnnOptions, programs: Mapping[str, QnnProgram]) -> bytes:
+    contexts = {program.graph.context for program in programs.values()}
+    if len(contexts) == 1 and chip is provider.options:
+        return contexts.pop().binary()
+    share_weights = chip.enable_htp_weight_sharing and len(programs) > 1
+    together = QnnContext(provider.backend, chip, share_weights=share_weights)
+    for name, program in programs.items():
+        if program.graph.network is None:
+            raise Unsupported("graphs that were loaded from a context cannot be compiled again")
+        together.compile(name, program.graph.network)
+    return together.binary()
 
 
 def load_context(
     provider: QnnProvider, context: Context, nodes: Mapping[str, Node]
 ) -> dict[str, Program]:
-    """Programs for those of `nodes` that the binary holds. The core reports a ValueError."""
-    binary = np.frombuffer(context.data, np.uint8)
+    """Programs for those of `nodes` that the context holds. The core reports a ValueError."""
+    if context.attributes.get("is_multi_soc_ep_context"):
+        raise ValueError("onnxruntime's contexts for several chips are not read: compile for one")
+    data = np.frombuffer(context.data, np.uint8)
+    if MANIFEST not in context.attributes:
+        return _programs(provider, context, data, nodes, {})
+    manifest = Manifest.parse(context.attributes[MANIFEST])
+    *first, last = manifest.binaries(data, provider.options)
+    for binary in first:
+        with suppress(ValueError):  # the device takes only what was compiled for it
+            return _programs(provider, context, binary, nodes, manifest.guards)
+    return _programs(provider, context, last, nodes, manifest.guards)
+
+
+def _programs(
+    provider: QnnProvider,
+    context: Context,
+    binary: Array,
+    nodes: Mapping[str, Node],
+    guards: Mapping[str, Guards],
+) -> dict[str, Program]:
     contents = _checked_contents(provider, binary)
     names = {name: name for name in nodes if name in contents.graphs}
     if len(nodes) == len(contents.graphs) == 1:  # tools that wrap a binary name the node freely
@@ -63,16 +93,15 @@ def load_context(
         node, ports = nodes[name], contents.graphs[graph_name]
         positions = _positions(ports.inputs, node.reads)
         inputs = [_port_for(node.reads[at], ports.inputs[key]) for key, at in positions.items()]
-        feeds = [
-            Feed(at, RangeCheck(port.name) if port.dtype == np.int64 else None)
-            for port, at in zip(inputs, positions.values(), strict=True)
-        ]
         made = {at: key for key, at in _positions(ports.outputs, node.outputs).items()}
         if len(made) != len(node.outputs):
             raise ValueError(f"{node} has more outputs than its QNN graph, {list(ports.outputs)}")
         outputs = [_port_for(v, ports.outputs[made[at]]) for at, v in enumerate(node.outputs)]
-        graph = loaded.retrieve(graph_name, inputs, outputs)
-        programs[name] = QnnProgram(provider, graph_name, graph, feeds)
+        graph, feeds = (
+            loaded.retrieve(graph_name, inputs, outputs),
+            [*map(Feed, positions.values())],
+        )
+        programs[name] = QnnProgram(provider, graph, guards.get(graph_name, Guards()), feeds)
     return programs
 
 

@@ -13,9 +13,19 @@ from ort_core.provider.per_shape import PerShapeRegistry
 from ort_core.provider.qdq import QDQ_DOMAIN, Quantization, is_dequantize, is_quantize
 from ort_qnn.binding.backend import Validator
 from ort_qnn.network.assembly import Fragment
-from ort_qnn.network.dtypes import INT32, device_dtype, whole_numbers
+from ort_qnn.network.dtypes import (
+    INT32,
+    LARGEST,
+    as_mask,
+    device_dtype,
+    is_beyond_16_bits,
+    reach,
+    stored_as,
+    whole_numbers,
+)
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Tensor, needed_ops
+from ort_qnn.precision import PRODUCTS, may_be_mask
 
 Lowering = Callable[..., Any]
 Function = TypeVar("Function", bound=Lowering)
@@ -74,7 +84,8 @@ def _lower(function: Lowering, node: Node, validator: Validator) -> Fragment:
     """On integers if the model's quantization and the library allow it, and otherwise in float."""
     encodings: Encodings = node.attributes.get(_ENCODINGS) or _own_encodings(node)
     pairs = list(zip(node.inputs, encodings.inputs, strict=True))
-    for value, encoding in (*pairs, *zip(node.outputs, encodings.outputs, strict=True)):
+    results = list(zip(node.outputs, encodings.outputs, strict=True))
+    for value, encoding in (*pairs, *results):
         if value and value.name and value.constant is None:
             _check_variable(value, encoding)
     note = ""
@@ -83,6 +94,13 @@ def _lower(function: Lowering, node: Node, validator: Validator) -> Fragment:
             return _fragment(function, node, encodings, validator, in_float=False)
         except Unsupported as refusal:
             note = f"in float: {refusal}"
+        ranges = [reach(e) for v, e in (*pairs, *results) if v and e and v.constant is None]
+        if (
+            validator.backend_kind == "htp"
+            and max(ranges) > LARGEST
+            and _ENCODINGS in node.attributes
+        ):
+            raise Unsupported(f"16-bit floats cannot hold its range, and it would run {note}")
     return replace(_fragment(function, node, encodings, validator, in_float=True), note=note)
 
 
@@ -103,10 +121,13 @@ def _own_encodings(node: Node) -> Encodings:
 def _fragment(
     function: Lowering, node: Node, encodings: Encodings, validator: Validator, in_float: bool
 ) -> Fragment:
-    g = Emitter(node.name, None if in_float else encodings.outputs[0])
+    wanted = list(map(_on_device, encodings.outputs))
+    g = Emitter(node.name, None if in_float else wanted[0], validator.backend_kind == "htp")
     pairs = list(zip(node.inputs, encodings.inputs, strict=True))
     tensors = {
-        (value, encoding): _tensor_for(value, encoding) for value, encoding in pairs if value
+        (value, encoding): _tensor_for(g, node, value, encoding)
+        for value, encoding in pairs
+        if value
     }
     inputs = {tensor: value for (value, _), tensor in tensors.items() if tensor.data is None}
     if in_float:
@@ -119,7 +140,7 @@ def _fragment(
     returned = function(g, *operands, **keywords)
     results = [returned] if isinstance(returned, Tensor) else list(returned)
     outputs: dict[Value, Tensor] = {}
-    for index, (value, encoding) in enumerate(zip(node.outputs, encodings.outputs, strict=True)):
+    for index, (value, encoding) in enumerate(zip(node.outputs, wanted, strict=True)):
         if value.name and index >= len(results):
             raise Unsupported(f"QNN has no counterpart of its output {index}, {value.name!r}")
         if value.name:
@@ -131,17 +152,29 @@ def _fragment(
     return Fragment(inputs, outputs, ops, limits)
 
 
-def _tensor_for(value: Value, encoding: Quantization | None) -> Tensor:
-    data = value.constant
+def _on_device(encoding: Quantization | None) -> Quantization | None:
+    if encoding and encoding.axis is None:
+        return stored_as(encoding, device_dtype(encoding.dtype))
+    return encoding
+
+
+def _tensor_for(g: Emitter, node: Node, value: Value, encoding: Quantization | None) -> Tensor:
+    data, encoding = value.constant, encoding or whole_numbers(value.dtype)
     if data is None:
-        return Tensor(
-            device_dtype(value.dtype), value.fixed_shape, encoding or whole_numbers(value.dtype)
-        )
+        return Tensor(device_dtype(value.dtype), value.fixed_shape, _on_device(encoding))
+    are_weights = node.op_type in PRODUCTS and value is node.optional_input(1)
+    are_weights = are_weights and encoding is not None and encoding.dtype == np.int8
     if data.dtype == np.int64 and _fits_int32(data):
         data = data.astype(INT32)
     elif data.dtype.name in ("int4", "uint4") and encoding:
         data = data.astype(data.dtype.name.replace("4", "8"))
-    return Tensor.of(data, encoding or whole_numbers(data.dtype))
+    elif encoding and not are_weights:
+        if (unsigned := _on_device(encoding)) and unsigned.dtype != data.dtype:
+            data = data.view(unsigned.dtype) ^ unsigned.dtype.type(-np.iinfo(data.dtype).min)
+            return Tensor.of(np.asarray(data), unsigned)
+    elif g.has_16_bit_floats and may_be_mask(node, value) and is_beyond_16_bits(data):
+        data = as_mask(data)
+    return Tensor.of(data, encoding)
 
 
 def _fits_int32(data: Any) -> bool:

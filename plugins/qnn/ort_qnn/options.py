@@ -76,9 +76,43 @@ def _option(default: Any, parse: Parser) -> Any:
     return field(default=default, metadata={"parse": parse})
 
 
+def _chip(text: str) -> int:
+    try:
+        return _CHIPS.get(text.strip().upper()) or _count(text)
+    except ValueError:
+        raise ValueError(f"must be a chip's number, or one of {', '.join(_CHIPS)}") from None
+
+
 _switch = _choice({"0": False, "1": True})
 _mode = _choice(list(PERFORMANCE_MODES))
-_PRIORITIES = {"low": 0, "normal": 100, "normal_high": 150, "high": 200}
+_PRIORITIES = {
+    "low": 0,
+    "normal_low": 50,
+    "normal": 100,
+    "normal_high": 150,
+    "high": 200,
+    "high_plus": 300,
+    "critical": 400,
+    "critical_plus": 500,
+}
+LOWEST_PRIORITY = _PRIORITIES["low"]
+_CHIPS = {
+    "SM8350": 30,
+    "SM8325": 34,
+    "SM8450": 36,
+    "SC8280X": 37,
+    "SM8475": 42,
+    "SM8550": 43,
+    "SM8650": 57,
+    "SC8380XP": 60,
+    "SM8635": 68,
+    "SM8750": 69,
+    "SM7675": 70,
+    "SM8850": 87,
+    "SC8480XP": 88,
+    "SM8975": 103,
+}
+_FOR_EACH_CHIP = ("soc_model", "htp_arch", "vtcm_mb")
 
 
 @dataclass(frozen=True)
@@ -86,8 +120,8 @@ class QnnOptions:
     backend_type: str = _option("htp", _choice(("htp", "gpu", "cpu"), ("saver", "ir")))
     backend_path: str = _option("", str)
     device_id: int = _option(0, _count)
-    soc_model: int = _option(0, _count)
-    htp_arch: int = _option(0, _numbers(0, 68, 69, 73, 75, 79, 81))
+    soc_model: int = _option(0, _chip)
+    htp_arch: int = _option(0, _numbers(0, 68, 69, 73, 75, 79, 81, 85, 89))
     vtcm_mb: int = _option(0, _count)
     htp_graph_finalization_optimization_mode: int = _option(0, _numbers(0, 1, 2, 3))
     enable_htp_fp16_precision: bool = _option(True, _switch)
@@ -109,29 +143,49 @@ class QnnOptions:
         wanted = {name: text for name, text in given.items() if (name, text) not in off}
         return QnnOptions(**_parsed(wanted, parsers, _NOT_BUILT_SWITCHES + _NOT_BUILT_SETTINGS))
 
+    @staticmethod
+    def for_each_chip(given: Mapping[str, str]) -> list[QnnOptions]:
+        """Some options may list a value for each of several chips."""
+        lists = {
+            name: given[name].split(",") for name in _FOR_EACH_CHIP if "," in given.get(name, "")
+        }
+        if len({len(values) for values in lists.values()}) > 1 or list(lists) == ["vtcm_mb"]:
+            raise InvalidArgument(f"{' and '.join(lists)} must have one value for each chip")
+        chips = [
+            dict(zip(lists, values, strict=True)) for values in zip(*lists.values(), strict=True)
+        ]
+        return [QnnOptions.parse({**given, **chip}) for chip in chips or [{}]]
+
 
 @dataclass(frozen=True)
 class RunSettings:
-    """What one run's config entries ask for. None leaves a setting as it is."""
+    """What a run's config entries, with the session's dynamic options, ask for.
+
+    None leaves a setting as it is.
+    """
 
     mode: str | None
     mode_after: str | None
     rpc_control_latency: int | None
+    is_efficient: bool
 
     @staticmethod
     def parse(config: Mapping[str, str]) -> RunSettings:
-        given = {name: text for name, text in config.items() if name.startswith("qnn.")}
+        given = {name: text for name, text in config.items() if name.startswith(_PREFIXES)}
         values = _parsed(given, _RUN_PARSERS, ["qnn.lora_config"])
         return RunSettings(
-            values.get("qnn.htp_perf_mode", values.get("qnn.perf_mode")),
+            next((values[name] for name in _MODE_ENTRIES if name in values), None),
             values.get("qnn.htp_perf_mode_post_run"),
             values.get("qnn.rpc_control_latency"),
+            values.get("ep.dynamic.workload_type", False),
         )
 
 
+_PREFIXES = ("qnn.", "ep.dynamic.qnn", "ep.dynamic.workload_type")
+_MODE_ENTRIES = ("qnn.htp_perf_mode", "qnn.perf_mode", "ep.dynamic.qnn_htp_performance_mode")
 _RUN_PARSERS = {
-    "qnn.htp_perf_mode": _mode,
-    "qnn.perf_mode": _mode,
+    **dict.fromkeys(_MODE_ENTRIES, _mode),
+    "ep.dynamic.workload_type": _choice({"default": False, "efficient": True}),
     "qnn.htp_perf_mode_post_run": _mode,
     "qnn.rpc_control_latency": _count,
 }

@@ -26,6 +26,7 @@ from ort_qnn.binding.library import (
 )
 from ort_qnn.compiling import compile_partition, without_stray_weights
 from ort_qnn.contexts import load_context, save_context
+from ort_qnn.precision import refusals
 from ort_qnn.provider import QnnProvider
 
 
@@ -49,6 +50,13 @@ def ort_op_builders() -> OpRegistry:
     from ort_qnn.builders import ops
 
     return ops
+
+
+@hookimpl
+def ort_refuse_nodes(provider: QnnProvider, graph: Graph) -> dict[Node, str]:
+    if not provider.is_htp:
+        return {}
+    return refusals(graph, not provider.is_on("session.disable_cpu_ep_fallback"))
 
 
 @hookimpl

@@ -9,11 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from ort_core.provider import Array, Event, InvalidArgument, RunState, current_run
+from ort_core.provider import Array, Event, RunState, current_run
+from ort_qnn.binding import abi
 from ort_qnn.binding.binaries import read_contents
 from ort_qnn.binding.graphs import QnnContext, QnnGraph
-from ort_qnn.network.ops import Network
-from ort_qnn.options import RunSettings
+from ort_qnn.binding.library import QnnError
+from ort_qnn.guards import Guards
+from ort_qnn.network.dtypes import SMALLEST_NORMAL
+from ort_qnn.options import LOWEST_PRIORITY, RunSettings
 from ort_qnn.provider import QnnProvider
 
 HostStep = Callable[[Array], Array]
@@ -27,48 +30,29 @@ class Feed:
     prepare: HostStep | None = None
 
 
-@dataclass(frozen=True)
-class RangeCheck:
-    """Passes integers from `-limit` to `limit - 1`. The device checks nothing."""
-
-    name: str
-    limit: int = 2**31
-
-    def __call__(self, array: Array) -> Array:
-        low, high = int(array.min()), int(array.max())
-        if low < -self.limit or high >= self.limit:
-            raise InvalidArgument(
-                f"{self.name!r} holds {low if low < -self.limit else high}, and on QNN its values "
-                f"must lie in [{-self.limit}, {self.limit - 1}]"
-            )
-        return array
-
-
 class QnnProgram:
-    """`network` is kept only for writing a context. `context_name` is the QNN graph's name."""
-
     fresh_outputs = True
 
     def __init__(
         self,
         provider: QnnProvider,
-        name: str,
         graph: QnnGraph,
+        guards: Guards,
         feeds: Sequence[Feed],
         finishers: Sequence[HostStep | None] = (),
-        network: Network | None = None,
     ) -> None:
-        self.provider, self.context_name, self.graph, self.network = provider, name, graph, network
+        self.provider, self.graph, self.guards = provider, graph, guards
+        self.context_name, self.feeds, self.finishers = graph.name, feeds, finishers
         self.notes: dict[str, str] = {}
-        self.feeds, self.finishers = feeds, finishers
 
     def __reduce__(self) -> tuple[Any, ...]:
         graph = self.graph
         saved = _SavedProgram(
-            self.context_name,
+            graph.name,
             np.frombuffer(graph.context.binary(), np.uint8),
             {port.name: port.shape for port in graph.inputs},
             {port.name: port.shape for port in graph.outputs},
+            self.guards,
             self.feeds,
             self.finishers,
         )
@@ -79,30 +63,62 @@ class QnnProgram:
             feed.prepare(inputs[feed.position]) if feed.prepare else inputs[feed.position]
             for feed in self.feeds
         ]
-        run = current_run()
+        arrays, run = self.guards.admitted(self.graph.inputs, arrays), current_run()
         results = self._execute(arrays) if run is None else self._execute_as_asked(arrays, run)
+        for result in results:
+            if self.provider.is_htp and result.dtype == np.float32:
+                _clear_stray_bit(result)
+        self.guards.check_results(self.graph.outputs, results)
         for index, finish in enumerate(self.finishers):
             if finish:
                 results[index] = finish(results[index])
         return tuple(results)
 
-    def _execute(self, arrays: list[Array]) -> list[Array]:
-        if self.provider.profiler is None:
-            return self.graph.execute(arrays)
-        with self.provider.profiler.measuring(self.context_name, "execute") as profile:
-            return self.graph.execute(arrays, profile)
+    def _execute(self, arrays: list[Array], priority: int | None = None) -> list[Array]:
+        """If the NPU has restarted, the run is tried once more."""
+        priority = self.provider.options.qnn_context_priority if priority is None else priority
+        try:
+            return self._execute_once(arrays, priority)
+        except QnnError as error:
+            if error.code not in abi.RESTARTED:
+                raise
+        self.provider.power.repeat()
+        try:
+            return self._execute_once(arrays, priority)
+        except QnnError as error:
+            raise QnnError(
+                f"the NPU restarted, and has not recovered: {error}", error.code
+            ) from None
+
+    def _execute_once(self, arrays: list[Array], priority: int) -> list[Array]:
+        if (profiler := self.provider.profiler) is None:
+            return self.graph.execute(arrays, priority)
+        with profiler.measuring(self.context_name, "execute") as profile:
+            return self.graph.execute(arrays, priority, profile)
 
     def _execute_as_asked(self, arrays: list[Array], run: RunState) -> list[Array]:
         asked, power, start = RunSettings.parse(run.config), self.provider.power, perf_counter()
         power.set(asked.mode, asked.rpc_control_latency)
         try:
-            return self._execute(arrays)
+            return self._execute(arrays, LOWEST_PRIORITY if asked.is_efficient else None)
         finally:
             power.set(asked.mode_after)
             if run.events is not None:
                 run.events.append(
                     Event(self.context_name, "QNNGraph", start, perf_counter() - start)
                 )
+
+
+def _clear_stray_bit(result: Array) -> None:
+    """As it widens a 16-bit float, the HTP sets the lowest bit: 1 comes out as 1.0000001."""
+    floats = result.reshape(-1)
+    bits = floats.view(np.uint32)
+    added = bits.astype(np.uint16) & 0x1FFF  # the 13 bits that widening adds
+    bits -= added == 1
+    if (others := added > 1).any():  # in a subnormal number, that bit is worth 2 ** -37
+        at = np.flatnonzero(others & (abs(floats) < SMALLEST_NORMAL))
+        narrow = floats[at].astype(np.float16)
+        floats[at] = np.where(abs(floats[at] - narrow) == 2.0**-37, narrow, floats[at])
 
 
 @dataclass(frozen=True)
@@ -113,6 +129,7 @@ class _SavedProgram:
     binary: Array
     input_shapes: Mapping[str, tuple[int, ...]]
     output_shapes: Mapping[str, tuple[int, ...]]
+    guards: Guards
     feeds: Sequence[Feed]
     finishers: Sequence[HostStep | None]
 
@@ -124,4 +141,4 @@ def _restored(provider: QnnProvider, saved: _SavedProgram) -> QnnProgram:
         [replace(ports.inputs[name], shape=shape) for name, shape in saved.input_shapes.items()],
         [replace(ports.outputs[name], shape=shape) for name, shape in saved.output_shapes.items()],
     )
-    return QnnProgram(provider, saved.name, graph, saved.feeds, saved.finishers)
+    return QnnProgram(provider, graph, saved.guards, saved.feeds, saved.finishers)

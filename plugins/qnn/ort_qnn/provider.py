@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from ort_core.provider import EPFail, Settings
+from ort_core.provider import EPFail, InvalidArgument, Settings
 from ort_qnn.binding.backend import Validator, open_backend
 from ort_qnn.binding.graphs import target_of
 from ort_qnn.binding.library import find_library, library_name
@@ -15,14 +15,20 @@ from ort_qnn.options import QnnOptions
 
 
 class QnnProvider:
+    """`options` are those for the first of `chips`, on which the session itself runs."""
+
     def __init__(self, given: Mapping[str, str], settings: Settings) -> None:
-        self.options = options = QnnOptions.parse(given)
+        self.chips = QnnOptions.for_each_chip(given)
+        self.options = options = self.chips[0]
         self.settings, self.target = settings, target_of(options)
+        if len(self.chips) > 1 and not self.is_on("ep.context_enable"):
+            raise InvalidArgument("a list of chips needs the config entry ep.context_enable")
         self.backend = backend = open_backend(_library_path(options))
+        self.is_htp = backend.library.kind == "htp"
         backend.set_log_severity(settings.log_severity)
         with backend.compiling_for(self.target):
             self.validator = Validator(backend, self.target)
-        self.power = PowerVotes(backend.library, options.device_id)
+        self.power = PowerVotes(backend, options.device_id, settings.log_severity)
         self.power.set(options.htp_performance_mode, options.rpc_control_latency)
         level = options.profiling_level
         self.profiler = Profiler(backend, level, options.profiling_file_path) if level else None
@@ -30,6 +36,13 @@ class QnnProvider:
     def is_on(self, key: str) -> bool:
         """Whether a config entry of the session is set."""
         return self.settings.config.get(key) == "1"
+
+    @property
+    def can_fall_back(self) -> bool:
+        """Whether the host may take work in a run. A context holds only the device's."""
+        return not (
+            self.is_on("ep.context_enable") or self.is_on("session.disable_cpu_ep_fallback")
+        )
 
     @property
     def description(self) -> str:

@@ -11,6 +11,7 @@ import pytest
 
 from ort_core import errors
 from ort_qnn.binding.graphs import QnnContext
+from ort_qnn.manifest import MANIFEST
 from plugins.qnn.tests.op_cases import CASES
 from plugins.qnn.tests.sessions import QNN, as_qdq, qnn_session
 from tests.models import assert_same, model, node, one_op, oracle, random
@@ -141,6 +142,43 @@ def test_damaged_binary(written, damage):
     binary.write_bytes(damage(binary.read_bytes()))
     with pytest.raises(errors.InvalidGraph, match="damaged"):
         qnn_session(path)
+
+
+@pytest.mark.parametrize("place", [0.01, 0.3, 0.6, 0.99])
+def test_one_flipped_bit_is_noticed(written, place):
+    path, binary = written
+    data = bytearray(binary.read_bytes())
+    data[int(place * len(data))] ^= 4
+    binary.write_bytes(data)
+    with pytest.raises(errors.InvalidGraph, match=r"damaged.*checksum"):
+        qnn_session(path)
+
+
+def test_context_with_no_manifest_opens(written):
+    """The first release wrote none."""
+    edited, feeds = onnx.load(written[0]), {"x0": np.float32([[1, -2, 3]] * 2)}
+    (target,) = edited.graph.node
+    target.attribute.remove(next(a for a in target.attribute if a.name == MANIFEST))
+    onnx.save(edited, written[0])
+    assert qnn_session(written[0]).run(None, feeds)[0].tolist() == [[1, 0, 3]] * 2
+
+
+def test_context_keeps_the_checks_of_its_inputs(tmp_path):
+    (source, feeds), path = scalars(), tmp_path / "m_ctx.onnx"
+    qnn_session(source, writing(path))
+    for bad, message in ({"i": np.array(4)}, "holds 4"), ({"x": np.array(1e9, "f")}, "16-bit"):
+        with pytest.raises(errors.InvalidArgument, match=message):
+            qnn_session(path).run(None, feeds | bad)
+
+
+def test_context_for_several_chips(tmp_path):
+    """Chip 30 has no 16-bit floats, so its binary is the more exact."""
+    (source, feeds), path = one_op("Exp", np.float32([0.1234])), tmp_path / "m_ctx.onnx"
+    qnn_session(source, writing(path), soc_model="SC8380XP, 30", vtcm_mb="8,2")
+    for chip, is_exact in ("60", False), ("SM8350", True), ("69", False):
+        (y,) = qnn_session(path, soc_model=chip).run(None, feeds)
+        assert y == pytest.approx(np.exp(0.1234), rel=2e-3)
+        assert (y == pytest.approx(np.exp(0.1234), rel=1e-5)) == is_exact
 
 
 def test_model_that_does_not_fit_its_binary(written):

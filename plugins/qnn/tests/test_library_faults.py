@@ -8,7 +8,7 @@ from plugins.qnn.tests.sessions import QNN, check
 from tests.models import model, node, one_op, oracle, random
 
 U8, U16 = np.uint8, np.uint16
-TOLERANCES = {None: 0.005, U8: 0.04, U16: 0.003}
+TOLERANCES = {None: 0.005, U8: 0.04, U16: 0.003, np.int8: 0.04, np.int16: 0.003}
 FAULTS = {}
 
 
@@ -79,6 +79,32 @@ def many_bytes_gathered(c):
 @fault(random(6, 1, 4, 1), None)
 def convolution_of_width_1_reshaped(c):
     convolve(c, 1, 1, 2, 1, pads=[1, 0, 0, 0])
+
+
+@fault(random(1, 8, 8, 8), None, U8, U16)
+def padded_window_less_than_its_stride(c):
+    convolve(c, 8, 8, 3, 3, strides=[4, 4], pads=[2] * 4)
+
+
+@fault(random(1, 8, 8, 8), None, U8, U16)
+def window_wholly_in_the_padding(c):
+    convolve(c, 8, 8, 1, 3, pads=[1] * 4)
+
+
+@fault(random(1, 4, 9), None, U8, U16)
+def depthwise_transposed_convolution_with_output_padding(c):
+    window = {"strides": [2], "pads": [1, 1], "output_padding": [1]}
+    convolve(c, 4, 1, 3, op_type="ConvTranspose", group=4, **window)
+
+
+@fault(random(2, 3, 4, 2, 3), np.int8, np.int16)
+def signed_steps_in_rank_5(c):
+    c.apply("Relu")
+
+
+@fault(random(3, 3, 1, 2, 8), None, U8)
+def broadcast_product_of_rank_5(c):
+    multiply(c, 3, 1, 8, 1)
 
 
 @fault(random(1, 4, 3, 5), U16)
@@ -217,18 +243,6 @@ def test_nearest_grid_sample_rounds_ties_to_even(corners, padding):
     check(*one_op("GridSample", image, grid, **attributes))
 
 
-@pytest.mark.parametrize(
-    ("op_type", "operands", "attributes", "reason"),
-    [
-        ("Pad", (random(2, 3), np.int64([0, -3, 0, 2])), {}, "no empty tensors"),
-        (
-            "Conv",
-            (random(1, 8, 8, 8), random(8, 8, 3, 3)),
-            {"strides": [4, 4], "pads": [2] * 4},
-            "less than its stride",
-        ),
-    ],
-)
-def test_form_goes_to_the_next_provider(op_type, operands, attributes, reason):
-    source, feeds = one_op(op_type, *operands, constant=[1], **attributes)
-    assert reason in check(source, feeds, config={}).explain()["y0"].refusals[QNN]
+def test_form_goes_to_the_next_provider():
+    source, feeds = one_op("Pad", random(2, 3), np.int64([0, -3, 0, 2]), constant=[1])
+    assert "no empty tensors" in check(source, feeds, config={}).explain()["y0"].refusals[QNN]

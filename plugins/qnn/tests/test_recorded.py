@@ -1,10 +1,13 @@
-"""What an x86 machine cannot show: power votes and log levels, recorded on their way in.
+"""What an x86 machine cannot show: power votes, log levels, restarts and other platforms.
 
 The stand-in is the real HTP library with some entries of its function table exchanged.
 """
 
 import ctypes
 import gc
+import os
+from functools import cache
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,13 +18,15 @@ from ort_qnn.binding import abi, library
 from ort_qnn.binding.backend import Backend
 from ort_qnn.binding.power import CLOCKS, PERFORMANCE_MODES, POLLING, RPC_LATENCY
 from plugins.qnn.tests.sessions import QNN, qnn_session
-from tests.models import one_op, random
+from tests.models import assert_same, one_op, oracle, random
 
 RELU, FEEDS = one_op("Relu", random(2, 3))
 BACKEND_IDS = {kind: number for number, kind in abi.BACKEND_KINDS.items()}
 
 
 class StandIn:
+    vote_status = 0
+
     def __init__(self, path, kind="htp", build=None):
         real = library.load_interface(path, "QnnInterface_getProviders", abi.Interface)
         self.interface = abi.Interface.from_buffer_copy(real)
@@ -52,7 +57,7 @@ class StandIn:
     def vote(self, _voter, configs):
         config = ctypes.cast(configs, ctypes.POINTER(ctypes.POINTER(abi.PowerConfig)))[0][0]
         self.votes.append((config.option, list(config.words)))
-        return 0
+        return self.vote_status
 
     def values(self, option):
         return [words[0] for voted, words in self.votes if voted == option]
@@ -66,7 +71,7 @@ def stand_in(htp_library, monkeypatch):
     def install(**arguments):
         _kept.append(recorder := StandIn(htp_library, **arguments))
         monkeypatch.setattr(library, "load_interface", lambda *_: recorder.interface)
-        monkeypatch.setattr(provider, "open_backend", Backend)
+        monkeypatch.setattr(provider, "open_backend", cache(Backend))
         return recorder
 
     yield install
@@ -153,3 +158,103 @@ def test_old_sdk_is_refused(stand_in):
     stand_in(build=b"v2.43.0.1")
     with pytest.raises(errors.EPFail, match=r"SDK v2\.43\.0\.1, and 2\.47 or later is needed"):
         qnn_session(RELU)
+
+
+def test_polling_lasts_as_long_as_any_session_wants_it(stand_in):
+    recorder = stand_in()
+    first, second = (qnn_session(RELU, htp_performance_mode="burst") for _ in range(2))
+    run_with(first, perf_mode="balanced")
+    assert recorder.values(POLLING) == [9999, 9999]
+    del second
+    gc.collect()
+    assert recorder.values(POLLING) == [9999, 9999, 0]
+
+
+def test_a_refused_vote_is_one_warning(stand_in, capsys):
+    stand_in().vote_status = 13002
+    run_with(qnn_session(RELU, htp_performance_mode="burst"), perf_mode="balanced")
+    assert capsys.readouterr().err.count("goes on without a power vote") == 1
+
+
+def test_dynamic_options_change_the_priority_and_the_mode(stand_in):
+    recorder, priorities = stand_in(), []
+    config = ctypes.POINTER(ctypes.POINTER(abi.Config))
+
+    def set_config(_context, configs):
+        priorities.append(ctypes.cast(configs, config)[0][0].payload.words[0])
+        return 0
+
+    recorder.exchange("contextSetConfig", set_config)
+    session = qnn_session(RELU, qnn_context_priority="critical")
+    for workload, mode in ("Efficient", "burst"), ("Efficient", "burst"), ("Default", "default"):
+        entries = {"workload_type": workload, "qnn_htp_performance_mode": mode}
+        session.set_ep_dynamic_options({f"ep.dynamic.{k}": v for k, v in entries.items()})
+        session.run(None, FEEDS)
+    assert (priorities, recorder.values(POLLING)) == ([0, 400], [9999, 0])
+
+
+def test_the_real_library_changes_the_priority():
+    session = qnn_session(RELU)
+    session.set_ep_dynamic_options({"ep.dynamic.workload_type": "Efficient"})
+    assert_same(session.run(None, FEEDS), oracle(RELU, FEEDS), atol=2e-3)
+
+
+def restarting(recorder, statuses):
+    """Each run takes the next of `statuses` if any. A graph that has met one stays lost."""
+    slot, arguments = abi.FUNCTIONS["graphExecute"]
+    execute = ctypes.CFUNCTYPE(ctypes.c_uint64, *arguments)(recorder.interface.functions[slot])
+    slot, arguments = abi.FUNCTIONS["contextFree"]
+    free = ctypes.CFUNCTYPE(ctypes.c_uint64, *arguments)(recorder.interface.functions[slot])
+    lost = []
+
+    def run(*arguments):
+        if statuses:
+            lost.append(statuses.pop())
+        return lost[0] if lost else execute(*arguments)
+
+    recorder.exchange("graphExecute", run)
+    recorder.exchange("contextFree", lambda *arguments: lost.clear() or free(*arguments))
+
+
+@pytest.mark.parametrize("status", abi.RESTARTED)
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_a_session_outlives_a_restart_of_the_npu(stand_in, tmp_path, status, is_loaded):
+    path = tmp_path / "m_ctx.onnx"
+    qnn_session(RELU, {"ep.context_enable": 1, "ep.context_file_path": path})
+    restarting(recorder := stand_in(), statuses := [status])
+    session = qnn_session(path if is_loaded else RELU, htp_performance_mode="high_performance")
+    assert_same(session.run(None, FEEDS), oracle(RELU, FEEDS), atol=2e-3)
+    assert len(recorder.values(CLOCKS)) == 2
+    statuses += [status, status]
+    with pytest.raises(errors.EPFail, match="restarted, and has not recovered"):
+        session.run(None, FEEDS)
+    assert_same(session.run(None, FEEDS), oracle(RELU, FEEDS), atol=2e-3)
+
+
+@pytest.mark.parametrize("before", [None, "/vendor/dsp"])
+def test_the_dsp_is_shown_the_folder_of_its_libraries(htp_library, monkeypatch, before):
+    monkeypatch.setattr(library.platform, "machine", lambda: "aarch64")
+    monkeypatch.setenv("ADSP_LIBRARY_PATH", before or "")
+    for _ in range(2):
+        library.BackendLibrary(htp_library)
+    assert os.environ["ADSP_LIBRARY_PATH"].split(";") == [
+        *filter(None, [before]),
+        str(htp_library.parent),
+    ]
+
+
+@pytest.mark.parametrize(("machine", "folder"), [(0xAA64, "arm64ec"), (0x8664, "amd64")])
+def test_x64_python_gets_the_library_for_the_real_machine(monkeypatch, tmp_path, machine, folder):
+    def is_wow64_process2(_process, _emulated, native):
+        native._obj.value = machine
+
+    for name in "amd64", "arm64ec":
+        (tmp_path / "libs" / name).mkdir(parents=True)
+        (tmp_path / "libs" / name / "QnnHtp.dll").touch()
+    windll = SimpleNamespace(kernel32=SimpleNamespace(IsWow64Process2=is_wow64_process2))
+    monkeypatch.setattr(ctypes, "windll", windll, raising=False)
+    monkeypatch.setattr(library, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(library, "sysconfig", SimpleNamespace(get_platform=lambda: "win-amd64"))
+    wheel = SimpleNamespace(submodule_search_locations=[tmp_path])
+    monkeypatch.setattr(library, "find_spec", lambda _: wheel)
+    assert library.find_library(library.library_name("QnnHtp")).parent.name == folder

@@ -22,6 +22,7 @@ from typing import Any
 
 UNDEFINED = 0x7FFFFFFF
 NOT_SUPPORTED = 1000
+RESTARTED = (1007, 1011)  # the NPU has restarted, and all that it held is lost
 BACKEND_KINDS = {3: "cpu", 4: "gpu", 6: "htp"}
 
 PLAIN_TYPES = {
@@ -196,6 +197,7 @@ FUNCTIONS: dict[str, tuple[int, tuple[Any, ...]]] = {
     "backendGetBuildId": (4, (_P,)),
     "backendValidateOpConfig": (7, (_P, OpConfig)),
     "contextCreate": (9, (_P, _P, _P, _P)),
+    "contextSetConfig": (10, (_P, _P)),
     "contextGetBinarySize": (11, (_P, _P)),
     "contextGetBinary": (12, (_P, _P, c_uint64, _P)),
     "contextCreateFromBinary": (13, (_P, _P, _P, _P, c_uint64, _P, _P)),

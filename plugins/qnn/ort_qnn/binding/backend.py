@@ -40,6 +40,8 @@ class Backend:
         self._level = ERROR
         self._logger = library.create("logCreate", log.callback, self._level)
         self.handle = library.create("backendCreate", self._logger, None)
+        self.pollers: set[object] = set()
+        """The voters that want the DSP's queue polled, which is one setting for the process."""
         self._devices: dict[Target, c_void_p] = {}
         self._selected: Target | None = None
         self._lock = threading.RLock()

@@ -17,7 +17,7 @@ from ort_core.provider import Array, DType, InvalidArgument
 from ort_qnn.binding import abi
 from ort_qnn.binding.backend import Backend, Target
 from ort_qnn.binding.descriptors import describe_op, describe_tensor
-from ort_qnn.binding.library import is_snapdragon_capable
+from ort_qnn.binding.library import QnnError, is_snapdragon_capable
 from ort_qnn.network.ops import Network, Tensor
 from ort_qnn.options import QnnOptions
 
@@ -56,28 +56,48 @@ class QnnContext:
         share_weights: bool = False,
     ) -> None:
         self.backend, self.library, self._options = backend, backend.library, options
-        self.handle, self._binary = c_void_p(), binary
+        self._binary, self._shares_weights = binary, share_weights
+        self.lock = threading.Lock()
+        """Held while one of its graphs runs."""
+        self._open()
+
+    def _open(self) -> None:
+        handle, self._priority = c_void_p(), self._options.qnn_context_priority
         configs = []
         if self.library.kind == "htp":
-            configs.append(abi.config(_PRIORITY, options.qnn_context_priority))
-            if share_weights:
+            configs.append(abi.config(_PRIORITY, self._priority))
+            if self._shares_weights:
                 configs.append(abi.custom_config(abi.config(_SHARE_WEIGHTS, True)))
-        with backend.compiling_for(target_of(options)) as device:
-            start = backend.handle, device, abi.pointer_list(configs)
-            if binary is None:
-                self.library.call("contextCreate", *start, byref(self.handle))
+        with self.backend.compiling_for(target_of(self._options)) as device:
+            start = self.backend.handle, device, abi.pointer_list(configs)
+            if self._binary is None:
+                self.library.call("contextCreate", *start, byref(handle))
             else:
-                data = binary.ctypes.data, binary.nbytes
-                self.library.call(
-                    "contextCreateFromBinary", *start, *data, byref(self.handle), None
-                )
-        self.library.release_with(self, self.library.functions["contextFree"], self.handle, None)
+                data = self._binary.ctypes.data, self._binary.nbytes
+                self.library.call("contextCreateFromBinary", *start, *data, byref(handle), None)
+        free = self.library.functions["contextFree"]
+        self.handle: c_void_p | None = handle
+        self._free = self.library.release_with(self, free, handle, None)
+
+    def close(self) -> None:
+        """Give up what an NPU has lost. The next `prepare` opens the context again."""
+        self.handle = None
+        self._free()
+
+    def prepare(self, priority: int) -> None:
+        """Get ready for a run."""
+        if self.handle is None:
+            self._open()
+        if priority != self._priority and self.library.kind == "htp":
+            configs = abi.pointer_list([abi.config(_PRIORITY, priority)])
+            self.library.call("contextSetConfig", self.handle, configs)
+            self._priority = priority
 
     def compile(self, name: str, network: Network, profile: c_void_p | None = None) -> QnnGraph:
         library = self.library
         roles = {t: (n, abi.Role.INPUT) for n, t in network.inputs.items()}
         roles |= {t: (n, abi.Role.OUTPUT) for n, t in network.outputs.items()}
-        inner_names = _names_other_than({*network.inputs, *network.outputs})
+        inner_names = names_other_than({*network.inputs, *network.outputs})
         created: dict[Tensor | None, Any] = {}
 
         def create(tensor: Tensor | None) -> Any:
@@ -97,12 +117,16 @@ class QnnContext:
             for config in configs:
                 library.call("graphAddNode", graph, config)
             library.call("graphFinalize", graph, profile, None)
-        inputs, outputs = network.inputs.values(), network.outputs.values()
-        return QnnGraph(self, graph, [ports[t] for t in inputs], [ports[t] for t in outputs])
+        for tensor in filter(None, created):
+            tensor.drop_buffer()
+        inputs, outputs = (
+            [ports[t] for t in side.values()] for side in (network.inputs, network.outputs)
+        )
+        return QnnGraph(self, name, graph, inputs, outputs, network)
 
     def retrieve(self, name: str, inputs: Sequence[Port], outputs: Sequence[Port]) -> QnnGraph:
         graph = self.library.create("graphRetrieve", self.handle, name.encode())
-        return QnnGraph(self, graph, inputs, outputs)
+        return QnnGraph(self, name, graph, inputs, outputs)
 
     def binary(self) -> bytes:
         size, written = c_uint64(), c_uint64()
@@ -126,32 +150,56 @@ class QnnContext:
         return abi.pointer_list(list(map(abi.custom_config, configs)))
 
 
-def _names_other_than(taken: set[str]) -> Iterator[str]:
+def names_other_than(taken: set[str]) -> Iterator[str]:
     return (name for number in count() if (name := f"t{number}") not in taken)
 
 
 class QnnGraph:
-    """A finalized graph. It runs once at a time."""
+    """A finalized graph. `network` is what it was compiled from, unless it was loaded."""
 
     def __init__(
-        self, context: QnnContext, handle: c_void_p, inputs: Sequence[Port], outputs: Sequence[Port]
+        self,
+        context: QnnContext,
+        name: str,
+        handle: c_void_p,
+        inputs: Sequence[Port],
+        outputs: Sequence[Port],
+        network: Network | None = None,
     ) -> None:
-        self.context, self.inputs, self.outputs = context, tuple(inputs), tuple(outputs)
+        self.context, self.name, self.network = context, name, network
+        self.inputs, self.outputs, self._owner = tuple(inputs), tuple(outputs), context.handle
         ins = (abi.Tensor * len(inputs))(*(port.descriptor for port in inputs))
         outs = (abi.Tensor * len(outputs))(*(port.descriptor for port in outputs))
         self._arguments, self._slots = (handle, ins, len(ins), outs, len(outs)), [*ins, *outs]
-        self._lock = threading.Lock()
 
-    def execute(self, arrays: Sequence[Array], profile: c_void_p | None = None) -> list[Array]:
-        library = self.context.library
-        library.check_process()
+    def execute(
+        self, arrays: Sequence[Array], priority: int, profile: c_void_p | None = None
+    ) -> list[Array]:
+        """After an error that says the NPU has restarted, the next call makes the graph anew."""
+        context = self.context
+        context.library.check_process()
         buffers = [_fitted(array, port) for array, port in zip(arrays, self.inputs, strict=True)]
         results = [np.empty(port.shape, port.dtype) for port in self.outputs]
-        with self._lock:
-            for slot, array in zip(self._slots, buffers + results, strict=True):
-                slot.data, slot.size = array.ctypes.data, array.nbytes
-            library.call("graphExecute", *self._arguments, profile, None)
+        with context.lock:
+            try:
+                context.prepare(priority)
+                if self._owner is not context.handle:
+                    self._renew()
+                for slot, array in zip(self._slots, buffers + results, strict=True):
+                    slot.data, slot.size = array.ctypes.data, array.nbytes
+                context.library.call("graphExecute", *self._arguments, profile, None)
+            except QnnError as error:
+                if error.code in abi.RESTARTED or self._owner is not context.handle:
+                    context.close()
+                raise
         return results
+
+    def _renew(self) -> None:
+        if self.network:
+            new = self.context.compile(self.name, self.network)
+        else:
+            new = self.context.retrieve(self.name, self.inputs, self.outputs)
+        vars(self).update(vars(new))
 
 
 def _fitted(array: Array, port: Port) -> Array:

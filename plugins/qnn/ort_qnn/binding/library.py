@@ -9,7 +9,7 @@ import re
 import sys
 import sysconfig
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from ctypes import POINTER, byref, c_char_p, c_uint32, c_uint64, c_void_p
 from functools import cache
 from importlib.util import find_spec
@@ -21,6 +21,7 @@ from ort_qnn.binding import abi
 from ort_qnn.binding.log import log
 
 OLDEST_SDK = (2, 47)  # the HTP device config has another layout before it
+_THIS_PROCESS, _ARM64_MACHINE = c_void_p(-1), 0xAA64  # as Windows names them
 
 # By the thousands of a status code.
 _FAMILIES = {
@@ -75,7 +76,19 @@ def wheel_sdk_version() -> str:
 
 def is_snapdragon_capable() -> bool:
     """False on x86 machines, where the HTP library emulates the NPU."""
-    return platform.machine().lower() in ("aarch64", "arm64")
+    if sys.platform != "win32":
+        return platform.machine().lower() in ("aarch64", "arm64")
+    # On an ARM PC, x64 Python 3.11 says that the machine is AMD64.
+    emulated, native = ctypes.c_ushort(), ctypes.c_ushort()
+    ctypes.windll.kernel32.IsWow64Process2(_THIS_PROCESS, byref(emulated), byref(native))
+    return native.value == _ARM64_MACHINE
+
+
+def _show_to_the_dsp(folder: Path) -> None:
+    """On Linux the DSP looks for its own libraries, the Skels, along this path alone."""
+    if sys.platform == "linux" and is_snapdragon_capable():
+        folders = list(filter(None, os.environ.get("ADSP_LIBRARY_PATH", "").split(";")))
+        os.environ["ADSP_LIBRARY_PATH"] = ";".join(dict.fromkeys([*folders, str(folder)]))
 
 
 def load_interface(path: Path, symbol: str, kind: Any) -> Any:
@@ -130,14 +143,16 @@ class Functions:
         self.call(name, *arguments, byref(handle))
         return handle
 
-    def release_with(self, owner: object, function: Any, *arguments: Any) -> None:
-        """Free something when `owner` is dropped, unless that happens in a forked child."""
+    def release_with(self, owner: object, function: Any, *arguments: Any) -> Callable[[], None]:
+        """Free something when `owner` is dropped or the result is called, but not in a fork."""
 
         def release() -> None:
             if os.getpid() == self._process:
                 function(*arguments)
 
-        weakref.finalize(owner, release).atexit = False
+        finalizer = weakref.finalize(owner, release)
+        finalizer.atexit = False
+        return finalizer
 
     def _describe(self, status: int) -> str:
         text, explain = c_char_p(), self.functions.get("errorGetMessage")
@@ -150,6 +165,7 @@ class BackendLibrary(Functions):
     """`kind` is "htp", "gpu" or "cpu". `build` is the SDK's build, such as "v2.51.0.2609"."""
 
     def __init__(self, path: Path) -> None:
+        _show_to_the_dsp(path.parent)
         interface = load_interface(path, "QnnInterface_getProviders", abi.Interface)
         if interface.core_version[0] != 2:
             found = ".".join(map(str, interface.core_version))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from ort_core.provider import Node, Unsupported
 from ort_core.provider.qdq import Quantization
+from ort_qnn.builders.functions import exponential
 from ort_qnn.builders.registry import MICROSOFT, ops
 from ort_qnn.network.dtypes import FLOAT32
 from ort_qnn.network.emitter import Emitter
@@ -36,14 +39,28 @@ def clip(g: Emitter, x: Tensor, low: Tensor | None = None, high: Tensor | None =
         top = min(float(high.array.item()), largest) if high else largest
         bottom = max(float(low.array.item()), -largest) if low else -largest
         if bottom < top:
-            return g.compute("ReluMinMax", [x], x.shape, min_value=bottom, max_value=top)
+            return g.clipped(x, bottom, top)
     x = g.binary("Maximum", x, low) if low else x
     return g.binary("Minimum", x, high) if high else x
 
 
 @ops.lowering("Elu")
 def elu(g: Emitter, x: Tensor, *, alpha: float) -> Tensor:
-    return g.compute("Elu", [x], x.shape, alpha=alpha)
+    if alpha > 0:
+        return g.compute("Elu", [x], x.shape, alpha=alpha)
+    return _bent(g, x, x, alpha)
+
+
+@ops.lowering("Celu")
+def celu(g: Emitter, x: Tensor, *, alpha: float) -> Tensor:
+    return _bent(g, x, g.binary("Multiply", x, 1 / alpha), alpha)
+
+
+def _bent(g: Emitter, x: Tensor, exponent: Tensor, alpha: float) -> Tensor:
+    """`x` where it is positive, and otherwise `alpha * (exp(exponent) - 1)`."""
+    grown = exponential(g, g.binary("Add", exponent, math.log(abs(alpha) or 1e-30)))
+    below = g.binary("Subtract", g.binary("Multiply", grown, math.copysign(1, alpha)), alpha)
+    return g.select(g.compare("Greater", x, 0), x, below)
 
 
 @ops.lowering("Gelu", domain=MICROSOFT)
@@ -68,7 +85,7 @@ def hard_sigmoid(g: Emitter, x: Tensor, *, alpha: float, beta: float) -> Tensor:
         raise Unsupported("the HTP's 16-bit HardSigmoid is not accurate")
     if x.encoding is None:
         line = g.binary("Add", g.binary("Multiply", x, alpha), beta)
-        return g.compute("ReluMinMax", [line], x.shape, min_value=0.0, max_value=1.0)
+        return g.clipped(line, 0.0, 1.0)
     return g.compute(
         "ElementWiseNeuron", [x], x.shape, operation=_HARD_SIGMOID, alpha=alpha, beta=beta
     )

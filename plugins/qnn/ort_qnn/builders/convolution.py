@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ort_core.provider import Array, Node, Unsupported
+from ort_core.provider import Array, Node
 from ort_core.provider.qdq import Quantization
 from ort_core.provider.shapes import transposed_windows, windows
 from ort_qnn.builders.images import Axes, as_image, from_image, widened
@@ -50,6 +50,21 @@ def _trimmed(g: Emitter, x: Tensor, axes: Axes) -> tuple[Tensor, Axes]:
     return x, plain
 
 
+def _padded_ahead(g: Emitter, x: Tensor, axes: Axes) -> tuple[Tensor, Axes]:
+    """The HTP gets a window wrong that lies wholly in the padding, and can fail in a run on a
+    padded one that is less than its stride. For those the padding becomes part of the input.
+    """
+    amounts, plain = [(0, 0)] * x.rank, list(axes)
+    for index, axis in enumerate(axes):
+        skips = axis.before and axis.stride > max(axis.span, 2)
+        if skips or max(axis.before, axis.after) >= axis.span:
+            amounts[2 + index] = axis.before, axis.after
+            plain[index] = replace(
+                axis, size=axis.before + axis.size + axis.after, before=0, after=0
+            )
+    return padded(g, x, amounts), plain
+
+
 def _safely_grouped(x: Tensor, w: Tensor, group: int) -> tuple[Tensor, int]:
     """Quantized filters in a form that the HTP gets right.
 
@@ -68,9 +83,7 @@ def _safely_grouped(x: Tensor, w: Tensor, group: int) -> tuple[Tensor, int]:
 
 
 def convolved(g: Emitter, x: Tensor, w: Tensor, b: Tensor | None, group: int, axes: Axes) -> Tensor:
-    x, axes = _trimmed(g, x, axes)
-    if any(axis.before and axis.stride > max(axis.span, 2) for axis in axes):
-        raise Unsupported("the HTP can fail in a run where a padded window is less than its stride")
+    x, axes = _trimmed(g, *_padded_ahead(g, x, axes))
     if x.encoding and group > 1:
         w, group = _safely_grouped(x, w, group)
     axes, w = widened(axes), as_weights(g, w)
@@ -105,7 +118,9 @@ def conv_transpose(
     axes: Axes = transposed_windows(x.shape[2:], w.shape[2:], node.attributes)
     overruns = any(a.output + a.before > (a.size - 1) * a.stride + a.span for a in axes)
     is_plain = len(axes) < 3 and all(axis.dilation == 1 for axis in axes)
-    if overruns or not is_plain or (group > 1 and backend == "cpu"):
+    is_plain = is_plain and all(0 <= pad < a.kernel for a in axes for pad in (a.before, a.after))
+    is_padded = any(node.attributes.get("output_padding") or ())
+    if overruns or not is_plain or (group > 1 and (is_padded or backend == "cpu")):
         return _spread_and_convolved(g, x, w, b, group, axes)
     axes, w = widened(axes), as_weights(g, w)
     y = g.compute(
@@ -128,7 +143,8 @@ def _spread_and_convolved(
     """A transposed convolution as a plain one, over an input with zeros between its elements.
 
     QNN's own has no dilation. On the HTP it gives wrong numbers in three dimensions, and for
-    outputs that no input reaches at the far end. The CPU back end crashes on groups.
+    outputs that no input reaches at the far end, and it crashes on groups with output padding. The
+    CPU back end crashes on any groups.
     """
     for index, axis in enumerate(axes, 2):
         places = np.arange(axis.output + axis.span - 1) - (axis.span - 1 - axis.before)

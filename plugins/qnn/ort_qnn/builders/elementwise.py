@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
 
 from ort_core.provider import Node, Unsupported
+from ort_qnn.builders.functions import divide
 from ort_qnn.builders.registry import ops
-from ort_qnn.network.dtypes import BOOL, FLOAT32, device_dtype, whole_numbers
+from ort_qnn.network.dtypes import BOOL, FLOAT32, LARGEST, device_dtype, reach, whole_numbers
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Tensor
 
 _ROUNDINGS = ("Ceil", "Floor", "Round", "Sign")
-_FUNCTIONS = ("Abs", "Atan", "Cos", "Exp", "Log", "Neg", "Not", "Sin")
+_FUNCTIONS = ("Abs", "Atan", "Cos", "Neg", "Not", "Sin")
 _UNARY = {name: name for name in _ROUNDINGS + _FUNCTIONS} | {"Sqrt": "SquareRoot"}
 _BINARY = {
     "Add": "Add",
     "And": "And",
-    "Div": "Divide",
     "Mul": "Multiply",
     "Or": "Or",
     "Sub": "Subtract",
@@ -33,13 +32,10 @@ _COMPARISONS = {
     "Less": "Less",
     "LessOrEqual": "LessEqual",
 }
-_LARGEST = float(np.finfo(np.float16).max)
 
 
 @ops.lowering(*_UNARY)
 def unary(g: Emitter, x: Tensor, *, node: Node) -> Tensor:
-    if node.op_type == "Log" and x.has_16_bit_steps:
-        raise Unsupported("the HTP's 16-bit Log is not accurate")
     return g.unary(_UNARY[node.op_type], x)
 
 
@@ -56,40 +52,32 @@ def variadic(g: Emitter, *operands: Tensor, node: Node) -> Tensor:
 
 
 @ops.lowering(*_COMPARISONS, since=7)
-def comparison(g: Emitter, a: Tensor, b: Tensor, *, node: Node, backend: str) -> Tensor:
-    if backend == "htp" and a is not b:
+def comparison(g: Emitter, a: Tensor, b: Tensor, *, node: Node) -> Tensor:
+    if a.encoding != b.encoding:
+        raise Unsupported("the HTP rounds one side of a comparison to the steps of the other")
+    if g.is_half(a) and a is not b:
         a, b = _finite(g, a), _finite(g, b)
     return g.compare(_COMPARISONS[node.op_type], a, b)
 
 
 def _finite(g: Emitter, x: Tensor) -> Tensor:
     """In a comparison the HTP takes any float beyond 16 bits' range for NaN, infinities too."""
-    if x.dtype.kind != "f":
-        return x
     if x.data is not None:
-        return g.constant(x.data.clip(-_LARGEST, _LARGEST), like=x)
-    return g.emit("ReluMinMax", [x], replace(x), min_value=-_LARGEST, max_value=_LARGEST)
+        return g.constant(x.data.clip(-LARGEST, LARGEST), like=x)
+    return g.clipped(x, -LARGEST, LARGEST)
 
 
 @ops.lowering("Mean")
 def mean(g: Emitter, *operands: Tensor) -> Tensor:
-    return g.binary("Multiply", reduce(partial(g.binary, "Add"), operands), 1 / len(operands))
-
-
-@ops.lowering("Pow", since=7)
-def power(g: Emitter, x: Tensor, exponent: Tensor) -> Tensor:
-    if exponent.data is not None and exponent.size == 1 and exponent.array.item() == 2:
-        return g.binary("Multiply", x, x)
-    if not x.is_real:
-        raise Unsupported("QNN has no exact powers of integers")
-    return g.binary("Power", x, exponent if exponent.encoding else g.cast(exponent, x.dtype))
+    shares = [g.binary("Multiply", x, 1 / len(operands)) for x in operands]
+    return reduce(partial(g.binary, "Add"), shares)
 
 
 @ops.lowering("Mod")
 def modulo(g: Emitter, a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
     if not (fmod or a.is_real):
         return g.binary("Mod", a, b)
-    quotient = g.binary("Divide", a, b)
+    quotient = divide(g, a, b)
     if a.is_real:
         quotient = _truncated(g, quotient) if fmod else g.unary("Floor", quotient)
     return g.binary("Subtract", a, g.binary("Multiply", quotient, b))
@@ -102,16 +90,12 @@ def _truncated(g: Emitter, x: Tensor) -> Tensor:
 @ops.lowering("Asin")
 def arcsine(g: Emitter, x: Tensor) -> Tensor:
     """The HTP has this op only for quantized values. Floats go by the half-angle formula."""
-    if x.encoding:
+    if x.encoding and reach(x.encoding) <= 1 + x.encoding.scale:
         return g.unary("Asin", x)
     square = g.binary("Multiply", g.binary("Subtract", g.constant(1, x), x), g.binary("Add", x, 1))
     half = g.unary("Atan", g.binary("Divide", x, g.binary("Add", g.unary("SquareRoot", square), 1)))
-    return g.binary("Add", half, half)
-
-
-@ops.lowering("Reciprocal")
-def reciprocal(g: Emitter, x: Tensor) -> Tensor:
-    return g.binary("Divide", g.weights(1, like=x), x)
+    is_defined = g.compare("LessEqual", g.unary("Abs", x), 1)
+    return g.select(is_defined, g.binary("Add", half, half), np.inf)
 
 
 @ops.lowering("Tan")
@@ -132,12 +116,13 @@ def where(g: Emitter, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 @ops.lowering("Cast", "CastLike", since=6)
 def cast(g: Emitter, x: Tensor, *_: Tensor, node: Node) -> Tensor:
     """The HTP's own Cast may round where ONNX truncates, and takes plain bytes for booleans."""
-    dtype = device_dtype(node.output.dtype)
-    if g.result_encoding or x.encoding not in (None, whole_numbers(x.dtype)):
+    source, target = node.input(0).dtype, node.output.dtype
+    dtype = device_dtype(target)
+    if g.result_encoding or x.encoding not in (None, whole_numbers(source)):
         raise Unsupported("QNN's Cast ignores quantization")
     if whole_numbers(dtype):
-        if x.dtype.kind in "iu" and not np.can_cast(x.dtype, dtype):
-            raise Unsupported(f"QNN saturates where a Cast to {dtype} wraps around")
+        if source.kind in "iu" and not np.can_cast(source, target):
+            raise Unsupported(f"QNN saturates where a Cast to {target} wraps around")
     elif x.dtype == dtype:
         return x
     x = g.dequantize(x, FLOAT32)
@@ -145,6 +130,6 @@ def cast(g: Emitter, x: Tensor, *_: Tensor, node: Node) -> Tensor:
         return g.compare("NotEqual", x, 0)
     if dtype.kind in "iu" and x.is_real:
         x = _truncated(g, x)
-    if encoding := whole_numbers(dtype):
+    if encoding := whole_numbers(target):
         return g.quantize(g.cast(x, FLOAT32), encoding)
     return g.cast(x, dtype)

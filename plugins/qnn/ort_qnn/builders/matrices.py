@@ -8,7 +8,10 @@ import numpy as np
 
 from ort_core.provider import Array, Unsupported
 from ort_core.provider.qdq import Quantization
+from ort_qnn.builders.functions import divide
+from ort_qnn.builders.movement import expanded
 from ort_qnn.builders.quantization import as_weights, bias_for, scaled
+from ort_qnn.builders.reductions import reduced
 from ort_qnn.builders.registry import MICROSOFT, ops
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import USUAL_RANK, Tensor
@@ -36,17 +39,25 @@ def matmul(g: Emitter, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tens
 
 
 def _batched(g: Emitter, a: Tensor, b: Tensor) -> Tensor:
+    """In rank 5, and with weights quantized by channel, the HTP's op can crash."""
+    if b.encoding and b.encoding.axis is not None:
+        raise Unsupported("QNN's MatMul takes no batch of weights that are quantized by channel")
     rank = max(a.rank, b.rank)
     a, b = g.with_rank(a, rank), g.with_rank(b, rank)
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    if rank > USUAL_RANK and a.shape[:-2] == b.shape[:-2]:
+    if rank > USUAL_RANK:
+        spread = (
+            x if x.size == math.prod(x.shape[-2:]) else expanded(g, x, batch + x.shape[-2:])
+            for x in (a, b)
+        )
+        a, b = (g.reshape(x, (math.prod(x.shape[:-2]), *x.shape[-2:])) for x in spread)
         batch = (math.prod(batch),)
-        a, b = g.reshape(a, batch + a.shape[-2:]), g.reshape(b, batch + b.shape[-2:])
     return g.compute("MatMul", [a, b], (*batch, a.shape[-2], b.shape[-1]))
 
 
 def _scaled_product(g: Emitter, a: Tensor, b: Tensor, alpha: float, bias: Tensor | None) -> Tensor:
-    if alpha == 1 or b.data is not None:
+    """A small factor comes first, since without it the product might overflow."""
+    if abs(alpha) <= 1 or b.data is not None:
         return matmul(g, a, scaled(g, b, alpha), bias)
     y = scaled(g, matmul(g, a, b), alpha)
     return g.binary("Add", y, bias) if bias else y
@@ -140,7 +151,9 @@ def inverse(g: Emitter, x: Tensor) -> Tensor:
     if x.shape[-2:] != (2, 2):
         raise Unsupported("QNN inverts only 2 by 2 matrices")
     flat = g.reshape(x, (x.size // 4, 4))
+    unit = g.binary("Multiply", reduced(g, "ReduceMax", g.unary("Abs", flat), [1]), 1 / 16)
+    flat = divide(g, flat, unit)  # so that the determinant stays in range
     a, b, c, d = (g.slice(flat, {1: range(index, index + 1)}) for index in range(4))
     determinant = g.binary("Subtract", g.binary("Multiply", a, d), g.binary("Multiply", b, c))
     adjugate = g.binary("Multiply", g.concat([d, b, c, a], 1), g.constant([1, -1, -1, 1], x))
-    return g.binary("Divide", adjugate, determinant)
+    return divide(g, divide(g, adjugate, determinant), unit)

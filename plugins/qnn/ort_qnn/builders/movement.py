@@ -49,6 +49,11 @@ def slice_(g: Emitter, x: Tensor, *_: Tensor | None, node: Node, shape: Shape) -
 
 @ops.lowering("Expand", "Tile", since=6)
 def tile(g: Emitter, x: Tensor, _: Tensor, *, shape: Shape) -> Tensor:
+    return expanded(g, x, shape)
+
+
+def expanded(g: Emitter, x: Tensor, shape: Shape) -> Tensor:
+    """`x` repeated along each axis until it has `shape`."""
     x = g.with_rank(x, len(shape))
     ones = np.ones([whole if part == 1 else 1 for whole, part in zip(shape, x.shape, strict=True)])
     if ones.size > 1:  # the HTP may drop a Tile along an axis of size 1, as if a broadcast did it

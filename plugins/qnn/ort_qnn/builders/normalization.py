@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from ort_core.provider import Node, Unsupported
 from ort_core.provider.qdq import Quantization
+from ort_qnn.builders.functions import divide
 from ort_qnn.builders.quantization import as_weights, bias_for
-from ort_qnn.builders.reductions import reduced
+from ort_qnn.builders.reductions import reduced, scaled_squares
 from ort_qnn.builders.registry import ops
+from ort_qnn.network.dtypes import LARGEST, SMALLEST_NORMAL
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Parameter, Tensor
 
@@ -94,13 +97,37 @@ def layer_normalization(
     """The HTP normalizes over the last axis alone, so the normalized axes are merged."""
     axis %= x.rank
     width = math.prod(x.shape[axis:])
-    bias = bias or g.weights(np.zeros(x.shape[axis:]), like=x)
-    if any(g.with_rank(v, x.rank).shape != (1,) * axis + x.shape[axis:] for v in (scale, bias)):
-        raise Unsupported("QNN takes only a scale and a bias of the normalized shape")
     rows = g.reshape(x, (*x.shape[:axis], width) if 0 < axis < 4 else (x.size // width, width))
-    operands = [rows, g.reshape(as_weights(g, scale), [width]), g.reshape(bias, [width])]
     op_type = "LayerNorm" if node.op_type == "LayerNormalization" else "RmsNorm"
-    return g.compute(op_type, operands, rows.shape, epsilon=epsilon, axes=[rows.rank - 1])
+    shapes = (g.with_rank(v, x.rank).shape for v in (scale, bias) if v)
+    if all(shape == (1,) * axis + x.shape[axis:] for shape in shapes):
+        return normalized(g, op_type, rows, epsilon, scale, bias)
+    y = g.binary("Multiply", g.reshape(normalized(g, op_type, rows, epsilon), x.shape), scale)
+    return g.binary("Add", y, bias) if bias else y
+
+
+def normalized(
+    g: Emitter,
+    op_type: str,
+    x: Tensor,
+    epsilon: float,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    """LayerNorm or RmsNorm along the last axis."""
+    width = x.shape[-1]
+    scale = as_weights(g, scale or g.weights(np.ones(width), like=x))
+    vectors = (g.reshape(v, [width]) for v in (scale, bias or g.weights(np.zeros(width), like=x)))
+    return g.compute(op_type, [x, *vectors], x.shape, epsilon=epsilon, axes=[x.rank - 1])
+
+
+@ops.lowering("MeanVarianceNormalization")
+def mean_variance_normalization(g: Emitter, x: Tensor, *, axes: Sequence[int]) -> Tensor:
+    axes = [axis % x.rank for axis in axes]
+    centred = g.binary("Subtract", x, reduced(g, "ReduceMean", x, axes))
+    unit, mean = scaled_squares(g, centred, axes)
+    deviation = g.unary("SquareRoot", g.clipped(mean, SMALLEST_NORMAL, LARGEST))
+    return g.binary("Divide", g.binary("Divide", centred, unit), deviation)
 
 
 @ops.lowering("LpNormalization")
@@ -108,5 +135,6 @@ def lp_normalization(g: Emitter, x: Tensor, *, axis: int, p: int) -> Tensor:
     if p == 2:
         x = g.move_axis(x, axis, -1)
         return g.move_axis(g.compute("L2Norm", [x], x.shape, axis=x.rank - 1), -1, axis)
-    norms = reduced(g, "ReduceSum", g.unary("Abs", x), [axis % x.rank])
-    return g.binary("Divide", x, g.select(g.compare("Greater", norms, 0), norms, 1))
+    mean = reduced(g, "ReduceMean", g.unary("Abs", x), [axis % x.rank])  # a sum could overflow
+    ratios = divide(g, x, g.select(g.compare("Greater", mean, 0), mean, 1))
+    return g.binary("Multiply", ratios, 1 / x.shape[axis])

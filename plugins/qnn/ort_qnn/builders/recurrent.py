@@ -1,4 +1,4 @@
-"""LSTM and GRU, as one QNN op for each time step and direction."""
+"""LSTM and GRU, spelled out for each time step. The HTP's own cells have a coarse Tanh."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from ort_core.provider import Node, Unsupported
+from ort_qnn.builders.matrices import matmul
 from ort_qnn.builders.padding import padded
 from ort_qnn.builders.registry import ops
 from ort_qnn.network.emitter import Emitter
-from ort_qnn.network.ops import Op, Parameter, Tensor
+from ort_qnn.network.ops import Tensor
 
 _Cell = Callable[[Tensor, Sequence[Tensor]], Sequence[Tensor]]
 """Takes one step's input and the states, and returns the new states, the hidden one first."""
@@ -35,21 +36,22 @@ def lstm(
     b = b or g.constant(np.zeros((r.shape[0], 8 * r.shape[2])), x)
 
     def cell_for(direction: int) -> _Cell:
-        wi, wo, wf, wc = _gates(g, w, direction, 4)
-        ri, ro, rf, rc = _gates(g, r, direction, 4)
-        biases = _gates(g, b, direction, 8)
-        bi, bo, bf, bc = (
-            g.binary("Add", *pair) for pair in zip(biases[:4], biases[4:], strict=True)
-        )
-        pi, po, pf = _gates(g, peepholes, direction, 3) if peepholes else [None] * 3
+        weights, recurrence = _item(g, w, direction), _item(g, r, direction)
+        bias = g.binary("Add", *_parts(g, _item(g, b, direction), 2))
+        pi, po, pf = _parts(g, _item(g, peepholes, direction), 3) if peepholes else [None] * 3
+
+        def gate(sums: Tensor, peephole: Tensor | None, cell: Tensor) -> Tensor:
+            if peephole:
+                sums = g.binary("Add", sums, g.binary("Multiply", cell, peephole))
+            return _squashed(g, "Sigmoid", sums)
 
         def step(x: Tensor, states: Sequence[Tensor]) -> Sequence[Tensor]:
-            unused = [None] * 4  # the weights of layer normalization
-            gates = wf, wc, wo, rf, rc, ro, bf, bc, bo
-            inputs = x, *gates, *states, *unused, wi, ri, pi, pf, po, bi
-            outputs = tuple(Tensor(x.dtype, states[0].shape) for _ in range(3))
-            g.add(Op("Lstm", (*inputs, None, None), outputs, {"direction": 0}, g.origin))
-            return outputs[:2]
+            hidden, cell = states
+            terms = _linear(g, x, weights, bias), _linear(g, hidden, recurrence)
+            i, o, f, c = _parts(g, g.binary("Add", *terms), 4)
+            added = g.binary("Multiply", gate(i, pi, cell), _squashed(g, "Tanh", c))
+            cell = g.binary("Add", g.binary("Multiply", gate(f, pf, cell), cell), added)
+            return g.binary("Multiply", gate(o, po, cell), _squashed(g, "Tanh", cell)), cell
 
         return step
 
@@ -68,30 +70,26 @@ def gru(
     *,
     linear_before_reset: int,
     node: Node,
-    backend: str,
 ) -> list[Tensor]:
     _check_plain(x, node.attributes, ["sigmoid", "tanh"])
     b = b or g.constant(np.zeros((r.shape[0], 6 * r.shape[2])), x)
-    parameters: dict[str, Parameter] = {
-        "direction": 0,
-        "linear_before_reset": int(bool(linear_before_reset)),
-        "time_major": backend == "htp",  # it and the CPU back end each get only one form right
-    }
 
     def cell_for(direction: int) -> _Cell:
-        weights = [
-            *_gates(g, w, direction, 3),
-            *_gates(g, r, direction, 3),
-            *_gates(g, b, direction, 6),
-        ]
+        weights, (rz, rr, rh) = _item(g, w, direction), _parts(g, _item(g, r, direction), 3, 0)
+        bias, others = _parts(g, _item(g, b, direction), 2)
+        bz, br, bh = _parts(g, others, 3)
 
         def step(x: Tensor, states: Sequence[Tensor]) -> Sequence[Tensor]:
-            state = g.with_rank(states[0], 3)
-            start = (1, x.shape[0]) if parameters["time_major"] else (x.shape[0], 1)
-            inputs = g.reshape(x, (*start, x.shape[1])), *weights, state
-            outputs = Tensor(x.dtype, (*start, r.shape[2])), Tensor(x.dtype, state.shape)
-            g.add(Op("Gru", inputs, outputs, parameters, g.origin))
-            return [g.reshape(outputs[0], states[0].shape)]
+            (hidden,), (xz, xr, xh) = states, _parts(g, _linear(g, x, weights, bias), 3)
+            update = _squashed(g, "Sigmoid", g.binary("Add", xz, _linear(g, hidden, rz, bz)))
+            reset = _squashed(g, "Sigmoid", g.binary("Add", xr, _linear(g, hidden, rr, br)))
+            if linear_before_reset:
+                recalled = g.binary("Multiply", reset, _linear(g, hidden, rh, bh))
+            else:
+                recalled = _linear(g, g.binary("Multiply", reset, hidden), rh, bh)
+            new = _squashed(g, "Tanh", g.binary("Add", xh, recalled))
+            kept = g.binary("Multiply", update, g.binary("Subtract", hidden, new))
+            return [g.binary("Add", new, kept)]
 
         return step
 
@@ -101,20 +99,27 @@ def gru(
 def _check_plain(x: Tensor, attributes: Mapping[str, Any], activations: list[str]) -> None:
     given = [name.lower() for name in attributes.get("activations") or ()]
     if given not in ([], activations, activations * 2):
-        raise Unsupported(f"QNN's cell has only the activations {', '.join(activations)}")
+        raise Unsupported(f"it is built only for the activations {', '.join(activations)}")
     if attributes.get("clip") or attributes.get("input_forget"):
-        raise Unsupported("QNN's cell has neither clip nor input_forget")
+        raise Unsupported("it is built with neither clip nor input_forget")
     if x.encoding:
         raise Unsupported("the model gives no quantization for the gates")
 
 
-def _gates(g: Emitter, weights: Tensor, direction: int, count: int) -> list[Tensor]:
-    size = weights.shape[1] // count
-    spans = (
-        {0: range(direction, direction + 1), 1: range(i * size, (i + 1) * size)}
-        for i in range(count)
-    )
-    return [g.reshape(g.slice(weights, span), (size, *weights.shape[2:])) for span in spans]
+def _parts(g: Emitter, x: Tensor, count: int, axis: int = -1) -> list[Tensor]:
+    size = x.shape[axis] // count
+    return [g.slice(x, {axis % x.rank: range(i * size, (i + 1) * size)}) for i in range(count)]
+
+
+def _linear(g: Emitter, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+    if weights.data is None:
+        return matmul(g, x, g.transpose(weights, (1, 0)), bias)
+    y = g.compute("FullyConnected", [x, weights], (x.shape[0], weights.shape[0]))
+    return g.binary("Add", y, bias) if bias else y
+
+
+def _squashed(g: Emitter, op_type: str, x: Tensor) -> Tensor:
+    return g.compute(op_type, [x], x.shape)
 
 
 def _step_count(lengths: Tensor | None, longest: int) -> int:

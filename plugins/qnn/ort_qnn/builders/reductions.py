@@ -8,10 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from ort_core.provider import Node, Unsupported
+from ort_core.provider.qdq import Quantization
 from ort_core.provider.shapes import reduced_axes
+from ort_qnn.builders.functions import exponential
 from ort_qnn.builders.indexing import in_usual_rank
 from ort_qnn.builders.registry import ops
-from ort_qnn.network.dtypes import INT32
+from ort_qnn.network.dtypes import FLOAT32, INT32, LARGEST, SMALLEST_NORMAL
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import USUAL_RANK, Op, Tensor
 
@@ -38,10 +40,42 @@ def reduce(g: Emitter, x: Tensor, *_: Tensor | None, node: Node) -> Tensor:
     return reduced(g, node.op_type, x, reduced_axes(node))
 
 
+def scaled_squares(
+    g: Emitter, x: Tensor, axes: Sequence[int], least: float = 0
+) -> tuple[Tensor, Tensor]:
+    """A `unit` of at least `least`, and the mean of `(x / unit) ** 2`.
+
+    In 16 bits the square of 256 overflows, and that of 0.0002 is 0. With the largest element for a
+    unit the mean of a long row could still vanish, so the unit is less than that.
+    """
+    count = math.prod(x.shape[axis] for axis in axes)
+    peak = reduced(g, "ReduceMax", g.unary("Abs", x), axes)
+    unit = g.binary("Multiply", peak, 1 / np.clip(math.sqrt(count), 8, 128))
+    unit = g.clipped(unit, max(least, SMALLEST_NORMAL), LARGEST)
+    ratios = g.binary("Divide", x, unit)
+    return unit, reduced(g, "ReduceMean", g.binary("Multiply", ratios, ratios), axes)
+
+
 @ops.lowering("ReduceL2", since=18)
 def reduce_l2(g: Emitter, x: Tensor, *_: Tensor | None, node: Node) -> Tensor:
-    squares = g.binary("Multiply", x, x)
-    return g.unary("SquareRoot", reduced(g, "ReduceSum", squares, reduced_axes(node)))
+    unit, mean = scaled_squares(g, x, reduced_axes(node))
+    root = g.binary("Multiply", g.unary("SquareRoot", mean), math.sqrt(x.size // mean.size))
+    return g.binary("Multiply", root, unit)
+
+
+@ops.lowering("ReduceLogSumExp", since=18)
+def reduce_log_sum_exp(g: Emitter, x: Tensor, *_: Tensor | None, node: Node) -> Tensor:
+    return g.binary("Add", *_peak_and_excess(g, x, reduced_axes(node)))
+
+
+def _peak_and_excess(g: Emitter, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """The largest element, and by how much `log(sum(exp(x)))` exceeds it."""
+    peak = reduced(g, "ReduceMax", x, axes)
+    terms, shift = exponential(g, g.binary("Subtract", x, peak)), 0.0
+    if x.size // peak.size > LARGEST:
+        terms, shift = g.binary("Multiply", terms, 2**-7), math.log(2**7)
+    excess = g.unary("Log", reduced(g, "ReduceSum", terms, axes))
+    return peak, g.binary("Add", excess, shift) if shift else excess
 
 
 @ops.lowering("ReduceProd", since=18)
@@ -81,7 +115,13 @@ def softmax(g: Emitter, x: Tensor, *, axis: int, beta: float = 1.0, node: Node) 
     out = g.result_encoding
     if out and out.scale < _FINEST_STEPS.get((node.op_type, out.dtype.itemsize), 0):
         raise Unsupported("the HTP's quantized form goes wrong for so small a range of outputs")
+    if node.op_type == "LogSoftmax" and g.is_half(x):  # the HTP's own fails for a wide range
+        peak, excess = _peak_and_excess(g, x, [axis % x.rank])
+        return g.binary("Subtract", g.binary("Subtract", x, peak), excess)
     x, axis = _axis_last(g, x, axis)
+    if node.op_type == "Softmax" and out and out.zero_point:  # which the HTP gets wrong
+        step = np.array(0.5 ** (8 * out.dtype.itemsize), FLOAT32)
+        g.result_encoding = Quantization(step, np.zeros((), out.dtype))
     return g.move_axis(g.compute(node.op_type, [x], x.shape, axis=x.rank - 1, beta=beta), -1, axis)
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ort_qnn.network.dtypes import LARGEST, MASKED
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import USUAL_RANK, Op, Parameter, Tensor
 
@@ -18,10 +19,11 @@ _ADJUSTMENTS: dict[str, list[_Adjustment]] = {}
 _CONVOLUTIONS = ("Conv2d", "Conv3d", "DepthWiseConv2d", "TransposeConv2d")
 _REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
 _MATRIX_PRODUCTS = ("FullyConnected", "MatMul")
+_LOWEST_SCORE = 4096 - MASKED
 
 
-def adjusted(ops: Iterable[Op]) -> list[Op]:
-    g = Emitter()
+def adjusted(ops: Iterable[Op], has_16_bit_floats: bool) -> list[Op]:
+    g = Emitter(has_16_bit_floats=has_16_bit_floats)
     for op in ops:
         g.origin = op.origin
         for adjust in _ADJUSTMENTS.get(op.type, ()):
@@ -60,6 +62,27 @@ def _apart_from_product(g: Emitter, op: Op) -> Op:
     return op if is_usual or not op.only_reshapes else _behind_barrier(g, op)
 
 
+@_adjusts("Tanh")
+def _apart_from_sums(g: Emitter, op: Op) -> Op:
+    """A float Tanh that the HTP joins to a product is off by up to 0.008."""
+    x = op.source
+    if (add := _computed_by(g, x, "ElementWiseAdd")) and any(
+        t and t.data is not None for t in add.inputs
+    ):
+        x = next(t for t in add.inputs if t and t.data is None)
+    is_joined = any(_computed_by(g, x, op_type) for op_type in _CONVOLUTIONS + _MATRIX_PRODUCTS)
+    return _behind_barrier(g, op) if is_joined and not x.encoding else op
+
+
+@_adjusts("Softmax")
+def _with_equal_masked_scores(g: Emitter, op: Op) -> Op:
+    """In 32 bits the lowest float swallows any score, so a wholly masked row has equal shares."""
+    is_sum = any(_computed_by(g, op.source, f"ElementWise{name}") for name in ("Add", "Subtract"))
+    if not (is_sum and g.is_half(op.source)):
+        return op
+    return replace(op, inputs=(g.clipped(op.source, _LOWEST_SCORE, LARGEST),))
+
+
 @_adjusts("ElementWiseMultiply")
 def _apart_from_addition(g: Emitter, op: Op) -> Op:
     """In `(x + constants) * scalar` the HTP adds the first constant to every element."""
@@ -88,6 +111,20 @@ def _apart_from_subtraction(g: Emitter, op: Op) -> Op:
 def _apart_from_quantization(g: Emitter, op: Op) -> Op:
     """The HTP may drop the pair, and with it the rounding."""
     return _behind_barrier(g, op) if _computed_by(g, op.source, "Quantize") else op
+
+
+@_adjusts("Quantize")
+def _apart_from_movement(g: Emitter, op: Op) -> Op:
+    """The HTP rounds down what it has only moved or selected, and not computed."""
+    is_prone = g.is_half(op.source) and g.producer(op.source)
+    return _behind_barrier(g, op) if is_prone else op
+
+
+@_adjusts("Cast")
+def _apart_from_narrowing(g: Emitter, op: Op) -> Op:
+    """Between its casts from and to int64, the HTP can reshape by way of float32."""
+    is_prone = op.outputs[0].dtype == np.int64 and _computed_by(g, op.source, "Cast")
+    return _behind_barrier(g, op) if is_prone else op
 
 
 @_adjusts("DepthWiseConv2d")
@@ -146,6 +183,8 @@ def _behind_barrier(g: Emitter, op: Op) -> Op:
     x = op.source
     if x.encoding:
         same = g.emit("ElementWiseMultiply", [x, g.weights(np.ones(x.shape[-1:]), x)], replace(x))
+    elif x.dtype.kind == "i":
+        same = g.binary("Minimum", x, np.iinfo(x.dtype).max)
     else:
         largest = float(np.finfo(x.dtype).max)
         same = g.emit("ReluMinMax", [x], replace(x), min_value=-largest, max_value=largest)

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from ort_core.provider import Graph, Unsupported, Value
 from ort_qnn.network.adjustments import adjusted
 from ort_qnn.network.channels_last import emit_channels_last
-from ort_qnn.network.dtypes import INT32
+from ort_qnn.network.dtypes import device_dtype, stored_as
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Network, Op, Tensor, needed_ops
 
@@ -29,7 +27,7 @@ class Fragment:
     note: str = ""
 
 
-def assemble(graph: Graph, fragments: Sequence[Fragment]) -> Network:
+def assemble(graph: Graph, fragments: Sequence[Fragment], has_16_bit_floats: bool) -> Network:
     """The network for `graph`. Inputs that nothing needs are left out."""
     g = Emitter()
     inputs: dict[str, Tensor] = {}
@@ -38,7 +36,7 @@ def assemble(graph: Graph, fragments: Sequence[Fragment]) -> Network:
         tensors: dict[Tensor, Tensor] = {}
         for wanted, value in fragment.inputs.items():
             if value not in known:
-                inputs[value.name] = Tensor(value.dtype, wanted.shape, wanted.encoding)
+                inputs[value.name] = _at_edge(wanted, value)
                 known[value] = _as_input(g, inputs[value.name])
             tensors[wanted] = g.encoded_as(known[value], wanted.encoding)
         for op in fragment.ops:
@@ -51,7 +49,7 @@ def assemble(graph: Graph, fragments: Sequence[Fragment]) -> Network:
     for value in graph.outputs:
         outputs[value.name] = _as_output(g, known[value], value, taken)
         taken.add(outputs[value.name])
-    ops = needed_ops(adjusted(g.ops), outputs.values())
+    ops = needed_ops(adjusted(g.ops, has_16_bit_floats), outputs.values())
     read = {tensor for op in ops for tensor in op.inputs}
     ordered = {v.name: inputs[v.name] for v in graph.inputs if inputs.get(v.name, v) in read}
     if len({*ordered, *outputs}) < len(ordered) + len(graph.outputs):
@@ -70,17 +68,23 @@ def _emit(g: Emitter, op: Op) -> Sequence[Tensor]:
     return op.outputs
 
 
+def _at_edge(x: Tensor, value: Value) -> Tensor:
+    return Tensor(value.dtype, x.shape, x.encoding and stored_as(x.encoding, value.dtype))
+
+
 def _as_input(g: Emitter, x: Tensor) -> Tensor:
-    if x.dtype != np.int64:
+    if (dtype := device_dtype(x.dtype)) == x.dtype:
         return x
-    narrow = Tensor(INT32, x.device_shape)
-    g.record(Op("Cast", (x,), (narrow,)))
-    return g.reshape(narrow, x.shape)
+    inner = Tensor(dtype, x.device_shape, x.encoding and stored_as(x.encoding, dtype))
+    g.record(Op("Convert" if x.encoding else "Cast", (x,), (inner,)))
+    return g.reshape(inner, x.shape)
 
 
 def _as_output(g: Emitter, x: Tensor, value: Value, taken: set[Tensor]) -> Tensor:
     if x.dtype != value.dtype:
-        wide = Tensor(value.dtype, x.shape)
-        g.record(Op("Cast", (g.reshape(x, wide.device_shape),), (wide,)))
-        return wide
+        outer = _at_edge(x, value)
+        g.record(
+            Op("Convert" if x.encoding else "Cast", (g.reshape(x, outer.device_shape),), (outer,))
+        )
+        return outer
     return g.move("Reshape", [x], x.shape) if x in taken or x.data is not None else x

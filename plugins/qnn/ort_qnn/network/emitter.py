@@ -24,9 +24,14 @@ class Emitter(Rearranger):
     for anything in between, so such a unit can `compute` only once.
     """
 
-    def __init__(self, origin: str = "", result_encoding: Quantization | None = None) -> None:
+    def __init__(
+        self,
+        origin: str = "",
+        result_encoding: Quantization | None = None,
+        has_16_bit_floats: bool = True,
+    ) -> None:
         super().__init__(origin)
-        self.result_encoding = result_encoding
+        self.result_encoding, self.has_16_bit_floats = result_encoding, has_16_bit_floats
         self.index_limits: dict[Tensor, int] = {}  # indices must lie in [-limit, limit)
         self._has_computed = False
 
@@ -73,6 +78,13 @@ class Emitter(Rearranger):
         if name in _FOLDED and all(x.data is not None and not x.encoding for x in operands):
             return Tensor.of(np.asarray(_FOLDED[name](*(x.array for x in operands))))
         return self.compute(f"ElementWise{name}", operands, shape)
+
+    def clipped(self, x: Tensor, low: float, high: float) -> Tensor:
+        return self.compute("ReluMinMax", [x], x.shape, min_value=low, max_value=high)
+
+    def is_half(self, x: Tensor) -> bool:
+        """Whether it holds floats of which the device keeps 16 bits."""
+        return self.has_16_bit_floats and x.dtype.kind == "f"
 
     def compare(self, name: str, a: Tensor, b: Tensor | float) -> Tensor:
         operands, shape = self._broadcast(a, b)
@@ -130,6 +142,8 @@ class Emitter(Rearranger):
             return x
         if x.data is not None:
             return Tensor.of(encoding.quantize(x.array), encoding)
+        if x.dtype == np.float16 and self.has_16_bit_floats:  # which the HTP would round down
+            x = self.cast(x, FLOAT32)
         result = Tensor(encoding.dtype, x.shape, encoding)
         return self.emit("Convert" if x.encoding else "Quantize", [x], result)
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from ort_core.provider import Array, DType, Unsupported
 from ort_core.provider.qdq import Quantization
+from ort_qnn.network.dtypes import device_dtype
 
 MAX_RANK = 5
 USUAL_RANK = 4  # the most that many ops take on the HTP
@@ -46,10 +47,11 @@ class Tensor:
 
     @property
     def device_shape(self) -> Shape:
-        """QNN has no scalars and no rank above 5, and crashes on int64 of rank 5. Such tensors are
-        stored reshaped.
+        """QNN has no scalars and no rank above 5, and in rank 5 it crashes on int64 and misreads
+        signed steps. Such tensors are stored reshaped.
         """
-        kept = (USUAL_RANK if self.dtype == np.int64 else MAX_RANK) - 1
+        is_at_edge = self.data is None and self.dtype != device_dtype(self.dtype)
+        kept = (USUAL_RANK if is_at_edge else MAX_RANK) - 1
         if self.rank <= kept:
             return self.shape or (1,)
         return math.prod(self.shape[:-kept]), *self.shape[-kept:]
@@ -76,6 +78,10 @@ class Tensor:
         """A constant as the library reads it. 4-bit values take a byte each."""
         assert self.data is not None
         return np.ascontiguousarray(self.data)
+
+    def drop_buffer(self) -> None:
+        """It may be a copy, which is of no use once the library has made its own."""
+        vars(self).pop("buffer", None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,9 +37,9 @@ class Rearranger:
         self.ops.append(op)
         self._producers.update(dict.fromkeys(op.outputs, op))
 
-    def producer(self, tensor: Tensor, op_type: str) -> Op | None:
+    def producer(self, tensor: Tensor, op_type: str | None = None) -> Op | None:
         op = self._producers.get(tensor)
-        return op if op and op.type == op_type else None
+        return op if op and op_type in (None, op.type) else None
 
     def emit(
         self, op_type: str, inputs: Sequence[Tensor | None], output: Tensor, **parameters: Parameter

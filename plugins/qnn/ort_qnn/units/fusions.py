@@ -6,20 +6,22 @@ A fusion gives the node that stands for its match. If ONNX has no such op, its b
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ort_core.provider import Graph, Match, Node, Op, Pattern, Unit, Unsupported, Value, match
 from ort_core.provider.qdq import is_dequantize
-from ort_qnn.builders.registry import MICROSOFT, ops
+from ort_core.provider.shapes import reduced_axes
+from ort_qnn.builders import functions
+from ort_qnn.builders.reductions import reduced
+from ort_qnn.builders.registry import FUSED, MICROSOFT, ops
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Tensor
 
 _Fuse = Callable[[Match], Node | None]
 _FUSIONS: dict[str, list[tuple[Pattern, _Fuse]]] = {}
 _OPSET = 21
-_FUSED = "ort.qnn"  # the domain of ops that exist only as fusions
 
 
 def fusions(graph: Graph) -> Iterator[Unit]:
@@ -142,6 +144,70 @@ def layer_normalization(found: Match) -> Node | None:
     )
 
 
+_ONE_PLUS_EXP = Op("Add", Op("Exp", "x"), 1.0)
+_SUM_OF_EXP = Op("ReduceSum", Op("Exp", "x", name="terms"), "axes")
+
+
+@_fusion(Op("Log", _ONE_PLUS_EXP))
+def softplus(found: Match) -> Node | None:
+    return _fused(found, "Softplus", found["x"]) if _keeps_shape(found) else None
+
+
+@_fusion(Op("Log", _SUM_OF_EXP))
+def log_sum_exp(found: Match) -> Node:
+    attributes = _member(found, "ReduceSum").attributes
+    return _fused(found, "ReduceLogSumExp", found["x"], found["axes"], **attributes)
+
+
+@_fusion(Op("Div", Op("Exp", "x", name="terms"), _SUM_OF_EXP))
+def spelled_softmax(found: Match) -> Node | None:
+    axes, keeps_axes = found["axes"].integers, _member(found, "ReduceSum").attributes["keepdims"]
+    return (
+        _fused(found, "Softmax", found["x"], axis=axes[0])
+        if keeps_axes and len(axes) == 1
+        else None
+    )
+
+
+@_fusion(Op("Log", Op("Softmax", "x")))
+def log_softmax(found: Match) -> Node:
+    return _fused(found, "LogSoftmax", found["x"], **_member(found, "Softmax").attributes)
+
+
+@_fusion(Op("Log", Op("Sigmoid", "x")))
+def log_sigmoid(found: Match) -> Node:
+    return _fused(found, "LogSigmoid", found["x"], domain=FUSED)
+
+
+@ops.lowering("LogSigmoid", domain=FUSED)
+def negated_softplus(g: Emitter, x: Tensor) -> Tensor:
+    return g.unary("Neg", functions.softplus(g, g.unary("Neg", x)))
+
+
+_SUM = Op("ReduceSum", "x", "axes")
+
+
+@_fusion(Op("Div", _SUM, "factor"), Op("Mul", _SUM, "factor"))
+def scaled_sum(found: Match) -> Node | None:
+    """A mean as a sum, which may overflow, and a factor."""
+    total, scaling = found.nodes
+    if not 0 < (factor := _scalar(found["factor"])) < math.inf:
+        return None
+    factor = 1 / factor if scaling.op_type == "Div" else factor
+    axes = reduced_axes(total)
+    return (
+        _fused(found, "ScaledSum", found["x"], domain=FUSED, axes=axes, factor=factor)
+        if factor < 1
+        else None
+    )
+
+
+@ops.lowering("ScaledSum", domain=FUSED)
+def scaled_mean(g: Emitter, x: Tensor, *, axes: Sequence[int], factor: float) -> Tensor:
+    mean = reduced(g, "ReduceMean", x, axes)
+    return g.binary("Multiply", mean, factor * x.size / mean.size)
+
+
 @_fusion(Op("Add", Op("MatMul", "x", "weights"), "bias"))
 def fully_connected(found: Match) -> Node | None:
     x, weights, bias = found["x"], found["weights"], found["bias"]
@@ -159,13 +225,13 @@ def channel_shuffle(found: Match) -> Node | None:
         and _keeps_shape(found)
     )
     return (
-        _fused(found, "ChannelShuffle", found["x"], domain=_FUSED, groups=groups[1])
+        _fused(found, "ChannelShuffle", found["x"], domain=FUSED, groups=groups[1])
         if fits
         else None
     )
 
 
-@ops.lowering("ChannelShuffle", domain=_FUSED)
+@ops.lowering("ChannelShuffle", domain=FUSED)
 def shuffle_channels(g: Emitter, x: Tensor, *, groups: int) -> Tensor:
     x = g.channels_last(x)
     y = g.move("ChannelShuffle", [x], x.shape, num_groups=groups, axis=x.rank - 1)

@@ -11,6 +11,7 @@ from ort_qnn.lowering import Encodings, quantized_node
 from ort_qnn.units.conversions import conversion_units
 from ort_qnn.units.fusions import fusions
 from ort_qnn.units.low_power_blocks import block_expansion_units
+from ort_qnn.units.squares import square_units
 
 
 def units_of(graph: Graph) -> Iterator[Unit]:
@@ -24,7 +25,7 @@ def units_of(graph: Graph) -> Iterator[Unit]:
         for unit in _quantized_units(_with_fusions(graph, fused)):
             if any(member in members for member in unit.members):
                 yield Unit(unit.node, tuple(n for m in unit.members for n in members.get(m, [m])))
-    yield from fused
+    yield from sorted([*fused, *square_units(graph)], key=lambda unit: -len(unit.members))
     if has_quantization:
         yield from _quantized_units(graph)
         yield from conversion_units(graph)

@@ -1,0 +1,81 @@
+"""Quotients, powers and logarithms that hold over the whole range of 16-bit floats."""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+
+import numpy as np
+
+from ort_core.provider import Unsupported
+from ort_qnn.builders.registry import ops
+from ort_qnn.network.dtypes import SMALLEST_NORMAL
+from ort_qnn.network.emitter import Emitter
+from ort_qnn.network.ops import Tensor
+
+_EXPONENTS = -20.0, 11.5  # beyond them Exp is 0 or has overflowed, and the HTP's gives anything
+_MOST_FACTORS = 8
+
+
+@ops.lowering("Div", since=7)
+def divide(g: Emitter, a: Tensor, b: Tensor) -> Tensor:
+    """The HTP multiplies by a reciprocal, which is wrong unless both are normal numbers."""
+    if not g.is_half(b):
+        return g.binary("Divide", a, b)
+    large, small = g.constant(2**-2, b), g.constant(2**10, b)
+    if b.data is None:
+        size = g.unary("Abs", b)
+        factor = g.select(g.compare("Less", size, SMALLEST_NORMAL), small, 1)
+        factor = g.select(g.compare("Greater", size, 0.5 / SMALLEST_NORMAL), large, factor)
+    else:
+        extremes = [abs(b.data) < SMALLEST_NORMAL, abs(b.data) > 0.5 / SMALLEST_NORMAL]
+        if not np.any(extremes):
+            return g.binary("Divide", a, b)
+        factor = g.constant(np.select(extremes, [small.array, large.array], 1), b)
+    return g.binary("Multiply", g.binary("Divide", a, g.binary("Multiply", b, factor)), factor)
+
+
+@ops.lowering("Reciprocal")
+def reciprocal(g: Emitter, x: Tensor) -> Tensor:
+    return divide(g, g.weights(1, like=x), x)
+
+
+@ops.lowering("Exp")
+def exponential(g: Emitter, x: Tensor) -> Tensor:
+    return g.unary("Exp", g.clipped(x, *_EXPONENTS) if g.is_half(x) else x)
+
+
+@ops.lowering("Log")
+def logarithm(g: Emitter, x: Tensor) -> Tensor:
+    """Where there is none, the HTP gives some plain number. An infinity is noticed."""
+    if x.has_16_bit_steps:
+        raise Unsupported("the HTP's 16-bit Log is not accurate")
+    y = g.unary("Log", x)
+    return g.select(g.compare("Greater", x, 0), y, -np.inf) if g.is_half(x) else y
+
+
+@ops.lowering("Pow", since=7)
+def power(g: Emitter, x: Tensor, exponent: Tensor) -> Tensor:
+    number = exponent.array.item() if exponent.data is not None and exponent.size == 1 else None
+    if number in range(1, _MOST_FACTORS + 1) and (number == 2 or not x.encoding):
+        return reduce(partial(g.binary, "Multiply"), [x] * int(number))
+    if not x.is_real:
+        raise Unsupported("QNN has no exact powers of integers")
+    if x.encoding:
+        raise Unsupported("the HTP's quantized powers are not accurate")
+    if number == 0.5:
+        return g.unary("SquareRoot", x)
+    if number == -0.5 or number in range(-_MOST_FACTORS, 0):
+        inverse = reciprocal(g, g.unary("SquareRoot", x) if number == -0.5 else x)
+        return inverse if number == -0.5 else power(g, inverse, g.constant(-number, x))
+    exponent = g.cast(exponent, x.dtype)
+    y = g.binary("Power", x, exponent)
+    return g.select(g.compare("NotEqual", exponent, 0), y, 1) if g.is_half(x) else y
+
+
+@ops.lowering("Softplus")
+def softplus(g: Emitter, x: Tensor) -> Tensor:
+    """As `max(x, 0) + log(1 + exp(-abs(x)))`, in which nothing overflows."""
+    tail = exponential(g, g.unary("Neg", g.unary("Abs", x)))
+    return g.binary(
+        "Add", g.compute("Relu", [x], x.shape), g.unary("Log", g.binary("Add", tail, 1))
+    )

@@ -1,0 +1,170 @@
+"""Checks, in each run, that the device can hold what goes in and out. It checks nothing itself."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from ort_core.provider import Array, Graph, InvalidArgument, Unsupported, Value
+from ort_qnn.binding.graphs import Port, names_other_than
+from ort_qnn.network.assembly import Fragment
+from ort_qnn.network.dtypes import INT32, LARGEST, as_mask, is_beyond_16_bits
+from ort_qnn.network.ops import Network, Op, Tensor
+from ort_qnn.precision import COMPARISONS, masks
+
+_LARGEST_INTEGER = 2**31 - 1
+_HARMLESS = {"mask": lambda floats: floats < 0, "infinity": np.isinf, "nan": np.isnan}
+_COMBINATIONS: dict[str, Callable[[list[int]], int]] = {
+    "sum": sum,
+    "product": math.prod,
+    "max": max,
+}
+_GROWTHS = {
+    **dict.fromkeys(("ElementWiseAdd", "ElementWiseSubtract", "ScatterNd"), "sum"),
+    **dict.fromkeys(("CumulativeSum", "ElementWiseMultiply", "ReduceSum"), "product"),
+}
+
+
+class OutOfRange(InvalidArgument, Unsupported):
+    """A run's numbers do not fit the device, so that run goes to the next provider if any."""
+
+
+class Bound(NamedTuple):
+    """How large one op's integers can get: the `combination` of `constants` and earlier bounds."""
+
+    origin: str
+    combination: str
+    operands: Sequence[str]
+    constants: Sequence[int]
+    limit: int
+
+
+@dataclass(frozen=True)
+class Guards:
+    """Plain data, so that a context can keep it. Inputs are known by name.
+
+    `harmless` says which floats beyond 16 bits an input may have, if any: a key of `_HARMLESS`.
+    A float result above `largest` has overflowed. `bounds` is in running order.
+    """
+
+    index_limits: Mapping[str, int] = field(default_factory=dict)
+    harmless: Mapping[str, str | None] = field(default_factory=dict)
+    bounds: Mapping[str, Bound] = field(default_factory=dict)
+    largest: float | None = None
+
+    @property
+    def may_refuse(self) -> bool:
+        return bool(self.harmless or self.bounds or self.largest)
+
+    def admitted(self, ports: Sequence[Port], arrays: Sequence[Array]) -> list[Array]:
+        admitted, peaks = list(arrays), {}
+        for position, (port, array) in enumerate(zip(ports, arrays, strict=True)):
+            if port.name in self.harmless and is_beyond_16_bits(array):
+                admitted[position] = self._tamed(port.name, array)
+            elif array.dtype in (INT32, np.int64) and array.size:
+                peaks[port.name] = self._peak(port.name, array)
+        for name, (origin, combination, operands, constants, limit) in self.bounds.items():
+            peaks[name] = _COMBINATIONS[combination]([*constants, *(peaks[x] for x in operands)])
+            if peaks[name] > limit:
+                raise OutOfRange(
+                    f"node {origin!r} may reach {peaks[name]}, and on QNN its limit is {limit}"
+                )
+        return admitted
+
+    def check_results(self, ports: Sequence[Port], results: Sequence[Array]) -> None:
+        for port, result in zip(ports, results, strict=True):
+            if (
+                self.largest
+                and result.dtype.kind == "f"
+                and is_beyond_16_bits(result, self.largest)
+            ):
+                raise OutOfRange(f"{port.name!r} is infinite or NaN in the HTP's 16-bit floats")
+
+    def _tamed(self, name: str, array: Array) -> Array:
+        beyond, kind = array[~(abs(array) <= LARGEST)], self.harmless[name]
+        harmful = beyond[~_HARMLESS[kind](beyond)] if kind else beyond
+        if harmful.size:
+            raise OutOfRange(f"{name!r} holds {harmful[0]}, which the HTP's 16-bit floats cannot")
+        return as_mask(array)
+
+    def _peak(self, name: str, array: Array) -> int:
+        low, high = int(array.min()), int(array.max())
+        limit = self.index_limits.get(name, _LARGEST_INTEGER + 1)
+        if low < -limit or high >= limit:
+            raise (InvalidArgument if name in self.index_limits else OutOfRange)(
+                f"{name!r} holds {low if low < -limit else high}, and on QNN its values must lie "
+                f"in [{-limit}, {limit - 1}]"
+            )
+        return min(max(-low, high), _LARGEST_INTEGER)
+
+
+def guards_for(
+    graph: Graph, fragments: Sequence[Fragment], network: Network, largest: float | None
+) -> Guards:
+    """`largest` is None for a device with 32-bit floats."""
+    limits: dict[str, int] = {}
+    for value, limit in (item for part in fragments for item in part.index_limits.items()):
+        if value.name in network.inputs:
+            limits[value.name] = min(limit, limits.get(value.name, limit))
+    floats = [
+        v for v in graph.inputs if largest and v.name in network.inputs and v.dtype.kind == "f"
+    ]
+    mask_values = masks(graph) if floats else set()
+    harmless = {value.name: _harmless(graph, value, mask_values) for value in floats}
+    has_floats = any(tensor.dtype.kind == "f" for tensor in network.outputs.values())
+    return Guards(
+        limits, harmless, _bounds(network, bool(largest)), largest if has_floats else None
+    )
+
+
+def _harmless(graph: Graph, value: Value, mask_values: set[Value]) -> str | None:
+    readers = {node.op_type for node in graph.consumers(value)}
+    if readers == {"IsNaN"}:
+        return "nan"
+    if value not in mask_values:
+        return None
+    return "infinity" if readers <= COMPARISONS else "mask"
+
+
+def _bounds(network: Network, has_16_bit_floats: bool) -> dict[str, Bound]:
+    """For the integers that follow from the inputs, as the device has them in 32 bits at most."""
+    names = {x: name for name, x in network.inputs.items() if _is_integer(x)}
+    keys = names_other_than(set(network.inputs))
+    bounds: dict[str, Bound] = {}
+    for op in network.ops:
+        y, operands = op.outputs[0], _counted_operands(op)
+        known = [names[x] for x in operands if x in names]
+        is_narrowed = has_16_bit_floats and y.dtype.kind == "f"
+        if not known or not (is_narrowed or _is_integer(y)) or op.type.startswith("Arg"):
+            continue
+        combination = _GROWTHS.get(op.type, "max")
+        constants = [
+            int(abs(x.data.astype(np.int64)).max()) for x in operands if x.data is not None
+        ]
+        if op.type == "ReduceSum":
+            constants = [op.source.size // y.size]
+        elif op.type == "CumulativeSum":
+            constants = [op.source.shape[cast(int, op.parameters["axis"])]]
+        name = known[0]
+        if is_narrowed or len(known) + len(constants) > 1:
+            limit = int(LARGEST) if is_narrowed else _LARGEST_INTEGER
+            bounds[name := next(keys)] = Bound(op.origin, combination, known, constants, limit)
+        names |= dict.fromkeys(filter(_is_integer, op.outputs), name)
+    return bounds
+
+
+def _is_integer(x: Tensor) -> bool:
+    return x.dtype in (INT32, np.int64) and x.encoding is None
+
+
+def _counted_operands(op: Op) -> list[Tensor]:
+    """The integers on whose size the result's depends, which is not so for indices and divisors."""
+    skips_second = op.type.startswith(("Gather", "Scatter")) or op.type == "ElementWiseDivide"
+    operands = op.inputs[::2] if skips_second else op.inputs
+    if op.type in ("ElementWiseMod", "RoiAlign"):
+        operands = op.inputs[1:2]
+    return [x for x in operands if x and _is_integer(x)]

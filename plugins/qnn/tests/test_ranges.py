@@ -1,0 +1,182 @@
+"""A model whose real values fit 16 bits does not overflow on the way, and no other goes wrong."""
+
+import numpy as np
+import onnx
+import pytest
+
+from ort_core import errors
+from plugins.qnn.tests.sessions import NO_FALLBACK, QNN, check, qnn_session
+from tests.models import model, one_op, oracle, random
+
+LOWEST = np.finfo(np.float32).min
+CONSTANTS = {"one": 1, "two": 2, "half": 0.5, "minus_half": -0.5, "eps": 1e-12, "n": 384, "zero": 0}
+CONSTANTS |= {"lowest": LOWEST, "billion": 1e9, "tiny": 1e-7}
+
+
+def spelled(body, constants=None, **feeds):
+    """A model from ONNX's text form, whose output is `y`, and its feeds."""
+    nodes = list(onnx.parser.parse_graph(f"g () => () {{{body}}}").node)
+    for node in nodes:
+        node.name = node.output[0]
+    known = {k: np.float32(v) for k, v in CONSTANTS.items()} | {"last": [-1], "first": [0]}
+    known = {
+        k: v for k, v in (known | (constants or {})).items() if any(k in n.input for n in nodes)
+    }
+    return model(nodes, feeds, "y", known), feeds
+
+
+def with_outlier():
+    x = random(4, 384)
+    x[1, 7], x[2] = 795, 0
+    return x
+
+
+ROWS = {
+    "outlier": with_outlier(),
+    "large": random(4, 384) * 2000,
+    "small": random(4, 384) / 2000,
+    "offset": np.float16(random(4, 384) * 100 + 300).astype(np.float32),
+}
+SQUARE, CENTRED = "p = Mul (x, x)", "m = ReduceMean (x, last) d = Sub (x, m)"
+ROOT = "e = Add (v, eps) s = Sqrt (e)"
+NORMS = {
+    "rms": f"p = Pow (x, two) v = ReduceMean (p, last) {ROOT} r = Div (one, s) y = Mul (x, r)",
+    "rms by a quotient": f"{SQUARE} v = ReduceMean (p, last) {ROOT} y = Div (x, s)",
+    "rms by a power": f"{SQUARE} v = ReduceMean (p, last) e = Add (eps, v) r = Pow (e, minus_half)"
+    " y = Mul (r, x)",
+    "rms by a sum": f"{SQUARE} t = ReduceSum (p, last) v = Div (t, n) {ROOT} y = Div (x, s)",
+    "rms of columns": f"{SQUARE} v = ReduceMean (p, first) {ROOT} y = Div (x, s)",
+    "rms, weighted": f"{SQUARE} v = ReduceMean (p, last) {ROOT} w = Mul (x, two) y = Div (w, s)",
+    "rms, reshaped": f"{SQUARE} t = ReduceMean <keepdims = 0> (p, last) v = Unsqueeze (t, last)"
+    f" {ROOT} y = Div (x, s)",
+    "layer": f"{CENTRED} p = Mul (d, d) v = ReduceMean (p, last) {ROOT} y = Div (d, s)",
+    "layer by moments": f"{CENTRED} {SQUARE} q = ReduceMean (p, last) u = Mul (m, m) t = Sub (q, u)"
+    f" v = Max (zero, t) {ROOT} y = Div (d, s)",
+    "l2": f"{SQUARE} t = ReduceSum (p, last) v = Max (t, eps) s = Sqrt (v) y = Div (x, s)",
+    "l2 by one op": "v = ReduceSumSquare (x, last) y = Sqrt (v)",
+    "l2, clipped": "t = ReduceL2 (x, last) s = Clip (t, eps) y = Div (x, s)",
+    "deviation": f"{CENTRED} p = Pow (d, two) v = ReduceMean (p, last) y = Pow (v, half)",
+    "magnitude": f"{SQUARE} o = Neg (x) q = Pow (o, two) v = Add (p, q) y = Sqrt (v)",
+    "mean by a sum": "a = Abs (x) t = ReduceSum (a, last) y = Div (t, n)",
+}
+
+
+@pytest.mark.parametrize("rows", ROWS)
+@pytest.mark.parametrize("name", NORMS)
+def test_spelled_out_norm(name, rows):
+    check(*spelled(NORMS[name], x=ROWS[rows]), tolerance=0.01)
+
+
+def test_variance_of_which_one_square_overflows():
+    body = f"{CENTRED} p = Mul (d, d) y = ReduceMean (p, last)"
+    check(*spelled(body, x=ROWS["outlier"]), tolerance=0.01)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Softplus (x)",
+        "y = Mish (x)",
+        "y = ReduceLogSumExp (x, last)",
+        "e = Exp (x) a = Add (one, e) y = Log (a)",
+        "e = Exp (x) t = ReduceSum (e, last) y = Log (t)",
+        "e = Exp (x) t = ReduceSum (e, last) y = Div (e, t)",
+        "s = Softmax (x) y = Log (s)",
+        "s = Sigmoid (x) y = Log (s)",
+        "m = Neg (x) e = Exp (m) a = Add (one, e) y = Div (x, a)",
+    ],
+)
+def test_exponentials_that_cancel(body):
+    x = np.float32([[-30, -12, 0, 1], [10, 12, 15, 30]])
+    source, feeds = spelled(body, x=x)
+    expected = [np.minimum(x, 0) - np.log1p(np.exp(-abs(x)))] if "Sigmoid" in body else None
+    check(source, feeds, expected=expected)
+
+
+MASK = np.float32([[1, 1, 0, 1], [0, 0, 0, 0]])
+
+
+@pytest.mark.parametrize(
+    ("body", "mask"),
+    [
+        ("s = Add (x, m)", (1 - MASK) * LOWEST),
+        ("o = Sub (one, m) p = Mul (o, lowest) s = Add (x, p)", MASK),
+        ("o = Sub (one, m) p = Mul (o, billion) s = Sub (x, p)", MASK),
+        ("s = Where (m, x, lowest)", MASK > 0),
+    ],
+)
+def test_wholly_masked_row_has_equal_shares(body, mask):
+    x = np.float32([[1, 2, 3, 0], [30, -25, 0, 7]])
+    check(*spelled(f"{body} y = Softmax (s)", x=x, m=mask))
+
+
+@pytest.mark.parametrize("constant", [(), (3,)])
+@pytest.mark.parametrize("hidden", [LOWEST, -np.inf])
+def test_attention_tells_the_lowest_float_from_an_infinity(hidden, constant):
+    q, k, v = random(1, 1, 2, 4) * 8, random(1, 1, 4, 4) * 8, random(1, 1, 4, 4, seed=1)
+    mask = np.where(MASK, 0, hidden).astype(np.float32)
+    (expected,) = oracle(*one_op("Attention", q, k, v, mask[[0, 0]], opset=23))
+    expected[:, :, 1] = v.mean(2) if hidden == LOWEST else 0
+    source, feeds = one_op("Attention", q, k, v, mask, opset=23, constant=constant)
+    check(source, feeds, expected=[expected], tolerance=0.03)
+
+
+def test_every_16_bit_float_comes_out_as_it_went_in():
+    x = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    check(*one_op("Neg", x), tolerance=0)
+
+
+@pytest.mark.parametrize("before", ["Neg", "Transpose", "Flatten"])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("zero", [np.int8(0), np.uint8(100), np.uint16(1000)])
+def test_quantization_rounds_to_the_nearest_step(before, dtype, zero):
+    x = (np.arange(-50, 50) / 8 + 0.09).astype(dtype).reshape(2, 5, 10)
+    body = f"a = {before} (x) y = QuantizeLinear (a, s, z)"
+    check(*spelled(body, {"s": dtype(1 / 8), "z": zero}, x=x), tolerance=0)
+
+
+@pytest.mark.parametrize(
+    ("body", "x", "message"),
+    [
+        ("y = Mul (x, half)", np.float32([1, 1e6]), "'x' holds 1000000"),
+        ("y = Sigmoid (x)", np.float32([1, np.nan]), "'x' holds nan"),
+        ("y = Mul (x, x)", np.float32([1, 1000]), "'y' is infinite or NaN"),
+        ("y = Log (x)", np.float32([1, 0]), "'y' is infinite or NaN"),
+        ("y = Add (x, x)", np.int64([1, 2**40]), "'x' holds 1099511627776"),
+        ("p = Mul (x, x) y = Div (p, x)", np.int64([1, 10**6]), "'p' may reach 1000000000000"),
+        ("c = Cast <to = 1> (x) y = Div (c, n)", np.int32([1, 10**6]), "'c' may reach 1000000"),
+    ],
+)
+def test_run_that_does_not_fit_goes_to_the_cpu_or_is_an_error(body, x, message, capsys):
+    source, feeds = spelled(body, x=x)
+    ours = qnn_session(source, {})
+    np.testing.assert_allclose(ours.run(None, feeds), oracle(source, feeds), 1e-6)
+    assert (ours.explain()["y"].provider, message in capsys.readouterr().err) == (QNN, True)
+    with pytest.raises(errors.InvalidArgument, match=message):
+        qnn_session(source).run(None, feeds)
+
+
+INDEX = "p = Mul (x, n) f = Floor (p) i = Cast <to = 7> (f)"
+DYNAMIC = """a, s, z = DynamicQuantizeLinear (x) m = MatMulInteger (a, w, z) c = Cast <to = 1> (m)
+             k = Mul (s, t) p = Mul (c, k) y = Relu (p)"""
+
+
+@pytest.mark.parametrize(
+    ("body", "x", "reason", "config"),
+    [
+        (f"{INDEX} y = Gather (table, i)", np.float32([7.0027, 9.9999]), "an index", NO_FALLBACK),
+        ("p = Mul (x, n) y = Range (zero, p, one)", np.array(7.0027, "f"), "a shape", NO_FALLBACK),
+        (DYNAMIC, abs(random(4, 768)), "integer sums", None),
+        ("p = Div (x, billion) y = Relu (p)", np.float32([6e4]), "beyond the range", NO_FALLBACK),
+        ("p = Mul (x, tiny) y = Relu (p)", np.float32([6e4]), "too small", NO_FALLBACK),
+        ("c = Cast <to = 1> (x) p = Div (c, two) y = Cos (p)", np.int64([4099]), "magnify", None),
+        ("p = Add (x, eps) y = Log (p)", np.float32([0, 1]), "magnify", None),
+    ],
+)
+def test_what_16_bits_would_get_wrong_is_left_to_the_cpu(body, x, reason, config):
+    constants = {"table": random(4000), "w": random(768, 8, dtype=np.int8) // 4 + 32}
+    source, feeds = spelled(body, constants | {"t": np.float32(1e-3)}, x=x)
+    assert reason in check(source, feeds, config={}).explain()["p"].refusals[QNN]
+    if config:
+        with pytest.raises(errors.Fail, match=reason):
+            qnn_session(source, config)
