@@ -42,7 +42,8 @@ The cpu provider passes {passed:,} of the {total:,} node tests of onnx 1.24, and
 - **Gradient** is not supported: it asks for a graph to be differentiated.
 - **Random** ops and **Dropout** with a seed give the same series of results in every session. The
   numbers are not onnxruntime's.
-- **RegexFullMatch** has RE2's syntax, and takes linear time.
+- **RegexFullMatch** has RE2's syntax, and takes linear time. From Python 3.14, some patterns need
+  [an extra](platforms.md#python-and-wheels).
 - **Resize** rounds linear and cubic results of integer type.
 - **Slice** with a negative step and an end of INT_MAX runs to the first element, as in onnxruntime.
 - **StringNormalizer** follows Unicode's case rules, and the dotless i of a Turkic `locale`.

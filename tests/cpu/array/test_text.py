@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from importlib.util import find_spec
 from random import Random
 
 import numpy as np
@@ -17,6 +18,7 @@ ATOMS = [*"ab1 .-", r"\d", r"\w", r"\W", r"\s", r"\.", "[ab]", "[^a]", r"[\w-]",
 BEYOND_RE = [r"\pL", "[[:alpha:]]", "(a|ab)", "(?i:É)", r"\x{e9}", "(?P<n>b1)"]
 GROUPS = ["(?:a+|1*b|)", "(a|ab)", "(b(1|-)?)", "a|b"]
 REPEATS = ["", "", "", "+", "*", "?", "{2}", "{1,2}", "{0,}"]
+needs_re2 = pytest.mark.skipif(not find_spec("re2"), reason="this machine has no RE2")
 
 
 def texts(c, letters, *shape):
@@ -65,6 +67,7 @@ def test_normalizer(action, is_case_sensitive):
         check(*one_op("StringNormalizer", x, stopwords=["a", "AA"], **options))
 
 
+@needs_re2
 def test_full_matches():
     c = Random(0)
     x = texts(c, "aab1 .-é\n\v\0", 400)
@@ -75,6 +78,7 @@ def test_full_matches():
         check(*one_op("RegexFullMatch", x.repeat(c.choice([1, 3])), pattern=pattern))
 
 
+@needs_re2
 @pytest.mark.parametrize("pattern", ["(a*)*b", "(a|a)+b", "a*a*a*a*a*a*b", "a?" * 40 + "b"])
 def test_a_pattern_that_could_backtrack_gets_re2(pattern):
     matches = pickle.loads(pickle.dumps(full_matcher(pattern)))
@@ -83,12 +87,14 @@ def test_a_pattern_that_could_backtrack_gets_re2(pattern):
     assert not matches("a" * 10_000)
 
 
+@needs_re2
 @pytest.mark.parametrize("pattern", ["(a", r"(a)\1", "(?=a)"])
 def test_a_bad_pattern_is_named(pattern):
     with pytest.raises(SESSION_ERRORS, match="RE2 cannot read the pattern"):
         run("RegexFullMatch", np.array(["a"], object), pattern=pattern)
 
 
+@needs_re2
 def test_tokenizer():
     c = Random(0)
 

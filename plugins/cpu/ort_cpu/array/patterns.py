@@ -1,55 +1,33 @@
 """A model's regular expressions, with RE2's syntax and in linear time.
 
-RE2's Python binding costs half a microsecond a call, five times as much as a short match. So a
-pattern that comes to a few rows of character classes, none of which can backtrack far, is rewritten
-for `re`.
+RE2 may be missing, and its Python binding costs half a microsecond a call, five times as much as a
+short match. So a pattern that comes to a few rows of character classes, none of which can backtrack
+far, is rewritten for `re`.
 """
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import pairwise
+from itertools import combinations
 from typing import Any
 
 from ort_core.provider import Unsupported
+from ort_cpu.array.pattern_syntax import NotSimple, Ranges, Row, Term, rows_of
 
-_ESCAPE, _NUMBER = r"\\[dDsSwWtnr\W]", r"(?:0|[1-9]\d*)"
-_ATOM = rf"{_ESCAPE}|\[(?:[^\\\[\]]|{_ESCAPE})+\]|[^\\()\[\]{{}}|*+?^$]"
-_REPEAT = rf"[*+?]|\{{{_NUMBER}(?:,{_NUMBER}?)?\}}"
-_TOKEN = re.compile(rf"({_ATOM})({_REPEAT}|)|(\(\?:|\)\?|.)")
-_MAX_ROWS, _MAX_LENGTH = 16, 1000
-_OTHER = "\x80"  # stands for all that is not ASCII, which an atom cannot tell apart
-_CHARACTERS = frozenset(map(chr, range(ord(_OTHER) + 1)))
-
-
-@dataclass(frozen=True)
-class _Term:
-    characters: frozenset[str]
-    repeat: str
-
-    @property
-    def is_fixed(self) -> bool:
-        return not self.repeat or self.repeat[1:-1].isdigit()
-
-    def stops_at(self, following: _Term) -> bool:
-        """Whether there is only one place at which it can end."""
-        is_needed = not following.repeat.startswith(("*", "?", "{0"))
-        return self.is_fixed or (is_needed and not self.characters & following.characters)
-
-    def __str__(self) -> str:
-        is_negated = _OTHER in self.characters
-        listed = _CHARACTERS - self.characters if is_negated else self.characters
-        return f"[{'^' * is_negated}{re.escape(''.join(sorted(listed)))}]{self.repeat}"
-
-
-_Row = tuple[_Term, ...]
+_MAX_WAYS = 16  # in which the terms of a row can share a text
 
 
 def _in_re2(pattern: str) -> Any:
-    import re2
+    try:
+        import re2
+    except ImportError:
+        raise Unsupported(
+            f'the pattern {pattern!r} needs RE2, which `pip install "ort-core[re2]"` adds'
+        ) from None
 
     options = re2.Options()
     options.log_errors, options.longest_match = False, True
@@ -60,54 +38,66 @@ def _in_re2(pattern: str) -> Any:
         raise Unsupported(f"RE2 cannot read the pattern {pattern!r}: {reason}") from None
 
 
-def _rows(pattern: str) -> list[_Row]:
-    """A valid pattern with its alternatives multiplied out, or nothing if it is not that simple."""
-    if not pattern.isascii() or "[^]" in pattern or len(pattern) > _MAX_LENGTH:
-        return []
-    outer: list[tuple[list[_Row], list[_Row]]] = []
-    done: list[_Row] = []
-    rows: list[_Row] = [()]
-    for atom, repeat, sign in _TOKEN.findall(pattern):
-        if atom and 0 < len(characters := _matched_by(atom)) < len(_CHARACTERS):
-            rows = [(*row, _Term(characters, repeat)) for row in rows]
-        elif sign == "|":
-            done, rows = done + rows, [()]
-        elif sign in ("(", "(?:"):
-            outer.append((done, rows))
-            done, rows = [], [()]
-        elif sign in (")", ")?"):
-            choices = done + rows + ([()] if sign == ")?" else [])
-            done, heads = outer.pop()
-            rows = [head + choice for head in heads for choice in choices]
-        else:
-            return []
-        if len(done) + len(rows) > _MAX_ROWS:
-            return []
-    return done + rows
+def _in_python(rows: list[Row]) -> re.Pattern[str]:
+    return re.compile("|".join("".join(map(str, row)) for row in rows), re.ASCII)
 
 
-@lru_cache
-def _matched_by(atom: str) -> frozenset[str]:
-    """RE2 is asked, so that no difference between the two syntaxes matters."""
-    return frozenset(filter(_in_re2(atom).fullmatch, _CHARACTERS))
+def _first(row: Row) -> Ranges:
+    """The characters with which a match can begin."""
+    needed = next((index for index, term in enumerate(row) if term.least), len(row))
+    return tuple({span for term in row[: needed + 1] for span in term.characters})
 
 
-def _in_python(rows: list[_Row]) -> re.Pattern[str]:
-    return re.compile("|".join("".join(map(str, row)) for row in rows))
+def _overlap(a: Ranges, b: Ranges) -> bool:
+    return any(low <= end and start <= high for low, high in a for start, end in b)
 
 
-def _is_linear(row: _Row) -> bool:
-    """Whether only the last term whose length varies has a choice of where to end."""
-    last = max((index for index, term in enumerate(row) if not term.is_fixed), default=0)
-    return all(a.stops_at(b) for a, b in pairwise(row[: last + 1]))
+def _varying(row: Row) -> Iterator[tuple[Term, Row]]:
+    """Each term whose length varies, with those after it."""
+    return ((term, row[index + 1 :]) for index, term in enumerate(row) if term.least < term.most)
+
+
+def _matches_in_linear_time(row: Row) -> bool:
+    """A term has a choice of where to end if what follows can begin with one of its characters.
+    The last one's choices are each settled in a fixed time, but those of the others multiply.
+    """
+    ways = 1.0
+    for term, rest in [*_varying(row)][:-1]:
+        if _overlap(term.characters, _first(rest)):
+            ways *= term.most - term.least + 1
+        if ways > _MAX_WAYS:
+            return False
+    return True
+
+
+def _searches_in_linear_time(row: Row) -> bool:
+    """Whether no term has a choice, so that a greedy match is the longest, and no match can fail
+    after a long way, which the next start would go again.
+    """
+    return not any(
+        _overlap(term.characters, _first(rest))
+        or (term.most == math.inf and not _always_follows(term, rest))
+        for term, rest in _varying(row)
+    )
+
+
+def _always_follows(term: Term, rest: Row) -> bool:
+    word, *boundary = rows_of(r"\w+\b")[0]
+    ends_word = term.least > 0 and term.characters == word.characters and [*rest] == boundary
+    return ends_word or not any(later.least or later.assertion for later in rest)
+
+
+def _begin_apart(a: Row, b: Row) -> bool:
+    take_characters = all(any(term.least for term in row) for row in (a, b))
+    return take_characters and not _overlap(_first(a), _first(b))
 
 
 def full_matcher(pattern: str) -> Callable[[str], object]:
     """A function whose result is true if the pattern matches all of a text."""
-    compiled, rows = _in_re2(pattern), _rows(pattern.removeprefix("^").removesuffix("$"))
-    if rows and all(map(_is_linear, rows)):
-        return _in_python(rows).fullmatch
-    return _Re2FullMatch(compiled)
+    with suppress(NotSimple):
+        if all(map(_matches_in_linear_time, rows := rows_of(pattern))):
+            return _in_python(rows).fullmatch
+    return _Re2FullMatch(_in_re2(pattern))
 
 
 class _Re2FullMatch:
@@ -129,10 +119,12 @@ class _Re2FullMatch:
 
 def searcher(pattern: str) -> re.Pattern[str] | _Re2Search:
     """Finds the longest of the leftmost matches. `findall` and `split` show no groups."""
-    compiled, rows = _in_re2(pattern), _rows(pattern)
-    if len(rows) == 1 and all(term.is_fixed for term in rows[0][:-1]):
-        return _in_python(rows)
-    return _Re2Search(compiled)
+    with suppress(NotSimple):
+        rows = rows_of(pattern)
+        are_apart = all(_begin_apart(*pair) for pair in combinations(rows, 2))
+        if are_apart and all(map(_searches_in_linear_time, rows)):
+            return _in_python(rows)
+    return _Re2Search(_in_re2(pattern))
 
 
 @dataclass(frozen=True)
