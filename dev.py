@@ -6,6 +6,7 @@ lint                   run ruff and mypy
 bench [NAME] [ARGS]    run benchmarks/NAME.py, by default the scoreboard
 zoo list|fetch|check   manage the benchmarks' models
 clients [JOB ...]      run real libraries on onnxruntime and on ort-core
+platforms [NAME ...]   check zoo models under wine and QEMU
 fuzz                   run the randomised tests with 50 times the seeds
 operators              rewrite docs/operators.md
 python [ARGS]          run the Python that has the project and its plugins
@@ -17,6 +18,7 @@ import hashlib
 import os
 import subprocess
 import sys
+import sysconfig
 import venv
 from pathlib import Path
 
@@ -33,7 +35,8 @@ def editable(*projects: str) -> list[str]:
 
 
 DEMO = editable(".[demo]")
-DEVELOPMENT = editable(".[demo,test,lint]", *(f"{plugin}[test]" for plugin in PLUGINS))
+RE2 = "" if sysconfig.get_config_var("Py_GIL_DISABLED") else ",re2"  # it has no such wheel
+DEVELOPMENT = editable(f".[demo,test,lint{RE2}]", *(f"{plugin}[test]" for plugin in PLUGINS))
 PACKAGING = ["build", "twine"]
 CLIENTS = [*editable("."), "-r", "benchmarks/clients.txt"]
 OPENVINO = ["--no-deps", "openvino"]  # its dependencies would add telemetry
@@ -94,6 +97,10 @@ def clients(*arguments: str) -> None:
     run(environment(CLIENTS, folder=".venv-clients"), "benchmarks/clients.py", *arguments)
 
 
+def platforms(*arguments: str) -> None:
+    python("-m", "benchmarks.platforms", *arguments)
+
+
 def fuzz() -> None:
     os.environ["ORT_CORE_FUZZ_ROUNDS"] = "50"
     test("tests/loading/test_mutations.py", "tests/rewrites")
@@ -110,7 +117,7 @@ def python(*arguments: str) -> None:
 if __name__ == "__main__":
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("ort-core needs Python 3.11 or later")
-    functions = demo, test, lint, bench, zoo, clients, fuzz, operators, python
+    functions = demo, test, lint, bench, zoo, clients, platforms, fuzz, operators, python
     commands = {function.__name__: function for function in functions}
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         sys.exit(__doc__)
