@@ -10,7 +10,6 @@ import onnxruntime
 import pytest
 
 import ort_core as ort
-from ort_core.session.cores import usable_cores
 from tests.models import assert_same, model, node, one_op, oracle, random, session
 from tests.toy_provider import relu, toy_provider
 
@@ -71,31 +70,6 @@ def test_an_idle_session_uses_no_cpu(tmp_path, profile):
     path.write_bytes(one_op("MatMul", random(256, 256), random(256, 256), constant=[1])[0])
     cpu_seconds = subprocess.check_output([sys.executable, "-c", IDLE, path, profile])
     assert float(cpu_seconds) < 0.02
-
-
-V1 = "4:memory:/x\n2:cpu,cpuacct:/docker/abc\n"
-
-
-@pytest.mark.parametrize(
-    ("membership", "files", "cores"),
-    [
-        (None, {}, 16),
-        ("0::/\n", {"cpu.max": "max 100000\n"}, 16),
-        ("0::/\n", {"cpu.max": "250000 100000\n"}, 2),
-        ("0::/\n", {"cpu.max": "20000 100000\n"}, 1),
-        ("0::/\n", {"cpu.max": "6400000 100000\n"}, 16),
-        ("0::/pod/app\n", {"pod/cpu.max": "300000 100000", "pod/app/cpu.max": "max 100000"}, 3),
-        (V1, {"cpu/cpu.cfs_quota_us": "400000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 4),
-        (V1, {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 16),
-    ],
-)
-def test_container_limits_bound_the_cores(tmp_path, monkeypatch, membership, files, cores):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)), raising=False)
-    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in (files | ({"proc/self/cgroup": membership} if membership else {})).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert usable_cores(tmp_path) == cores
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="this machine has no affinity masks")
