@@ -18,7 +18,8 @@ else:
         if name == "__all__" or not name.startswith("_"):
             if name.isidentifier() and find_spec(f"{__name__}.{name}"):
                 return import_module(f"{__name__}.{name}")
-            public = import_module(f"{__name__}.public")
+            with import_module(f"{__name__}.threads").delaying_forks():
+                public = import_module(f"{__name__}.public")
             if name in ("__all__", *public.__all__):
                 return globals().setdefault(name, getattr(public, name))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

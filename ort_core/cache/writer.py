@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-from ort_core.execution.threads import delaying_forks, start_thread, system_lock
+from ort_core.threads import delaying_forks, start_thread, system_lock
 
 _waiting: deque[Callable[[], None]] = deque()
 _turn = system_lock()

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from ort_core.expressions import numexpr_threads
 from ort_core.expressions.expr import CAST, CONSTANT, INPUT, Expr, walk
 from ort_core.graph.types import Array
 
@@ -20,19 +21,27 @@ _SLOW_IN_NUMEXPR = frozenset({"exp", "log", "tanh", "sin", "cos", "power"})
 _NUMEXPR_READS_AS_FLOAT = frozenset(map(np.dtype, ("u1", "i1", "u2", "i2")))
 
 
-class Evaluator:
-    """Calls give the expression's value, broadcast over the arrays that it uses."""
+class _HasThreads(Protocol):
+    @property
+    def threads(self) -> int: ...
 
-    def __init__(self, expr: Expr) -> None:
-        self.expr = expr
+
+class Evaluator:
+    """Calls give the expression's value, broadcast over the arrays that it uses.
+
+    It works on one thread, or on as many as a session's `settings` have.
+    """
+
+    def __init__(self, expr: Expr, settings: _HasThreads | None = None) -> None:
+        self.expr, self._settings = expr, settings
         self._order = walk([expr])
         last_use = {part: step for step in self._order for part in step.arguments}
         self._spent = [{p for p in step.arguments if last_use[p] is step} for step in self._order]
 
     def __call__(self, *arrays: Any) -> Array:
         is_large = any(array is not None and array.size >= NUMEXPR_MIN_SIZE for array in arrays)
-        if is_large and self._numexpr_source:
-            return self._by_numexpr(arrays)
+        if is_large and (result := self._by_numexpr(arrays)) is not None:
+            return result
         with np.errstate(all="ignore"):
             return self._by_numpy(arrays)
 
@@ -51,9 +60,9 @@ class Evaluator:
                 del results[part]
         return np.asarray(results[self.expr])
 
-    def _by_numexpr(self, arrays: tuple[Any, ...]) -> Array:
-        import numexpr
-
+    def _by_numexpr(self, arrays: tuple[Any, ...]) -> Array | None:
+        if not self._numexpr_source:
+            return None
         # Constants go in as arrays: a literal would widen the whole expression to float64.
         operands = {
             f"v{index}": arrays[step.payload] if step.primitive == INPUT else step.value
@@ -61,8 +70,9 @@ class Evaluator:
             if not step.arguments
         }
         operands["one"] = np.ones((), self.expr.dtype)
-        result = numexpr.evaluate(self._numexpr_source, operands, {}, optimization="moderate")
-        return np.asarray(result).astype(self.expr.dtype, copy=False)
+        threads = self._settings.threads if self._settings else 1
+        result = numexpr_threads.evaluate(self._numexpr_source, operands, threads)
+        return None if result is None else np.asarray(result).astype(self.expr.dtype, copy=False)
 
     @cached_property
     def _numexpr_source(self) -> str | None:

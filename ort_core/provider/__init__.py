@@ -1,11 +1,11 @@
 """The provider API: with its submodules, all that a plugin may import from the core."""
 
 from ort_core.errors import EPFail, Fail, InvalidArgument, RuntimeException, Unsupported
+from ort_core.execution.compiling import compiling
 from ort_core.execution.ownership import detached
 from ort_core.execution.rewiring import Rewired
 from ort_core.execution.run_state import Event, RunState, current_run
 from ort_core.execution.sequence import Call, Kernel, KernelSequence, Program, as_outputs
-from ort_core.execution.threads import delaying_forks, start_thread, system_lock
 from ort_core.expressions.expr import Expr
 from ort_core.expressions.formula import Formula
 from ort_core.graph.nodes import Check, Graph, Node, Value
@@ -28,6 +28,7 @@ from ort_core.graph.types import (
 from ort_core.hookspecs import hookimpl
 from ort_core.plugins.records import BuildContext, Context, Device, Partition, Settings, Unit
 from ort_core.plugins.registry import OpRegistry
+from ort_core.threads import delaying_forks, start_thread, system_lock
 
 __all__ = [
     "Array",
@@ -70,6 +71,7 @@ __all__ = [
     "as_outputs",
     "bind_attributes",
     "call_with_node",
+    "compiling",
     "current_run",
     "delaying_forks",
     "detached",

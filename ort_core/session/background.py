@@ -17,16 +17,31 @@ Callback: TypeAlias = Callable[[list[Any], Any, str], object]
 def run_in_background(
     run: Callable[[], list[Any]], callback: Callback | None, user_data: Any
 ) -> Future[list[Any]]:
-    def run_and_report() -> list[Any]:
+    """If no thread can start, the run is over when this returns."""
+    future: Future[list[Any]] = Future()
+    waiting = [run]  # the pool keeps a job even if it cannot start a thread for it
+
+    def run_and_report() -> None:
         try:
-            outputs = run()
+            claimed = waiting.pop()
+        except IndexError:
+            return
+        if not future.set_running_or_notify_cancel():
+            return
+        try:
+            outputs = claimed()
         except Exception as error:
             _report(callback, [], user_data, str(error))
-            raise
-        _report(callback, outputs, user_data, "")
-        return outputs
+            future.set_exception(error)
+        else:
+            _report(callback, outputs, user_data, "")
+            future.set_result(outputs)
 
-    return _workers(os.getpid()).submit(run_and_report)
+    try:
+        _workers(os.getpid()).submit(run_and_report)
+    except RuntimeError:
+        run_and_report()
+    return future
 
 
 def _report(callback: Callback | None, *arguments: Any) -> None:

@@ -167,7 +167,8 @@ def _array(name: str, kind: TensorType, value: Any) -> Array:
         if hasattr(value, "__dlpack__"):
             return np.from_dlpack(value)
         if isinstance(value, list | tuple | int | float | str):
-            return np.asarray(value, kind.dtype)
+            with np.errstate(all="ignore"):
+                return np.asarray(value, kind.dtype)
     except (ValueError, TypeError, OverflowError, BufferError, RuntimeError) as error:
         raise InvalidArgument(f"input {name!r} cannot be read as an array: {error}") from error
     raise InvalidArgument(f"input {name!r} takes an array, not {type(value).__name__}")

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ort_core.errors import SESSION_ERRORS, InvalidArgument, ModelLoadCanceled
+from ort_core.execution.compiling import compiling
 from ort_core.execution.ownership import detached
 from ort_core.execution.run_state import Event, RunState, active_run
 from ort_core.execution.sequence import Program, run_error
@@ -23,7 +24,7 @@ from ort_core.partitioning.explanation import Explanation
 from ort_core.plugins.discovery import CPU
 from ort_core.session.feeds import FeedReader
 from ort_core.session.io_binding import IOBinding
-from ort_core.session.model_files import ModelFiles, PackedModel
+from ort_core.session.model_files import PackedModel
 from ort_core.session.options import RunOptions, SessionOptions, overrides_of, snapshot
 from ort_core.session.ort_value import OrtValue
 from ort_core.session.preparation import PreparedModel, prepare
@@ -110,7 +111,7 @@ class InferenceSession:
         profiler = Profiler(options.profile_file_prefix) if options.enable_profiling else None
         start = time.perf_counter()
         prepared, used = _prepared(source, options, choice)
-        self.model_files = ModelFiles(source, prepared.files)
+        self.model_files = prepared.files
         if options.optimized_model_filepath:
             self.model_files.copy_to(Path(options.optimized_model_filepath))
         self._choice, self._providers, self._provider_options = choice, list(used), used
@@ -162,7 +163,9 @@ class InferenceSession:
 
     def _overriding_program(self) -> tuple[Program, FeedReader]:
         """The model with its initializers as inputs, compiled when a feed first overrides one."""
-        with self._overriding_lock:
+        if self._overriding is not None:
+            return self._overriding
+        with compiling(), self._overriding_lock:
             if self._overriding is None:
                 options = _writing_nothing(self._sess_options)
                 options.add_session_config_entry(INITIALIZERS_AS_INPUTS, "1")
@@ -349,12 +352,13 @@ def _prepared(
     """The model, and the providers that have started for it."""
     path = source if isinstance(source, Path) else None
     settings = session_settings(options, path)
-    started, skipped = choice.start(settings)
-    try:
-        prepared = prepare(source, started, settings, overrides_of(options))
-    except SESSION_ERRORS as error:
-        model = f"the model {str(path)!r}" if path else "the model"
-        raise type(error)(f"cannot load {model}: {error}") from error.__cause__
+    with compiling():
+        started, skipped = choice.start(settings)
+        try:
+            prepared = prepare(source, started, settings, overrides_of(options))
+        except SESSION_ERRORS as error:
+            model = f"the model {str(path)!r}" if path else "the model"
+            raise type(error)(f"cannot load {model}: {error}") from error.__cause__
     if skipped:
         prepared = replace(prepared, explanation=replace(prepared.explanation, skipped=skipped))
     return prepared, {provider.name: provider.options for provider in started}

@@ -6,7 +6,7 @@ The compiler is imported only when it is needed: onnx takes longer to import tha
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,16 +24,16 @@ from ort_core.partitioning.explanation import Explanation
 from ort_core.plugins.records import Settings
 from ort_core.plugins.started import StartedProvider
 from ort_core.session.fallback import add_fallbacks
+from ort_core.session.model_files import ModelFiles
+from ort_core.session.releasing import release_graphs
 
 
 @dataclass(frozen=True)
 class PreparedModel:
-    """`files` are the model's side files, by the locations that it gives them."""
-
     description: ModelDescription
     program: Program
     explanation: Explanation
-    files: Mapping[str, Path]
+    files: ModelFiles
     from_cache: bool = False
 
 
@@ -53,13 +53,22 @@ def prepare(
         add_fallbacks(planner.partitions, providers, settings)
         return plan.program()
 
+    def programs_again() -> Sequence[Program]:
+        if cache and (found := cache.find(compile_saved_graph)):
+            programs: Sequence[Program] = found[0][-1]
+            return programs
+        again = compile_model(files.source(), providers, settings, overrides)
+        return [partition.program for partition in again.partitions]
+
     cache, is_preparing = None, is_on(settings.config, PREPARE)
-    if not overrides.has_weights_in_memory and not any(
+    uses_contexts = any(
         is_on(settings.config, key) for key in ("ep.context_enable", "ep.share_ep_contexts")
-    ):
+    )
+    if not (overrides.has_weights_in_memory or uses_contexts):
         cache = StartUpCache(source, providers, settings, overrides.sizes, overrides.folder)
         if found := cache.find(compile_saved_graph):
-            (description, program, explanation), files = found
+            (description, program, explanation, _), side_files = found
+            files = ModelFiles(source, side_files)
             return PreparedModel(description, program, explanation, files, from_cache=True)
     elif is_preparing:
         raise InvalidArgument("no cache is prepared with weights in memory, or with ep.context_*")
@@ -69,13 +78,17 @@ def prepare(
     with cache.compiling() if cache else nullcontext():
         compiled = compile_model(source, providers, settings, overrides)
     add_fallbacks(compiled.partitions, providers, settings)
-    parts = compiled.description, compiled.program, compiled.explanation
+    programs = [partition.program for partition in compiled.partitions]
+    parts = compiled.description, compiled.program, compiled.explanation, programs
     if cache and not compiled.is_precompiled:
         cache.store(parts, compiled.partitions, compiled.files, time.perf_counter() - start)
     elif is_preparing:
         raise InvalidArgument("it holds a device's context, which starts quickly without a cache")
+    files = ModelFiles(source, compiled.files)
+    if not uses_contexts:
+        release_graphs(compiled.partitions, programs_again)
     program = _refuse_to_run if is_preparing else compiled.program
-    return PreparedModel(compiled.description, program, compiled.explanation, compiled.files)
+    return PreparedModel(compiled.description, program, compiled.explanation, files)
 
 
 def _refuse_to_run(*_: Any) -> NoReturn:

@@ -16,6 +16,7 @@ MAY_IMPORT_ONNXRUNTIME = ("ort_core/drop_in/", "ort_core/cli/")
 # A folder of the core imports only from its own line and those above it.
 STAGES = [
     "errors",
+    "threads",
     "graph",
     "expressions loading",
     "shapes",

@@ -5,9 +5,13 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, Protocol
 
+import numpy as np
+
 from ort_core.errors import Fail, Unsupported
+from ort_core.execution.compiling import compiling
 from ort_core.execution.per_shape.fixing import FixedProgram, Misfit, ShapeCompiler
 from ort_core.execution.per_shape.on_host import ON_HOST, parameters
 from ort_core.execution.sequence import Program
@@ -69,10 +73,10 @@ class PerShapeProgram:
     def _start_empty(self) -> None:
         self.store: ShapeStore | None = None
         self._programs: OrderedDict[Hashable, Program] = OrderedDict()
-        self._programs_lock, self._compile_lock = threading.Lock(), threading.Lock()
+        self._compile_lock = threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
-        emptied = "store", "_programs", "_programs_lock", "_compile_lock"
+        emptied = "store", "_programs", "_compile_lock"
         return {name: value for name, value in vars(self).items() if name not in emptied}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -86,6 +90,7 @@ class PerShapeProgram:
         arrays = [value.constant for value in weights]
         return [self._compiler.context, self._compiler.compile_fixed, *weights, *arrays]
 
+    @np.errstate(all="ignore")
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
         program = self.fixed or self.program_for(inputs)
         try:
@@ -93,7 +98,7 @@ class PerShapeProgram:
         except Unsupported as refusal:
             if self.fallback is None:
                 raise
-            with self._compile_lock:
+            with compiling(), self._compile_lock:
                 program = self.fallback(f"cannot run with these values: {refusal}")
         return program(*inputs)
 
@@ -101,21 +106,20 @@ class PerShapeProgram:
         key = (*[array.shape for array in inputs], *[inputs[i].tobytes() for i in self._keyed])
         if program := self._kept(key):
             return program
-        with self._compile_lock:
+        with compiling(), self._compile_lock:
             if program := self._kept(key):
                 return program
             program = (self.store and self.store.find(key)) or self._compiled(key, inputs)
-            with self._programs_lock:
-                self._programs[key] = program
-                if len(self._programs) > self._capacity:
-                    self._programs.popitem(last=False)
+            self._programs[key] = program
+            if len(self._programs) > self._capacity:
+                self._programs.popitem(last=False)
         return program
 
     def _kept(self, key: Hashable) -> Program | None:
-        with self._programs_lock:
-            if program := self._programs.get(key):
-                self._programs.move_to_end(key)
-            return program
+        """It takes no lock, which a forked child could inherit."""
+        with suppress(KeyError):
+            self._programs.move_to_end(key)
+        return self._programs.get(key)
 
     def _inputs_known_by_value(self) -> list[int]:
         wanted: set[Value] = set()

@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ort_core.provider import Call, Expr, Formula, Graph, KernelSequence, Node, Partition, Value
+from ort_core.provider import (
+    Call,
+    Expr,
+    Formula,
+    Graph,
+    KernelSequence,
+    Node,
+    Partition,
+    Settings,
+    Value,
+)
 from ort_core.provider.expr import Evaluator, constant, variable
 
 _MAX_CHAIN = 64
@@ -23,9 +33,11 @@ class ArrayProgram(KernelSequence):
             if isinstance(kernel, Formula)
             and all(v.has_dtype and v.dtype != object for v in node.reads)
         }
-        chains = _chains(graph, formulas)
+        chains, settings = _chains(graph, formulas), partition.context.settings
         calls = [
-            _chain_call(chains[node], formulas) if node in formulas else Call.of(node, kernel)
+            _chain_call(chains[node], formulas, settings)
+            if node in formulas
+            else Call.of(node, kernel)
             for node, kernel in kernels.items()
             if node not in formulas or chains[node][0] is node
         ]
@@ -43,7 +55,7 @@ def _chains(graph: Graph, formulas: Mapping[Node, Formula]) -> dict[Node, list[N
     return chains
 
 
-def _chain_call(chain: list[Node], formulas: Mapping[Node, Formula]) -> Call:
+def _chain_call(chain: list[Node], formulas: Mapping[Node, Formula], settings: Settings) -> Call:
     exprs: dict[Value, Expr] = {}
     inputs: list[Value] = []
     for node in reversed(chain):
@@ -57,4 +69,5 @@ def _chain_call(chain: list[Node], formulas: Mapping[Node, Formula]) -> Call:
             [exprs[value] if value else None for value in node.inputs]
         )
     last = chain[0]
-    return Call(Evaluator(exprs[last.output]), tuple(inputs), last.outputs, last.name, last.op_type)
+    evaluator = Evaluator(exprs[last.output], settings)
+    return Call(evaluator, tuple(inputs), last.outputs, last.name, last.op_type)

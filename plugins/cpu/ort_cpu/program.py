@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from ort_core.provider import BuildContext, Graph, Program, detached
+from ort_core.provider import BuildContext, Graph, Program, compiling, detached
 from ort_cpu.runtime.region import Frame, Region, shape_of
 from ort_cpu.runtime.variant import Variant
 
@@ -20,6 +20,7 @@ class CpuProgram:
 
     def __init__(self, graph: Graph, context: BuildContext, foreign: Collection[str]) -> None:
         self.graph, self._context, self._foreign = graph, context, foreign
+        self._twin: Callable[[], CpuProgram] | None = None
         self._usual, self.notes = self._compile(speculative=True)
         self._general: Variant | None = None
         self.fresh_outputs = self._usual.steps.fresh_outputs
@@ -34,6 +35,10 @@ class CpuProgram:
         vars(self).update(state)
         self._bound: dict[tuple[Any, ...], Program] = {}
         self._lock = threading.Lock()
+
+    def release_graph(self, twin: Callable[[], CpuProgram]) -> None:
+        self._twin = twin
+        del self.graph, self._context
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
         try:
@@ -57,8 +62,10 @@ class CpuProgram:
         return bound
 
     def _bind_general(self, shapes: tuple[Any, ...], inputs: Sequence[Any]) -> Program:
-        with self._lock:
-            self._general = self._general or self._compile(speculative=False)[0]
+        with compiling(), self._lock:
+            if self._general is None:
+                whole = self._twin() if self._twin else self
+                self._general, _ = whole._compile(speculative=False)
         bound = self._general.bind(shapes, inputs)
         assert bound is not None
         return lambda *inputs: tuple(detached(bound(*inputs), inputs))

@@ -35,6 +35,18 @@ def start_thread(work: Callable[[], object]) -> bool:
     return True
 
 
+def can_start_threads(count: int) -> bool:
+    """Whether that many more can be alive at once."""
+    gate = system_lock()
+
+    def wait() -> None:
+        with gate:
+            pass
+
+    with gate:
+        return all(start_thread(wait) for _ in range(count))
+
+
 _entrance = _system.RLock()
 _delays: dict[_thread.LockType, int] = {}  # each is held, by the thread with that number
 
