@@ -17,6 +17,7 @@ from ort_core.cli.arguments import (
 from ort_core.cli.output import Table, json_option, progress, show
 from ort_core.inspection.differences import Difference, output_differences, value_differences
 from ort_core.inspection.inputs import InputRecipe
+from ort_core.loading.files import FOLDER_KEY
 from ort_core.plugins.discovery import CPU
 
 
@@ -38,7 +39,8 @@ def compare(model: Path, recipe: SessionRecipe, inputs: InputRecipe, tolerance: 
     """
     if recipe.providers == [(CPU, {})]:
         raise click.UsageError("name the provider to compare, with --provider")
-    reference = replace(recipe, providers=[], config={})
+    weights = {key: value for key, value in recipe.config.items() if key == FOLDER_KEY}
+    reference = replace(recipe, providers=[], config=weights)
     with progress(f"Loading {model}") as now:
         session = recipe.load(model)
         feeds, generated = inputs.feeds(session)

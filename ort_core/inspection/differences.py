@@ -12,6 +12,7 @@ import numpy as np
 
 from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.session.inference_session import InferenceSession
+from ort_core.session.options import overrides_of
 
 Loader: TypeAlias = Callable[[Path | bytes], InferenceSession]
 
@@ -44,7 +45,8 @@ def value_differences(
 
     from ort_core.loading.model import load_model
 
-    graph = load_model(session.model_files.source()).graph
+    overrides = overrides_of(session.get_session_options())
+    graph = load_model(session.model_files.source(), overrides).graph
     placements = {node.name: node for node in session.explain()}
     writers = {
         value.name: node

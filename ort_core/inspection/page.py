@@ -15,11 +15,17 @@ from ort_core.graph.nodes import Graph, Value
 from ort_core.inspection.layout import lay_out
 from ort_core.inspection.steps import Step
 from ort_core.loading.model import load_model
+from ort_core.loading.overrides import NO_OVERRIDES, Overrides
 from ort_core.partitioning.explanation import Explanation
 
 
-def draw_page(model: Path, explanation: Explanation, steps: Sequence[Step]) -> str:
-    boxes = _Boxes(load_model(model).graph)
+def draw_page(
+    model: Path,
+    explanation: Explanation,
+    steps: Sequence[Step],
+    overrides: Overrides = NO_OVERRIDES,
+) -> str:
+    boxes = _Boxes(load_model(model, overrides).graph)
     placements = {node.name: asdict(node) for node in explanation}
     seconds: dict[str, float] = defaultdict(float)
     for step in steps:

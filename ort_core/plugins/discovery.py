@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 import sys
 import warnings
@@ -70,6 +69,8 @@ def full_name(name: str) -> str:
     meant = name if name in installed else spellings.get(name.lower(), name)
     if meant in installed:
         return meant
+    import difflib
+
     stem = re.sub("exec.*", "", name.lower())  # the suffix may be misspelt too
     close = difflib.get_close_matches(stem, spellings, n=1, cutoff=0.66)
     nearest = spellings[close[0]] if close else name
@@ -79,7 +80,7 @@ def full_name(name: str) -> str:
     elif close and not is_well_spelt:
         remedy = f"Did you mean {nearest}?"
     else:
-        remedy = "Install the package that provides it."
+        remedy = "Install the package that provides it for ort-core, if there is one."
     raise (NotInstalled if is_well_spelt else InvalidArgument)(
         f"there is no provider {name!r}. {remedy} Installed: {', '.join(installed)}"
     )

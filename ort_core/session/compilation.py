@@ -14,8 +14,8 @@ from ort_core.context.request import ContextRequest, is_on
 from ort_core.context.saving import PlannedModel, save
 from ort_core.errors import InvalidArgument, InvalidGraph, ModelRequiresCompilation
 from ort_core.execution.sequence import Program
-from ort_core.graph.description import ModelDescription, NodeArg, shown
-from ort_core.graph.dims import Dim, symbol
+from ort_core.graph.description import ModelDescription, NodeArg
+from ort_core.graph.dims import Dim
 from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.graph.types import TensorType
 from ort_core.loading.model import load_model
@@ -29,6 +29,7 @@ from ort_core.passes.simplify import simplify
 from ort_core.plugins.discovery import CPU
 from ort_core.plugins.records import Settings
 from ort_core.plugins.started import StartedProvider
+from ort_core.session.output_types import with_inferred_outputs
 from ort_core.session.settings import INITIALIZERS_AS_INPUTS, RANDOM_SEED
 from ort_core.shapes.merging import map_dims
 
@@ -97,7 +98,7 @@ def compile_model(
     if request:
         write(PlannedModel(request, description, plan, [*sources, *files.values()]))
     explanation = planner.explanation(node_types, domains)
-    description = _with_inferred_outputs(description, graph)
+    description = with_inferred_outputs(description, graph)
     return Compilation(
         description, plan.program(), explanation, files, planner.partitions, bool(loaded)
     )
@@ -118,31 +119,6 @@ def _check_precompiled(partitions: Sequence[CompiledPartition], loaded: Containe
                 f"{name} has no context for {first}, and {_NO_COMPILING} is set: "
                 "load the context model that `ort compile` writes"
             )
-
-
-def _with_inferred_outputs(description: ModelDescription, graph: Graph) -> ModelDescription:
-    """What the model leaves open about its outputs is filled in, where it can be inferred."""
-    input_names = {dim for arg in description.inputs for dim in arg.shape if isinstance(dim, str)}
-
-    def dimension(declared: Dim, inferred: Dim) -> Dim:
-        if isinstance(declared, int):
-            return declared
-        is_named_better = shown(declared) is None and shown(inferred) in input_names
-        return inferred if isinstance(inferred, int) or is_named_better else declared
-
-    def completed(arg: NodeArg, value: Value) -> NodeArg:
-        declared, inferred = arg.value_type or TensorType(None, None), value.type
-        if not (isinstance(declared, TensorType) and isinstance(inferred, TensorType)):
-            return arg
-        shape = declared.shape
-        if shape is None and inferred.shape is not None:
-            shape = (symbol(""),) * len(inferred.shape)
-        if shape and inferred.shape and len(shape) == len(inferred.shape):
-            shape = tuple(map(dimension, shape, inferred.shape))
-        dtype = inferred.dtype if declared.dtype is None else declared.dtype
-        return NodeArg(arg.name, TensorType(dtype, shape))
-
-    return replace(description, outputs=tuple(map(completed, description.outputs, graph.outputs)))
 
 
 def _assuming_defaults(

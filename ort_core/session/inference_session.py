@@ -280,7 +280,7 @@ class InferenceSession:
         options, named = self._sess_options, named_providers(providers, provider_options)
         if not named and options.has_providers():
             named = providers_in_options(options, self.model_files.source())
-        choice = replace(self._choice, named=named)
+        choice = ProviderChoice(named, self._choice.may_skip)
         if list(choice.with_cpu().items()) != list(self._provider_options.items()):
             self._load(self.model_files.source(), _writing_nothing(options), choice)
         self._choice = choice

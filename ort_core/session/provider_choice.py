@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ort_core.context.request import is_on
 from ort_core.errors import EPFail
@@ -20,8 +19,7 @@ ProviderOptions: TypeAlias = dict[str, dict[str, str]]
 """Each provider's options, in order of priority."""
 
 
-@dataclass(frozen=True)
-class ProviderChoice:
+class ProviderChoice(NamedTuple):
     """With `may_skip`, several providers are an order of fallback, and one of them is enough."""
 
     named: ProviderOptions

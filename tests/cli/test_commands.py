@@ -16,6 +16,7 @@ import pytest
 import ort_core
 from ort_core.cli.arguments import SessionRecipe
 from ort_core.cli.main import COMMANDS
+from ort_core.loading.files import FOLDER_KEY
 from ort_core.provider import hookimpl
 from tests.models import assert_same, model, node, oracle, random
 from tests.toy_provider import TOY, relu, toy_provider
@@ -305,3 +306,12 @@ def test_what_a_native_library_prints_stays_out_of_the_json():
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
     assert json.loads(done.stdout)["outputs"]
     assert b"banner" in done.stderr
+
+
+@pytest.mark.parametrize("command", [["compare"], ["explain", "--html", "page.html"]])
+def test_a_command_takes_weights_from_the_named_folder(ort, command):
+    Path("weights").mkdir()
+    keywords = {"save_as_external_data": True, "location": "w.bin", "size_threshold": 0}
+    onnx.save(onnx.load_from_string(MODEL), "model.onnx", **keywords)
+    Path("w.bin").rename("weights/w.bin")
+    ort(*command, "model.onnx", "--config", f"{FOLDER_KEY}=weights")

@@ -147,6 +147,7 @@ def test_importing_the_package_loads_nothing_until_a_name_is_used():
 import sys, ort_core
 assert "numpy" not in sys.modules
 assert ort_core.capi.onnxruntime_pybind11_state.InvalidArgument is ort_core.InvalidArgument
+from ort_core.capi.onnxruntime_inference_collection import InferenceSession
 assert set(ort_core.__all__) <= set(dir(ort_core)) and not hasattr(ort_core, "misspelt")
 print(*{"onnx", "onnxruntime", "click", "rich", "llvmlite", "ort_core.compat"} & set(sys.modules))
 """
