@@ -25,7 +25,10 @@ import json, sys
 import numpy as np
 import ort_core
 
-session = ort_core.InferenceSession("model.onnx", providers=[tuple(json.loads(sys.argv[1]))])
+ort_core.replace_onnxruntime()
+import onnxruntime
+
+session = onnxruntime.InferenceSession("model.onnx", providers=[tuple(json.loads(sys.argv[1]))])
 np.save("y.npy", session.run(None, {"x": np.load("x.npy")})[0])
 with open("report.json", "w") as report:
     json.dump([list(session.explain().counts()), "onnx" in sys.modules], report)

@@ -4,7 +4,7 @@
 
 The cache and the model are copied once prepared, so every inode and time is new. The start from
 them has one core, cannot write the cache, and is another user's if this runs as root: that user
-must be able to read Python. The two starts take turns, and a figure is the median time from
+must be able to read the project. The two starts take turns, and a figure is the median time from
 `import` to the first result. For Linux.
 """
 
@@ -15,6 +15,7 @@ import json
 import os
 import pickle
 import shutil
+import stat
 import subprocess
 import sys
 import tempfile
@@ -27,14 +28,28 @@ GOAL = 1.2
 _NOBODY = 65534
 
 
+def _python_for_all(scratch: Path) -> dict[str, str]:
+    """The variables for a copy of Python's library, if that lies in a private folder.
+
+    Otherwise the other user would silently get the system's Python, whose speed differs.
+    """
+    home, copy = Path(sys.base_prefix), scratch / "python"
+    if all(folder.stat().st_mode & stat.S_IXOTH for folder in (home, *home.parents)):
+        return {}
+    unused = shutil.ignore_patterns("test", "site-packages", "*.a", "*.opt-?.pyc")
+    shutil.copytree(home / "lib", copy / "lib", symlinks=True, ignore=unused)
+    return {"PYTHONHOME": str(copy), "LD_LIBRARY_PATH": str(copy / "lib")}
+
+
 def measure(name: str, rounds: int, scratch: Path) -> tuple[Start, Start]:
     scratch.chmod(0o755)
     model, image = zoo.model_path(name), scratch / "image"
     (feeds := scratch / "feeds").write_bytes(pickle.dumps(zoo.feeds(name)))
+    variables = os.environ | _python_for_all(scratch) | {"ORT_CORE_CACHE": "1"}
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
 
     def run(cache: Path, *command: object, **how: object) -> bytes:
-        environment = os.environ | {"ORT_CORE_CACHE": "1", "ORT_CORE_CACHE_DIR": str(cache)}
-        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+        environment = variables | {"ORT_CORE_CACHE_DIR": str(cache)}
         words = [sys.executable, "-m", *map(str, command)]
         return subprocess.check_output(words, env=environment, **how)
 

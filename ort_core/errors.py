@@ -1,5 +1,9 @@
 """onnxruntime's exception classes, and the refusal that providers raise."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike, fspath
+
 
 class Fail(Exception):
     """A run, or the making of a session, failed."""
@@ -55,3 +59,13 @@ SESSION_ERRORS = (
     RuntimeException,
     EPFail,
 )
+
+
+@contextmanager
+def naming_model(source: PathLike[str] | bytes, action: str = "load") -> Iterator[None]:
+    """Says in an error which model it is about."""
+    try:
+        yield
+    except SESSION_ERRORS as error:
+        model = "the model" if isinstance(source, bytes) else f"the model {fspath(source)!r}"
+        raise type(error)(f"cannot {action} {model}: {error}") from error.__cause__

@@ -1,1 +1,1 @@
-"""The start-up cache: compiled models, kept for this user on this machine. See docs/cache.md."""
+"""The start-up cache: compiled models, kept on disk for later sessions. See docs/cache.md."""

@@ -79,9 +79,12 @@ class Shelf:
         except Exception as error:
             if self.folder.is_preparing:
                 raise Fail(f"it cannot be put in {str(self.folder.path)!r}: {error}") from error
-            if self._log_severity <= 1:
-                with suppress(OSError, ValueError):
-                    print(f"ort-core start-up cache: {outcome}: {error!r}", file=sys.stderr)
+            self.log(f"{outcome}: {error!r}")
+
+    def log(self, message: str) -> None:
+        if self._log_severity <= 1:
+            with suppress(OSError, ValueError):
+                print(f"ort-core start-up cache: {message}", file=sys.stderr)
 
 
 def _until_restart(signed: str) -> str:

@@ -11,6 +11,7 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.metadata import EntryPoint
 from pathlib import Path
 
@@ -28,8 +29,9 @@ def software_digest(plugins: Sequence[EntryPoint], folder: CacheFolder) -> str:
         digests = [recorded[plugin.module] for plugin in plugins]
     else:
         digests = [plugin_digest(plugin, folder) for plugin in plugins]
-    machine = "" if sys.platform == "win32" else os.uname().machine  # there, the version names it
-    return digest(sys.version, sys.platform, machine, digests)
+    # Only Python's ABI counts, since a serverless platform patches Python under a prepared cache.
+    machine = "" if sys.platform == "win32" else os.uname().machine  # there, the ABI names it
+    return digest(EXTENSION_SUFFIXES[0], sys.platform, machine, digests)
 
 
 def plugin_digest(plugin: EntryPoint, folder: CacheFolder) -> str:

@@ -6,7 +6,7 @@ import json
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,8 @@ class StartUpCache:
         self._objects = pickling.session_objects(providers, settings)
         self._contents: dict[Path | None, Content] = {}  # each as it was before it was loaded
         self._session_keys: list[str] = []
+        options = {provider.name: provider.options for provider in providers}
+        self._request = f"providers {options}, config {dict(settings.config)}, dimensions {choices}"
         if self._folder.is_on and (isinstance(source, bytes) or os.path.isfile(source)):
             with self._shelf.tolerating("not used"):
                 self._digest(source)
@@ -70,11 +72,15 @@ class StartUpCache:
                 candidates += [(session, True) for session in self._session_keys]
             for session, is_prepared in candidates:
                 key = self._key(session, files, is_prepared)
-                with self._shelf.tolerating("no usable entry"):
+                with self._shelf.tolerating("an entry is unusable"), suppress(FileNotFoundError):
                     blocks = self._shelf.read(key, is_prepared)
                     model, unfixed = models.load(blocks, self._objects, compile_graph)
                     keep_shapes(unfixed, self._shelf, key, self._objects)
                     return model, files
+            self._shelf.log(
+                f"{str(self._folder.path)!r} has nothing for this model, CPU and software, "
+                f"with {self._request}"
+            )
         return None
 
     @contextmanager

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from ort_core.compat.absent import OrtEpContextData, OrtExternalInitializerInfo
 from ort_core.context.publishing import publish
 from ort_core.context.request import OVERWRITE_KEY, PATH_KEY, WEIGHTS_KEY, is_on
-from ort_core.errors import Fail, InvalidArgument
+from ort_core.errors import Fail, InvalidArgument, naming_model
 from ort_core.plugins.discovery import CPU
 from ort_core.session.options import SessionOptions, overrides_of, snapshot
 from ort_core.session.provider_choice import ProviderChoice, providers_in_options
@@ -64,6 +64,9 @@ class ModelCompiler:
 
         if self._binary_place:
             raise InvalidArgument("set_ep_context_binary_information is for bytes and streams")
+        has_path = output_model_path or self._options.config_entries.get(PATH_KEY)
+        if isinstance(self._source, bytes) and not has_path:
+            raise InvalidArgument("a model that is given as bytes needs an output_model_path")
         path = {PATH_KEY: os.fspath(output_model_path)} if output_model_path else {}
         self._compile(path, save)
 
@@ -122,7 +125,8 @@ class ModelCompiler:
         options, source = replace(self._options, config_entries=entries), self._source
         settings = session_settings(options, source if isinstance(source, Path) else None)
         providers, _ = ProviderChoice(providers_in_options(options, source)).start(settings)
-        compile_model(source, providers, settings, overrides_of(options), checked_write)
+        with naming_model(source, "compile"):
+            compile_model(source, providers, settings, overrides_of(options), checked_write)
 
     def _check(self, model: PlannedModel) -> None:
         folder, given = model.request.path.parent, self._weights.parent

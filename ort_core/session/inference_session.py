@@ -13,7 +13,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ort_core.errors import SESSION_ERRORS, InvalidArgument, ModelLoadCanceled
+from ort_core.cache.keys import CACHE_BYTES
+from ort_core.errors import SESSION_ERRORS, InvalidArgument, ModelLoadCanceled, naming_model
 from ort_core.execution.compiling import compiling
 from ort_core.execution.ownership import detached
 from ort_core.execution.run_state import Event, RunState, active_run
@@ -336,6 +337,8 @@ class InferenceSession:
         packed, self._sess_options, choice, self._dynamic_options, additions = state
         source = packed.unpack(self)
         self._sess_options.config_entries.pop(FOLDER_KEY, None)  # its files have come along
+        if packed.name:  # it was a file, so it is no secret from the disk
+            self._sess_options.config_entries.setdefault(CACHE_BYTES, "1")
         if isinstance(source, bytes):
             for location, content in packed.side_files.items():
                 self._sess_options.add_external_initializers_from_files_in_memory(
@@ -354,11 +357,8 @@ def _prepared(
     settings = session_settings(options, path)
     with compiling():
         started, skipped = choice.start(settings)
-        try:
+        with naming_model(source):
             prepared = prepare(source, started, settings, overrides_of(options))
-        except SESSION_ERRORS as error:
-            model = f"the model {str(path)!r}" if path else "the model"
-            raise type(error)(f"cannot load {model}: {error}") from error.__cause__
     if skipped:
         prepared = replace(prepared, explanation=replace(prepared.explanation, skipped=skipped))
     return prepared, {provider.name: provider.options for provider in started}

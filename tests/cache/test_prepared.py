@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import ort_core
-from ort_core.cache import digests, entry, folder
+from ort_core.cache import digests, entry, folder, software
 from ort_cpu import context as cpu_context
 from ort_cpu.codegen import target as targets
 from ort_cpu.codegen.host import host_architecture
@@ -59,6 +59,20 @@ def test_it_serves_any_threads_from_an_image_with_no_slow_check(
         check(source, FEEDS, config={"session.profile": "client"})
     assert len(compilations) == 1
     assert before == {path: path.stat().st_mtime_ns for path in image.rglob("*")}
+
+
+def test_it_outlives_a_patch_of_python_and_a_miss_is_told_once(
+    prepare, deploy, compilations, monkeypatch, capsys
+):
+    prepare()
+    image, options = deploy(), ort_core.SessionOptions(log_severity_level=1)
+    monkeypatch.setattr("sys.version", "another build")
+    ort_core.InferenceSession(image / "m.onnx", options)
+    assert (len(compilations), capsys.readouterr().err) == (1, "")
+    monkeypatch.setattr(software, "EXTENSION_SUFFIXES", [".another-abi.so"])
+    ort_core.InferenceSession(image / "m.onnx", options)
+    (told,) = capsys.readouterr().err.splitlines()
+    assert len(compilations) == 2 and "has nothing for this model" in told and "CPUExec" in told
 
 
 @pytest.mark.parametrize("name", ["m.onnx", "w.bin"])

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import subprocess
 import sys
 import textwrap
@@ -48,6 +49,16 @@ def test_bytes_leave_nothing_unless_a_config_entry_asks(tmp_path, cache, monkeyp
     for seed in 0, 1, 2:
         check(dense(seed), FEEDS)
     assert (listing(cache), len(entry_files(cache)), len(compilations)) == (before, 2, 4)
+
+
+@pytest.mark.parametrize("was_a_file", [False, True])
+def test_an_unpickled_session_is_stored_if_it_was_a_file(tmp_path, cache, monkeypatch, was_a_file):
+    monkeypatch.setattr(start_up, "_may_leave_traces", _may_leave_traces)
+    (path := tmp_path / "m.onnx").write_bytes(dense())
+    sent = pickle.dumps(session(path if was_a_file else dense()))
+    cache.clear()
+    pickle.loads(sent)
+    assert len(entry_files(cache)) == was_a_file
 
 
 def test_an_entry_is_read_only_as_a_file_and_as_a_mapping(cache):

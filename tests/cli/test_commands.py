@@ -308,10 +308,10 @@ def test_what_a_native_library_prints_stays_out_of_the_json():
     assert b"banner" in done.stderr
 
 
-@pytest.mark.parametrize("command", [["compare"], ["explain", "--html", "page.html"]])
+@pytest.mark.parametrize("command", ["compare --option codegen=0", "explain --html page.html"])
 def test_a_command_takes_weights_from_the_named_folder(ort, command):
     Path("weights").mkdir()
     keywords = {"save_as_external_data": True, "location": "w.bin", "size_threshold": 0}
     onnx.save(onnx.load_from_string(MODEL), "model.onnx", **keywords)
     Path("w.bin").rename("weights/w.bin")
-    ort(*command, "model.onnx", "--config", f"{FOLDER_KEY}=weights")
+    ort(command, "model.onnx", "--config", f"{FOLDER_KEY}=weights")

@@ -87,6 +87,13 @@ def test_a_failure_writes_nothing(tmp_path, keywords, target, message):
     assert names(tmp_path) == ["m.onnx"]
 
 
+def test_an_error_names_the_model_or_the_missing_path():
+    with pytest.raises(ort.NoSuchFile, match=r"cannot compile the model 'gone\.onnx'"):
+        compiler("gone.onnx").compile_to_bytes()
+    with pytest.raises(ort.InvalidArgument, match="needs an output_model_path"):
+        compiler(MODEL).compile_to_file()
+
+
 def test_a_session_can_insist_on_a_compiled_model():
     config = {"session.disable_model_compile": 1}
     content = compiler(flags=Flags.ERROR_IF_NO_NODES_COMPILED).compile_to_bytes()

@@ -41,4 +41,5 @@ def test_a_page(tmp_path, page):
         (tmp_path / f"{name}.onnx").write_bytes(source)
     np.save(tmp_path / "x.npy", random(2, 4))
     (tmp_path / "app.py").write_text("import onnxruntime\nassert onnxruntime.Explanation")
-    follow(page, tmp_path, PROGRAMS)
+    cache = {"ORT_CORE_CACHE": "1", "ORT_CORE_CACHE_DIR": str(tmp_path / "cache")}
+    follow(page, tmp_path, PROGRAMS, cache)
