@@ -99,7 +99,10 @@ class Converter:
         return self._body(inputs, proto.node, proto.output, {}, scope)
 
     def _initializers(self, proto: onnx.GraphProto) -> dict[str, Value]:
-        arrays = {tensor.name: self._read.initializer(tensor) for tensor in proto.initializer}
+        """Those that nothing names are not read: pruned models keep such without their data."""
+        named = {info.name for info in (*proto.input, *proto.output)}
+        named.update(*map(_names_read, proto.node))
+        arrays = {t.name: self._read.initializer(t) for t in proto.initializer if t.name in named}
         arrays |= {s.values.name: self._read.sparse(s) for s in proto.sparse_initializer}
         return {name: Value.of(array, name=name) for name, array in arrays.items()}
 

@@ -87,7 +87,8 @@ def _load(stream: BinaryIO, path: Path | None, overrides: Overrides) -> Model:
     graph, defaults = converter.main_graph(
         proto.graph, read_opsets(proto.opset_import), overridable=proto.ir_version >= 4
     )
-    if unknown := sorted(reader.unused_values & overrides.required):
+    unused = reader.unused_values - {tensor.name for tensor in proto.graph.initializer}
+    if unknown := sorted(unused & overrides.required):
         raise InvalidArgument(f"it has no initializer {unknown[0]!r}, for which a value is given")
     description = ModelDescription(
         inputs=tuple(NodeArg(value.name, value.type) for value in graph.inputs),

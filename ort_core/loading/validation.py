@@ -11,6 +11,16 @@ from ort_core.loading.tensors import text
 _KIND = onnx.AttributeProto.AttributeType.Name
 _CONTRIB_FLOATS = ("alpha", "beta", "epsilon", "mask_filter_value", "scale", "softcap")
 _CONTRIB_GRAPHS = ("decoder", "encoder", "init_decoder")
+# Runtimes disagree on whether any other value than 0 and 1 sets these.
+_FLAGS = (
+    "interleaved",
+    "is_causal",
+    "keepdims",
+    "largest",
+    "noop_with_empty_axes",
+    "periodic",
+    "sorted",
+)
 
 
 def check_node(proto: onnx.NodeProto, schema: Schema, node: str) -> None:
@@ -39,6 +49,8 @@ def check_node(proto: onnx.NodeProto, schema: Schema, node: str) -> None:
             raise InvalidGraph(
                 f"the attribute {name!r} of {node} is {_KIND(attribute.type)}, not {_KIND(kind)}"
             )
+        if name in _FLAGS and attribute.i not in (0, 1):
+            raise InvalidGraph(f"the attribute {name!r} of {node} is {attribute.i}, not 0 or 1")
     for name in sorted(schema.required_attributes - names):
         raise InvalidGraph(f"{node} lacks the attribute {name!r}")
 

@@ -1,4 +1,4 @@
-"""Old and lax forms of ops, rewritten as today's, so that no provider needs to know them."""
+"""Old forms of ops, rewritten as today's, so that no provider needs to know them."""
 
 from __future__ import annotations
 
@@ -10,9 +10,8 @@ import numpy as np
 
 from ort_core.graph.nodes import Node, Value
 from ort_core.loading.protos import schema_function
-from ort_core.passes.decompositions.idioms import integers, scalar
 from ort_core.passes.idioms import shorten
-from ort_core.shapes.layout_rules import adds_nothing
+from ort_core.passes.lax_forms import LAX_FORMS
 from ort_core.shapes.math_rules import REDUCTIONS
 
 if TYPE_CHECKING:
@@ -117,55 +116,4 @@ def _early_batch_normalization(builder: GraphBuilder, node: Node) -> Sequence[Va
     return [*results, *own][: len(node.outputs)]
 
 
-def _concat_without_misfits(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
-    """Leaves out the operands that add nothing, if their other sizes differ from the rest's."""
-    axis = node.attributes.get("axis", 1)
-    empty = [x for x in node.reads if x.has_shape and adds_nothing(x.shape, axis)]
-    if not empty:
-        return None
-    kept = [x for x in node.reads if x not in empty] or [max(empty, key=lambda x: x.rank)]
-    others = {
-        (x.rank, *x.shape[:axis], *x.shape[axis:][1:]) if x.has_shape else None
-        for x in (kept[0], *empty)
-    }
-    return None if len(others) == 1 else builder.replace(node, "Concat", kept, {"axis": axis}, 13)
-
-
-def _clip_of_a_scalar(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
-    """A bound of one element is a scalar, whatever its shape, and does not add to the rank."""
-    x, *bounds = node.input(0), *node.inputs[1:]
-    misfits = [b for b in node.reads if b.has_shape and set(b.shape) == {1}]
-    if not x.has_shape or all(bound.rank <= x.rank for bound in misfits):
-        return None
-    scalars = (scalar(builder, b) if b and b in misfits else b for b in bounds)
-    return builder.replace(node, "Clip", [x, *scalars], node.attributes, node.version)
-
-
-def _cropping_convolution(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
-    """A negative pad leaves out that much of the input."""
-    pads = node.attributes.get("pads", ())
-    if min(pads, default=0) >= 0 or node.attributes["auto_pad"] not in ("", "NOTSET"):
-        return None
-    crops, axes = (min(pad, 0) for pad in pads), range(2, 2 + len(pads) // 2)
-    x = builder.op("Pad", node.input(0), integers(builder, *crops), None, integers(builder, *axes))
-    attributes = {**node.attributes, "pads": [max(pad, 0) for pad in pads]}
-    return builder.replace(node, node.op_type, [x, *node.inputs[1:]], attributes, node.version)
-
-
-def _float_stash(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
-    """Some exporters write a stash_type of 0 for "none"."""
-    if node.attributes.get("stash_type") != 0:
-        return None
-    attributes = {**node.attributes, "stash_type": 1}
-    return builder.replace(node, node.op_type, node.inputs, attributes, node.version)
-
-
-_REWRITES = {
-    **dict.fromkeys(("Conv", "ConvInteger", "QLinearConv"), _cropping_convolution),
-    "BatchNormalization": _early_batch_normalization,
-    "Clip": _clip_of_a_scalar,
-    "Concat": _concat_without_misfits,
-    "Gemm": _general_gemm,
-    "LayerNormalization": _float_stash,
-    "RMSNormalization": _float_stash,
-}
+_REWRITES = {**LAX_FORMS, "BatchNormalization": _early_batch_normalization, "Gemm": _general_gemm}

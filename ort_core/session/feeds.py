@@ -74,10 +74,12 @@ class FeedReader:
                     if value.dtype is slot.dtype or value.dtype == slot.dtype:
                         arguments.append(value)
                         continue
+                value = self._defaults.get(slot.name) if value is None else value
                 arguments.append(slot.accept(value))
         except (LookupError, TypeError):
-            self._completed(feeds)  # says what is wrong with the names
-            raise
+            if (completed := self._completed(feeds)).keys() == feeds.keys():  # it checks the names
+                raise
+            return self.read(completed)
         return arguments
 
     def _completed(self, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -85,6 +87,8 @@ class FeedReader:
             raise TypeError(
                 f"the feed is a dict with the keys {list(self._types)}, not {type(feeds).__name__}"
             ) from None
+        # As in onnxruntime, None may be given for an input that the model does not have.
+        feeds = {k: value for k, value in feeds.items() if value is not None or k in self._types}
         completed = {**self._defaults, **feeds}
         if completed.keys() == self._types.keys():
             return completed

@@ -84,7 +84,7 @@ def test_every_element_type(samples):
 def test_every_older_opset(samples):
     versions = defaultdict(set)
     for schema in onnx.defs.get_all_schemas_with_history():
-        versions[schema.name].add(max(schema.since_version, 7))
+        versions[schema.name].add(schema.since_version)
     failures, compared = [], 0
     for test in samples:
         model = onnx.load_from_string(test.model)

@@ -72,6 +72,7 @@ def test_a_path_that_is_no_file(tmp_path):
         ([node("Concat", "x x", "y")], "lacks the attribute 'axis'"),
         ([node("Concat", "x x", "y", axis="one")], "is STRING, not INT"),
         ([node("QuickGelu", "x", "y", domain="com.microsoft", alpha=[1.0])], "cannot be FLOATS"),
+        ([node("ReduceSum", "x", "y", keepdims=2)], "'keepdims'.* is 2, not 0 or 1"),
         ([node("Squeeze", "x", "y", axes=[0])], "'axes', unknown in version"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

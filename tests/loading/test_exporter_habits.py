@@ -71,3 +71,19 @@ def test_a_stash_type_of_0():
 
 def test_reshape_with_its_shape_as_an_attribute():
     check(*one_op("Reshape", X, shape=[0, 2, -1], opset=4))
+
+
+def test_initializers_that_nothing_reads_may_lack_their_data():
+    source, feeds = one_op("Add", X, X, constant=[1])
+    proto = onnx.load_from_string(source)
+    proto.graph.initializer.add(name="emptied", data_type=1, dims=[4])
+    moved = proto.graph.initializer.add(name="moved", data_type=1, dims=[4], data_location=1)
+    moved.external_data.add(key="location", value="absent.bin")
+    check(proto.SerializeToString(), feeds)
+
+
+def test_none_stands_for_a_feed_that_is_not_given():
+    inputs = {"x": X, "w": X}
+    source = from_text("y = Add(x, w)", inputs, "y", {"w": X})
+    for extras in {"w": None}, {"token_type_ids": None}, {"w": None, "token_type_ids": None}:
+        check(source, {"x": X, **extras})

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import onnx
 import pytest
 
 from ort_core.errors import Fail, InvalidArgument
@@ -137,6 +138,33 @@ def test_a_negative_pad_of_a_convolution_crops_its_input(free, tier):
     x, w = random(1, 2, 6, 7), random(3, 2, 3, 3)
     source, feeds = one_op("Conv", x, w, pads=[-1, 1, 0, -2], constant=[1], free=free)
     expected = oracle(*one_op("Conv", x[:, :, 1:, :-2], w, pads=[0, 1, 0, 0]))
+    assert_same(session(source, tier).run(None, feeds), expected)
+
+
+UNIGRAMS = {"mode": "TF", "min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0}
+UNIGRAMS |= {"ngram_counts": [0], "ngram_indexes": [0, 1], "pool_int64s": [3, 7]}
+
+
+@pytest.mark.parametrize(
+    ("op_type", "operands", "attributes"),
+    [
+        ("ArgMax", [np.float32(3)], {}),
+        ("ArgMin", [np.float32(3)], {"axis": -1, "keepdims": 0}),
+        ("Compress", [random(3, 2), np.bool_([[0], [1], [1]])], {"axis": 0}),
+        ("Compress", [random(3, 2), np.True_], {"axis": 0}),
+        ("HannWindow", [np.int64([[6]])], {}),
+        ("Resize", [random(1, 2, 3, 4), None, np.float32([[1, 1, 2, 1.5]])], {}),
+        ("TfIdfVectorizer", [np.int64(7)], UNIGRAMS),
+        ("Upsample", [random(1, 2, 3, 4), np.float32([[1], [1], [2], [2]])], {"opset": 9}),
+    ],
+)
+def test_scalars_and_vectors_may_have_other_shapes(op_type, operands, attributes, tier):
+    """onnxruntime runs some of these only where it does not know the shapes as it loads."""
+    source, feeds = one_op(op_type, *operands, **attributes)
+    shapeless = onnx.load_from_string(source)
+    for info in shapeless.graph.input:
+        info.type.tensor_type.ClearField("shape")
+    expected = oracle(shapeless.SerializeToString(), feeds)
     assert_same(session(source, tier).run(None, feeds), expected)
 
 
