@@ -37,6 +37,8 @@ from ort_core.shapes.inference import (
 _ENDLESS = 1 << 62
 _PROBABLY_ENDLESS = 1 << 24
 
+_MAX_FREE_LENGTHS = 64  # of a Concat's operands
+
 
 @shape_rules.register("Identity")
 def identity(_: Inference, x: Value) -> ValueType:
@@ -125,6 +127,9 @@ def adds_nothing(shape: Shape, axis: int) -> bool:
 @shape_rules.register("Concat", since=4)
 def concat(infer: Inference, first: Value, *others: Value, axis: int) -> Shape:
     axis, shape = normal_axis(axis, first.rank), first.shape
+    joined = {dim for other in others for dim in other.shape[axis : axis + 1]}
+    if sum(not isinstance(dim, int) for dim in joined) > _MAX_FREE_LENGTHS:
+        raise Unsupported("following the sum of so many sizes takes too long")
     for other in others:
         if other.rank != first.rank or other.dtype != first.dtype:
             raise ValueError(f"it joins {first.type} and {other.type}")

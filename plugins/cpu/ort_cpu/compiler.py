@@ -34,6 +34,7 @@ from ort_cpu.fusion.epilogues import fuse_epilogues
 from ort_cpu.fusion.half_precision import widen_half
 from ort_cpu.fusion.hoisting import hoist_loops
 from ort_cpu.fusion.loops import fuse_loops
+from ort_cpu.fusion.sharing import share_loops
 from ort_cpu.lowering.assembly import plan_region
 from ort_cpu.options import CpuOptions
 from ort_cpu.runtime.iterations import NativeIterations
@@ -95,7 +96,7 @@ class Compiler:
         graph = translate(source, self.context, self.foreign)
         for fuse in (merge_duplicates, fuse_loops, hoist_loops, fuse_loops, fuse_epilogues):
             graph = fuse(graph)
-        return replace(graph, outputs=speculation.graph.outputs)
+        return replace(share_loops(graph), outputs=speculation.graph.outputs)
 
     def _region_compiler(self) -> RegionCompiler:
         """The regions of one variant share their packed weights and their code."""

@@ -92,9 +92,16 @@ def greater_or_equal(a: Expr, b: Expr) -> Expr:
     return a >= b
 
 
+def _folded(combine: Callable[[Expr, Expr], Expr], *terms: Expr) -> Expr:
+    """Many terms go by halves, which keeps both errors and the expression's depth small."""
+    if (half := len(terms) // 2) <= 4:
+        return reduce(combine, terms)
+    return combine(_folded(combine, *terms[:half]), _folded(combine, *terms[half:]))
+
+
 @ops.elementwise("Sum")
 def total(first: Expr, *others: Expr) -> Expr:
-    return reduce(e.add, others, first)
+    return _folded(e.add, first, *others)
 
 
 @ops.elementwise("Mean")
@@ -104,12 +111,12 @@ def mean(first: Expr, *others: Expr) -> Expr:
 
 @ops.elementwise("Max")
 def largest(first: Expr, *others: Expr) -> Expr:
-    return reduce(e.maximum, others, first)
+    return _folded(e.maximum, first, *others)
 
 
 @ops.elementwise("Min")
 def smallest(first: Expr, *others: Expr) -> Expr:
-    return reduce(e.minimum, others, first)
+    return _folded(e.minimum, first, *others)
 
 
 @ops.elementwise("Clip", since=11)

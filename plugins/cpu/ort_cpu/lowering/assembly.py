@@ -59,7 +59,8 @@ def plan_region(
         for _, _, arguments in steps
     ]
     scratch = aligned(reduce(max_dim, dict.fromkeys([0, *(s.work.scratch for s in region.steps)])))
-    offsets, arena_end = plan_arena(uses, scratch * THREADS)
+    words = 2 + max((len(arguments) for _, _, arguments in steps), default=0)
+    offsets, arena_end = plan_arena(uses, scratch * THREADS + aligned(8 * words))
     slots, labels = Slots(), {}
     table = [0, slots(scratch)]
     kernels: list[int] = []
@@ -75,7 +76,6 @@ def plan_region(
         shown = tuple(map(slots, step.shown))
         labels[len(table)] = StepLabel(name, op_types.get(name, ""), step.failure, shown)
         kernels.append(len(table))
-        assert 2 + len(arguments) <= layout.MAX_ARGUMENTS
         table += [
             linker.add(code),
             2 + len(arguments),

@@ -77,13 +77,9 @@ def _joined(region: RegionBuilder, node: Node, order: Sequence[int]) -> View:
     return region.output(node.attributes.get("order") or wanted, node.output)
 
 
-def _concat_parts(region: RegionBuilder, node: Node, order: Sequence[int]) -> list[View]:
-    out, axis, parts = _joined(region, node, order), node.attributes["axis"], []
-    start: Dim = 0
-    for value in node.reads:
-        parts.append(out.sliced(axis, start, value.shape[axis]))
-        start += value.shape[axis]
-    return parts
+def _concat_slice(region: RegionBuilder, node: Node, number: int, order: Sequence[int]) -> View:
+    axis, start = node.attributes["axis"], node.attributes["starts"][number]
+    return _joined(region, node, order).sliced(axis, start, node.input(number).shape[axis])
 
 
 def _interior(region: RegionBuilder, node: Node, value: Value, order: Sequence[int]) -> View:
@@ -94,7 +90,7 @@ def _interior(region: RegionBuilder, node: Node, value: Value, order: Sequence[i
 
 
 def _concat_part(region: RegionBuilder, node: Node, value: Value, order: Sequence[int]) -> View:
-    return _concat_parts(region, node, order)[node.reads.index(value)]
+    return _concat_slice(region, node, node.inputs.index(value), order)
 
 
 placers.update(Concat=_concat_part, Pad=_interior)
@@ -109,8 +105,8 @@ def _fill(region: RegionBuilder, source: View, part: View) -> None:
 def concat(region: RegionBuilder, *inputs: Value) -> View:
     views = list(map(region.view, inputs))
     order = max(views, key=lambda view: typical(product(view.shape))).order
-    for source, part in zip(views, _concat_parts(region, region.node, order), strict=True):
-        _fill(region, source, part)
+    for number, source in enumerate(views):
+        _fill(region, source, _concat_slice(region, region.node, number, order))
     return _joined(region, region.node, order)
 
 

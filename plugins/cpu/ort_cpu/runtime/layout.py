@@ -13,7 +13,8 @@ TABLE, SLOTS, ARENA, TEAM, FIRST_OPERAND = range(5)
 # The first two arguments are the step's items and cycles, and the kernel gets the rest.
 # The header has the position of the table's end and the slot of one thread's scratch size.
 HEADER, STEP_HEADER = 2, 3
-MAX_ARGUMENTS = 256
+# An arena starts with each thread's scratch memory, and then the running step's arguments.
+MAX_ARGUMENTS = 256  # arrays, of a region that a `Repeater` runs
 SHARED_CYCLES = 3000  # below this, a step is not worth sharing
 
 # What a kernel may return instead of 0. The first fails the run, and the second runs the fallback.

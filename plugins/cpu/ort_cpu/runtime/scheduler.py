@@ -146,7 +146,8 @@ class Runner:
 
         table, slots, team = (f.pointer(data(number), I64) for number in (TABLE, SLOTS, TEAM))
         end, scratch, scratch_size = table.load(), data(ARENA), (slots + (table + 1).load()).load()
-        arguments, team_size = f.array(MAX_ARGUMENTS, I64), (team + SIZE).load()
+        team_size = (team + SIZE).load()
+        arguments = f.pointer(scratch + team_size * scratch_size, I64)
         has_team, status = f.variable(0), f.variable(0)
         with f.when(position.get() < end), f.repeat() as again_if:
             step = table + position.get()

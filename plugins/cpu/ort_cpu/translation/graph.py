@@ -85,11 +85,11 @@ def _formula(t: Translator, context: BuildContext) -> Value | None:
     node = t.source
     if node.bodies or not isinstance(formula := context.build(Unit.of(node)), Formula):
         return None
-    t.checks += _broadcast_checks(node)
+    t.checks += broadcast_checks(node)
     return t.loop(lambda *operands: formula.apply(operands), *node.inputs, shape=t.shape)
 
 
-def _broadcast_checks(node: Node) -> list[Check]:
+def broadcast_checks(node: Node) -> list[Check]:
     """For element-wise ops whose shapes onnx inferred, which leaves no checks."""
     infer = Inference(node, None)
     if not node.checks:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -250,11 +251,10 @@ class Translator:
         return x if x.shape == tuple(shape) else self.node("Expand", [x], x.dtype, shape)
 
     def concat(self, parts: Sequence[Value], axis: int, shape: Shape | None = None) -> Value:
-        first, size = parts[0], sum(part.shape[axis] for part in parts)
+        first, parts = parts[0], [part for part in parts if part.shape[axis] != 0]
+        *starts, size = accumulate((part.shape[axis] for part in parts), initial=0)
         shape = shape or (*first.shape[:axis], size, *first.shape[axis + 1 :])
-        return self.node(
-            "Concat", [p for p in parts if p.shape[axis] != 0], first.dtype, shape, axis=axis
-        )
+        return self.node("Concat", parts, first.dtype, shape, axis=axis, starts=tuple(starts))
 
     def pad(
         self,
