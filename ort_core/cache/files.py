@@ -46,10 +46,18 @@ class Draft:
         finally:
             _unlink(self._path)
 
-    def finish(self, target: Path, chunks: Sequence[bytes | memoryview], mode: int) -> None:
+    def finish(
+        self,
+        target: Path,
+        chunks: Sequence[bytes | memoryview],
+        mode: int,
+        is_durable: bool = False,
+    ) -> None:
         """The file is dated a little in the past, so that a change in the same tick shows."""
         self._stream.writelines(chunks)
         self._stream.flush()
+        if is_durable:
+            os.fsync(self._stream.fileno())
         if sys.platform == "win32":  # which renames no open file, and replaces no read-only one
             self._stream.close()
             _unlink(target)

@@ -97,7 +97,8 @@ class CacheFolder:
         with self._draft(size) as draft:
             if not self._make_room(stem, size):
                 raise OSError(f"ORT_CORE_CACHE_MAX_MB leaves no room for its {size:,} bytes")
-            draft.finish(self.path / (stem + ENTRY), chunks, 0o444 if self.is_preparing else 0o400)
+            mode = 0o444 if self.is_preparing else 0o400
+            draft.finish(self.path / (stem + ENTRY), chunks, mode, is_durable=self.is_preparing)
 
     def read_note(self, stem: str) -> str | None:
         """Reading a note counts as a use of its stem."""
@@ -106,7 +107,7 @@ class CacheFolder:
                 text = stream.read().decode(errors="replace")
         except OSError:
             return None
-        self._touch(stem)
+        self.touch(stem)
         return text
 
     def write_note(self, stem: str, text: str) -> None:
@@ -114,7 +115,13 @@ class CacheFolder:
         if self.is_writable:
             with suppress(*() if self.is_preparing else [OSError]), self._draft(0) as draft:
                 draft.finish(self.path / (stem + NOTE), [text.encode()], 0o644)
-                self._touch(stem)
+                self.touch(stem)
+
+    def touch(self, stem: str) -> None:
+        """Counts as a use of it."""
+        if self.is_writable:
+            with suppress(OSError):
+                os.utime(self.path / (stem + NOTE))
 
     def entries(self) -> list[EntryInfo]:
         """The most recently used comes first."""
@@ -152,7 +159,7 @@ class CacheFolder:
             room = self.limit - (self.path / (model + ENTRY)).stat().st_size
             if size > room:
                 return False
-            self._touch(model)  # so that the model is not evicted next
+            self.touch(model)  # so that the model is not evicted next
             spare = max(min(room, self.room_for_shapes) - size, 0)
             evict(list_groups(self.path, model), spare, MAX_SHAPES - 1)
         return self.trim()
@@ -160,11 +167,6 @@ class CacheFolder:
     def _draft(self, size: int) -> Draft:
         self.path.mkdir(0o700, parents=True, exist_ok=True)
         return Draft(self.path, size)
-
-    def _touch(self, stem: str) -> None:
-        if self.is_writable:
-            with suppress(OSError):
-                os.utime(self.path / (stem + NOTE))
 
 
 def shape_stem(model: str, shape: str) -> str:

@@ -36,16 +36,14 @@ class Shelf:
         self.plugins: list[EntryPoint] = [p for provider in providers for p in provider.plugins]
 
     def read(self, stem: str, is_prepared: bool = False) -> list[memoryview]:
-        """The weights of a prepared entry that cannot get a note are trusted as installed files
-        are. Otherwise each start from an image would read them all.
+        """The weights of a prepared entry are trusted as installed files are. No note outlives a
+        container, so each start from an image would otherwise check them all.
         """
         with self.folder.open(stem + ENTRY) as stream:
-            if is_prepared and not self.folder.is_writable:
-                is_whole = entry.has_whole_head(stream)
-            else:
-                is_whole = self._verify(stem, stream)
-            if not is_whole:
+            if not (entry.has_whole_head(stream) if is_prepared else self._verify(stem, stream)):
                 raise ValueError("the entry is damaged")
+            if is_prepared:
+                self.folder.touch(stem)
             return entry.map_blocks(stream, stem)
 
     def _verify(self, stem: str, stream: BinaryIO) -> bool:

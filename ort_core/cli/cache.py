@@ -37,7 +37,12 @@ def clear() -> None:
     """Remove the models."""
     folder = CacheFolder.from_environment()
     freed = folder.clear()
-    show({"path": str(folder.path), "freed": freed}, f"Freed {megabytes(freed)}.")
+    left = sum(entry.size for entry in folder.entries())
+    show(
+        {"path": str(folder.path), "freed": freed, "left": left},
+        f"Freed {megabytes(freed)}.",
+        f"{megabytes(left)} are in use or read-only, and remain in {folder.path}." if left else "",
+    )
 
 
 @cache.command()

@@ -13,6 +13,7 @@ from ort_core.compat.absent import OrtEpContextData, OrtExternalInitializerInfo
 from ort_core.context.publishing import publish
 from ort_core.context.request import OVERWRITE_KEY, PATH_KEY, WEIGHTS_KEY, is_on
 from ort_core.errors import Fail, InvalidArgument, naming_model
+from ort_core.execution.compiling import compiling
 from ort_core.plugins.discovery import CPU
 from ort_core.session.options import SessionOptions, overrides_of, snapshot
 from ort_core.session.provider_choice import ProviderChoice, providers_in_options
@@ -124,8 +125,8 @@ class ModelCompiler:
         }
         options, source = replace(self._options, config_entries=entries), self._source
         settings = session_settings(options, source if isinstance(source, Path) else None)
-        providers, _ = ProviderChoice(providers_in_options(options, source)).start(settings)
-        with naming_model(source, "compile"):
+        with compiling(), naming_model(source, "compile"):
+            providers, _ = ProviderChoice(providers_in_options(options, source)).start(settings)
             compile_model(source, providers, settings, overrides_of(options), checked_write)
 
     def _check(self, model: PlannedModel) -> None:

@@ -61,6 +61,23 @@ def test_it_serves_any_threads_from_an_image_with_no_slow_check(
     assert before == {path: path.stat().st_mtime_ns for path in image.rglob("*")}
 
 
+def test_a_user_who_can_write_the_image_does_not_check_all_weights_either(
+    prepare, deploy, compilations, monkeypatch
+):
+    prepare()
+    image = deploy()
+    monkeypatch.setattr(folder, "is_read_only", lambda _: False)
+    monkeypatch.delattr(entry, "is_whole")
+    check(image / "m.onnx", FEEDS)
+    assert len(compilations) == 1
+
+
+def test_clearing_tells_what_it_could_not_remove(prepare, ort, monkeypatch):  # noqa: F811
+    prepare()
+    monkeypatch.setattr(folder.Group, "remove", lambda _: 0)
+    assert "remain in" in ort("cache clear")
+
+
 def test_it_outlives_a_patch_of_python_and_a_miss_is_told_once(
     prepare, deploy, compilations, monkeypatch, capsys
 ):
