@@ -23,7 +23,8 @@ INTRODUCTION = """\
 
 `python dev.py operators` writes this page from the providers' registries. Do not edit it.
 
-The cpu provider runs opsets 7 to {opset} of the default domain, in every type that they allow.
+The cpu provider runs opsets 7 to {opset} of the default domain, in every type that they allow, and
+the earlier versions and experimental ops that onnxruntime has kernels for.
 `session.explain()` says where each node of a given model runs, and why.
 
 ## Conformance
@@ -53,12 +54,37 @@ The cpu provider passes {passed:,} of the {total:,} node tests of onnx 1.24, and
 
 float16, bfloat16 and narrower floats are computed in float32.
 
+## Files that break the specification
+
+These forms run, as in onnxruntime, since each has one meaning:
+
+| Form | Meaning |
+|---|---|
+| An op whose domain is not imported | The domain's newest version |
+| One constant that is written twice, or an unread initializer that lacks its data | Passed over |
+| A text feed that holds NaN, None or numbers | Their text, such as `nan` |
+| None as the feed of an input that has a default, or that the model lacks | Not given |
+| A pool's window overhangs its padded input by less than a stride | One window |
+| A negative pad | Conv crops its input, and ConvTranspose extends its output |
+| An empty operand of Concat whose other sizes differ | Passed over |
+| An axis that a reduction or Squeeze names twice | Once |
+| The axis 0 or -1 of a scalar, in a reduction, ArgMax or ArgMin | No axis |
+| Clip's bounds, Compress's condition or Resize's scales with more axes | Their elements |
+
+onnxruntime also runs the following, which are refused here with the cause:
+
+- two different values of one name;
+- a flag such as `keepdims` that is neither 0 nor 1, or an unknown `reduction` of a scatter;
+- coefficients or imputed values whose count does not fit the input;
+- a tensor of several elements as the feed of an input that is declared a scalar.
+
 ## Where results differ from onnxruntime 1.32
 
 | Case | Here | onnxruntime | ONNX |
 |---|---|---|---|
 | Loop with a trip count and no condition input | Ignores the body's flag | Obeys it | As here |
 | StringSplit with no delimiter | Splits at all whitespace | Only at spaces | As here |
+| NonZero of a scalar | No rows | One row | As here |
 | ReduceMean of no values | NaN | 0 | Undefined |
 | NonMaxSuppression: a negative width or height | Its magnitude | Overlaps nothing | Silent |
 

@@ -1,11 +1,11 @@
 import onnx
 import pytest
-from onnxruntime.capi._pybind_state import get_all_opkernel_def
 
 from ort_core.loading.schemas import find_schema
 from ort_core.plugins.discovery import installed_providers
 from ort_cpu.array import ops
 from tests.conformance.operator_table import PAGE, PROVIDERS, fallback, page
+from tests.contrib.checks import cpu_kernels
 
 SEARCH_OPS = ["BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch"]
 
@@ -23,8 +23,7 @@ def test_the_cpu_has_a_way_to_run_every_op_that_onnx_defines():
 
 
 def test_the_cpu_runs_every_op_of_onnxruntimes_kernel_list_but_those_that_the_docs_name():
-    kernels = (k for k in get_all_opkernel_def() if k.provider == "CPUExecutionProvider")
-    missing = {(k.domain, k.op_name) for k in kernels if not can_run(k)}
+    missing = {(k.domain, k.op_name) for k in cpu_kernels() if not can_run(k)}
     assert {domain for domain, _ in missing} == {"com.microsoft", "com.microsoft.nchwc"}
     assert sorted(op for domain, op in missing if domain == "com.microsoft") == SEARCH_OPS
     text = PAGE.with_name("contrib.md").read_text(encoding="utf-8")
@@ -33,6 +32,7 @@ def test_the_cpu_runs_every_op_of_onnxruntimes_kernel_list_but_those_that_the_do
 
 
 def can_run(kernel):
+    """test_variants.py runs the standard ops in each of their versions and element types."""
     key, (version, _) = (kernel.domain, kernel.op_name), kernel.version_range
     schema = find_schema(*key, version)
     return key in ops.entries or fallback(key, schema and schema.definition)

@@ -94,6 +94,11 @@ def test_decoder_attention_over_an_encoders_cache():
     check_everywhere("DecoderMaskedMultiHeadAttention", QKV[0], *CACHES, **form)
 
 
+def test_attention_with_no_past_has_no_buffer_to_share():
+    form = {"num_heads": 2, "past_present_share_buffer": 1}
+    check_everywhere("Attention", QKV[0], random(8, 24), random(24), **form)
+
+
 def test_multi_head_attention_over_a_shared_cache():
     operands = *QKV, random(24), MASK, None, *CACHES, i32([3]), BEAMS
     check_everywhere("MultiHeadAttention", *operands, num_heads=2, outputs=3)

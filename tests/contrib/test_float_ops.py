@@ -40,6 +40,11 @@ CASES = [
         [IDS, None, WORDS, POSITIONS, None, ROW, OTHER_ROW, None, np.int32([[4, 0, 2]])],
         {"outputs": 2},
     ),
+    (
+        "EmbedLayerNormalization",
+        [IDS, None, WORDS, POSITIONS, SEGMENTS, ROW, OTHER_ROW],
+        {"outputs": 2},
+    ),
     ("RotaryEmbedding", [X, np.int64([2]), COS, SIN], {}),
     ("RotaryEmbedding", [X, IDS.astype(np.int64), COS, SIN], {"interleaved": 1}),
     ("RotaryEmbedding", [X, np.int64([1]), COS, SIN], {"rotary_embedding_dim": 4, "num_heads": 1}),

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from numpy._core._multiarray_umath import __cpu_features__
 from onnx import helper, numpy_helper
 
 from ort_core.errors import Fail, InvalidArgument, InvalidGraph
@@ -27,6 +28,7 @@ def tokens(*shape, below=4, dtype=np.int64, seed=0):
         ("MeanVarianceNormalization", [X], {}),
         ("MeanVarianceNormalization", [X], {"across_channels": 1, "normalize_variance": 0}),
         ("MeanVarianceNormalization", [X[0] + 10], {"opset": 13}),
+        ("Scale", [X], {"scale": 0.3}),
         ("MemcpyFromHost", [X], {}),
         ("MemcpyToHost", [X], {}),
     ],
@@ -137,6 +139,8 @@ def test_matmul_of_4_bit_blocks(has_zeros):
     operands = a, np.concatenate(parts, 2).ravel(), i64(b.shape)
     source, feeds = one_op("MatMulFpQ4", *operands, domain=MS, blk_quant_type=has_zeros)
     assert_same(session(source).run(None, feeds), [a @ b], atol=1e-4)
+    if __cpu_features__.get("AVX512_SKX"):
+        check(source, feeds, atol=1e-4)
 
 
 @pytest.mark.parametrize(

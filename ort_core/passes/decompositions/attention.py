@@ -128,8 +128,8 @@ def self_attention(
     attention_bias: Value | None = None,
 ) -> list[Value | None]:
     """The output and the present state, from queries, keys and values that lie side by side."""
-    for name in ("do_rotary", "past_present_share_buffer"):
-        if node.attributes.get(name):
+    for name, matters in (("do_rotary", True), ("past_present_share_buffer", past)):
+        if matters and node.attributes.get(name):
             raise Unsupported(f"{name} is set, which is for onnxruntime's GPU providers alone")
     if sizes := node.attributes.get("qkv_hidden_sizes"):
         parts = g.ops("Split", projected, integers(g, *sizes), outputs=3, axis=2)

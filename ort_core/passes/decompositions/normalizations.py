@@ -128,8 +128,9 @@ def embed_layer_normalization(
     shape, batch = g.op("Shape", ids), size_of(g, ids, 0)
     position_ids = position_ids or counting(g, size_of(g, ids, 1))
     total = plus(g, g.op("Gather", words, ids), g.op("Gather", positions, position_ids))
-    if segment_ids and segments:
-        total = plus(g, total, g.op("Gather", segments, reshaped(g, segment_ids, shape)))
+    if segments:
+        rows = reshaped(g, segment_ids, shape) if segment_ids else integers(g, 0)
+        total = plus(g, total, g.op("Gather", segments, rows))
     if mask is None:
         lengths = g.op("Expand", g.constant(0, np.int32), batch)
     else:
