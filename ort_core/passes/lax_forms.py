@@ -91,6 +91,11 @@ def _position_in_a_scalar(builder: GraphBuilder, node: Node) -> Sequence[Value] 
     return None
 
 
+def row_gemm(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
+    """A vector as A is one row."""
+    return _with_inputs(builder, node, [reshaped(builder, node.input(0), 1, -1), *node.inputs[1:]])
+
+
 def _single_token(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
     x = node.input(0)
     is_scalar = x.has_shape and not x.rank

@@ -11,7 +11,7 @@ import numpy as np
 from ort_core.graph.nodes import Node, Value
 from ort_core.loading.protos import schema_function
 from ort_core.passes.idioms import shorten
-from ort_core.passes.lax_forms import LAX_FORMS
+from ort_core.passes.lax_forms import LAX_FORMS, row_gemm
 from ort_core.shapes.math_rules import REDUCTIONS
 
 if TYPE_CHECKING:
@@ -98,9 +98,12 @@ def _early_resize(builder: GraphBuilder, node: Node) -> Sequence[Value]:
 def _general_gemm(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:
     """From version 29 on A may have any rank. Providers see a Gemm of matrices only."""
     a = node.input(0)
-    if node.version < 29 or not a.has_shape or a.rank == 2 or not (body := schema_function(node)):
+    if not a.has_shape or a.rank == 2:
         return None
-    return builder.inline(body, node.inputs, rename=True)
+    if node.version < 29:
+        return row_gemm(builder, node) if a.rank == 1 else None
+    body = schema_function(node)
+    return builder.inline(body, node.inputs, rename=True) if body else None
 
 
 def _early_batch_normalization(builder: GraphBuilder, node: Node) -> Sequence[Value] | None:

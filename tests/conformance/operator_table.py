@@ -70,10 +70,12 @@ These forms run, as in onnxruntime, since each has one meaning:
 | An axis that a reduction or Squeeze names twice | Once |
 | The axis 0 or -1 of a scalar, in a reduction, ArgMax or ArgMin | No axis |
 | Clip's bounds, Compress's condition or Resize's scales with more axes | Their elements |
+| A vector as Gemm's A, before opset 29 | One row |
 
 onnxruntime also runs the following, which are refused here with the cause:
 
 - two different values of one name;
+- an empty operand of Concat that is not empty along the joined axis, and does not fit the rest;
 - a flag such as `keepdims` that is neither 0 nor 1, or an unknown `reduction` of a scatter;
 - coefficients or imputed values whose count does not fit the input;
 - a tensor of several elements as the feed of an input that is declared a scalar.
@@ -84,6 +86,9 @@ onnxruntime also runs the following, which are refused here with the cause:
 |---|---|---|---|
 | Loop with a trip count and no condition input | Ignores the body's flag | Obeys it | As here |
 | StringSplit with no delimiter | Splits at all whitespace | Only at spaces | As here |
+| `auto_pad` SAME in a pool with dilations | The input's size over the stride | Smaller | As here |
+| `auto_pad` SAME in ConvTranspose, with a kernel below its stride | The input's size times the stride | Smaller | As here |
+| A score that Attention's mask hides, in `qk_matmul_output` | Minus infinity | The lowest float | As here |
 | NonZero of a scalar | No rows | One row | As here |
 | ReduceMean of no values | NaN | 0 | Undefined |
 | NonMaxSuppression: a negative width or height | Its magnitude | Overlaps nothing | Silent |

@@ -152,6 +152,8 @@ UNIGRAMS |= {"ngram_counts": [0], "ngram_indexes": [0, 1], "pool_int64s": [3, 7]
         ("ArgMin", [np.float32(3)], {"axis": -1, "keepdims": 0}),
         ("Compress", [random(3, 2), np.bool_([[0], [1], [1]])], {"axis": 0}),
         ("Compress", [random(3, 2), np.True_], {"axis": 0}),
+        ("Gemm", [random(3), random(3, 2), random(2)], {}),
+        ("Gemm", [random(3), random(1, 2)], {"transA": 1}),
         ("HannWindow", [np.int64([[6]])], {}),
         ("Resize", [random(1, 2, 3, 4), None, np.float32([[1, 1, 2, 1.5]])], {}),
         ("TfIdfVectorizer", [np.int64(7)], UNIGRAMS),
