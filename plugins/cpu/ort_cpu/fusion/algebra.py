@@ -9,11 +9,13 @@ import numpy as np
 
 from ort_core.provider import Array, Expr, Value
 from ort_core.provider import expr as e
-from ort_cpu.codegen.primitives import ROUND, erfc, fma, rescale, total
-from ort_cpu.codegen.values import F32, F64
+from ort_cpu.codegen.primitives import ROUND, erfc, fma, rescale
+from ort_cpu.codegen.values import F32
+from ort_cpu.translation.reductions import mean, mean_square
 from ort_cpu.translation.translator import renumbered
 
 _MAX_PARAMETERS = 1 << 16
+_MAX_OFFSET = 1 << 17  # quantization steps. Rounding it costs under a hundredth of one
 _SMOOTH = ("erf", "tanh", "sigmoid")  # their results hardly feel the last bit of an argument
 
 
@@ -35,6 +37,16 @@ class _Linear:
     factors: Mapping[Expr, Array]
     offset: Array
 
+    @property
+    def is_safe(self) -> bool:
+        """Infinities do not multiply out, nor do large parts that cancel."""
+        reals = [term for term in self.factors if not _is_whole(term)]
+        return (
+            len(reals) <= 1
+            and bool((np.abs(self.offset) <= _MAX_OFFSET).all())
+            and all((np.abs(factor) <= np.finfo(F32).max).all() for factor in self.factors.values())
+        )
+
     def times(self, factor: Array) -> _Linear:
         return _Linear(
             {term: own * factor for term, own in self.factors.items()}, self.offset * factor
@@ -45,6 +57,11 @@ class _Linear:
             term: self.factors.get(term, 0) + factor for term, factor in other.factors.items()
         }
         return _Linear({**self.factors, **summed}, self.offset + other.offset)
+
+
+def _is_whole(term: Expr) -> bool:
+    is_cast = term.primitive == e.CAST
+    return term.arguments[0].dtype.kind in "iu" if is_cast else term.primitive == e.rint
 
 
 def _linear(expr: Expr, forms: Mapping[Expr, _Linear], inputs: Sequence[Value]) -> _Linear:
@@ -79,22 +96,30 @@ def _as_multiply_adds(expr: Expr, inputs: list[Value]) -> Expr:
             if part.dtype == F32:
                 forms[part] = _linear(part, forms, inputs)
     linear = forms[expr]
-    numbers = (linear.offset, *linear.factors.values())
-    if not all((np.abs(number) <= np.finfo(F32).max).all() for number in numbers):
-        return expr  # infinities do not multiply out
+    if not linear.is_safe:
+        return expr
     result = operand(linear.offset)
     for term, factor in linear.factors.items():
         result = fma(term, operand(factor), result)
     return result
 
 
+def _in_float32(variance: Expr) -> Expr:
+    """What a norm takes the root of. Nothing cancels against its mean, which needs no float64."""
+    match variance:
+        case Expr(e.add, (term, epsilon)) if epsilon.value is not None and epsilon.value >= 0:
+            return _in_float32(term) + epsilon
+        case Expr(e.CAST, (Expr(e.divide, (Expr(_, (Expr(_, (Expr(_, (x, _)),)),)), _)),)):
+            if variance is mean(x * x):
+                return mean_square(x)
+    return variance
+
+
 def _rewritten(expr: Expr) -> Expr:
-    match expr:  # nothing cancels against a mean of squares, so it need not be exact
-        case Expr(_, (Expr(e.CAST, (Expr(e.multiply, (a, b)) as square,)),)):
-            if expr.primitive == total and a is b and (square.dtype, expr.dtype) == (F32, F64):
-                return total(square).astype(F64)
     if expr.dtype != F32:
         return expr
+    if expr.primitive == e.sqrt:
+        return e.sqrt(_in_float32(expr.arguments[0]))
     if expr.primitive.name in _SMOOTH and (quotient := expr.arguments[0]).primitive == e.divide:
         x, divisor = quotient.arguments
         if divisor.value is not None and 1e-30 < np.abs(divisor.value) < 1e30:

@@ -75,8 +75,8 @@ def einsum(t: Translator, *operands: Value, equation: str) -> Value:
             raise Unsupported("it takes a diagonal, or its sizes may broadcast")
         terms.append(_Term(t.reshape(operand, tuple(sized.values())), list(sized)))
     contraction, (term, *others) = _Contraction(t, sizes), terms
-    while others:
-        other, *others = others
-        later = {label for waiting in others for label in waiting.labels}
+    last_use = {label: number for number, other in enumerate(others) for label in other.labels}
+    for number, other in enumerate(others):
+        later = (label for label, last in last_use.items() if last > number)
         term = contraction.joined(term, other, {*result, *later})
     return contraction.arranged(contraction.summed(term, result), [[label] for label in result])
