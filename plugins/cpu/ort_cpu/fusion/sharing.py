@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ort_core.provider import Expr, Graph, Node, Value
-from ort_core.provider.expr import CONSTANT, make_expr, variable, walk
+from ort_core.provider.expr import make_expr, variable, walk
 from ort_cpu.fusion.loops import is_loop
 
 _MAX_VARIANTS = 32  # each takes milliseconds to compile
@@ -28,9 +28,9 @@ def _expr(loop: Node) -> Expr:
 def _with_constants_as_inputs(loop: Node) -> Node:
     inputs, done = list(loop.inputs), dict[Expr, Expr]()
     for expr in walk([_expr(loop)]):
-        if expr.primitive == CONSTANT:
+        if (number := expr.value) is not None:
             done[expr] = variable(len(inputs), expr.dtype)
-            inputs.append(Value.of(expr.value))
+            inputs.append(Value.of(number))
         else:
             arguments = tuple(done[part] for part in expr.arguments)
             done[expr] = make_expr(expr.primitive, arguments, expr.dtype, expr.payload)
