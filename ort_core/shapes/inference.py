@@ -92,6 +92,8 @@ class Inference:
         return self._assumptions is not None and self._assumptions.assume_natural(dim - floor)
 
     def broadcast(self, *shapes: Shape) -> Shape:
+        if (half := len(shapes) // 2) > 4:  # one after another, their symbols would pile up
+            return self.broadcast(self.broadcast(*shapes[:half]), self.broadcast(*shapes[half:]))
         result = shapes[0]
         for shape in shapes[1:]:
             if shape != result:

@@ -159,8 +159,9 @@ def einsum_labels(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]],
 def einsum(infer: Inference, first: Value, *others: Value, equation: str) -> TensorType:
     operands = (first, *others)
     terms, result = einsum_labels(equation, [operand.rank for operand in operands])
-    sizes: dict[str, Shape] = {}
+    given: dict[str, list[Shape]] = {}
     for labels, operand in zip(terms, operands, strict=True):
         for label, size in zip(labels, operand.shape, strict=True):
-            sizes[label] = infer.broadcast(sizes.get(label, ()), (size,))
+            given.setdefault(label, []).append((size,))
+    sizes = {label: infer.broadcast(*shapes) for label, shapes in given.items()}
     return TensorType(_one_dtype(*operands), tuple(sizes[label][0] for label in result))

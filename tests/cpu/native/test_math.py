@@ -117,6 +117,18 @@ def test_integer_division_never_traps(dtype):
     check_native(*one_op("Div", a, b), expected=lambda *_: [exact])
 
 
+@pytest.mark.parametrize("exponent", [0.5, -0.5, -1, -2, 3])
+def test_constant_power_of_special_values(exponent):
+    x = np.float32([0, -0.0, np.inf, -np.inf, np.nan, -1, 4])
+    check_native(*one_op("Pow", x, np.float32(exponent), constant=[1]))
+
+
+@pytest.mark.parametrize("op_type", ["Max", "Min"])
+def test_extremes_keep_any_constant_nan(op_type):
+    x, nan = random(9), np.int32(-1).view(np.float32)
+    check_native(*one_op(op_type, x, nan, constant=[1]), expected=lambda *_: [x * np.nan])
+
+
 @pytest.mark.parametrize("op_type", ["Max", "Min"])
 def test_extremes_keep_nan_from_either_side(op_type):
     a, b = np.float32([np.nan, 1, 2] * 9), np.float32([1, np.nan, 3] * 9)

@@ -73,6 +73,14 @@ def test_long_reduction(op_type, tier):
 
 
 @pytest.mark.parametrize("tier", TIERS)
+def test_long_sum_by_einsum(tier):
+    x = np.full((500_000, 2), 0.1, np.float32)
+    y = run(tier, *one_op("Einsum", x, equation="ab->b"))
+    assert y.dtype == np.float32
+    np.testing.assert_allclose(y, np.float64(x).sum(0), 5 * ULP)
+
+
+@pytest.mark.parametrize("tier", TIERS)
 @pytest.mark.parametrize("axis", [0, 1])
 def test_long_sum_of_float64(axis, tier):
     x = np.full((500_000, 2), 0.1).swapaxes(0, axis).copy()

@@ -190,10 +190,11 @@ def _simple_power(base: Expr, exponent: float) -> Expr | None:
         return _multiplied(base, int(exponent))
     if not is_float(base.dtype):
         return None
-    if exponent == 0.5:
-        return e.sqrt(base)
-    if exponent in (-0.5, -1):
-        return 1 / (e.sqrt(base) if exponent == -0.5 else base)
+    if abs(exponent) == 0.5:  # unlike a root, a power drops the sign of -0 and of -inf
+        root = e.where(e.equal(base, -math.inf), math.inf, abs(e.sqrt(base)))
+        return root if exponent > 0 else 1 / root
+    if exponent == -1:
+        return 1 / base
     return (1 / base) * (1 / base) if exponent == -2 else None
 
 

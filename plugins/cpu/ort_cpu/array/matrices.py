@@ -59,4 +59,7 @@ def gemm(
 @ops.kernel("Einsum")
 @widened
 def einsum(first: Array, *others: Array, equation: str) -> Any:
-    return np.einsum(equation.replace(" ", ""), first, *others, optimize=bool(others))
+    equation = equation.replace(" ", "")
+    if not others and first.dtype == np.float32:  # NumPy adds one term after another
+        return np.einsum(equation, first, dtype=np.float64)
+    return np.einsum(equation, first, *others, optimize=bool(others))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -69,7 +70,7 @@ def _extreme(pick: Callable[[Function, Val, Val], Val]) -> Callable[[Val, Val], 
 
 
 def _is_number(value: Val) -> bool:
-    return value.text[0] != "%" and "ff8" not in value.text
+    return value.text[0] != "%" and not re.search("0x[7f]ff(?!0{13})", value.text)  # any NaN
 
 
 def _divide(a: Val, b: Val) -> Val:
