@@ -86,9 +86,9 @@ onnxruntime also runs the following, which are refused here with the cause:
 |---|---|---|---|
 | Loop with a trip count and no condition input | Ignores the body's flag | Obeys it | As here |
 | StringSplit with no delimiter | Splits at all whitespace | Only at spaces | As here |
-| `auto_pad` SAME in a pool with dilations | The input's size over the stride | Smaller | As here |
-| `auto_pad` SAME in ConvTranspose, with a kernel below its stride | The input's size times the stride | Smaller | As here |
-| A score that Attention's mask hides, in `qk_matmul_output` | Minus infinity | The lowest float | As here |
+| A pool: SAME, and dilations | Size over stride | Smaller | As here |
+| ConvTranspose: SAME, and a kernel below its stride | Size times stride | Smaller | As here |
+| Attention: a masked score in `qk_matmul_output` | Minus infinity | The lowest float | As here |
 | NonZero of a scalar | No rows | One row | As here |
 | ReduceMean of no values | NaN | 0 | Undefined |
 | NonMaxSuppression: a negative width or height | Its magnitude | Overlaps nothing | Silent |
