@@ -18,7 +18,7 @@ from ort_qnn.binding.graphs import QnnContext
 from ort_qnn.binding.library import QnnError
 from ort_qnn.guards import guards_for
 from ort_qnn.network.assembly import Fragment, assemble
-from ort_qnn.network.dtypes import LARGEST
+from ort_qnn.overflow import watched_values
 from ort_qnn.program import Feed, HostStep, QnnProgram
 from ort_qnn.provider import QnnProvider
 
@@ -72,9 +72,10 @@ def _compile_fixed(provider: QnnProvider, partition: Partition) -> QnnProgram:
     edge = _host_edge(provider, partition)
     pairs = zip(partition.units, partition.built, strict=True)
     fragments = [built for unit, built in pairs if unit.node not in edge.nodes]
-    network = assemble(
-        replace(graph, inputs=edge.inputs, outputs=edge.outputs), fragments, provider.is_htp
-    )
+    is_watchful = provider.is_htp and provider.can_fall_back
+    watched = watched_values(graph, (unit.node for unit in partition.units)) if is_watchful else []
+    inner = replace(graph, inputs=edge.inputs, outputs=edge.outputs)
+    network = assemble(inner, fragments, provider.is_htp, watched)
     prefix = provider.settings.config.get("ep.context_node_name_prefix", "")
     name, profiler = f"QNN_{prefix}{'_' * bool(prefix)}{uuid4().hex[:16]}", provider.profiler
     try:
@@ -88,7 +89,7 @@ def _compile_fixed(provider: QnnProvider, partition: Partition) -> QnnProgram:
         value.name: Feed(position, step)
         for position, (value, step) in enumerate(zip(edge.inputs, edge.before, strict=True))
     }
-    guards = guards_for(graph, fragments, network, _largest_result(provider))
+    guards = guards_for(graph, fragments, network, provider.is_htp, provider.can_fall_back)
     program = QnnProgram(
         provider, compiled, guards, [feeds[key] for key in network.inputs], edge.after
     )
@@ -103,13 +104,6 @@ def _notes(provider: QnnProvider, partition: Partition) -> dict[str, str]:
         for unit, built in zip(partition.units, partition.built, strict=True)
         for node in unit.members
     }
-
-
-def _largest_result(provider: QnnProvider) -> float | None:
-    """A quotient stops at the largest float, so that too is suspect if a run can be done again."""
-    if not provider.is_htp:
-        return None
-    return LARGEST - 32 if provider.can_fall_back else LARGEST
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,14 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from ort_core.provider import Array, Graph, InvalidArgument, Unsupported, Value
-from ort_qnn.binding.graphs import Port, names_other_than
+from ort_qnn.binding.graphs import Port
 from ort_qnn.network.assembly import Fragment
-from ort_qnn.network.dtypes import INT32, LARGEST, as_mask, is_beyond_16_bits
-from ort_qnn.network.ops import Network, Op, Tensor
+from ort_qnn.network.dtypes import INT32, LARGEST, as_mask, is_below_16_bits, is_beyond_16_bits
+from ort_qnn.network.ops import USUAL_RANK, Network, Op, Tensor, names_other_than
 from ort_qnn.precision import COMPARISONS, masks
 
 _LARGEST_INTEGER = 2**31 - 1
+_SATURATED = LARGEST - 32  # some ops stop at the largest float
 _HARMLESS = {"mask": lambda floats: floats < 0, "infinity": np.isinf, "nan": np.isnan}
 _COMBINATIONS: dict[str, Callable[[list[int]], int]] = {
     "sum": sum,
@@ -48,13 +49,16 @@ class Guards:
     """Plain data, so that a context can keep it. Inputs are known by name.
 
     `harmless` says which floats beyond 16 bits an input may have, if any: a key of `_HARMLESS`.
-    A float result above `largest` has overflowed. `bounds` is in running order.
+    A float result above `largest` has overflowed, and so has one of the network's `watched` values.
+    `bounds` is in running order.
     """
 
     index_limits: Mapping[str, int] = field(default_factory=dict)
     harmless: Mapping[str, str | None] = field(default_factory=dict)
     bounds: Mapping[str, Bound] = field(default_factory=dict)
     largest: float | None = None
+    watched: Sequence[str] = ()
+    refuses_tiny_inputs: bool = False
 
     @property
     def may_refuse(self) -> bool:
@@ -65,6 +69,9 @@ class Guards:
         for position, (port, array) in enumerate(zip(ports, arrays, strict=True)):
             if port.name in self.harmless and is_beyond_16_bits(array):
                 admitted[position] = self._tamed(port.name, array)
+            elif port.name in self.harmless:
+                if self.refuses_tiny_inputs and is_below_16_bits(array):
+                    raise OutOfRange(f"{port.name!r} is too small for the HTP's 16-bit floats")
             elif array.dtype in (INT32, np.int64) and array.size:
                 peaks[port.name] = self._peak(port.name, array)
         for name, (origin, combination, operands, constants, limit) in self.bounds.items():
@@ -75,14 +82,17 @@ class Guards:
                 )
         return admitted
 
-    def check_results(self, ports: Sequence[Port], results: Sequence[Array]) -> None:
-        for port, result in zip(ports, results, strict=True):
-            if (
-                self.largest
-                and result.dtype.kind == "f"
-                and is_beyond_16_bits(result, self.largest)
-            ):
-                raise OutOfRange(f"{port.name!r} is infinite or NaN in the HTP's 16-bit floats")
+    def checked(self, ports: Sequence[Port], results: list[Array]) -> list[Array]:
+        """The results, without the peaks of the watched values."""
+        named = [(port.name, result) for port, result in zip(ports, results, strict=True)]
+        if self.watched:
+            *results, peaks = results
+            has_overflow = is_beyond_16_bits(peaks, _SATURATED)
+            named[-1:] = zip(self.watched, peaks, strict=True) if has_overflow else ()
+        for name, x in named:
+            if self.largest and x.dtype.kind == "f" and is_beyond_16_bits(x, self.largest):
+                raise OutOfRange(f"{name!r} is infinite or NaN in the HTP's 16-bit floats")
+        return results
 
     def _tamed(self, name: str, array: Array) -> Array:
         beyond, kind = array[~(abs(array) <= LARGEST)], self.harmless[name]
@@ -103,22 +113,22 @@ class Guards:
 
 
 def guards_for(
-    graph: Graph, fragments: Sequence[Fragment], network: Network, largest: float | None
+    graph: Graph, fragments: Sequence[Fragment], network: Network, is_htp: bool, has_fallback: bool
 ) -> Guards:
-    """`largest` is None for a device with 32-bit floats."""
+    """What is merely suspect is refused only if the run can then go elsewhere."""
     limits: dict[str, int] = {}
     for value, limit in (item for part in fragments for item in part.index_limits.items()):
         if value.name in network.inputs:
             limits[value.name] = min(limit, limits.get(value.name, limit))
-    floats = [
-        v for v in graph.inputs if largest and v.name in network.inputs and v.dtype.kind == "f"
-    ]
+    if not is_htp:
+        return Guards(limits, bounds=_bounds(network, has_16_bit_floats=False))
+    floats = [v for v in graph.inputs if v.name in network.inputs and v.dtype.kind == "f"]
     mask_values = masks(graph) if floats else set()
     harmless = {value.name: _harmless(graph, value, mask_values) for value in floats}
     has_floats = any(tensor.dtype.kind == "f" for tensor in network.outputs.values())
-    return Guards(
-        limits, harmless, _bounds(network, bool(largest)), largest if has_floats else None
-    )
+    largest = (_SATURATED if has_fallback else LARGEST) if has_floats else None
+    bounds = _bounds(network, has_16_bit_floats=True)
+    return Guards(limits, harmless, bounds, largest, network.watched, has_fallback)
 
 
 def _harmless(graph: Graph, value: Value, mask_values: set[Value]) -> str | None:
@@ -150,11 +160,17 @@ def _bounds(network: Network, has_16_bit_floats: bool) -> dict[str, Bound]:
         elif op.type == "CumulativeSum":
             constants = [op.source.shape[cast(int, op.parameters["axis"])]]
         name = known[0]
-        if is_narrowed or len(known) + len(constants) > 1:
-            limit = int(LARGEST) if is_narrowed else _LARGEST_INTEGER
+        limit = int(LARGEST) if is_narrowed else _integer_limit(y)
+        if limit < _LARGEST_INTEGER or len(known) + len(constants) > 1:
             bounds[name := next(keys)] = Bound(op.origin, combination, known, constants, limit)
         names |= dict.fromkeys(filter(_is_integer, op.outputs), name)
     return bounds
+
+
+def _integer_limit(x: Tensor) -> int:
+    """The HTP can pass a batch of int64 images through float32."""
+    is_batch = x.dtype == np.int64 and x.rank >= USUAL_RANK and x.device_shape[0] > 1
+    return 2**24 if is_batch else _LARGEST_INTEGER
 
 
 def _is_integer(x: Tensor) -> bool:

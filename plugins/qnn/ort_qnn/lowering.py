@@ -11,7 +11,6 @@ import numpy as np
 from ort_core.provider import BuildContext, Node, Unsupported, Value, bind_attributes
 from ort_core.provider.per_shape import PerShapeRegistry
 from ort_core.provider.qdq import QDQ_DOMAIN, Quantization, is_dequantize, is_quantize
-from ort_qnn.binding.backend import Validator
 from ort_qnn.network.assembly import Fragment
 from ort_qnn.network.dtypes import (
     INT32,
@@ -26,6 +25,7 @@ from ort_qnn.network.dtypes import (
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Tensor, needed_ops
 from ort_qnn.precision import PRODUCTS, may_be_mask
+from ort_qnn.provider import QnnProvider
 
 Lowering = Callable[..., Any]
 Function = TypeVar("Function", bound=Lowering)
@@ -66,12 +66,13 @@ class QnnOps(PerShapeRegistry):
     ) -> Callable[[Function], Function]:
         """Register `f(emitter, *tensors, **attributes)`, which returns a tensor or a list.
 
-        It may also ask for `node`, `shape` (of the first output) and `backend`, such as "htp".
+        It may also ask for `node`, `shape` (of the first output), `backend`, such as "htp", and
+        `can_fall_back`, which says whether a run that overflows goes to another provider.
         """
 
         def decorate(function: Function) -> Function:
             def build(node: Node, *, context: BuildContext) -> Fragment:
-                return _lower(function, node, context.provider.validator)
+                return _lower(function, node, context.provider)
 
             for key in (domain, _quantized_domain(domain)):
                 self.builder(*op_types, since=since, domain=key)(build)
@@ -80,7 +81,7 @@ class QnnOps(PerShapeRegistry):
         return decorate
 
 
-def _lower(function: Lowering, node: Node, validator: Validator) -> Fragment:
+def _lower(function: Lowering, node: Node, provider: QnnProvider) -> Fragment:
     """On integers if the model's quantization and the library allow it, and otherwise in float."""
     encodings: Encodings = node.attributes.get(_ENCODINGS) or _own_encodings(node)
     pairs = list(zip(node.inputs, encodings.inputs, strict=True))
@@ -91,17 +92,13 @@ def _lower(function: Lowering, node: Node, validator: Validator) -> Fragment:
     note = ""
     if any(value and value.constant is None and encoding for value, encoding in pairs):
         try:
-            return _fragment(function, node, encodings, validator, in_float=False)
+            return _fragment(function, node, encodings, provider, in_float=False)
         except Unsupported as refusal:
             note = f"in float: {refusal}"
         ranges = [reach(e) for v, e in (*pairs, *results) if v and e and v.constant is None]
-        if (
-            validator.backend_kind == "htp"
-            and max(ranges) > LARGEST
-            and _ENCODINGS in node.attributes
-        ):
+        if provider.is_htp and max(ranges) > LARGEST and _ENCODINGS in node.attributes:
             raise Unsupported(f"16-bit floats cannot hold its range, and it would run {note}")
-    return replace(_fragment(function, node, encodings, validator, in_float=True), note=note)
+    return replace(_fragment(function, node, encodings, provider, in_float=True), note=note)
 
 
 def _check_variable(value: Value, encoding: Quantization | None) -> None:
@@ -119,10 +116,10 @@ def _own_encodings(node: Node) -> Encodings:
 
 
 def _fragment(
-    function: Lowering, node: Node, encodings: Encodings, validator: Validator, in_float: bool
+    function: Lowering, node: Node, encodings: Encodings, provider: QnnProvider, in_float: bool
 ) -> Fragment:
     wanted = list(map(_on_device, encodings.outputs))
-    g = Emitter(node.name, None if in_float else wanted[0], validator.backend_kind == "htp")
+    g = Emitter(node.name, None if in_float else wanted[0], provider.is_htp)
     pairs = list(zip(node.inputs, encodings.inputs, strict=True))
     tensors = {
         (value, encoding): _tensor_for(g, node, value, encoding)
@@ -136,7 +133,10 @@ def _fragment(
         }
     operands = [value and tensors[value, encoding] for value, encoding in pairs]
     shape = node.output.fixed_shape if node.output.name else ()
-    keywords = bind_attributes(function, node, shape=shape, backend=validator.backend_kind)
+    backend, can_fall_back = provider.backend.library.kind, provider.can_fall_back
+    keywords = bind_attributes(
+        function, node, shape=shape, backend=backend, can_fall_back=can_fall_back
+    )
     returned = function(g, *operands, **keywords)
     results = [returned] if isinstance(returned, Tensor) else list(returned)
     outputs: dict[Value, Tensor] = {}
@@ -147,7 +147,7 @@ def _fragment(
             outputs[value] = _result_for(g, results[index], value, encoding)
     ops = needed_ops(g.ops, outputs.values())
     for op in ops:
-        validator.check(op)
+        provider.validator.check(op)
     limits = {inputs[tensor]: limit for tensor, limit in g.index_limits.items() if tensor in inputs}
     return Fragment(inputs, outputs, ops, limits)
 

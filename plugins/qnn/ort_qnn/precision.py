@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from ort_core.provider import Graph, Node, Unsupported, Value
 from ort_core.provider.per_shape import parameters, shape_arithmetic_units
 from ort_core.provider.qdq import is_dequantize
-from ort_qnn.network.dtypes import SMALLEST_NORMAL, is_beyond_16_bits
+from ort_qnn.network.dtypes import is_below_16_bits, is_beyond_16_bits
 
 PRODUCTS = {"Conv", "ConvTranspose", "Einsum", "FusedMatMul", "Gemm", "MatMul"}
 COMPARISONS = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
@@ -25,6 +25,11 @@ _ARITHMETIC |= {"Pow", "Reciprocal", "ReduceMean", "ReduceProd", "ReduceSum", "R
 _ARITHMETIC |= {"Sqrt", "Sub", "Sum"}
 _PASS_MASKS = _SELECTIONS | {"Add", "Div", "Mul", "Neg", "Sub", "Sum"}
 _END_MASKS = {"ArgMax", "MaxPool", "Shape", "Sigmoid", "Softmax", "Attention", "MultiHeadAttention"}
+_ABRUPT = ("ArgMax", "ArgMin", "Ceil", "Cos", "Floor", "Round", "Sin", "Tan", "TopK")
+_LOGIC = COMPARISONS | {"And", "Not", "Or", "Sign", "Xor"}
+_CHOICES = {"Compress": 1, "If": 0, "NonZero": 0, "OneHot": 0, "Unique": 0}  # by this input
+_LIGHT = _SELECTIONS | _ARITHMETIC | _LOGIC
+_MOST_PIXELS = 32
 
 
 def refusals(graph: Graph, has_fallback: bool) -> dict[Node, str]:
@@ -48,13 +53,18 @@ def refusals(graph: Graph, has_fallback: bool) -> dict[Node, str]:
     return {node: reason for node, reason in found.items() if node not in folded}
 
 
-def masks(graph: Graph) -> set[Value]:
-    """The floats of which it matters only that they are huge, if they are, and not how huge."""
+def masks(graph: Graph, ending: Collection[str] = ()) -> set[Value]:
+    """The floats of which it matters only that they are huge, if they are, and not how huge.
+
+    `ending` has more ops to which it does not matter.
+    """
     found: set[Value] = set()
 
     def is_mask(value: Value) -> bool:
         return not graph.is_output(value) and all(
-            _ends_mask(node) or (node.op_type in _PASS_MASKS and found.issuperset(node.outputs))
+            _ends_mask(node)
+            or node.op_type in ending
+            or (node.op_type in _PASS_MASKS and found.issuperset(node.outputs))
             for node in graph.consumers(value)
         )
 
@@ -84,9 +94,11 @@ def _ends_mask(node: Node) -> bool:
 def _misfit(node: Node, mask_values: set[Value]) -> str | None:
     """Which constant of the node 16 bits cannot hold."""
     for value in node.reads:
-        if value.constant is None or node.op_type in COMPARISONS or not may_be_mask(node, value):
+        if value.constant is None or node.op_type in COMPARISONS or not _is_float(value):
             continue
-        is_mask = node.output in mask_values and node.op_type != "Div"
+        if not (node.op_type in PRODUCTS or may_be_mask(node, value)):
+            continue
+        is_mask = node.output in mask_values and node.op_type not in ("Div", *PRODUCTS)
         if not is_mask and is_beyond_16_bits(value.array):
             return f"its constant {value.name!r} lies beyond the range of 16-bit floats"
         if node.op_type in ("Div", "Mul") and _is_tiny(value):
@@ -95,10 +107,7 @@ def _misfit(node: Node, mask_values: set[Value]) -> str | None:
 
 
 def _is_tiny(value: Value) -> bool:
-    """Whether it is a constant of which a 16-bit float would keep fewer than 8 bits."""
-    if value.constant is None or value.dtype != np.float32:
-        return False
-    return bool(0 < abs(value.array).max(initial=0) < SMALLEST_NORMAL / 8)
+    return value.constant is not None and _is_float(value) and is_below_16_bits(value.array)
 
 
 def _is_float(value: Value) -> bool:
@@ -121,7 +130,7 @@ def _is_light(node: Node) -> bool:
     is_outer_product = (
         node.is_op("MatMul") and node.input(0).has_shape and node.input(0).shape[-1:] == (1,)
     )
-    return is_outer_product or node.op_type in _SELECTIONS or node.op_type in _ARITHMETIC
+    return is_outer_product or node.op_type in _LIGHT
 
 
 def _float_arithmetic(graph: Graph, values: Iterable[Value]) -> list[Node]:
@@ -155,19 +164,32 @@ def _is_cast(graph: Graph, value: Value) -> bool:
 def _magnifying(graph: Graph) -> Iterator[Node]:
     """Ops that can make a large error of a small one, with the arithmetic that leads up to them.
 
-    Angles and roundings count where they follow from the inputs alone, as positions and times do.
+    Angles, roundings and choices count where they follow from the inputs alone, as positions do.
     """
     for node in graph.nodes:
+        if node.op_type in _CHOICES and not node.domain:
+            yield from _float_arithmetic(graph, [node.input(_CHOICES[node.op_type])])
         if not (node.reads and _is_float(node.reads[0])):
             continue
-        if node.is_op("Mod", "ReduceProd"):
+        if node.is_op("Mod", "ReduceProd") or (
+            node.op_type in PRODUCTS and any(map(_is_tiny, node.reads[:2]))
+        ):
             yield node
+        elif node.is_op("RoiAlign") or (node.is_op("GridSample") and not _is_coarse(node)):
+            yield from (node, *_float_arithmetic(graph, [node.input(1)]))
         elif node.is_op("Log"):
             guard = graph.producer(node.input(0))
             if guard and guard.is_op("Add", "Clip", "Max") and any(map(_is_tiny, guard.reads)):
                 yield from (guard, node)
-        elif node.is_op("Ceil", "Cos", "Floor", "Round", "Sin", "Tan") or _truncates(node):
+        elif node.is_op(*_ABRUPT) or _truncates(node):
             yield from _from_inputs_alone(graph, node)
+
+
+def _is_coarse(sampling: Node) -> bool:
+    """Whether it blends pixels, and so few that 16 bits place a point well between them."""
+    image = sampling.input(0)
+    is_small = image.has_shape and all(size in range(_MOST_PIXELS + 1) for size in image.shape[2:])
+    return is_small and sampling.attributes["mode"] != "nearest"
 
 
 def _truncates(node: Node) -> bool:

@@ -68,7 +68,7 @@ class QnnProgram:
         for result in results:
             if self.provider.is_htp and result.dtype == np.float32:
                 _clear_stray_bit(result)
-        self.guards.check_results(self.graph.outputs, results)
+        results = self.guards.checked(self.graph.outputs, results)
         for index, finish in enumerate(self.finishers):
             if finish:
                 results[index] = finish(results[index])

@@ -1,10 +1,14 @@
 """Seeded one-node models, over each op's attributes, the range of its inputs and all encodings."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
+from ort_core import errors
 from ort_core.provider.qdq import Quantization
+from ort_qnn.guards import OutOfRange
+from plugins.qnn.tests.sessions import qnn_session
 from tests.models import model, node, session
 
 LARGEST = 65504
@@ -48,6 +52,12 @@ class Draw:
         if np.prod(shape) < 200 and self.chance():
             shape[self.between(-len(shape), -1)] = self.pick(16, 31, 32, 33, 64, 65, 130, 300)
         return shape
+
+    def shape_or_long_rows(self):
+        is_long = self.chance(0.2)
+        return (
+            self.random.permutation([self.pick(1, 3), 5000]).tolist() if is_long else self.shape()
+        )
 
     def axis(self, x):
         return self.between(-x.array.ndim, x.array.ndim - 1)
@@ -124,7 +134,8 @@ class Sample:
         self.arrays = {name: self._on_grid(name, x.array) for name, x in self.operands.items()}
         self.feeds = {n: self.arrays[n] for n, x in self.operands.items() if not x.is_constant}
         self.unrounded = on_cpu(self._float_source(self.arrays), {})
-        self.fits = all(abs(y.astype(float)).max(initial=0) <= LARGEST for y in self.unrounded)
+        reals = [x for x in (*self.arrays.values(), *self.unrounded) if x.dtype.kind == "f"]
+        self.fits = all(abs(x).max(initial=0) <= LARGEST for x in reals)
         if draw.encoding and self.fits:
             reach = draw.pick(1, 1, 1, 0.5, 2)
             for name, y in zip(self.outputs, self.unrounded, strict=True):
@@ -148,10 +159,26 @@ class Sample:
         ]
         return " ".join(f"{self.op_type} {self.attributes} {operands} {encodings}".split())
 
-    def faults(self, results):
-        """How `results` differ from the cpu provider's by more than 16 bits explain."""
-        expected, found = on_cpu(self.source, self.feeds), []
-        allowances = self._allowances()
+    def faults(self, has_fallback):
+        """How QNN's results differ from the cpu provider's by more than 16 bits explain."""
+        if has_fallback or not self.fits:
+            results = qnn_session(self.source, {}).run(None, self.feeds)
+        elif (results := self._on_qnn_alone()) is None:
+            return []
+        expected = on_cpu(self.source, self.feeds)
+        return self._differences(results, expected, 0) and self._differences(results, expected, 4)
+
+    def _on_qnn_alone(self):
+        """None if the model or its values are refused."""
+        try:
+            ours = qnn_session(self.source)
+        except errors.Fail:
+            return None
+        with suppress(OutOfRange):
+            return ours.run(None, self.feeds)
+
+    def _differences(self, results, expected, shakes):
+        found, allowances = [], self._allowances(shakes)
         for name, got, want, allowed in zip(
             self.outputs, results, expected, allowances, strict=True
         ):
@@ -164,7 +191,7 @@ class Sample:
                 found.append(f"{name}: {wrong.mean():.0%}, {got.flat[at]} for {want.flat[at]}")
         return found
 
-    def _allowances(self):
+    def _allowances(self, shakes):
         """1% of the largest output, and 2 steps of a quantized one. What an error in the last of
         an input's 16 bits would change is allowed too.
         """
@@ -172,23 +199,28 @@ class Sample:
         signs = self.draw.random.choice
         shaken = [
             {
-                name: (x * (1 + signs([-1, 1], x.shape) / 1024)).astype(x.dtype)
+                name: (x * (1 + signs([-1, 1], x.shape) / 1024))
+                .clip(-LARGEST, LARGEST)
+                .astype(x.dtype)
                 if self.operands[name].role != "plain" and not is_whole
                 else x
                 for name, x in self.arrays.items()
             }
-            for _ in range(2)
+            for _ in range(shakes)
         ]
         others = [on_cpu(self._float_source(arrays), {}) for arrays in shaken]
         for name, y, *moved in zip(self.outputs, self.unrounded, *others, strict=True):
-            change = abs(np.float64(moved) - y)
+            with np.errstate(invalid="ignore"):
+                change = abs(np.float64([y, *moved]) - y)
             if y.dtype.kind != "f":
                 yield np.where(change.any(0), np.inf, 0)
                 continue
             largest = abs(y[np.isfinite(y)]).max(initial=0)
             step = self.quantizations[name].scale if name in self.quantizations else 0
             change = change[np.isfinite(change)].max(initial=0)
-            yield 0.01 * max(largest, _FLOORS.get(self.op_type, 1e-4)) + 2.01 * step + 2 * change
+            floor = _FLOORS.get(self.op_type, 1e-4)
+            floor /= abs(self.attributes["alpha"]) if self.op_type == "QuickGelu" else 1
+            yield 0.01 * max(largest, floor) + 2.01 * step + 2 * change
 
     def _input_quantizations(self):
         draw, found = self.draw, {}
@@ -241,7 +273,8 @@ class Sample:
 _DISCRETE = {"ArgMax", "ArgMin", "Cast", "Ceil", "Floor", "Round", "Sign", "TopK", "Equal", "Less"}
 _DISCRETE |= {"Greater", "GreaterOrEqual", "LessOrEqual", "ThresholdedRelu", "QuantizeLinear"}
 # These are tables or sums of terms near 1, so their error does not shrink with their result.
-_FLOORS = dict.fromkeys(["Celu", "Elu", "Gelu", "Mish", "QuickGelu", "Selu", "Sigmoid"], 0.2)
+_FLOORS = dict.fromkeys(["Celu", "Elu", "Gelu", "Mish", "Selu", "Sigmoid"], 0.2)
+_FLOORS["QuickGelu"] = 0.5  # over alpha: Sigmoid is off by 0.0005 until `alpha * x` is -10
 _FLOORS |= dict.fromkeys(["HardSigmoid", "HardSwish", "Log", "LogSoftmax", "Softplus"], 0.2)
 _FLOORS |= dict.fromkeys(
     ["Asin", "Atan", "Cos", "Sin", "Tan", "ReduceLogSum", "ReduceLogSumExp", "GRU", "LSTM"], 0.2

@@ -205,7 +205,7 @@ def by_coordinates(d, op):
 @form("ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum")
 @form("ReduceSumSquare")
 def reduction(d, op):
-    shape = d.shape() if d.chance(0.8) else d.random.permutation([d.pick(1, 3), 5000]).tolist()
+    shape = d.shape_or_long_rows()
     x = (d.numbers if op in ("ReduceMax", "ReduceMin", "ReduceSum") else d.data)(shape)
     axes = {d.axis(x) % len(shape) for _ in range(d.pick(1, 1, 2, 4))}
     return x, d.plain(sorted(axes)), {"keepdims": d.pick(0, 1)}
@@ -213,7 +213,7 @@ def reduction(d, op):
 
 @form("ArgMax ArgMin CumSum LogSoftmax LpNormalization Softmax TopK")
 def rows(d, op):
-    x = (d.data if "Softmax" in op or "Lp" in op else d.numbers)(d.shape())
+    x = (d.data if "Softmax" in op or "Lp" in op else d.numbers)(d.shape_or_long_rows())
     axis, flag = d.axis(x), d.pick(0, 1)
     match op:
         case "CumSum":
@@ -240,14 +240,28 @@ def product(d, op):
     return a, b, {"Einsum": einsum, "FusedMatMul": {"alpha": alpha, **MS}, "MatMul": {}}[op]
 
 
+@form("MatMulNBits")
+def packed_product(d, _):
+    k, n, bits, block = d.pick(16, 40, 64, 260), d.pick(1, 5, 32), d.pick(4, 8), d.pick(16, 32, 128)
+    count = -(-k // block)
+    packed = d.random.integers(0, 256, (n, count, block * bits // 8))
+    scales = d.floats(d.random.normal(0, d.pick(0.002, 0.1), (n, count)))
+    zeros = d.random.integers(0, 256, (n, -(-count * bits // 8)))
+    weights = d.plain(packed, np.uint8), d.plain(scales, d.dtype), d.plain(zeros, np.uint8)
+    attributes = {"K": k, "N": n, "bits": bits, "block_size": block, **MS}
+    return d.data([*d.shape(1, 2), k], 3), *weights[: d.pick(2, 3)], attributes
+
+
 def image(d, channels):
     rank = d.pick(1, 2, 2, 2, 3)
-    sizes = [d.pick(1, 2, 3, 5, 8, 9, *[17, 24] * (rank < 3)) for _ in range(rank)]
+    larger = {1: [16, 17, 24, 32, 64, 128, 200], 2: [16, 17, 24, 32], 3: []}[rank]
+    sizes = [d.pick(1, 2, 3, 4, 5, 8, 9, *larger) for _ in range(rank)]
     return d.data([d.pick(1, 1, 2), channels, *sizes])
 
 
 def window(d, x, most_padding):
-    kernel = [d.pick(1, 2, 3, 3, 4, 5, 7 if x.array.ndim < 5 else 1) for _ in x.array.shape[2:]]
+    larger = {3: [7, 8, 11, 16], 4: [7], 5: [1]}[x.array.ndim]
+    kernel = [d.pick(1, 2, 3, 3, 4, 5, *larger) for _ in x.array.shape[2:]]
     is_even = d.chance()
     if is_even:
         kernel = kernel[:1] * len(kernel)
@@ -257,7 +271,15 @@ def window(d, x, most_padding):
         "dilations": [d.pick(1, 2, 3) if d.chance(0.2) else 1 for _ in kernel],
         "pads": [d.pick(0, size // 2, d.between(0, size + most_padding)) for size in kernel * 2],
     }
-    return {k: v[:1] * len(v) for k, v in attributes.items()} if is_even else attributes
+    if is_even:
+        attributes = {name: numbers[:1] * len(numbers) for name, numbers in attributes.items()}
+    if d.chance(0.25):  # the output has the input's size, for which the library has its own ways
+        spans = np.multiply(attributes["dilations"], np.subtract(kernel, 1))
+        attributes |= {"strides": [1] * len(kernel), "pads": [*spans // 2, *spans - spans // 2]}
+    elif d.chance(0.15):
+        del attributes["pads"]
+        attributes["auto_pad"] = d.pick("SAME_UPPER", "SAME_LOWER", "VALID")
+    return attributes
 
 
 @form("Conv ConvTranspose")
@@ -299,22 +321,30 @@ def by_channel(d, op):
 
 
 @form("LayerNormalization MeanVarianceNormalization RMSNormalization")
+@form("SimplifiedLayerNormalization")
 def normalization(d, op):
-    x = d.data(d.shape())
     if op == "MeanVarianceNormalization":
-        return x, {"axes": [d.axis(x)]}
+        d.dtype = np.float32  # ONNX defines it by squares, which overflow float16
+        return (x := d.data(d.shape())), {"axes": [d.axis(x)]}
+    x = d.data(d.shape())
     axis = d.pick(-1, -1, d.axis(x))
-    vectors = [d.data(x.array.shape[axis:], 1, True) for _ in range(1 if "RMS" in op else 2)]
+    vectors = [d.data(x.array.shape[axis:], 1, True) for _ in range(1 + op.startswith("Layer"))]
     return x, *vectors, {"axis": axis, "epsilon": d.pick(1e-5, 1e-6, 1e-12), "opset": 23}
 
 
-@form("Resize")
-def resize(d, _):
+@form("Resize Upsample")
+def resize(d, op):
+    d.encoding = d.encoding if op == "Resize" else None  # Upsample is older than the quantizers
     x = image(d, d.pick(1, 3, 8, 33))
-    scales = [1, 1, *(d.pick(0.3, 0.5, 1, 1.5, 2, 2, 3, 4) for _ in x.array.shape[2:])]
+    scales = [1, 1, *(d.pick(0.3, 0.5, 1, 1.5, 2, 2, 3, 4, 8) for _ in x.array.shape[2:])]
+    if d.chance():
+        scales[3:] = scales[2:3] * len(scales[3:])
+    if op == "Upsample":
+        mode = d.pick("nearest", "linear")
+        return x, d.plain(np.maximum(scales, 1), np.float32), {"mode": mode, "opset": 9}
     transformations = "half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"
     attributes = {
-        "mode": d.pick("nearest", "linear", "cubic"),
+        "mode": d.pick("nearest", "nearest", "linear", "linear", "cubic"),
         "coordinate_transformation_mode": d.pick(*transformations, "half_pixel_symmetric"),
         "nearest_mode": d.pick("floor", "ceil", "round_prefer_floor", "round_prefer_ceil"),
     }

@@ -197,6 +197,21 @@ def log_softmax_with_a_small_range(c):
     c.apply("LogSoftmax")
 
 
+@fault(random(1, 12, 16), None, U8, U16)
+def line_with_padding_longer_than_an_eighth(c):
+    convolve(c, 8, 12, 7, pads=[3, 3])
+
+
+@fault(random(1, 33, 5), None, U8, U16)
+def strided_average_of_one_element(c):
+    c.apply("AveragePool", kernel_shape=[1], strides=[2])
+
+
+@fault(random(1, 8, 17, 24), None, U8, U16)
+def maximum_of_7_by_7_with_a_stride(c):
+    c.apply("MaxPool", kernel_shape=[7, 7], strides=[2, 2])
+
+
 @pytest.mark.parametrize("name", FAULTS)
 def test_fault_is_avoided(name):
     x, dtype, steps = FAULTS[name]
@@ -211,6 +226,22 @@ def test_rounding_between_float_ops_is_kept(dtype, shape):
     nodes = [node("QuantizeLinear", "x s z", "q"), node("DequantizeLinear", "q s z", "d")]
     feeds, constants = {"x": random(*shape)}, {"s": np.float32(0.3), "z": dtype(100)}
     check(model([*nodes, node("Neg", "d", "y")], feeds, "y", constants), feeds)
+
+
+@pytest.mark.parametrize("factor", [4, 8])
+def test_asymmetric_linear_upsampling_of_an_odd_width(factor):
+    operands = random(1, 8, 9, 9), None, np.float32([1, 1, factor, factor])
+    attributes = {"mode": "linear", "coordinate_transformation_mode": "asymmetric"}
+    check(*one_op("Resize", *operands, constant=[2], **attributes))
+
+
+def test_long_running_sum():
+    check(*one_op("CumSum", np.ones(5000, np.float32), np.int64(0), constant=[1]))
+
+
+def test_batch_of_large_integers_is_exact():
+    x = np.arange(1950).reshape(1, 3, 5, 130) + 2**30
+    check(*one_op("Reshape", x, np.int64([5, 130, 3, 1]), constant=[1]), config={}, tolerance=0)
 
 
 @pytest.mark.parametrize("width", [2, 4, 8])

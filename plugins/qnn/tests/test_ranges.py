@@ -22,7 +22,7 @@ def spelled(body, constants=None, **feeds):
     known = {
         k: v for k, v in (known | (constants or {})).items() if any(k in n.input for n in nodes)
     }
-    return model(nodes, feeds, "y", known), feeds
+    return model(nodes, feeds, "y", known, opset=23), feeds
 
 
 def with_outlier():
@@ -156,6 +156,30 @@ def test_run_that_does_not_fit_goes_to_the_cpu_or_is_an_error(body, x, message, 
         qnn_session(source).run(None, feeds)
 
 
+@pytest.mark.parametrize(
+    ("body", "x"),
+    [
+        ("p = Mul (x, x) r = Transpose (p) v = ReduceMean (r, first) y = Sqrt (v)", "outlier"),
+        ('p = Einsum <equation = "ij,ij->i"> (x, x) y = Sqrt (p)', "outlier"),
+        ("t = Transpose (x) p = MatMul (x, t) s = Div (p, n) y = Softmax (s)", "offset"),
+        ("p = Exp (x) a = Add (p, one) y = Div (p, a)", "moderate"),
+        ("p = Mul (x, n) y = RMSNormalization (p, row)", "large"),
+    ],
+)
+def test_overflow_that_later_ops_would_hide_sends_the_run_to_the_cpu(body, x, capsys):
+    x = random(4, 384) * 10 if x == "moderate" else ROWS[x]
+    source, feeds = spelled(body, {"row": np.ones(384, np.float32)}, x=x)
+    ours = check(source, feeds, config={})
+    assert "'p' is infinite or NaN" in capsys.readouterr().err
+    tame = {"x": random(4, 384)}
+    np.testing.assert_allclose(ours.run(None, tame), oracle(source, tame), 0.01, 0.01)
+    assert (ours.explain()["p"].provider, capsys.readouterr().err) == (QNN, "")
+
+
+def test_input_that_is_too_small_sends_the_run_to_the_cpu():
+    check(*spelled("y = Mul (x, n)", x=np.float32([1e-7, 3e-8])), config={})
+
+
 INDEX = "p = Mul (x, n) f = Floor (p) i = Cast <to = 7> (f)"
 DYNAMIC = """a, s, z = DynamicQuantizeLinear (x) m = MatMulInteger (a, w, z) c = Cast <to = 1> (m)
              k = Mul (s, t) p = Mul (c, k) y = Relu (p)"""
@@ -171,10 +195,15 @@ DYNAMIC = """a, s, z = DynamicQuantizeLinear (x) m = MatMulInteger (a, w, z) c =
         ("p = Mul (x, tiny) y = Relu (p)", np.float32([6e4]), "too small", NO_FALLBACK),
         ("c = Cast <to = 1> (x) p = Div (c, two) y = Cos (p)", np.int64([4099]), "magnify", None),
         ("p = Add (x, eps) y = Log (p)", np.float32([0, 1]), "magnify", None),
+        ("p = Neg (x) y = ArgMin (p)", np.float32([1.0001, 1.0002]), "magnify", None),
+        ("p = Sub (x, one) y = NonZero (p)", np.float32([1, 1.0001]), "magnify", None),
+        ("p = MatMul (x, small) y = Mul (p, n)", random(2, 4), "magnify", None),
+        ("p = MatMul (x, large) y = Tanh (p)", random(2, 4) / 1e4, "beyond the", NO_FALLBACK),
     ],
 )
 def test_what_16_bits_would_get_wrong_is_left_to_the_cpu(body, x, reason, config):
     constants = {"table": random(4000), "w": random(768, 8, dtype=np.int8) // 4 + 32}
+    constants |= {"small": random(4, 3) / 1e7, "large": random(4, 3) * 1e5}
     source, feeds = spelled(body, constants | {"t": np.float32(1e-3)}, x=x)
     assert reason in check(source, feeds, config={}).explain()["p"].refusals[QNN]
     if config:

@@ -98,7 +98,6 @@ class Validator:
 
     def __init__(self, backend: Backend, target: Target) -> None:
         self._backend, self._target = backend, target
-        self.backend_kind = backend.library.kind
         self._accepted: set[Hashable] = set()
 
     def check(self, op: Op) -> None:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import ctypes
 import struct
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from ctypes import byref, c_uint64, c_void_p
 from dataclasses import dataclass
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from ort_qnn.binding import abi
 from ort_qnn.binding.backend import Backend, Target
 from ort_qnn.binding.descriptors import describe_op, describe_tensor
 from ort_qnn.binding.library import QnnError, is_snapdragon_capable
-from ort_qnn.network.ops import Network, Tensor
+from ort_qnn.network.ops import Network, Tensor, names_other_than
 from ort_qnn.options import QnnOptions
 
 _EMULATED_SOC = 60  # Snapdragon X Elite
@@ -148,10 +147,6 @@ class QnnContext:
         if options.enable_htp_fp16_precision:
             configs.append(abi.config(_PRECISION, _FLOAT16))
         return abi.pointer_list(list(map(abi.custom_config, configs)))
-
-
-def names_other_than(taken: set[str]) -> Iterator[str]:
-    return (name for number in count() if (name := f"t{number}") not in taken)
 
 
 class QnnGraph:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ort_core.provider import Array, Node
 from ort_core.provider.qdq import Quantization
-from ort_core.provider.shapes import transposed_windows, windows
+from ort_core.provider.shapes import Window, transposed_windows, windows
 from ort_qnn.builders.images import Axes, as_image, from_image, widened
 from ort_qnn.builders.indexing import take
 from ort_qnn.builders.padding import padded
@@ -52,17 +52,29 @@ def _trimmed(g: Emitter, x: Tensor, axes: Axes) -> tuple[Tensor, Axes]:
 
 def _padded_ahead(g: Emitter, x: Tensor, axes: Axes) -> tuple[Tensor, Axes]:
     """The HTP gets a window wrong that lies wholly in the padding, and can fail in a run on a
-    padded one that is less than its stride. For those the padding becomes part of the input.
+    padded one that is less than its stride. It folds a line into 8 rows, and then looks for padding
+    in the next row only. For those the padding becomes part of the input.
     """
     amounts, plain = [(0, 0)] * x.rank, list(axes)
     for index, axis in enumerate(axes):
         skips = axis.before and axis.stride > max(axis.span, 2)
-        if skips or max(axis.before, axis.after) >= axis.span:
+        most, is_line = max(axis.before, axis.after), axis.size == math.prod(x.shape[2:])
+        if skips or most >= axis.span or (is_line and most > max(axis.size // 8, 1)):
             amounts[2 + index] = axis.before, axis.after
             plain[index] = replace(
                 axis, size=axis.before + axis.size + axis.after, before=0, after=0
             )
     return padded(g, x, amounts), plain
+
+
+def _subsampled(g: Emitter, x: Tensor, axes: Axes) -> tuple[Tensor, Axes]:
+    """A strided window of one element is a slice. The HTP gets it right only in plain images."""
+    plain = list(axes)
+    for index, axis in enumerate(axes):
+        if axis.kernel == 1 < axis.stride:
+            x = g.slice(x, {2 + index: range(0, axis.size, axis.stride)})
+            plain[index] = replace(axis, size=axis.output, stride=1)
+    return x, plain
 
 
 def _safely_grouped(x: Tensor, w: Tensor, group: int) -> tuple[Tensor, int]:
@@ -84,6 +96,8 @@ def _safely_grouped(x: Tensor, w: Tensor, group: int) -> tuple[Tensor, int]:
 
 def convolved(g: Emitter, x: Tensor, w: Tensor, b: Tensor | None, group: int, axes: Axes) -> Tensor:
     x, axes = _trimmed(g, *_padded_ahead(g, x, axes))
+    if group > 1 or x.rank < 4 or 1 in x.shape[1:]:
+        x, axes = _subsampled(g, x, axes)
     if x.encoding and group > 1:
         w, group = _safely_grouped(x, w, group)
     axes, w = widened(axes), as_weights(g, w)
@@ -119,7 +133,7 @@ def conv_transpose(
     overruns = any(a.output + a.before > (a.size - 1) * a.stride + a.span for a in axes)
     is_plain = len(axes) < 3 and all(axis.dilation == 1 for axis in axes)
     is_plain = is_plain and all(0 <= pad < a.kernel for a in axes for pad in (a.before, a.after))
-    is_padded = any(node.attributes.get("output_padding") or ())
+    is_padded = any(map(_output_padding, axes))
     if overruns or not is_plain or (group > 1 and (is_padded or backend == "cpu")):
         return _spread_and_convolved(g, x, w, b, group, axes)
     axes, w = widened(axes), as_weights(g, w)
@@ -129,12 +143,14 @@ def conv_transpose(
         (x.shape[0], *(axis.output for axis in axes), w.shape[1] * group),
         stride=[axis.stride for axis in axes],
         pad_amount=_pads(axes),
-        output_padding=[
-            a.output + a.before + a.after - (a.size - 1) * a.stride - a.kernel for a in axes
-        ],
+        output_padding=list(map(_output_padding, axes)),
         group=group,
     )
     return from_image(g, y, x.rank)
+
+
+def _output_padding(axis: Window[int]) -> int:
+    return axis.output + axis.before + axis.after - (axis.size - 1) * axis.stride - axis.kernel
 
 
 def _spread_and_convolved(

@@ -15,7 +15,7 @@ from ort_qnn.network.ops import Tensor
 
 _ROUNDINGS = ("Ceil", "Floor", "Round", "Sign")
 _FUNCTIONS = ("Abs", "Atan", "Cos", "Neg", "Not", "Sin")
-_UNARY = {name: name for name in _ROUNDINGS + _FUNCTIONS} | {"Sqrt": "SquareRoot"}
+_UNARY = {name: name for name in _ROUNDINGS + _FUNCTIONS}
 _BINARY = {
     "Add": "Add",
     "And": "And",
@@ -80,7 +80,8 @@ def modulo(g: Emitter, a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
     quotient = divide(g, a, b)
     if a.is_real:
         quotient = _truncated(g, quotient) if fmod else g.unary("Floor", quotient)
-    return g.binary("Subtract", a, g.binary("Multiply", quotient, b))
+    y = g.binary("Subtract", a, g.binary("Multiply", quotient, b))
+    return g.select(g.compare("NotEqual", b, 0), y, np.inf) if g.is_half(y) else y
 
 
 def _truncated(g: Emitter, x: Tensor) -> Tensor:

@@ -17,6 +17,15 @@ _MOST_FACTORS = 8
 
 
 @ops.lowering("Div", since=7)
+def quotient(g: Emitter, a: Tensor, b: Tensor, *, can_fall_back: bool) -> Tensor:
+    """The HTP takes 0 / 0 for 0, which is right if the divisor was a tiny epsilon. An infinity in
+    its place has the next provider decide.
+    """
+    y = divide(g, a, b)
+    is_suspect = can_fall_back and g.is_half(y) and not (b.data is not None and b.data.all())
+    return g.select(g.compare("NotEqual", b, 0), y, np.inf) if is_suspect else y
+
+
 def divide(g: Emitter, a: Tensor, b: Tensor) -> Tensor:
     """The HTP multiplies by a reciprocal, which is wrong unless both are normal numbers."""
     if not g.is_half(b):
@@ -53,6 +62,12 @@ def logarithm(g: Emitter, x: Tensor) -> Tensor:
     return g.select(g.compare("Greater", x, 0), y, -np.inf) if g.is_half(x) else y
 
 
+@ops.lowering("Sqrt")
+def square_root(g: Emitter, x: Tensor) -> Tensor:
+    y = g.unary("SquareRoot", x)
+    return g.select(g.compare("Less", x, 0), g.constant(np.inf, y), y) if g.is_half(x) else y
+
+
 @ops.lowering("Pow", since=7)
 def power(g: Emitter, x: Tensor, exponent: Tensor) -> Tensor:
     number = exponent.array.item() if exponent.data is not None and exponent.size == 1 else None
@@ -63,13 +78,17 @@ def power(g: Emitter, x: Tensor, exponent: Tensor) -> Tensor:
     if x.encoding:
         raise Unsupported("the HTP's quantized powers are not accurate")
     if number == 0.5:
-        return g.unary("SquareRoot", x)
+        return square_root(g, x)
     if number == -0.5 or number in range(-_MOST_FACTORS, 0):
-        inverse = reciprocal(g, g.unary("SquareRoot", x) if number == -0.5 else x)
+        inverse = reciprocal(g, square_root(g, x) if number == -0.5 else x)
         return inverse if number == -0.5 else power(g, inverse, g.constant(-number, x))
     exponent = g.cast(exponent, x.dtype)
     y = g.binary("Power", x, exponent)
-    return g.select(g.compare("NotEqual", exponent, 0), y, 1) if g.is_half(x) else y
+    if not g.is_half(x):
+        return y
+    of_zero = g.select(g.compare("Greater", exponent, 0), g.constant(0, x), np.inf)
+    y = g.select(g.compare("NotEqual", x, 0), y, of_zero)
+    return g.select(g.compare("NotEqual", exponent, 0), y, 1)
 
 
 @ops.lowering("Softplus")

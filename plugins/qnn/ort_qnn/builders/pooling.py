@@ -28,9 +28,15 @@ def _pool(g: Emitter, op_type: str, x: Tensor, axes: Axes, **parameters: Paramet
     """What `ceil_mode` adds becomes padding."""
     if any(axis.dilation > 1 for axis in axes):
         raise Unsupported("QNN's pooling has no dilation")
+    if op_type == "PoolMax" and any(axis.kernel > 5 and axis.stride == 2 for axis in axes):
+        # The HTP misses elements of these windows. All are taken, and then every other one.
+        counts = ((a, a.size + a.before + _end(a) - a.kernel + 1) for a in axes)
+        dense = [replace(axis, stride=1, output=count) for axis, count in counts]
+        kept = {i: range(0, a.output * a.stride, a.stride) for i, a in enumerate(axes, 1)}
+        return g.slice(_pool(g, op_type, x, dense), kept)
     # The HTP crashes on a window of one element with a stride, which is only a slice.
     x = g.slice(x, {i: range(0, a.size, a.stride) for i, a in enumerate(axes, 1) if a.kernel == 1})
-    pads = [(axis.before, axis.after + _overhang(axis)) for axis in axes]
+    pads = [(axis.before, _end(axis)) for axis in axes]
     return (g.move if "Max" in op_type else g.compute)(
         f"{op_type}{len(axes)}d",
         [x],
@@ -42,11 +48,9 @@ def _pool(g: Emitter, op_type: str, x: Tensor, axes: Axes, **parameters: Paramet
     )
 
 
-def _overhang(axis: Window[int]) -> int:
-    """How far the last window reaches past the padding."""
-    return max(
-        (axis.output - 1) * axis.stride + axis.span - axis.size - axis.before - axis.after, 0
-    )
+def _end(axis: Window[int]) -> int:
+    """The padding at the end, or as much as the last window needs."""
+    return max((axis.output - 1) * axis.stride + axis.span - axis.size - axis.before, axis.after)
 
 
 @ops.lowering("MaxPool")
@@ -88,7 +92,8 @@ def average_pool(
     if all(axis.kernel == axis.size and axis.before == axis.after == 0 for axis in axes):
         return global_pool(g, x, node=node)
     shares = reduce(np.multiply.outer, [_counted_share(axis, count_include_pad) for axis in axes])
-    if x.encoding and shares.min() < 1 and len(axes) == 2 and all(map(_is_same_padding, axes)):
+    is_square = len(axes) == 2 and len({(axis.kernel, axis.stride) for axis in axes}) == 1
+    if x.encoding and shares.min() < 1 and is_square and all(map(_is_same_padding, axes)):
         y = _pool(
             g, "PoolAvg", as_image(g, x, axes), axes, count_pad_for_edges=bool(count_include_pad)
         )

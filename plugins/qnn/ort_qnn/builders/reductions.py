@@ -17,8 +17,8 @@ from ort_qnn.network.dtypes import FLOAT32, INT32, LARGEST, SMALLEST_NORMAL
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import USUAL_RANK, Op, Tensor
 
-# By op and bytes. The 8-bit Softmax rounds to about 1/256, whatever its output's scale.
-_FINEST_STEPS = {("Softmax", 1): 2**-10, ("LogSoftmax", 2): 2**-16}
+_FINEST_SHARE = 2**-10  # the 8-bit Softmax rounds to about 1/256, whatever its output's scale
+_SHORT_SUM = 16  # the HTP keeps a running sum in 16 bits, where 2048 + 1 is 2048
 
 
 def reduced(g: Emitter, op_type: str, x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -113,7 +113,9 @@ def softmax(g: Emitter, x: Tensor, *, axis: int, beta: float = 1.0, node: Node) 
     if x.shape[axis] == 1 and node.op_type == "LogSoftmax":  # which the HTP gets wrong
         return g.binary("Subtract", x, x)
     out = g.result_encoding
-    if out and out.scale < _FINEST_STEPS.get((node.op_type, out.dtype.itemsize), 0):
+    if node.op_type == "LogSoftmax" and x.has_16_bit_steps:
+        raise Unsupported("the HTP's 16-bit LogSoftmax is not accurate")
+    if node.op_type == "Softmax" and out and out.dtype.itemsize == 1 and out.scale < _FINEST_SHARE:
         raise Unsupported("the HTP's quantized form goes wrong for so small a range of outputs")
     if node.op_type == "LogSoftmax" and g.is_half(x):  # the HTP's own fails for a wide range
         peak, excess = _peak_and_excess(g, x, [axis % x.rank])
@@ -154,7 +156,15 @@ def running_sum(g: Emitter, x: Tensor, along: Tensor, *, exclusive: int, reverse
     order = {axis: range(size)[:: -1 if reverse else 1]}
     x = g.slice(x, order)
     if exclusive:
-        zeros = g.constant(np.zeros((*x.shape[:axis], 1, *x.shape[axis + 1 :])), x)
-        x = g.slice(g.concat([zeros, x], axis), {axis: range(size)})
-    y = g.compute("CumulativeSum", [x], x.shape, axis=axis, exclusive=False, reverse=False)
-    return g.slice(y, order)
+        x = _shifted(g, x, axis, 1)
+    if g.is_half(x) and size > _SHORT_SUM:
+        for step in (2**power for power in range((size - 1).bit_length())):
+            x = g.binary("Add", x, _shifted(g, x, axis, step))
+    else:
+        x = g.compute("CumulativeSum", [x], x.shape, axis=axis, exclusive=False, reverse=False)
+    return g.slice(x, order)
+
+
+def _shifted(g: Emitter, x: Tensor, axis: int, step: int) -> Tensor:
+    zeros = g.constant(np.zeros((*x.shape[:axis], step, *x.shape[axis + 1 :])), x)
+    return g.slice(g.concat([zeros, x], axis), {axis: range(x.shape[axis])})

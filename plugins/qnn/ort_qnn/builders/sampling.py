@@ -23,6 +23,8 @@ def grid_sample(
 ) -> Tensor:
     if mode not in _GRID_MODES or padding_mode not in _GRID_PADDINGS:
         raise Unsupported(f"QNN's GridSample has no mode {mode!r} with padding {padding_mode!r}")
+    if x.encoding and 1 in x.shape[2:]:
+        raise Unsupported("the HTP's quantized GridSample goes wrong on an image one pixel wide")
     if mode == "nearest":
         grid = _snapped(g, grid, x.shape[:1:-1], align_corners)
     y = g.compute(
@@ -61,6 +63,8 @@ def roi_align(
 ) -> Tensor:
     if mode != "avg" or spatial_scale <= 0:
         raise Unsupported("QNN's RoiAlign only averages, and needs a positive spatial_scale")
+    if x.encoding or boxes.encoding:
+        raise Unsupported("the HTP's quantized RoiAlign gives wrong numbers, or crashes")
     g.index_limits[batch_indices] = x.shape[0]
     y = g.compute(
         "RoiAlign",

@@ -62,16 +62,12 @@ def _apart_from_product(g: Emitter, op: Op) -> Op:
     return op if is_usual or not op.only_reshapes else _behind_barrier(g, op)
 
 
-@_adjusts("Tanh")
+@_adjusts("Sigmoid", "Tanh")
 def _apart_from_sums(g: Emitter, op: Op) -> Op:
-    """A float Tanh that the HTP joins to a product is off by up to 0.008."""
-    x = op.source
-    if (add := _computed_by(g, x, "ElementWiseAdd")) and any(
-        t and t.data is not None for t in add.inputs
-    ):
-        x = next(t for t in add.inputs if t and t.data is None)
-    is_joined = any(_computed_by(g, x, op_type) for op_type in _CONVOLUTIONS + _MATRIX_PRODUCTS)
-    return _behind_barrier(g, op) if is_joined and not x.encoding else op
+    """In float, one that the HTP joins to a product is off by up to 0.008."""
+    joinable = ("ElementWiseAdd", *_CONVOLUTIONS, *_MATRIX_PRODUCTS)
+    is_joined = any(_computed_by(g, op.source, op_type) for op_type in joinable)
+    return _behind_barrier(g, op) if is_joined and g.is_half(op.source) else op
 
 
 @_adjusts("Softmax")
@@ -117,13 +113,6 @@ def _apart_from_quantization(g: Emitter, op: Op) -> Op:
 def _apart_from_movement(g: Emitter, op: Op) -> Op:
     """The HTP rounds down what it has only moved or selected, and not computed."""
     is_prone = g.is_half(op.source) and g.producer(op.source)
-    return _behind_barrier(g, op) if is_prone else op
-
-
-@_adjusts("Cast")
-def _apart_from_narrowing(g: Emitter, op: Op) -> Op:
-    """Between its casts from and to int64, the HTP can reshape by way of float32."""
-    is_prone = op.outputs[0].dtype == np.int64 and _computed_by(g, op.source, "Cast")
     return _behind_barrier(g, op) if is_prone else op
 
 
@@ -183,8 +172,6 @@ def _behind_barrier(g: Emitter, op: Op) -> Op:
     x = op.source
     if x.encoding:
         same = g.emit("ElementWiseMultiply", [x, g.weights(np.ones(x.shape[-1:]), x)], replace(x))
-    elif x.dtype.kind == "i":
-        same = g.binary("Minimum", x, np.iinfo(x.dtype).max)
     else:
         largest = float(np.finfo(x.dtype).max)
         same = g.emit("ReluMinMax", [x], replace(x), min_value=-largest, max_value=largest)

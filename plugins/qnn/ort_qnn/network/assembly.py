@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from ort_core.provider import Graph, Unsupported, Value
 from ort_qnn.network.adjustments import adjusted
 from ort_qnn.network.channels_last import emit_channels_last
-from ort_qnn.network.dtypes import device_dtype, stored_as
+from ort_qnn.network.dtypes import FLOAT32, device_dtype, stored_as
 from ort_qnn.network.emitter import Emitter
-from ort_qnn.network.ops import Network, Op, Tensor, needed_ops
+from ort_qnn.network.ops import USUAL_RANK, Network, Op, Tensor, names_other_than, needed_ops
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,9 @@ class Fragment:
     note: str = ""
 
 
-def assemble(graph: Graph, fragments: Sequence[Fragment], has_16_bit_floats: bool) -> Network:
+def assemble(
+    graph: Graph, fragments: Sequence[Fragment], has_16_bit_floats: bool, watched: Sequence[Value]
+) -> Network:
     """The network for `graph`. Inputs that nothing needs are left out."""
     g = Emitter()
     inputs: dict[str, Tensor] = {}
@@ -49,12 +51,26 @@ def assemble(graph: Graph, fragments: Sequence[Fragment], has_16_bit_floats: boo
     for value in graph.outputs:
         outputs[value.name] = _as_output(g, known[value], value, taken)
         taken.add(outputs[value.name])
-    ops = needed_ops(adjusted(g.ops, has_16_bit_floats), outputs.values())
+    floats = [v for v in watched if v in known and g.is_half(known[v]) and known[v].data is None]
+    peaks = [g.concat([_peak(g, known[value]) for value in floats], 0)] if floats else []
+    ops = needed_ops(adjusted(g.ops, has_16_bit_floats), [*outputs.values(), *peaks])
     read = {tensor for op in ops for tensor in op.inputs}
     ordered = {v.name: inputs[v.name] for v in graph.inputs if inputs.get(v.name, v) in read}
     if len({*ordered, *outputs}) < len(ordered) + len(graph.outputs):
         raise Unsupported("QNN needs distinct names for the values at a partition's edge")
-    return Network(ordered, outputs, ops)
+    outputs |= zip(names_other_than({*ordered, *outputs}), peaks, strict=False)
+    return Network(ordered, outputs, ops, [value.name for value in floats])
+
+
+def _peak(g: Emitter, x: Tensor) -> Tensor:
+    while op := g.producer(x, "Reshape") or g.producer(x, "Transpose"):
+        x = op.source
+    if x.rank > USUAL_RANK or (x.rank == USUAL_RANK and x.shape[0] > 1):
+        x = g.reshape(x, (x.size // x.shape[-1], x.shape[-1]))
+    x = g.unary("Abs", x)
+    if axes := [axis for axis, size in enumerate(x.shape) if size > 1]:
+        x = g.compute("ReduceMax", [x], [1] * x.rank, axes=axes, keep_dims=True)
+    return g.cast(g.reshape(x, [1]), FLOAT32)
 
 
 def _emit(g: Emitter, op: Op) -> Sequence[Tensor]:
@@ -82,9 +98,7 @@ def _as_input(g: Emitter, x: Tensor) -> Tensor:
 
 def _as_output(g: Emitter, x: Tensor, value: Value, taken: set[Tensor]) -> Tensor:
     if x.dtype != value.dtype:
-        outer = _at_edge(x, value)
-        g.record(
-            Op("Convert" if x.encoding else "Cast", (g.reshape(x, outer.device_shape),), (outer,))
-        )
+        outer, op_type = _at_edge(x, value), "Convert" if x.encoding else "Cast"
+        g.record(Op(op_type, (g.reshape(x, outer.device_shape),), (outer,), origin=value.name))
         return outer
     return g.move("Reshape", [x], x.shape) if x in taken or x.data is not None else x

@@ -53,6 +53,12 @@ def is_beyond_16_bits(floats: Array, largest: float = LARGEST) -> bool:
     return not (floats.min(initial=0) >= -largest and floats.max(initial=0) <= largest)
 
 
+def is_below_16_bits(floats: Array) -> bool:
+    """Whether even the largest would keep fewer than 8 of its bits."""
+    peak = max(-floats.min(initial=0), floats.max(initial=0))
+    return floats.dtype == FLOAT32 and bool(0 < peak < SMALLEST_NORMAL / 8)
+
+
 def as_mask(floats: Array) -> Array:
     """With a number that still masks in place of each that is finite and too large."""
     too_large = np.isfinite(floats) & (abs(floats) > LARGEST)

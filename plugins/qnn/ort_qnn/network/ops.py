@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 from typing import TypeAlias
 
 import numpy as np
@@ -123,11 +124,19 @@ class Op:
 
 @dataclass(frozen=True)
 class Network:
-    """A whole QNN graph. Its inputs and outputs are known by the names of the ONNX values."""
+    """A whole QNN graph. Its inputs and outputs are known by the names of the ONNX values.
+
+    If any values are `watched`, one more output has the largest magnitude in each.
+    """
 
     inputs: Mapping[str, Tensor]
     outputs: Mapping[str, Tensor]
     ops: Sequence[Op]
+    watched: Sequence[str] = ()
+
+
+def names_other_than(taken: set[str]) -> Iterator[str]:
+    return (name for number in count() if (name := f"t{number}") not in taken)
 
 
 def needed_ops(ops: Sequence[Op], outputs: Iterable[Tensor]) -> list[Op]:

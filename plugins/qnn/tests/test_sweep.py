@@ -1,0 +1,29 @@
+"""Each op over its attributes, the range of its inputs and all encodings, against the cpu provider.
+
+ORT_CORE_FUZZ_ROUNDS multiplies the number of models, and then the seeds are new each time.
+ORT_CORE_FUZZ_SEED repeats those of a failure.
+"""
+
+import os
+import re
+import secrets
+
+import pytest
+
+from plugins.qnn.tests.sweep_forms import FORMS, sample
+from plugins.qnn.tests.test_ops import DOCS
+
+ROUNDS = int(os.environ.get("ORT_CORE_FUZZ_ROUNDS", "1"))
+SEED = int(os.environ.get("ORT_CORE_FUZZ_SEED", secrets.randbits(32) if ROUNDS > 1 else 0))
+
+
+@pytest.mark.parametrize("op_type", FORMS)
+def test_op_is_right_or_refused(op_type):
+    samples = {seed: sample(op_type, seed) for seed in range(SEED, SEED + 2 * ROUNDS)}
+    faults = {f"{seed}: {x}": x.faults(has_fallback=seed % 2) for seed, x in samples.items()}
+    assert not {name: found for name, found in faults.items() if found}
+
+
+def test_every_listed_op_is_swept():
+    listed = set(re.findall(r"`(\w+)`", DOCS.split("<!-- ops -->")[1]))
+    assert listed - set(FORMS) == {"RandomUniformLike"}
