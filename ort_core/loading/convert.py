@@ -16,7 +16,7 @@ from ort_core.graph.types import ValueType
 from ort_core.loading.limits import check_size, function_key
 from ort_core.loading.schemas import find_schema, newest_opsets
 from ort_core.loading.tensors import INLINE, TensorReader, plain_attribute, text, value_type
-from ort_core.loading.validation import check_contrib_node, check_node
+from ort_core.loading.validation import check_contrib_node, check_flags, check_node
 
 _CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
 
@@ -57,7 +57,8 @@ class _Scope:
 class Converter:
     """Converts one model's graphs. `node_types` lists every node that it has met, by name.
 
-    A converter that `is_strict` checks nodes against their schemas.
+    A converter that `is_strict` checks nodes against their schemas. One that `is_for_a_model`
+    also refuses ambiguous flags, which a stored context may hold.
     """
 
     def __init__(
@@ -65,8 +66,9 @@ class Converter:
         read: TensorReader = INLINE,
         functions: Iterable[onnx.FunctionProto] = (),
         is_strict: bool = False,
+        is_for_a_model: bool = False,
     ) -> None:
-        self._read, self._is_strict = read, is_strict
+        self._read, self._is_strict, self._is_for_a_model = read, is_strict, is_for_a_model
         self._functions = {function_key(f.domain, f.name, f.overload): f for f in functions}
         self.node_types: dict[str, str] = {}
 
@@ -143,6 +145,8 @@ class Converter:
             check_node(proto, schema, reader)
         elif self._is_strict and not function and domain in ("", "com.microsoft"):
             check_contrib_node(proto, reader)
+        if schema and self._is_for_a_model:
+            check_flags(proto, reader)
         inputs = tuple(_required(scope, n, reader) if n else None for n in _trimmed(proto.input))
         attributes, captures = self._attributes(proto, scope)
         if op_type == "Constant" and not domain:

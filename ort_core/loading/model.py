@@ -82,7 +82,7 @@ def _load(stream: BinaryIO, path: Path | None, overrides: Overrides) -> Model:
     outline, proto = _outlined(stream)
     _fix_denoted(proto.graph, overrides.denotations)
     reader = WeightReader(path, stream, outline.spans, overrides)
-    converter = Converter(reader, proto.functions, is_strict=True)
+    converter = Converter(reader, proto.functions, is_strict=True, is_for_a_model=True)
     # Before IR version 4 every initializer had to be listed as an input.
     graph, defaults = converter.main_graph(
         proto.graph, read_opsets(proto.opset_import), overridable=proto.ir_version >= 4

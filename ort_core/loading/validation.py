@@ -49,10 +49,14 @@ def check_node(proto: onnx.NodeProto, schema: Schema, node: str) -> None:
             raise InvalidGraph(
                 f"the attribute {name!r} of {node} is {_KIND(attribute.type)}, not {_KIND(kind)}"
             )
-        if name in _FLAGS and attribute.i not in (0, 1):
-            raise InvalidGraph(f"the attribute {name!r} of {node} is {attribute.i}, not 0 or 1")
     for name in sorted(schema.required_attributes - names):
         raise InvalidGraph(f"{node} lacks the attribute {name!r}")
+
+
+def check_flags(proto: onnx.NodeProto, node: str) -> None:
+    for attribute in proto.attribute:
+        if (name := attribute.name) in _FLAGS and attribute.i not in (0, 1):
+            raise InvalidGraph(f"the attribute {name!r} of {node} is {attribute.i}, not 0 or 1")
 
 
 def check_contrib_node(proto: onnx.NodeProto, node: str) -> None:
