@@ -135,7 +135,7 @@ class Sample:
         self.feeds = {n: self.arrays[n] for n, x in self.operands.items() if not x.is_constant}
         self.unrounded = on_cpu(self._float_source(self.arrays), {})
         reals = [x for x in (*self.arrays.values(), *self.unrounded) if x.dtype.kind == "f"]
-        self.fits = all(abs(x).max(initial=0) <= LARGEST for x in reals)
+        self.fits = all(abs(x).max(initial=0) < LARGEST - 64 for x in reals)
         if draw.encoding and self.fits:
             reach = draw.pick(1, 1, 1, 0.5, 2)
             for name, y in zip(self.outputs, self.unrounded, strict=True):
@@ -208,6 +208,9 @@ class Sample:
             }
             for _ in range(shakes)
         ]
+        if shakes:
+            plain = {n: x for n, x in self.arrays.items() if self.operands[n].role == "plain"}
+            shaken.append({n: self.draw.floats(x) for n, x in self.arrays.items()} | plain)
         others = [on_cpu(self._float_source(arrays), {}) for arrays in shaken]
         for name, y, *moved in zip(self.outputs, self.unrounded, *others, strict=True):
             with np.errstate(invalid="ignore"):

@@ -68,14 +68,21 @@ def _bent(g: Emitter, x: Tensor, exponent: Tensor, alpha: float) -> Tensor:
 def gelu(g: Emitter, x: Tensor, *, approximate: str = "none") -> Tensor:
     if approximate != "none":
         raise Unsupported("QNN's Gelu is not the tanh form")
+    if x.has_16_bit_steps and _has_small_outputs(g):
+        raise Unsupported("the HTP's 16-bit table is too coarse for so small a range")
     return g.compute("Gelu", [x], x.shape)
 
 
 @ops.lowering("HardSwish")
 def hard_swish(g: Emitter, x: Tensor) -> Tensor:
-    if (out := g.result_encoding) and out.dequantize(np.array(np.iinfo(out.dtype).max)) < 1.5:
+    if _has_small_outputs(g):
         raise Unsupported("after a convolution the HTP gets it wrong for so small a range")
     return g.compute("HardSwish", [x], x.shape)
+
+
+def _has_small_outputs(g: Emitter) -> bool:
+    out = g.result_encoding
+    return bool(out and out.dequantize(np.array(np.iinfo(out.dtype).max)) < 1.5)
 
 
 @ops.lowering("HardSigmoid")

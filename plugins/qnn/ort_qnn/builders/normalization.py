@@ -125,6 +125,7 @@ def normalized(
 def mean_variance_normalization(g: Emitter, x: Tensor, *, axes: Sequence[int]) -> Tensor:
     axes = [axis % x.rank for axis in axes]
     centred = g.binary("Subtract", x, reduced(g, "ReduceMean", x, axes))
+    centred = g.binary("Subtract", centred, reduced(g, "ReduceMean", centred, axes))  # its rounding
     unit, mean = scaled_squares(g, centred, axes)
     deviation = g.unary("SquareRoot", g.clipped(mean, SMALLEST_NORMAL, LARGEST))
     return g.binary("Divide", g.binary("Divide", centred, unit), deviation)
