@@ -22,6 +22,7 @@ class Backend(Protocol):
 
     adapter: Adapter
     prefers_channels_last: bool
+    divides_exactly: bool
 
     def check_size(self, dtype: DType, count: int, computed: bool) -> None:
         """Raise `Unsupported` if the device cannot hold such a buffer."""

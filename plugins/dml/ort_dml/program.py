@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from ort_core.provider import Array, DType, Event, InvalidArgument, current_run
+from ort_core.provider import Array, DType, Event, current_run
 from ort_dml.backend import Provider
-from ort_dml.lowering.emitter import IndexCheck
+from ort_dml.lowering.checks import Check
 
-LocatedChecks = tuple[tuple[int, IndexCheck], ...]
-"""Each check, with the position of the array that holds its indices."""
+LocatedChecks = tuple[tuple[int, Check], ...]
+"""Each check, with the position of the array that holds its values."""
 
 
 @dataclass(frozen=True)
 class Lowered:
     """`plan` is the back end's own, and `dtypes` are those of the outputs.
 
-    Indices that the device computes come back after the outputs, to be checked on the host.
+    Values to be checked that the device computes come back after the outputs.
     """
 
     name: str
@@ -36,20 +36,21 @@ class DeviceProgram:
 
     def __init__(self, provider: Provider, lowered: Lowered) -> None:
         self._provider, self._lowered = provider, lowered
-        self._run = provider.backend.load(lowered.plan)
+        with np.errstate(all="ignore"):
+            self._run = provider.backend.load(lowered.plan)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DeviceProgram, (self._provider, self._lowered)
 
     def __call__(self, *arrays: Array) -> tuple[Array, ...]:
         lowered = self._lowered
-        _check_indices(lowered.input_checks, arrays)
+        _check(lowered.input_checks, arrays)
         state, start = current_run(), perf_counter()
         if state is not None:
             state.check_cancelled()
         results = self._run(arrays)
-        _check_indices(lowered.result_checks, results[len(lowered.dtypes) :])
-        with np.errstate(over="ignore"):
+        _check(lowered.result_checks, results[len(lowered.dtypes) :])
+        with np.errstate(all="ignore"):
             pairs = zip(results, lowered.dtypes, strict=False)
             outputs = tuple(array.astype(dtype, copy=False) for array, dtype in pairs)
         if state is not None and state.events is not None:
@@ -57,7 +58,6 @@ class DeviceProgram:
         return outputs
 
 
-def _check_indices(checks: LocatedChecks, arrays: Sequence[Array]) -> None:
+def _check(checks: LocatedChecks, arrays: Sequence[Array]) -> None:
     for position, check in checks:
-        if problem := check.problem(check.indices.view_of(arrays[position])):
-            raise InvalidArgument(f"node {check.node_name!r} failed: {problem}")
+        check(check.tensor.view_of(arrays[position]))

@@ -1,14 +1,19 @@
 """Cases and checks that the tests of both back ends share."""
 
+import contextlib
 import functools
 import itertools
 
 import numpy as np
+import pytest
 
 from ort_core.testing.node_tests import node_tests
+from ort_dml.webgpu import backend, tuning
+from ort_dml.webgpu.shader import ONE_LANE, Shader
 from tests.models import one_op, oracle, random, session
 
 NO_FALLBACK = {"session.disable_cpu_ep_fallback": 1}
+VARIANTS = "gpu", "software", "directml"
 
 FAMILIES = {
     "convolution": "Conv ConvInteger ConvTranspose QLinearConv",
@@ -42,6 +47,27 @@ _AGAINST_ONNXRUNTIME = {
 }
 
 _all_node_tests = functools.cache(node_tests)
+
+
+@contextlib.contextmanager
+def variant(name):
+    """The webgpu back end with each tuning, or running what the directml back end would get."""
+    chosen, store = tuning.GPU if name == "gpu" else tuning.SOFTWARE, Shader.store
+
+    def store_rounded(shader, tensor, at, value, lanes=ONE_LANE):
+        if tensor.dtype == np.float16 and lanes.width == 1:
+            value = f"to_half({value})"
+        elif tensor.dtype == np.float16:
+            body = "return vec4(to_half(v.x), to_half(v.y), to_half(v.z), to_half(v.w));"
+            value = f"{shader.function('rounded', '(v: vec4f) -> vec4f', body)}({value})"
+        return store(shader, tensor, at, value, lanes)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backend, "tuning_for", lambda _: chosen)
+        if name == "directml":
+            patch.setattr(backend.WebGpuBackend, "prefers_channels_last", False)
+            patch.setattr(Shader, "store", store_rounded)
+        yield
 
 
 def family_tests(family, supported=True):

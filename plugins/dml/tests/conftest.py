@@ -1,6 +1,7 @@
 import pytest
 
-from ort_dml.webgpu import backend, device, tuning
+from ort_dml.webgpu import device
+from plugins.dml.tests.cases import VARIANTS, variant
 
 
 @pytest.fixture(scope="session")
@@ -11,12 +12,7 @@ def webgpu():
     return [("DmlExecutionProvider", {"backend": "webgpu", "allow_software_adapter": "1"})]
 
 
-@pytest.fixture(scope="module", params=["gpu", "software", "directml-layout"])
+@pytest.fixture(scope="module", params=VARIANTS)
 def each_variant(request, webgpu):
-    """The same with each tuning, and with the descriptions that the directml back end gets."""
-    chosen = tuning.GPU if request.param == "gpu" else tuning.SOFTWARE
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(backend, "tuning_for", lambda _: chosen)
-        if request.param == "directml-layout":
-            patch.setattr(backend.WebGpuBackend, "prefers_channels_last", False)
+    with variant(request.param):
         yield webgpu

@@ -113,9 +113,10 @@ def test_resize(mode, transformation, scales, webgpu):
 
 
 def test_half_precision_convolution_and_product(each_variant):
-    """The oracle computes in float32 what we get as float16."""
+    """The oracle computes in float32 what we get as float16. The convolution is exact in both."""
     nodes = [node("Conv", "x w", "c"), node("Relu", "c", "r"), node("MatMul", "r m", "y")]
     arrays = {"x": random(1, 6, 9, 9), "w": random(8, 6, 3, 3), "m": random(7, 12)}
+    arrays |= {name: np.rint(4 * arrays[name]) / 4 for name in "xw"}
     halves = {name: array.astype(np.float16) for name, array in arrays.items()}
     floats = {name: array.astype(np.float32) for name, array in halves.items()}
     x, wide = {"x": halves.pop("x")}, {"x": floats.pop("x")}

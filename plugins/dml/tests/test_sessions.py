@@ -239,6 +239,15 @@ def test_indices_computed_on_the_device_are_checked(webgpu, op_type, to):
     assert_same(ours.run(None, feeds), oracle(source, feeds))
 
 
+def test_a_run_with_a_fractional_power_of_an_integer_goes_to_the_cpu(webgpu):
+    source, feeds = one_op("Pow", np.int32([3, 2**30 + 1]), np.float32([19, 1]))
+    ours = check(source, feeds, webgpu, NO_FALLBACK)
+    feeds = one_op("Pow", np.int32([49, 2**20]), np.float32([0.5, 1.5]))[1]
+    assert session(source, webgpu).run(None, feeds)[0].tolist() == [7, 2**30]
+    with pytest.raises(errors.Fail, match="exponent is not whole"):
+        ours.run(None, feeds)
+
+
 def test_a_tensor_past_the_binding_limit_runs_on_the_cpu(webgpu, device, monkeypatch, capfd):
     monkeypatch.setattr(device, "binding_limit", 1 << 19)
     large = random(512, 512)

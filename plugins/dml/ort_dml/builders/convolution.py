@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ort_core.provider import DType, Node, Unsupported
-from ort_core.provider.shapes import transposed_windows, windows
+from ort_core.provider.shapes import Window, transposed_windows, windows
 from ort_dml import operators as dml
 from ort_dml.builders.geometry import Geometry, lifted, unlifted
 from ort_dml.builders.quantization import scalar
@@ -30,10 +30,13 @@ class _Operands:
         if x.rank != w.rank or x.sizes[1] != (w.sizes[0] if is_transposed else w.sizes[1] * groups):
             raise Unsupported(f"the input {list(x.sizes)} does not fit the filter {list(w.sizes)}")
         find_windows = transposed_windows if is_transposed else windows
-        geometry = Geometry.of(find_windows(x.sizes[2:], w.sizes[2:], node.attributes))
+        axes = find_windows(x.sizes[2:], w.sizes[2:], node.attributes)
+        if is_transposed:
+            x, axes = _with_plain_padding(emitter, x, axes)
+        geometry = Geometry.of(axes)
         channels = w.sizes[1] * groups if is_transposed else w.sizes[0]
         x, w = lifted(x), lifted(w)
-        if emitter.prefers_channels_last:
+        if emitter.backend.prefers_channels_last:
             w = emitter.arranged(w, [*range(2, w.rank), *((0, 1) if is_transposed else (1, 0))])
             if x.sizes[1] > _FEW_CHANNELS and x.strides[1] != 1:
                 x = emitter.arranged(x, channels_last(x.rank))
@@ -52,6 +55,20 @@ class _Operands:
 
     def scalar(self, parameter: Tensor) -> Tensor:
         return scalar(parameter, self.output.rank)
+
+
+def _with_plain_padding(
+    emitter: Emitter, x: Tensor, axes: list[Window[int]]
+) -> tuple[Tensor, list[Window[int]]]:
+    """For ConvTranspose. Zeros around `x` stand for negative pads, and for long output padding."""
+    fronts, backs, plain = [], [], []
+    for axis in axes:
+        beyond = axis.before + axis.output - (axis.size - 1) * axis.stride - axis.span
+        fronts.append(max(-(axis.before // axis.stride), 0))
+        backs.append(max(beyond // axis.stride, 0))
+        before = axis.before + fronts[-1] * axis.stride
+        plain.append(replace(axis, before=before, after=max(-beyond, 0)))
+    return emitter.padded(x, tuple(fronts), tuple(backs)), plain
 
 
 @lowers("Conv", "ConvTranspose")
@@ -73,8 +90,6 @@ def conv(
         extra,
         operands.groups,
     )
-    if min(operator.start_padding + operator.end_padding) < 0:
-        raise Unsupported("its padding is negative")
     return unlifted(emitter.emit(operator), x.rank)
 
 

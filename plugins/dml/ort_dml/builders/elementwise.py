@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 
 from ort_core.provider import DType, Node, Unsupported
 from ort_dml import operators as dml
 from ort_dml.builders.registry import FLOATS, INTEGERS, MOVABLE, NUMBERS, lowers
+from ort_dml.lowering.checks import ExponentCheck
 from ort_dml.lowering.emitter import Emitter, constant
 from ort_dml.tensors import BOOL, FLOAT32, INT32, UINT8, Tensor
 
@@ -23,7 +25,8 @@ def _map_directly(types: Sequence[DType], since: int = 1, **kinds: Kind) -> None
 
 def _direct(kind: Kind, emitter: Emitter, *inputs: Tensor, node: Node) -> Tensor:
     fields = {name: value for name, value in node.attributes.items() if name != "consumed_inputs"}
-    return emitter.map(kind, *inputs, dtype=node.output.dtype, **fields)
+    dtype = BOOL if node.output.dtype == BOOL else inputs[-1].dtype
+    return emitter.map(kind, *inputs, dtype=dtype, **fields)
 
 
 _map_directly(
@@ -34,14 +37,12 @@ _map_directly(
     Asinh=dml.ElementWiseAsinh,
     Atan=dml.ElementWiseAtan,
     Atanh=dml.ElementWiseAtanh,
-    Ceil=dml.ElementWiseCeil,
     Celu=dml.ActivationCelu,
     Cos=dml.ElementWiseCos,
     Cosh=dml.ElementWiseCosh,
     Elu=dml.ActivationElu,
     Erf=dml.ElementWiseErf,
     Exp=dml.ElementWiseExp,
-    Floor=dml.ElementWiseFloor,
     HardSigmoid=dml.ActivationHardSigmoid,
     IsNaN=dml.ElementWiseIsNan,
     LeakyRelu=dml.ActivationLeakyRelu,
@@ -109,6 +110,30 @@ def shifted(emitter: Emitter, x: Tensor, addend: float) -> Tensor:
     return emitter.map(dml.ElementWiseAdd, x, constant(addend, x.dtype))
 
 
+def _made_whole(emitter: Emitter, x: Tensor) -> Tensor:
+    """If `x` is a quotient that should be a whole number, it is. DirectML's may fall just short."""
+    if emitter.backend.divides_exactly or x.dtype not in FLOATS:
+        return x
+    division = next(
+        (op for op in reversed(emitter.operators) if op.writes[0].buffer is x.buffer), None
+    )
+    if not isinstance(division, dml.ElementWiseDivide):
+        return x
+    rough = division.output_tensor
+    whole = emitter.map(dml.ElementWiseRound, rough)
+    product = emitter.map(dml.ElementWiseMultiply, whole, division.b_tensor)
+    is_whole = emitter.map(dml.ElementWiseLogicalEquals, product, division.a_tensor, dtype=BOOL)
+    output = replace(rough, buffer=replace(x.buffer))
+    emitter.emit(dml.ElementWiseIf(is_whole, whole, rough, output))
+    return replace(x, buffer=output.buffer)
+
+
+@lowers("Floor", "Ceil")
+def floor_or_ceil(emitter: Emitter, x: Tensor, *, node: Node) -> Tensor:
+    kind = dml.ElementWiseFloor if node.op_type == "Floor" else dml.ElementWiseCeil
+    return emitter.map(kind, _made_whole(emitter, x))
+
+
 @lowers("Sum", "Max", "Min", "Mean", types=NUMBERS)
 def variadic(emitter: Emitter, *inputs: Tensor, node: Node) -> Tensor:
     kinds: dict[str, Kind] = {"Max": dml.ElementWiseMax, "Min": dml.ElementWiseMin}
@@ -135,12 +160,15 @@ def bit_shift(emitter: Emitter, a: Tensor, b: Tensor, *, direction: str) -> Tens
 
 @lowers("Pow", types=(*FLOATS, INT32), since=7)
 def power(emitter: Emitter, x: Tensor, y: Tensor, *, node: Node) -> Tensor:
-    exponent = node.input(1).constant
-    if exponent is not None and y.count == 1 and y.rank <= x.rank and exponent.item() == 2:
+    exponent = y.array().item() if y.is_constant and y.count == 1 and y.rank <= x.rank else None
+    if exponent == 2:
         return emitter.map(dml.ElementWiseMultiply, x, x)
-    common = x.dtype if x.dtype == y.dtype or x.dtype.kind == y.dtype.kind == "i" else FLOAT32
-    result = emitter.map(dml.ElementWisePow, emitter.cast(x, common), emitter.cast(y, common))
-    return emitter.cast(result, x.dtype)
+    if x.dtype != INT32 and exponent in (0.5, -0.5):
+        root = emitter.map(dml.ElementWiseSqrt, x)
+        return root if exponent > 0 else emitter.map(dml.ElementWiseRecip, root)
+    if x.dtype == INT32 and y.dtype not in INTEGERS:
+        emitter.check(ExponentCheck(y, node.name))
+    return emitter.map(dml.ElementWisePow, x, emitter.cast(y, x.dtype))
 
 
 @lowers("Clip", types=NUMBERS, since=11)
@@ -172,22 +200,20 @@ def mish(emitter: Emitter, x: Tensor) -> Tensor:
 @lowers("Expm1")
 def exp_minus_one(emitter: Emitter, x: Tensor) -> Tensor:
     """It is `tanh(x / 2) * (exp(x) + 1)`, which has no cancellation."""
-    wide = emitter.cast(x, FLOAT32)
-    tangent = emitter.map(dml.ActivationTanh, scaled(emitter, wide, 0.5))
-    factor = shifted(emitter, emitter.map(dml.ElementWiseExp, wide), 1)
-    return emitter.cast(emitter.map(dml.ElementWiseMultiply, tangent, factor), x.dtype)
+    tangent = emitter.map(dml.ActivationTanh, scaled(emitter, x, 0.5))
+    factor = shifted(emitter, emitter.map(dml.ElementWiseExp, x), 1)
+    return emitter.map(dml.ElementWiseMultiply, tangent, factor)
 
 
 @lowers("Log1p")
 def log_one_plus(emitter: Emitter, x: Tensor) -> Tensor:
     """Near 0 it is `2 * atanh(x / (2 + x))`, which does not round `x` away."""
-    wide = emitter.cast(x, FLOAT32)
-    ratio = emitter.map(dml.ElementWiseDivide, wide, shifted(emitter, wide, 2))
+    ratio = emitter.map(dml.ElementWiseDivide, x, shifted(emitter, x, 2))
     near = scaled(emitter, emitter.map(dml.ElementWiseAtanh, ratio), 2)
-    far = emitter.map(dml.ElementWiseLog, shifted(emitter, wide, 1))
-    size, limit = emitter.map(dml.ElementWiseAbs, wide), constant(0.5, FLOAT32)
+    far = emitter.map(dml.ElementWiseLog, shifted(emitter, x, 1))
+    size, limit = emitter.map(dml.ElementWiseAbs, x), constant(0.5, FLOAT32)
     is_near = emitter.map(dml.ElementWiseLogicalLessThan, size, limit, dtype=BOOL)
-    return emitter.cast(emitter.map(dml.ElementWiseIf, is_near, near, far, dtype=FLOAT32), x.dtype)
+    return emitter.map(dml.ElementWiseIf, is_near, near, far, dtype=FLOAT32)
 
 
 @lowers("Shrink")
@@ -208,6 +234,8 @@ def is_infinite(
 
 @lowers("Cast", "CastLike", types=MOVABLE, since=6)
 def cast(emitter: Emitter, x: Tensor, _like: Tensor | None = None, *, node: Node) -> Tensor:
+    if node.output.dtype.kind in "iu":
+        x = _made_whole(emitter, x)
     if node.output.dtype != BOOL:
         return emitter.cast(x, node.output.dtype)
     is_zero = emitter.map(dml.ElementWiseLogicalEquals, x, constant(0, x.dtype), dtype=BOOL)

@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike
 from ort_core.provider import Node, Unsupported
 from ort_dml import operators as dml
 from ort_dml.builders.registry import MOVABLE, lowers
-from ort_dml.lowering.emitter import Emitter, IndexCheck
+from ort_dml.lowering.checks import IndexCheck
+from ort_dml.lowering.emitter import Emitter
 from ort_dml.tensors import Tensor
 
 
 def _check_indices(emitter: Emitter, node: Node, indices: Tensor, limits: ArrayLike) -> None:
-    emitter.index_checks.append(IndexCheck(indices, np.asarray(limits), node.name))
+    emitter.check(IndexCheck(indices, np.asarray(limits), node.name))
 
 
 @lowers("Gather", types=MOVABLE)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from ort_core.provider import Unsupported
+from ort_core.provider import Node, Unsupported
 from ort_dml import operators as dml
 from ort_dml.builders.elementwise import scaled, shifted
 from ort_dml.builders.registry import lowers
@@ -37,10 +37,18 @@ def layer_normalization(
     scale: Tensor,
     bias: Tensor | None = None,
     *,
+    node: Node,
     axis: int,
     epsilon: float,
-) -> Tensor:
-    return _normalized(emitter, x, scale, bias, range(axis % x.rank, x.rank), epsilon)
+) -> list[Tensor]:
+    """ONNX's function for the statistics would lose the variance of a row with an offset."""
+    axes = range(axis % x.rank, x.rank)
+    y = _normalized(emitter, x, scale, bias, axes, epsilon)
+    if not any(value.name for value in node.outputs[1:]):
+        return [y]
+    mean, variance = _statistics(emitter, emitter.widened(x), axes)
+    deviation = emitter.map(dml.ElementWiseSqrt, shifted(emitter, variance, epsilon))
+    return [y, mean, emitter.map(dml.ElementWiseRecip, deviation)]
 
 
 @lowers("InstanceNormalization")
@@ -78,22 +86,20 @@ def batch_normalization(
 ) -> list[Tensor]:
     if not spatial or x.rank < 2:
         raise Unsupported("its statistics are not per channel")
-    scale, bias, *statistics = (emitter.cast(p, x.dtype).along(1, x.rank) for p in parameters)
+    scale, bias, *statistics = (parameter.along(1, x.rank) for parameter in parameters)
     updated = []
     if training_mode:
-        current = _statistics(emitter, x)
+        current = _statistics(emitter, x, [0, *range(2, x.rank)])
         for old, new, given in zip(statistics, current, parameters[2:], strict=True):
             parts = scaled(emitter, old, momentum), scaled(emitter, new, 1 - momentum)
-            mixed = emitter.cast(emitter.map(dml.ElementWiseAdd, *parts), given.dtype)
-            updated.append(emitter.reshape(mixed, given.sizes))
+            updated.append(emitter.reshape(emitter.map(dml.ElementWiseAdd, *parts), given.sizes))
         statistics = current
     (mean, variance), output = statistics, emitter.new(x.dtype, x.sizes, x.order)
     emitter.emit(dml.BatchNormalization(x, mean, variance, scale, bias, output, True, epsilon))
     return [output, *updated]
 
 
-def _statistics(emitter: Emitter, x: Tensor) -> list[Tensor]:
-    axes = [0, *range(2, x.rank)]
+def _statistics(emitter: Emitter, x: Tensor, axes: Sequence[int]) -> list[Tensor]:
     mean = emitter.reduce(dml.ReduceFunction.AVERAGE, x, axes)
     centred = emitter.map(dml.ElementWiseSubtract, x, mean)
     squares = emitter.map(dml.ElementWiseMultiply, centred, centred)
@@ -116,9 +122,7 @@ def local_response_normalization(
     emitter: Emitter, x: Tensor, *, size: int, alpha: float, beta: float, bias: float
 ) -> Tensor:
     """An average pool across the channels, which also centres an even window as ONNX does."""
-    planes = emitter.reshape(
-        emitter.cast(x, FLOAT32), (x.sizes[0], 1, x.sizes[1], math.prod(x.sizes[2:]))
-    )
+    planes = emitter.reshape(x, (x.sizes[0], 1, x.sizes[1], math.prod(x.sizes[2:])))
     squares = emitter.map(dml.ElementWiseMultiply, planes, planes)
     means = emitter.new(FLOAT32, planes.sizes, squares.order)
     before, after = ((size - 1) // 2, 0), (size // 2, 0)
@@ -128,4 +132,4 @@ def local_response_normalization(
     base = shifted(emitter, scaled(emitter, means, alpha), bias)
     factor = emitter.map(dml.ElementWisePow, base, constant(-beta, FLOAT32))
     y = emitter.map(dml.ElementWiseMultiply, planes, factor)
-    return emitter.reshape(emitter.cast(y, x.dtype), x.sizes)
+    return emitter.reshape(y, x.sizes)

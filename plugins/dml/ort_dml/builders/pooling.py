@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ort_core.provider import Node, Unsupported
+from ort_core.provider import Array, Node, Unsupported
 from ort_core.provider.shapes import Window, windows
 from ort_dml import operators as dml
 from ort_dml.builders.geometry import Geometry, lifted, unlifted
 from ort_dml.builders.quantization import scalar
 from ort_dml.builders.registry import BYTES, FLOATS, MICROSOFT, lowers
-from ort_dml.lowering.emitter import Emitter, IndexCheck, constant
+from ort_dml.lowering.checks import IndexCheck
+from ort_dml.lowering.emitter import Emitter, constant
 from ort_dml.tensors import INT32, INT64, UINT32, Sizes, Tensor, channels_last
 
 WindowFields = tuple[Sizes, Sizes, Sizes, Sizes, Sizes]
@@ -36,6 +37,18 @@ def _overhang(axis: Window[int]) -> int:
     return max(reach - axis.size - axis.before - axis.after, 0)
 
 
+def _taps_within(axis: Window[int], low: int, high: int) -> Array:
+    """For each output, how many of its taps fall on the positions from `low` up to `high`."""
+    starts = np.arange(axis.output) * axis.stride - axis.before
+    first, end = (np.clip(-((starts - at) // axis.dilation), 0, axis.kernel) for at in (low, high))
+    return np.asarray(end - first)
+
+
+def _has_empty_window(axes: list[Window[int]]) -> bool:
+    """Whether one lies wholly in the padding. DirectML does not say what it gives then."""
+    return not all(_taps_within(axis, 0, axis.size).all() for axis in axes)
+
+
 def _pooled(emitter: Emitter, x: Tensor, axes: list[Window[int]]) -> tuple[Tensor, WindowFields]:
     """The output, and the fields that all pools have. DirectML has more padding for `ceil_mode`."""
     g = Geometry.of([replace(axis, after=axis.after + _overhang(axis)) for axis in axes])
@@ -45,8 +58,17 @@ def _pooled(emitter: Emitter, x: Tensor, axes: list[Window[int]]) -> tuple[Tenso
 
 @lowers("MaxPool", types=(*FLOATS, *BYTES))
 def max_pool(emitter: Emitter, x: Tensor, *, node: Node, storage_order: int = 0) -> list[Tensor]:
-    output, fields = _pooled(emitter, x, _axes(x, node.attributes))
-    wants_indices = any(value.name for value in node.outputs[1:])
+    axes, wants_indices = _axes(x, node.attributes), any(value.name for value in node.outputs[1:])
+    if _has_empty_window(axes):
+        if wants_indices:
+            raise Unsupported("a window lies wholly in the padding, and so has no index")
+        before, after = zip(*((a.before, a.after + _overhang(a)) for a in axes), strict=True)
+        x = emitter.padded(
+            x, before, after, -math.inf if x.dtype in FLOATS else np.iinfo(x.dtype).min
+        )
+        pairs = zip(axes, x.sizes[2:], strict=True)
+        axes = [replace(axis, size=size, before=0, after=0) for axis, size in pairs]
+    output, fields = _pooled(emitter, x, axes)
     indices = emitter.new(UINT32, output.sizes, output.order) if wants_indices else None
     emitter.emit(dml.MaxPooling2(lifted(x), output, indices, *fields))
     if indices is None:
@@ -64,7 +86,7 @@ def max_unpool(
 ) -> Tensor:
     """The indices are flat, so any rank can pass for the four axes that DirectML wants."""
     shape = node.output.fixed_shape
-    emitter.index_checks.append(IndexCheck(indices, np.array(math.prod(shape)), node.name))
+    emitter.check(IndexCheck(indices, np.array(math.prod(shape)), node.name, False))
     x, indices = (
         emitter.reshape(t, (1, 1, 1, x.count)) for t in (x, emitter.cast(indices, UINT32))
     )
@@ -82,13 +104,15 @@ def lp_pool(emitter: Emitter, x: Tensor, *, node: Node, p: int) -> Tensor:
 def average_pool(emitter: Emitter, x: Tensor, *, node: Node, count_include_pad: int = 0) -> Tensor:
     axes = _axes(x, node.attributes)
     output, fields = _pooled(emitter, x, axes)
-    emitter.emit(dml.AveragePooling1(lifted(x), output, *fields, bool(count_include_pad)))
-    if not (count_include_pad and any(map(_overhang, axes))):
-        return unlifted(output, x.rank)
     # ONNX counts the padding but not the overhang, and DirectML cannot tell them apart.
-    factors = [np.ones(axis.output) for axis in axes]
-    for factor, axis in zip(factors, axes, strict=True):
-        factor[-1] = axis.kernel / (axis.kernel - math.ceil(_overhang(axis) / axis.dilation))
+    is_odd = any(map(_overhang, axes)) if count_include_pad else _has_empty_window(axes)
+    emitter.emit(dml.AveragePooling1(lifted(x), output, *fields, bool(count_include_pad or is_odd)))
+    if not is_odd:
+        return unlifted(output, x.rank)
+    factors = []
+    for axis in axes:
+        counted = (-axis.before, axis.size + axis.after) if count_include_pad else (0, axis.size)
+        factors.append(axis.kernel / np.maximum(_taps_within(axis, *counted), 1))
     correction = constant(reduce(np.multiply.outer, factors), x.dtype)
     return emitter.map(dml.ElementWiseMultiply, unlifted(output, x.rank), correction)
 

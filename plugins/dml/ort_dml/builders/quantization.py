@@ -38,8 +38,7 @@ def quantize(
 ) -> Tensor:
     if node.output.dtype not in BYTES:
         raise Unsupported(f"it quantizes to {node.output.dtype}, not to int8 or uint8")
-    if x.dtype != scale.dtype or x.dtype == INT32:
-        x, scale = emitter.cast(x, FLOAT32), emitter.cast(scale, FLOAT32)
+    x, scale = emitter.cast(x, FLOAT32), emitter.cast(scale, FLOAT32)
     scale, zero = _spread(emitter, scale, x, node), zero and _spread(emitter, zero, x, node)
     return emitter.map(dml.ElementWiseQuantizeLinear, x, scale, zero, dtype=node.output.dtype)
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from ort_core.provider import DType, Node
+from ort_core.provider import DType, Node, Unsupported
 from ort_core.provider.shapes import normal_axis, reduced_axes
 from ort_dml import operators as dml
 from ort_dml.builders.registry import FLOATS, NUMBERS, lowers
@@ -36,13 +37,31 @@ def reduce_(emitter: Emitter, x: Tensor, _axes: Tensor | None = None, *, node: N
     if not axes:
         x, axes = x.with_rank(x.rank + 1), [0]
     if function == dml.ReduceFunction.AVERAGE and x.dtype == INT32:
-        count = constant(math.prod(x.sizes[axis] for axis in axes), INT32)
-        y = emitter.map(
-            dml.ElementWiseDivide, emitter.reduce(dml.ReduceFunction.SUM, x, axes), count
-        )
+        y = _integer_mean(emitter, x, axes)
     else:
         y = emitter.reduce(function, x, axes)
     return emitter.reshape(y, node.output.fixed_shape)
+
+
+def _integer_mean(emitter: Emitter, x: Tensor, axes: Sequence[int]) -> Tensor:
+    """The sum may not fit, so quotients and remainders are summed apart."""
+    length = math.prod(x.sizes[axis] for axis in axes)
+    if length**2 >= 1 << 31:
+        raise Unsupported(f"the mean of {length} integers may overflow on the way")
+
+    def divided(y: Tensor) -> list[Tensor]:
+        kinds = dml.ElementWiseDivide, dml.ElementWiseModulusTruncate
+        return [emitter.map(kind, y, constant(length, INT32)) for kind in kinds]
+
+    whole, rest = (emitter.reduce(dml.ReduceFunction.SUM, part, axes) for part in divided(x))
+    carry, rest = divided(rest)
+    whole = emitter.map(dml.ElementWiseAdd, whole, carry)
+    # A remainder of the other sign takes the mean one step toward zero.
+    sign, other = (emitter.map(dml.ElementWiseSign, part) for part in (whole, rest))
+    step = emitter.map(dml.ElementWiseNegate, sign)
+    is_opposed = emitter.map(dml.ElementWiseLogicalEquals, step, other, dtype=BOOL)
+    nearer = emitter.map(dml.ElementWiseAdd, whole, step)
+    return emitter.map(dml.ElementWiseIf, is_opposed, nearer, whole, dtype=INT32)
 
 
 def _position(

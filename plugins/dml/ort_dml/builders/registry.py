@@ -52,7 +52,7 @@ def lowers(
 
 def _tried_step(node: Node, *, unit: Unit, context: BuildContext) -> Step:
     backend: Backend = context.provider.backend
-    step, emitter = _step(unit, context), Emitter(backend.prefers_channels_last)
+    step, emitter = _step(unit, context), Emitter(backend)
     if _folds_away(node):
         return step
     step(emitter, {})

@@ -112,9 +112,13 @@ def _probed(context: BuildContext, node: Node, axes: list[int], axis: int) -> _T
     kept = [other for other in axes if other != axis and is_coupled] + [axis]
     chosen = [axes.index(other) for other in kept]
     roi, scales, sizes = (_given(node, index) for index in (1, 2, 3))
+    crop = None
+    if roi is not None and roi.size == 2 * len(axes):
+        crop = roi.reshape(2, -1)[:, chosen]
+        crop[:, :-1] = [[0], [1]]  # or their first output could lie outside
     operands = (
         np.broadcast_to(probe, (*(shape[other] for other in kept), 2 * width)),
-        None if roi is None or roi.size != 2 * len(axes) else roi.reshape(2, -1)[:, chosen].ravel(),
+        None if crop is None else crop.ravel(),
         None if scales is None else scales[chosen],
         None if sizes is None else sizes[chosen],
     )
@@ -150,19 +154,3 @@ def _filtered(emitter: Emitter, x: Tensor, axis: int, taps: _Taps) -> Tensor:
     products = emitter.map(dml.ElementWiseMultiply, terms, weights)
     sums = emitter.reduce(dml.ReduceFunction.SUM, products, [axis + 1])
     return emitter.reshape(sums, (*before, outputs, *after))
-
-
-@lowers("Upsample", types=MOVABLE, since=9)
-def upsample(
-    emitter: Emitter, x: Tensor, _scales: Tensor, *, node: Node, context: BuildContext, mode: str
-) -> Tensor:
-    attributes = {
-        "mode": mode,
-        "coordinate_transformation_mode": "asymmetric",
-        "nearest_mode": "floor",
-        "cubic_coeff_a": 0.0,
-        "exclude_outside": 0,
-    }
-    inputs = (node.input(0), None, node.input(1))
-    node = replace(node, op_type="Resize", version=13, inputs=inputs, attributes=attributes)
-    return resize(emitter, x, node=node, context=context, mode=mode)

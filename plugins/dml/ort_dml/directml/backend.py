@@ -54,6 +54,7 @@ class _Work:
 
 class DirectMlBackend:
     prefers_channels_last = False
+    divides_exactly = False
 
     def __init__(self, adapter: Adapter, options: DmlOptions) -> None:
         self.adapter, self._device = adapter, Device(adapter)

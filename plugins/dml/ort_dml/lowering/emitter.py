@@ -4,33 +4,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ort_core.provider import Array, DType, Unsupported
+from ort_core.provider import DType, InvalidArgument, Unsupported
 from ort_dml import operators as dml
-from ort_dml.tensors import Buffer, Given, Tensor, channels_last, device_dtype, merge_axes
+from ort_dml.backend import Backend
+from ort_dml.lowering.checks import Check
+from ort_dml.tensors import (
+    FLOAT16,
+    FLOAT32,
+    Buffer,
+    Given,
+    Sizes,
+    Tensor,
+    channels_last,
+    device_dtype,
+    merge_axes,
+)
 
 MAX_RANK = 8
-
-
-@dataclass(frozen=True)
-class IndexCheck:
-    """The indices must lie in `[-limits, limits)`. A device would clamp them without a word."""
-
-    indices: Tensor
-    limits: Array
-    node_name: str
-
-    def problem(self, elements: Array) -> str | None:
-        outside = (elements < -self.limits) | (elements >= self.limits)
-        if not outside.any():
-            return None
-        limit = np.broadcast_to(self.limits, elements.shape)[outside][0]
-        return f"the index {elements[outside][0]} is out of bounds for an axis of size {limit}"
 
 
 def constant(data: ArrayLike, dtype: DType | None = None) -> Tensor:
@@ -40,12 +36,16 @@ def constant(data: ArrayLike, dtype: DType | None = None) -> Tensor:
 
 
 class Emitter:
-    """Collects operators. A method that returns a tensor adds none if a view will do."""
+    """Collects operators. A method that returns a tensor adds none if a view will do.
 
-    def __init__(self, prefers_channels_last: bool) -> None:
-        self.prefers_channels_last = prefers_channels_last
+    `unrounded` has the float32 buffer from which a float16 one was `narrowed`.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.unrounded: dict[Buffer, Buffer] = {}
         self.operators: list[dml.Operator] = []
-        self.index_checks: list[IndexCheck] = []
+        self.checks: list[Check] = []
 
     def new(self, dtype: DType, sizes: Sequence[int], order: Sequence[int] | None = None) -> Tensor:
         buffer = Buffer(device_dtype(dtype), math.prod(sizes), computed=True)
@@ -53,8 +53,18 @@ class Emitter:
 
     def new_image(self, dtype: DType, sizes: Sequence[int]) -> Tensor:
         """A tensor with the axes NCHW, in the memory order that the back end prefers."""
-        order = channels_last(len(sizes)) if self.prefers_channels_last else None
+        order = channels_last(len(sizes)) if self.backend.prefers_channels_last else None
         return self.new(dtype, sizes, order)
+
+    def check(self, check: Check) -> None:
+        """Of a constant now, and of other values in each run."""
+        if not check.tensor.is_constant:
+            self.checks.append(check)
+            return
+        try:
+            check(check.tensor.array())
+        except InvalidArgument as error:
+            raise Unsupported(str(error)) from None
 
     def emit(self, operator: dml.Operator) -> Tensor:
         """Add `operator`, and return its first output."""
@@ -90,6 +100,22 @@ class Emitter:
     def cast(self, x: Tensor, dtype: DType) -> Tensor:
         return x if x.dtype == dtype else self.map(dml.Cast, x, dtype=dtype)
 
+    def widened(self, x: Tensor) -> Tensor:
+        """float16 as float32. Any other type stays."""
+        if x.dtype != FLOAT16:
+            return x
+        if x.is_constant and x.count == 1:
+            return constant(x.array(), FLOAT32)
+        return replace(x, buffer=self.unrounded.get(x.buffer) or self._cast(x.buffer, FLOAT32))
+
+    def narrowed(self, x: Tensor) -> Tensor:
+        buffer = self._cast(x.buffer, FLOAT16)
+        self.unrounded[buffer] = x.buffer
+        return replace(x, buffer=buffer)
+
+    def _cast(self, buffer: Buffer, dtype: DType) -> Buffer:
+        return self.cast(Tensor.dense(buffer, [buffer.count]), dtype).buffer
+
     def copy(self, x: Tensor, order: Sequence[int] | None = None) -> Tensor:
         output = self.new(x.dtype, x.sizes, order)
         source, target = merge_axes([x, output])
@@ -118,6 +144,17 @@ class Emitter:
         flat = self.reshape(indices, [indices.count]).with_rank(x.rank)
         sizes = [flat.count if index == axis else size for index, size in enumerate(x.sizes)]
         return self.emit(dml.Gather(x, flat, self.new(x.dtype, sizes, x.order), axis))
+
+    def padded(self, x: Tensor, before: Sizes, after: Sizes, fill: float = 0) -> Tensor:
+        """`before` and `after` are for the last axes."""
+        before, after = ((0,) * (x.rank - len(side)) + side for side in (before, after))
+        if not any(before + after):
+            return x
+        output = self.new(
+            x.dtype, list(map(sum, zip(before, x.sizes, after, strict=True))), x.order
+        )
+        mode, value = dml.PaddingMode.CONSTANT, x.dtype.type(fill)
+        return self.emit(dml.Padding1(x, output, mode, value, before, after))
 
     def slice(self, x: Tensor, ranges: dict[int, range]) -> Tensor:
         """The given indices along some of the axes."""

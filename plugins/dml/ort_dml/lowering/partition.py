@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from ort_core.provider import Partition, Unsupported
 from ort_dml.backend import Provider
-from ort_dml.lowering.emitter import Emitter, IndexCheck
+from ort_dml.lowering.checks import Check
+from ort_dml.lowering.emitter import Emitter
 from ort_dml.lowering.fusion import fused
 from ort_dml.lowering.schedule import Schedule
 from ort_dml.lowering.steps import tensor_for
@@ -14,17 +17,15 @@ from ort_dml.program import DeviceProgram, LocatedChecks, Lowered
 from ort_dml.tensors import Buffer, Tensor
 
 
+@np.errstate(all="ignore")
 def compile_fixed(partition: Partition) -> DeviceProgram:
     provider: Provider = partition.context.provider
     graph, backend = partition.graph, provider.backend
-    emitter = Emitter(backend.prefers_channels_last)
+    emitter = Emitter(backend)
     inputs = [tensor_for(value) for value in graph.inputs]
     outputs = _emitted(partition, emitter, inputs)
-    checks = emitter.index_checks
-    for check in checks:
-        if check.indices.is_constant and (problem := check.problem(check.indices.array())):
-            raise Unsupported(f"node {check.node_name!r}: {problem}")
-    read_back = dict.fromkeys(c.indices.buffer for c in checks if c.indices.buffer.computed)
+    checks = emitter.checks
+    read_back = dict.fromkeys(c.tensor.buffer for c in checks if c.tensor.buffer.computed)
     outputs += [emitter.copy(Tensor.dense(buffer, [buffer.count])) for buffer in read_back]
     operators = fused(emitter.operators, outputs, lambda operator: not backend.refusal(operator))
     for buffer in (tensor.buffer for op in operators for tensor in (*op.reads, *op.writes)):
@@ -54,6 +55,6 @@ def _emitted(partition: Partition, emitter: Emitter, inputs: Sequence[Tensor]) -
     return outputs
 
 
-def _located(checks: Sequence[IndexCheck], buffers: Iterable[Buffer]) -> LocatedChecks:
+def _located(checks: Sequence[Check], buffers: Iterable[Buffer]) -> LocatedChecks:
     positions = {buffer: position for position, buffer in enumerate(buffers)}
-    return tuple((positions[c.indices.buffer], c) for c in checks if c.indices.buffer in positions)
+    return tuple((positions[c.tensor.buffer], c) for c in checks if c.tensor.buffer in positions)

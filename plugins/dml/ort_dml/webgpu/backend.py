@@ -34,6 +34,7 @@ class WebGpuPlan:
 
 class WebGpuBackend:
     prefers_channels_last = True
+    divides_exactly = True
 
     def __init__(self, adapter: Adapter) -> None:
         self.adapter, self.device, self._tuning = adapter, device_for(adapter), tuning_for(adapter)

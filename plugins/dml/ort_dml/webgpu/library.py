@@ -1,7 +1,8 @@
 """WGSL functions that kernels share.
 
 WGSL lets a compiler assume that there are no infinities or NaNs, so these look at the bits. Its
-built-in functions may also lose all relative accuracy near 0, where series take over.
+built-in functions may also lose all relative accuracy near 0, where series take over. Its
+division and square root may be a few ulps off, so that a whole result can fall short of its floor.
 """
 
 from __future__ import annotations
@@ -27,10 +28,50 @@ fn with_sign(x: f32, like: f32) -> f32 {
 
 fn larger(a: f32, b: f32) -> f32 { return select(b, a, a > b || is_nan(a)); }
 
+fn larger_lanes(a: vec4f, b: vec4f) -> vec4f {
+  return vec4(larger(a.x, b.x), larger(a.y, b.y), larger(a.z, b.z), larger(a.w, b.w));
+}
+
 fn smaller(a: f32, b: f32) -> f32 { return select(b, a, a < b || is_nan(a)); }
 
 fn bounded(x: f32, low: f32, high: f32) -> f32 {
   return select(select(x, low, x < low), high, x > high);
+}
+
+fn exponent_of(x: f32) -> i32 { return i32((bitcast<u32>(x) >> 23u) & 255u); }
+
+fn digits_of(x: f32) -> i32 { return (bitcast<i32>(x) & 0x7fffff) | 0x800000; }
+
+fn is_normal(x: f32) -> bool { return exponent_of(x) != 0 && exponent_of(x) != 255; }
+
+// Correctly rounded. A guess at the digits leaves a small remainder, which is exact in 32 bits.
+fn quotient(a: f32, b: f32) -> f32 {
+  let bottom = digits_of(b);
+  let shift = u32(digits_of(a) < bottom);
+  let top = digits_of(a) << shift;
+  let guess = i32(f32(top) / f32(bottom) * 8388608.0);
+  let near = guess + i32(round(f32((top << 23u) - guess * bottom) / f32(bottom)));
+  let left = 2 * ((top << 23u) - near * bottom);
+  let digits = near + i32(left > bottom) - i32(left < -bottom);
+  let exponent = exponent_of(a) - exponent_of(b) - i32(shift) + 127;
+  let size = bitcast<f32>(((exponent - 1) << 23u) + digits);
+  let exact = with_sign(size, bitcast<f32>(bitcast<u32>(a) ^ bitcast<u32>(b)));
+  return select(a / b, exact, is_normal(a) && is_normal(b) && exponent > 0 && exponent < 255);
+}
+
+fn quotient_lanes(a: vec4f, b: f32) -> vec4f {
+  return vec4(quotient(a.x, b), quotient(a.y, b), quotient(a.z, b), quotient(a.w, b));
+}
+
+// Correctly rounded, in the same way.
+fn square_root(x: f32) -> f32 {
+  let square = digits_of(x) << u32(1 - (exponent_of(x) & 1));
+  let guess = i32(sqrt(f32(square) * 8388608.0));
+  let near = guess + i32(round(f32((square << 23u) - guess * guess) / f32(2 * guess)));
+  let left = (square << 23u) - near * near;
+  let digits = near + i32(left > near) - i32(left <= -near);
+  let exact = bitcast<f32>((((exponent_of(x) + 125) >> 1u) << 23u) + digits);
+  return select(sqrt(x), exact, is_normal(x) && x > 0.0);
 }
 
 fn to_half(x: f32) -> f32 {
@@ -56,14 +97,53 @@ fn log_one_plus(x: f32) -> f32 {
 
 fn logarithm(x: f32) -> f32 { return select(log(x), log_one_plus(x - 1.0), abs(x - 1.0) < 0.3); }
 
+fn logistic(x: f32) -> f32 { let e = exp(-abs(x)); return select(1.0, e, x < 0.0) / (1.0 + e); }
+
 fn hyperbolic_tangent(x: f32) -> f32 {
   let e = exp_minus_one(2.0 * bounded(abs(x), 0.0, 10.0));
   return with_sign(e / (e + 2.0), x);
 }
 
+fn half_exp(x: f32) -> f32 { return select(0.5 * exp(x), 1.35914091 * exp(x - 1.0), x > 88.0); }
+
 fn hyperbolic_sine(x: f32) -> f32 {
-  return 0.5 * (exp_minus_one(x) - exp_minus_one(-x));
+  let near = 0.5 * (exp_minus_one(x) - exp_minus_one(-x));
+  return select(near, with_sign(half_exp(abs(x)), x), abs(x) > 10.0);
 }
+
+fn high_product(a: u32, b: u32) -> u32 {
+  let middle = (a >> 16u) * (b & 0xffffu) + (((a & 0xffffu) * (b & 0xffffu)) >> 16u);
+  let other = (a & 0xffffu) * (b >> 16u) + (middle & 0xffffu);
+  return (a >> 16u) * (b >> 16u) + (middle >> 16u) + (other >> 16u);
+}
+
+// The sine and the cosine. WGSL's own hold only up to pi, and only to 11 bits.
+// Payne and Hanek's reduction: of the bits of 2 / pi, 96 decide the quadrant and the rest.
+fn sine_and_cosine(x: f32) -> vec2f {
+  var bits = array(0u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u, 0xf534ddc0u, 0xdb629599u,
+    0x3c439041u, 0xfe5163abu);
+  let first = u32(max(exponent_of(x) - 120, 0));
+  let i = first >> 5u;
+  let w = (vec3(bits[i], bits[i + 1u], bits[i + 2u]) << vec3(first & 31u))
+    | ((vec3(bits[i + 1u], bits[i + 2u], bits[i + 3u]) >> vec3(1u)) >> vec3(31u - (first & 31u)));
+  let m = u32(digits_of(x));
+  let low = m * w.y + high_product(m, w.z);
+  let high = m * w.x + high_product(m, w.y) + u32(low < m * w.y);
+  let rest = float_of_long(vec2(low << 2u, (high << 2u) | (low >> 30u))) * 8.51530395e-20;
+  let is_small = abs(x) < 0.75;
+  let r = select(rest, abs(x), is_small);
+  let quadrant = select((high + 0x20000000u) >> 30u, 0u, is_small);
+  let s = r * r;
+  var pair = vec2(
+    r * (1.0 - s * (0.16666667 - s * (8.3333333e-3 - s * (1.984127e-4 - s * 2.7557319e-6)))),
+    1.0 - s * (0.5 - s * (0.041666667 - s * (1.3888889e-3 - s * (2.4801587e-5 - s * 2.7557e-7)))));
+  pair = select(pair, vec2(pair.y, -pair.x), (quadrant & 1u) != 0u);
+  pair = select(pair, -pair, quadrant >= 2u);
+  pair.x = select(pair.x, -pair.x, is_negative(x));
+  return select(pair, vec2(not_a_number()), exponent_of(x) == 255);
+}
+
+fn tangent(x: f32) -> f32 { let pair = sine_and_cosine(x); return pair.x / pair.y; }
 
 fn area_sine(x: f32) -> f32 {
   let a = abs(x);
@@ -97,14 +177,15 @@ fn power(x: f32, y: f32) -> f32 {
   let is_whole = floor(y) == y;
   if (is_whole && abs(y) <= 64.0) {
     var result = 1.0;
-    var square = x;
+    var square = select(x, quotient(1.0, x), y < 0.0);
     for (var n = u32(abs(y)); n != 0u; n >>= 1u) {
       result = select(result, result * square, (n & 1u) != 0u);
       square *= square;
     }
-    return select(result, 1.0 / result, y < 0.0);
+    return result;
   }
-  let size = select(exp2(y * log2(abs(x))), 1.0, abs(x) == 1.0);
+  if (is_nan(x) || (is_nan(y) && x != 1.0)) { return not_a_number(); }
+  let size = select(exp(y * logarithm(abs(x))), 1.0, abs(x) == 1.0);
   if (x < 0.0 && !is_whole && !is_infinite(x)) { return not_a_number(); }
   return select(size, with_sign(size, x), is_whole && floor(y * 0.5) != y * 0.5);
 }
@@ -116,7 +197,7 @@ fn integer_power(x: i32, y: i32) -> i32 {
     result = select(result, result * square, (n & 1u) != 0u);
     square *= square;
   }
-  return select(result, 0, y < 0 && abs(x) != 1);
+  return select(result, 0, y < 0 && x != 1 && x != -1);
 }
 
 // Exact, by long division: `%` is not.
@@ -152,9 +233,13 @@ fn long_of_float(x: f32) -> vec2u {
   return select(size, long_negated(size), x < 0.0);
 }
 
+// Rounded once: what is shifted out leaves a 1 in the last place.
 fn float_of_long(x: vec2u) -> f32 {
   let size = select(x, long_negated(x), i32(x.y) < 0);
-  return select(1.0, -1.0, i32(x.y) < 0) * (f32(size.y) * 4294967296.0 + f32(size.x));
+  let zeros = countLeadingZeros(size.y) & 31u;
+  let top = (size.y << zeros) | ((size.x >> 1u) >> (31u - zeros)) | u32((size.x << zeros) != 0u);
+  let large = f32(top) * bitcast<f32>((159u - zeros) << 23u);
+  return select(1.0, -1.0, i32(x.y) < 0) * select(large, f32(size.x), size.y == 0u);
 }
 
 fn long_less(a: vec2u, b: vec2u) -> bool {

@@ -111,16 +111,20 @@ class Shader:
         return f"({' + '.join([self.uint(tensor.offset), *terms])})"
 
     def reader(self, tensor: Tensor, lanes: Lanes = ONE_LANE) -> str:
-        """A function from an offset to the lanes there. Those past the axis's end are garbage."""
+        """A function from an offset to the lanes there. Those past the axis's end are garbage.
+
+        Any offset will do. It is clamped, since a read out of bounds may end the invocation.
+        """
+        clamp = f"let i = min(offset, {self.uint(tensor.buffer.count - 1)});"
         dtype, result = stored_dtype(tensor.buffer), wgsl_type(tensor.dtype, lanes.width)
         if lanes.axis is not None and _is_aligned(tensor, lanes.axis):
             element, unpack = _VECTORS.get(dtype, (result, ""))
-            body = f"return {unpack}({self.bind(tensor.buffer, element)}[i >> 2u]);"
-            return self.function("read", f"(i: u32) -> {result}", body)
+            body = f"{clamp} return {unpack}({self.bind(tensor.buffer, element)}[i >> 2u]);"
+            return self.function("read", f"(offset: u32) -> {result}", body)
         scalar = wgsl_type(tensor.dtype)
         name = self.bind(tensor.buffer, "u32" if dtype in _SCALARS else scalar)
-        body = f"return {_SCALARS.get(dtype, '{0}[i]').format(name)};"
-        read = self.function("read", f"(i: u32) -> {scalar}", body)
+        body = f"{clamp} return {_SCALARS.get(dtype, '{0}[i]').format(name)};"
+        read = self.function("read", f"(offset: u32) -> {scalar}", body)
         if lanes.axis is None:
             return read
         if step := tensor.strides[lanes.axis]:

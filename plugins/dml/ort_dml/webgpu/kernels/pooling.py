@@ -9,6 +9,7 @@ from ort_dml import operators as dml
 from ort_dml.tensors import FLOAT32, Tensor
 from ort_dml.webgpu.kernels.epilogue import Epilogue
 from ort_dml.webgpu.kernels.rows import Rows
+from ort_dml.webgpu.kernels.sums import BLOCK, Sum
 from ort_dml.webgpu.kernels.table import dispatches
 from ort_dml.webgpu.kernels.windows import loop_count, slides, tap_coordinates, window_loops
 from ort_dml.webgpu.shader import ONE_LANE, Dispatch, Lanes, Shader
@@ -30,6 +31,7 @@ class _Pool:
         self._grid = self.shader.grid(output.sizes, self.lanes)
         self.at, self.kind = self._grid.at, wgsl_type(self._x.dtype, self.lanes.width)
         self.element = self.shader.load(self._x, tap_coordinates(self.at), self.lanes)
+        self.total = Sum("total", self.kind, math.prod(operator.window_size) > BLOCK)
 
     def dispatch(self, before: str, each_tap: str, after: str, inner_loop: int = 1) -> Dispatch:
         loops = window_loops(self.shader, self._x, self.at, self._axes, each_tap)
@@ -41,16 +43,19 @@ class _Pool:
 def max_pooling(operator: dml.MaxPooling2, tuning: Tuning) -> Iterator[Dispatch]:
     x, indices = operator.input_tensor, operator.output_indices_tensor
     pool = _Pool(operator, tuning, vectorized=indices is None)
-    lowest = "-infinity()" if x.dtype.kind == "f" else "-128"
-    before = f"var best = {pool.kind}({lowest}); var found = -1;"
+    is_float = x.dtype.kind == "f"
+    before = f"var best = {pool.kind}(); var found = -1;"  # each window has an element
     after = pool.shader.store(operator.output_tensor, pool.at, "best", pool.lanes)
     if indices is None:
-        yield pool.dispatch(before, f"best = max(best, {pool.element});", after)
+        pick = "max" if not is_float else "larger" if pool.lanes.width == 1 else "larger_lanes"
+        each_tap = (
+            f"let v = {pool.element}; best = select({pick}(best, v), v, found < 0); found = 0;"
+        )
+        yield pool.dispatch(before, each_tap, after)
         return
     here = pool.shader.offset(Tensor.dense(x.buffer, x.sizes), tap_coordinates(pool.at))
-    each_tap = (
-        f"let v = {pool.element}; if (v > best || found < 0) {{ best = v; found = i32({here}); }}"
-    )
+    wins = "v > best || found < 0" + " || (is_nan(v) && !is_nan(best))" * is_float
+    each_tap = f"let v = {pool.element}; if ({wins}) {{ best = v; found = i32({here}); }}"
     yield pool.dispatch(before, each_tap, after + pool.shader.store(indices, pool.at, "found"))
 
 
@@ -58,9 +63,10 @@ def max_pooling(operator: dml.MaxPooling2, tuning: Tuning) -> Iterator[Dispatch]
 def lp_pooling(operator: dml.LpPooling1, tuning: Tuning) -> Iterator[Dispatch]:
     pool = _Pool(operator, tuning, vectorized=False)
     p = pool.shader.real(operator.p)
-    after = pool.shader.store(operator.output_tensor, pool.at, f"power(total, 1.0 / {p})")
-    each_tap = f"total += power(abs({pool.element}), {p});"
-    yield pool.dispatch("var total = 0.0;", each_tap, after, operator.p.bit_length() + 2)
+    root = f"power({pool.total.value}, 1.0 / {p})"
+    after = pool.shader.store(operator.output_tensor, pool.at, root)
+    each_tap = pool.total.add(f"power(abs({pool.element}), {p})")
+    yield pool.dispatch(pool.total.start, each_tap, after, operator.p.bit_length() + 2)
 
 
 @dispatches.register
@@ -82,10 +88,12 @@ def average_pooling(
     count = (
         pool.shader.uint(math.prod(operator.window_size)) if operator.include_padding else "count"
     )
-    mean = f"{wgsl_type(FLOAT32, pool.lanes.width)}(total) / f32(max({count}, 1u))"
+    total = f"{wgsl_type(FLOAT32, pool.lanes.width)}({pool.total.value})"
+    divide = "quotient" if pool.lanes.width == 1 else "quotient_lanes"
+    mean = f"{divide}({total}, f32(max({count}, 1u)))"
     yield pool.dispatch(
-        f"let zero = {zero}; var total = {pool.kind}(); var count = 0u;",
-        f"total += {pool.element} - zero; count++;",
+        f"let zero = {zero}; {pool.total.start} var count = 0u;",
+        f"{pool.total.add(f'{pool.element} - zero')} count++;",
         epilogue.store(pool.shader, pool.at, mean, pool.lanes),
     )
 
@@ -96,7 +104,7 @@ def _whole_image(
     """A window that covers the image is a reduction, which a whole workgroup can share."""
     rows = Rows(tuning, [x], range(2, x.rank), merged=False)
     zero = rows.shader.load(zero_point, [None] * x.rank) if zero_point else "0"
-    rows.fold("total", "f32", "0.0", f"f32({rows.element(x)} - {zero})", "a + b")
+    rows.fold_mean("mean", f"f32({rows.element(x)} - {zero})")
     at = [*rows.outer, *[None] * (x.rank - 2)]
-    rows.once(epilogue.store(rows.shader, at, f"total / f32({rows.length})", ONE_LANE))
+    rows.once(epilogue.store(rows.shader, at, "mean", ONE_LANE))
     return rows.dispatch()

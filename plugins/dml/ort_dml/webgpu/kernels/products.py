@@ -10,6 +10,7 @@ from functools import partial
 from ort_dml import operators as dml
 from ort_dml.tensors import Tensor
 from ort_dml.webgpu.kernels.epilogue import Epilogue
+from ort_dml.webgpu.kernels.sums import BLOCK, Sum
 from ort_dml.webgpu.kernels.table import dispatches
 from ort_dml.webgpu.kernels.tiling import Product, tiled
 from ort_dml.webgpu.kernels.windows import Slide, loop_count, slides, tap_coordinates, window_loops
@@ -156,11 +157,12 @@ def _depthwise(conv: Product, tuning: Tuning) -> Dispatch:
     pixel = shader.load(conv.a, tap_coordinates(grid.at), lanes)
     at_tap = [None, grid.at[1], *(f"k{n}" for n in range(len(conv.axes)))]
     weight = shader.load(conv.b.permuted([1, 0, *range(2, output.rank)]), at_tap, lanes)
-    lines = [grid.code, f"var total = {kind}();"]
+    total = Sum("total", kind, conv.taps > BLOCK)
+    lines = [grid.code, total.start]
     for name, zero in (("a_zero", conv.a_zero), ("b_zero", conv.b_zero)):
         value = shader.load(zero.broadcast(output.sizes), grid.at, lanes) if zero else f"{kind}()"
         lines.append(f"let {name} = {value};")
-    body = f"total += ({pixel} - a_zero) * ({weight} - b_zero);"
+    body = total.add(f"({pixel} - a_zero) * ({weight} - b_zero)")
     lines.append(window_loops(shader, conv.a, grid.at, conv.axes, body))
-    lines.append(conv.epilogue.store(shader, grid.at, "total", lanes))
+    lines.append(conv.epilogue.store(shader, grid.at, total.value, lanes))
     return shader.each(grid.count, "\n".join(lines), loop_count(conv.axes))

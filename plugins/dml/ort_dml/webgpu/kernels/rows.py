@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from ort_dml import operators as dml
 from ort_dml.tensors import INT64, Tensor
 from ort_dml.webgpu.kernels.formulas import activated
+from ort_dml.webgpu.kernels.sums import BLOCK, Sum
 from ort_dml.webgpu.kernels.table import dispatches, simplified
 from ort_dml.webgpu.shader import Dispatch, Shader
 from ort_dml.webgpu.storage import wgsl_type
@@ -69,11 +70,34 @@ class Rows:
 
     def fold(self, name: str, kind: str, initial: str, term: str, combine: str) -> None:
         """Set the variable `name` to all the row's terms, combined in pairs `a` and `b`."""
-        join = self.shader.function(
-            "join", f"(a: {kind}, b: {kind}) -> {kind}", f"return {combine};"
-        )
+        join = self._joiner(kind, combine)
         self.let(f"var {name} = {kind}({initial});")
         self.each(f"{name} = {join}({name}, {term});")
+        self._join_team(name, kind, join)
+
+    def fold_sum(self, name: str, kind: str, term: str) -> None:
+        total = Sum(name, kind, self._length > BLOCK * self._team)
+        self.let(total.start)
+        self.each(total.add(term))
+        self.let(total.end)
+        self._join_team(name, kind, self._joiner(kind, "a + b"))
+
+    def fold_mean(self, name: str, element: str) -> None:
+        """That of a constant row is exact, so that the row normalises to zero."""
+        first = self._first(name, "f32", element)
+        body = "return vec2f(v, f32(v != first || is_nan(v)));"
+        term = self.shader.function("term", "(v: f32, first: f32) -> vec2f", body)
+        self.fold_sum("sums", "vec2f", f"{term}({element}, {first})")
+        self.let(
+            f"let {name} = select(quotient(sums.x, f32({self.length})), {first}, sums.y == 0.0);"
+        )
+
+    def _joiner(self, kind: str, combine: str) -> str:
+        return self.shader.function(
+            "join", f"(a: {kind}, b: {kind}) -> {kind}", f"return {combine};"
+        )
+
+    def _join_team(self, name: str, kind: str, join: str) -> None:
         if self._team > 1:
             parts = f"{name}_parts"
             self.shader.declare(f"var<workgroup> {parts}: array<{kind}, {self._team}>;")
@@ -86,11 +110,16 @@ for (var half = {self._team // 2}u; half > 0u; half >>= 1u) {{
 {name} = {parts}[0];""")
 
     def fold_extreme(self, name: str, x: Tensor, term: str, largest: bool = True) -> None:
-        if x.dtype.kind == "f":
-            initial, pick = ("-infinity()", "larger") if largest else ("infinity()", "smaller")
-        else:
-            initial, pick = ("-2147483648", "max") if largest else ("2147483647", "min")
-        self.fold(name, wgsl_type(x.dtype), initial, term, f"{pick}(a, b)")
+        """It starts from the first term, since a compiler may assume that nothing is infinite."""
+        picks = ("smaller", "larger") if x.dtype.kind == "f" else ("min", "max")
+        kind = wgsl_type(x.dtype)
+        self.fold(name, kind, self._first(name, kind, term), term, f"{picks[largest]}(a, b)")
+
+    def _first(self, stem: str, kind: str, term: str) -> str:
+        """The name of a variable with the row's first term."""
+        self.let(f"var {stem}_first: {kind};")
+        self.let(f"{{ let j = 0u; {self._locate} {stem}_first = {term}; }}")
+        return f"{stem}_first"
 
     def dispatch(self) -> Dispatch:
         body = "\n".join(self._lines)
@@ -103,9 +132,8 @@ for (var half = {self._team // 2}u; half > 0u; half >>= 1u) {{
 # The term for an element `v`, and the result for the terms' `total`.
 _SUMS = {
     dml.ReduceFunction.SUM: ("v", "total"),
-    dml.ReduceFunction.AVERAGE: ("v", "total / f32({length})"),
     dml.ReduceFunction.L1: ("abs(v)", "total"),
-    dml.ReduceFunction.L2: ("v * v", "sqrt(total)"),
+    dml.ReduceFunction.L2: ("v * v", "square_root(total)"),
     dml.ReduceFunction.SUM_SQUARE: ("v * v", "total"),
     dml.ReduceFunction.LOG_SUM: ("v", "logarithm(total)"),
 }
@@ -119,17 +147,19 @@ def reduce_(operator: dml.Reduce, tuning: Tuning) -> Iterator[Dispatch]:
     if function in _SUMS:
         term, result = _SUMS[function]
         term_of = rows.shader.function("term", f"(v: {kind}) -> {kind}", f"return {term};")
-        rows.fold("total", kind, "0", f"{term_of}({element})", "a + b")
+        rows.fold_sum("total", kind, f"{term_of}({element})")
+    elif function == dml.ReduceFunction.AVERAGE:
+        rows.fold_mean("total", element)
     elif function == dml.ReduceFunction.MULTIPLY:
         rows.fold("total", kind, "1", element, "a * b")
     elif function == dml.ReduceFunction.LOG_SUM_EXP:
         rows.fold_extreme("peak", x, element)
         rows.let("peak = select(peak, 0.0, is_infinite(peak));")
-        rows.fold("total", kind, "0", f"exp({element} - peak)", "a + b")
+        rows.fold_sum("total", kind, f"exp({element} - peak)")
         result = "logarithm(total) + peak"
     else:
         rows.fold_extreme("total", x, element, largest=function == dml.ReduceFunction.MAX)
-    rows.once(rows.store(output, result.format(length=rows.length), reduced=True))
+    rows.once(rows.store(output, result, reduced=True))
     yield rows.dispatch()
 
 
@@ -156,13 +186,13 @@ def softmax(
     element = rows.element(x)
     rows.fold_extreme("peak", x, element)
     if isinstance(operator, dml.ActivationSoftmax1):
-        rows.fold("total", "f32", "0", f"exp({element} - peak)", "a + b")
+        rows.fold_sum("total", "f32", f"exp({element} - peak)")
         rows.each(rows.store(output, f"exp({element} - peak) / total"))
     else:
         # The peaks are counted apart, so that the 1 of a peak does not swallow small terms.
         body = "return select(vec2f(exp(v), 0.0), vec2f(0.0, 1.0), v == 0.0);"
         term = rows.shader.function("term", "(v: f32) -> vec2f", body)
-        rows.fold("sums", "vec2f", "0.0", f"{term}({element} - peak)", "a + b")
+        rows.fold_sum("sums", "vec2f", f"{term}({element} - peak)")
         rows.let("let total = log_one_plus(sums.x + max(sums.y - 1.0, 0.0));")
         rows.each(rows.store(output, f"{element} - peak - total"))
     yield rows.dispatch()
@@ -173,14 +203,16 @@ def normalization(operator: dml.MeanVarianceNormalization1, tuning: Tuning) -> I
     x, scale, bias = operator.reads
     rows = Rows(tuning, [x, scale, bias, operator.output_tensor], operator.axes)
     element = rows.element(x)
-    square = rows.shader.function("square", "(v: f32) -> f32", "return v * v;")
-    rows.fold("mean", "f32", "0", element, "a + b")
-    rows.let(f"mean /= f32({rows.length});")
-    rows.fold("spread", "f32", "0", f"{square}({element} - mean)", "a + b")
-    rows.let(
-        f"spread = inverseSqrt(spread / f32({rows.length}) + {rows.shader.real(operator.epsilon)});"
+    powers = rows.shader.function("powers", "(v: f32) -> vec2f", "return vec2f(v, v * v);")
+    rows.fold_mean("mean", element)
+    # The first of the moments is what rounding took from the mean.
+    rows.fold_sum("moments", "vec2f", f"{powers}({element} - mean)")
+    rows.let(f"moments /= f32({rows.length});")
+    variance = "larger(moments.y - moments.x * moments.x, 0.0)"
+    rows.let(f"let spread = inverseSqrt({variance} + {rows.shader.real(operator.epsilon)});")
+    value = (
+        f"({element} - mean - moments.x) * spread * {rows.element(scale)} + {rows.element(bias)}"
     )
-    value = f"({element} - mean) * spread * {rows.element(scale)} + {rows.element(bias)}"
     rows.each(
         rows.store(
             operator.output_tensor, activated(rows.shader, operator.fused_activation, value, 1)
@@ -197,18 +229,20 @@ def scan(
     output = operator.output_tensor
     axis = operator.axis
     shader = Shader(tuning)
-    if isinstance(operator, dml.CumulativeSummation):
-        initial, sign, is_exclusive = 0, "+", operator.has_exclusive_sum
-    else:
-        initial, sign, is_exclusive = 1, "*", operator.has_exclusive_product
     length = x.sizes[axis]
     if operator.axis_direction == dml.AxisDirection.DECREASING:
         x, output = (tensor.sliced(axis, length - 1, length, -1) for tensor in (x, output))
     grid = shader.grid([1 if index == axis else size for index, size in enumerate(x.sizes)])
     at = [*grid.at[:axis], "j", *grid.at[axis + 1 :]]
-    steps = [f"total {sign}= {shader.load(x, at)};", shader.store(output, at, "total")]
+    kind, element = wgsl_type(x.dtype), shader.load(x, at)
+    if isinstance(operator, dml.CumulativeSummation):
+        total, is_exclusive = Sum("total", kind, length > BLOCK), operator.has_exclusive_sum
+        start, steps = total.start, [total.add(element), shader.store(output, at, total.value)]
+    else:
+        start, is_exclusive = f"var total = {kind}(1);", operator.has_exclusive_product
+        steps = [f"total *= {element};", shader.store(output, at, "total")]
     body = f"""{grid.code}
-var total = {wgsl_type(x.dtype)}({initial});
+{start}
 for (var j = 0u; j < {shader.uint(length)}; j++) {{
   {" ".join(steps[:: -1 if is_exclusive else 1])}
 }}"""

@@ -10,12 +10,14 @@ from dataclasses import dataclass
 
 from ort_dml.tensors import Tensor
 from ort_dml.webgpu.kernels.epilogue import Epilogue
+from ort_dml.webgpu.kernels.sums import Sum
 from ort_dml.webgpu.kernels.windows import Slide
 from ort_dml.webgpu.shader import Dispatch, Lanes, Shader
 from ort_dml.webgpu.storage import wgsl_type
 from ort_dml.webgpu.tuning import Tuning
 
 _TILE, _TILE_DEPTH, _SIDE = 64, 16, 16  # a workgroup has _SIDE * _SIDE invocations
+_PLAIN_DEPTH = 8192  # blocks double the registers, and up to here the error stays below 1e-4
 _OUTSIDE = "0xffffffffu"
 
 
@@ -57,6 +59,11 @@ class Product:
     @property
     def taps(self) -> int:
         return math.prod(axis.taps for axis in self.axes)
+
+    @property
+    def sum(self) -> Sum:
+        """Of the row `#`."""
+        return Sum("sum#", wgsl_type(self.a.dtype, 4), self.taps * self.depth > _PLAIN_DEPTH)
 
 
 def tiled(product: Product, tuning: Tuning) -> Dispatch:
@@ -136,15 +143,16 @@ def _each(count: int, template: str) -> str:
     return " ".join(template.replace("#", str(index)) for index in range(count))
 
 
-def _multiply_add(rows: int, left: str) -> str:
+def _multiply_add(product: Product, rows: int, left: str) -> str:
     products = " + ".join(f"a#[{k}] * w{k}" for k in range(4))
-    return _each(rows, f"let a# = {left}; sum# += {products};")
+    return _each(rows, f"let a# = {left}; {product.sum.add(products)}")
 
 
 def _finish(shader: Shader, product: Product, rows: int) -> str:
     """The sums move up one place each turn, so that the epilogue is compiled only once."""
     shift = " ".join(f"sum{row} = sum{row + 1};" for row in range(rows - 1))
-    return f"""if (n < {shader.uint(product.columns)}) {{
+    return f"""{_each(rows, product.sum.end)}
+if (n < {shader.uint(product.columns)}) {{
   let end = min(m + {rows}u, {shader.uint(product.rows)});
   for (var row = m; row < end; row++) {{ finish(g, row, n, sum0); {shift} }}
 }}"""
@@ -157,13 +165,13 @@ def _in_registers(shader: Shader, product: Product, rows: int) -> Dispatch:
     body = f"""{unravel}
 let g = batch_at({batch}); let m = {row} * {rows}u; let n = {column} * 4u;
 let zero = column_zero(g, n);
-{_each(rows, f"let row# = row_at(g, m + #u); var sum# = {wgsl_type(product.a.dtype, 4)}();")}
+{_each(rows, f"let row# = row_at(g, m + #u); {product.sum.start}")}
 for (var t = 0u; t < {shader.uint(product.taps)}; t++) {{
   let tap = tap_at(g, t, n);
   {_each(rows, "let start# = row_start(row#, tap);")}
   for (var k = 0u; k < {shader.uint(product.depth)}; k += 4u) {{
     {_each(4, "let w# = right(tap, k + #u, zero);")}
-    {_multiply_add(rows, "left(row#, start#, k)")}
+    {_multiply_add(product, rows, "left(row#, start#, k)")}
   }}
 }}
 {_finish(shader, product, rows)}"""
@@ -183,7 +191,7 @@ let x = lane % {_SIDE}u; let y = lane / {_SIDE}u;
 let g = batch_at({batch}); let m = {row} * {_TILE}u + y * 4u; let n = {column} * {_TILE}u + x * 4u;
 let zero = column_zero(g, n);
 let fetched = row_at(g, {row} * {_TILE}u + lane / {quads}u);
-{_each(4, f"var sum# = {vector}();")}
+{_each(4, product.sum.start)}
 for (var t = 0u; t < {shader.uint(product.taps)}; t++) {{
   let tap = tap_at(g, t, n);
   let start = row_start(fetched, tap);
@@ -194,7 +202,7 @@ for (var t = 0u; t < {shader.uint(product.taps)}; t++) {{
     workgroupBarrier();
     for (var quad = 0u; quad < {quads}u; quad++) {{
       {_each(4, f"let w# = rights[(quad * 4u + #u) * {_SIDE}u + x];")}
-      {_multiply_add(4, f"lefts[(y * 4u + #u) * {quads}u + quad]")}
+      {_multiply_add(product, 4, f"lefts[(y * 4u + #u) * {quads}u + quad]")}
     }}
     workgroupBarrier();
   }}
