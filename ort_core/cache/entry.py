@@ -88,7 +88,8 @@ def map_blocks(stream: BinaryIO, key: str) -> list[memoryview]:
     index = read_index(stream)
     if index.key != key:
         raise ValueError("the entry belongs to another key")
-    body = map_file(stream)[stream.tell() + -stream.tell() % _PAGE :]
+    start = stream.tell()  # on Windows, mapping a file rewinds it
+    body = map_file(stream)[start + -start % _PAGE :]
     return [body[offset : offset + length] for offset, length in index.spans]
 
 

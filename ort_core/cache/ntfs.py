@@ -32,7 +32,9 @@ def change_time(stream: BinaryIO) -> int:
 
 
 def journal_number(stream: BinaryIO) -> int | None:
-    """The file's latest USN, which is 0 if the volume's change journal is off."""
+    """The file's latest USN: 0 if the change journal is off, and None if there is none, as under
+    Samba and wine, which call any file system NTFS.
+    """
     record, length = (c_int64 * 128)(), c_ulong()  # a USN_RECORD_V2, which ends in the name
     output = record, ctypes.sizeof(record), ctypes.byref(length)
     is_read = _kernel.DeviceIoControl(
@@ -45,7 +47,7 @@ def flush_mappings(stream: BinaryIO) -> bool:
     """Whether all writes so far have been recorded. One through a mapping sets no time, and
     reaches the journal only as its page is written back.
     """
-    if _file_system(stream) != "NTFS" or journal_number(stream) == 0 or _has_writer(stream):
+    if _file_system(stream) != "NTFS" or not journal_number(stream) or _has_writer(stream):
         return False
     with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as view:
         address = np.frombuffer(view, np.uint8).ctypes.data

@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 import ort_core
-from ort_core.cache import digests, entry, shelf, software, start_up
+from ort_core.cache import changes, digests, entry, shelf, software, start_up
 from ort_core.plugins.discovery import CPU, installed_plugins
 from ort_cpu import context as cpu_context
 from tests.cache.processes import overwrite, wait_for_writes
@@ -24,7 +24,7 @@ FEEDS = {"x": random(3, 512)}
 FREE = {"x": (np.float32, ["batch", 512])}
 SCRIPT = """
 import sys, numpy as np, ort_core
-from ort_core.cache import software
+from ort_core.cache import changes, software
 software._STARTED = 2**40  # the checkout may be edited while the tests run
 session = ort_core.InferenceSession(sys.argv[1])
 (y,) = session.run(None, {"x": np.ones((1, 512), np.float32)})
@@ -139,6 +139,9 @@ def test_a_model_replaced_by_one_of_the_same_size_and_time_is_noticed(tmp_path, 
 def test_an_unchanged_file_is_not_read_again(tmp_path, monkeypatch, compilations):
     (path := tmp_path / "m.onnx").write_bytes(dense())
     settle()
+    with path.open("rb") as stream:
+        if not changes.shows_every_change(stream, changes.Signature.of(stream)):
+            pytest.skip("this machine's temporary folder does not time every write")
     session(path)
     monkeypatch.delattr(digests, "_hashed")
     monkeypatch.delattr(entry, "is_whole")
