@@ -20,13 +20,12 @@ _KEPT = 2  # for each output, so that one result can be held, or fed back, while
 _FRUGAL_ARENA, _FRUGAL_OUTPUT = 24 << 20, 1 << 20
 
 
-def _unused_count() -> int:
-    """What `output` counts for a block that nobody uses, which depends on Python's version."""
-    owner, _ = _block = np.empty(0), 0
-    return getrefcount(owner)
+def _references(block: tuple[Array, int]) -> int:
+    """The owner is in no variable here, since Python 3.14 counts only some reads of one."""
+    return getrefcount(block[0])
 
 
-_UNUSED = _unused_count()
+_UNUSED = _references((np.empty(0), 0))
 
 
 class MemoryPool:
@@ -68,16 +67,17 @@ class MemoryPool:
             blocks = self._blocks[size.bit_length()] = deque(maxlen=_KEPT * self.output_count)
         for _ in range(len(blocks)):
             try:
-                owner, start = block = blocks.popleft()
+                block = blocks.popleft()
             except IndexError:
                 break
-            if getrefcount(owner) > _UNUSED:
+            if _references(block) > _UNUSED:
                 blocks.append(block)
-            elif owner.size - start >= size:
-                blocks.append(block)  # the variable `owner` counts as a use
-                return np.ndarray(shape, dtype, owner, start)
-            else:
+                continue
+            owner, start = block
+            if owner.size - start < size:
                 break  # a larger block takes its place
+            blocks.append(block)  # the variable `owner` counts as a use
+            return np.ndarray(shape, dtype, owner, start)
         owner = np.empty(size + size // 8 + ALIGNMENT, np.uint8)  # with room for a cache to grow
         start = -owner.ctypes.data % ALIGNMENT
         blocks.append((owner, start))
