@@ -66,6 +66,8 @@ def variant(name):
         patch.setattr(backend, "tuning_for", lambda _: chosen)
         if name == "directml":
             patch.setattr(backend.WebGpuBackend, "prefers_channels_last", False)
+            patch.setattr(backend.WebGpuBackend, "divides_exactly", False)
+            patch.setattr(backend.WebGpuBackend, "rounds_halves", True)
             patch.setattr(Shader, "store", store_rounded)
         yield
 

@@ -55,6 +55,7 @@ class _Work:
 class DirectMlBackend:
     prefers_channels_last = False
     divides_exactly = False
+    rounds_halves = True
 
     def __init__(self, adapter: Adapter, options: DmlOptions) -> None:
         self.adapter, self._device = adapter, Device(adapter)

@@ -106,15 +106,17 @@ class Emitter:
             return x
         if x.is_constant and x.count == 1:
             return constant(x.array(), FLOAT32)
-        return replace(x, buffer=self.unrounded.get(x.buffer) or self._cast(x.buffer, FLOAT32))
+        wide = self.unrounded.get(x.buffer) or self._converted(dml.Cast, x.buffer, FLOAT32)
+        return replace(x, buffer=wide)
 
     def narrowed(self, x: Tensor) -> Tensor:
-        buffer = self._cast(x.buffer, FLOAT16)
+        kind = dml.Cast if self.backend.rounds_halves else dml.ElementWiseIdentity
+        buffer = self._converted(kind, x.buffer, FLOAT16)
         self.unrounded[buffer] = x.buffer
         return replace(x, buffer=buffer)
 
-    def _cast(self, buffer: Buffer, dtype: DType) -> Buffer:
-        return self.cast(Tensor.dense(buffer, [buffer.count]), dtype).buffer
+    def _converted(self, kind: Callable[..., dml.Operator], buffer: Buffer, dtype: DType) -> Buffer:
+        return self.map(kind, Tensor.dense(buffer, [buffer.count]), dtype=dtype).buffer
 
     def copy(self, x: Tensor, order: Sequence[int] | None = None) -> Tensor:
         output = self.new(x.dtype, x.sizes, order)

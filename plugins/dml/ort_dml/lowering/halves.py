@@ -15,14 +15,15 @@ from ort_dml.tensors import Tensor
 
 # fmt: off
 _WIDENED = (
-    "CumSum", "Exp", "Pow", "ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare",
+    "CumSum", "Exp", "GlobalLpPool", "LpPool", "Pow", "ReduceL1", "ReduceL2", "ReduceLogSum",
+    "ReduceProd", "ReduceSum", "ReduceSumSquare",
     # These are several operators, or have float32 parameters.
     "BatchNormalization", "Expm1", "LRN", "Log1p", "LpNormalization", "Mean", "Mish",
     "QuantizeLinear", "Sum",
 )
 _FOLLOWING = (
-    "Abs", "Add", "Cast", "Clip", "Div", "Log", "Max", "Min", "Mul", "Neg", "Reciprocal",
-    "ReduceLogSum", "ReduceMax", "ReduceMean", "Sqrt", "Sub", "Where",
+    "Abs", "Add", "AveragePool", "Cast", "Clip", "Div", "GlobalAveragePool", "Log", "Max", "Min",
+    "Mul", "Neg", "Reciprocal", "ReduceMax", "ReduceMean", "Sqrt", "Sub", "Where",
 )
 # fmt: on
 

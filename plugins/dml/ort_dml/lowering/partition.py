@@ -27,7 +27,7 @@ def compile_fixed(partition: Partition) -> DeviceProgram:
     checks = emitter.checks
     read_back = dict.fromkeys(c.tensor.buffer for c in checks if c.tensor.buffer.computed)
     outputs += [emitter.copy(Tensor.dense(buffer, [buffer.count])) for buffer in read_back]
-    operators = fused(emitter.operators, outputs, lambda operator: not backend.refusal(operator))
+    operators = fused(emitter.operators, outputs, backend)
     for buffer in (tensor.buffer for op in operators for tensor in (*op.reads, *op.writes)):
         backend.check_size(buffer.dtype, buffer.count, buffer.computed)
     lowered = Lowered(

@@ -32,7 +32,7 @@ class Step:
     keywords: Mapping[str, Any]
 
     def __call__(self, emitter: Emitter, tensors: dict[Value, Tensor]) -> None:
-        operands = [v and (tensors.get(v) or tensor_for(v)) for v in self.node.inputs]
+        operands = [(tensors.get(v) or tensor_for(v)) if v else None for v in self.node.inputs]
         with np.errstate(all="ignore"):
             found = self.lower(
                 emitter, *operands_for(emitter, self.node, operands), **self.keywords

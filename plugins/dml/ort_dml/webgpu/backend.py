@@ -35,6 +35,7 @@ class WebGpuPlan:
 class WebGpuBackend:
     prefers_channels_last = True
     divides_exactly = True
+    rounds_halves = False
 
     def __init__(self, adapter: Adapter) -> None:
         self.adapter, self.device, self._tuning = adapter, device_for(adapter), tuning_for(adapter)

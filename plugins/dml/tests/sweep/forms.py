@@ -234,6 +234,28 @@ def spelled_out_in_float16(d, name):
     return Case(nodes, {"x": x, **arrays}, tuple(arrays), rtol=1e-4, floor=1)
 
 
+@family("scores length pooled")
+def large_on_the_way_in_float16(d, name):
+    x = (d.rng.standard_normal((2, 3, 64)) * d.pick(1, 50 if name == "scores" else 5000)).astype(
+        np.float16
+    )
+    arrays = {"eight": np.float16(8), "eighth": np.float16(0.125), "a": np.array([-1])}
+    nodes = {
+        "scores": [
+            node("Transpose", "x", "keys", perm=[0, 2, 1]),
+            node("MatMul", "x keys", "s"),
+            d.pick(node("Div", "s eight", "y"), node("Mul", "eighth s", "y")),
+        ],
+        "length": [node("ReduceL2", "x a", "n"), node("Div", "x n", "y")],
+        "pooled": [
+            node("Mul", "x x", "s"),
+            node("GlobalAveragePool", "s", "m"),
+            node("Sqrt", "m", "y"),
+        ],
+    }[name]
+    return Case(nodes, {"x": x, **arrays}, tuple(arrays), rtol=1e-4, floor=1)
+
+
 @family("""Attention MultiHeadAttention SkipLayerNormalization SkipSimplifiedLayerNormalization
     BiasGelu QuickGelu MeanVarianceNormalization DynamicQuantizeMatMul MatMulIntegerToFloat""")
 def decomposed(d, op_type):
