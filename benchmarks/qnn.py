@@ -2,12 +2,14 @@
 
 Each engine has a process of its own, and the two take turns. Exits with 1 if a limit is missed.
 `--start-up` times new processes instead, from `import` to the first result. There the dimensions
-stay free, but for onnxruntime, which needs them fixed.
+stay free, but for onnxruntime, which needs them fixed. `--tokens` has the float SmolLM2 write on
+QNN and on the CPU, and exits with 1 if they differ.
 """
 
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import statistics
 import sys
@@ -23,8 +25,10 @@ import numpy as np
 
 from benchmarks import zoo
 from benchmarks.devices import QNN, open_session, print_starts
+from benchmarks.zoo.inputs import cache_names, smollm_inputs
 
 ENGINES = ("ort_core", "onnxruntime")
+PROMPT = "The capital of France is"
 ERROR_LIMITS = {"resnet50-qdq": 0.03, "minilm": 0.015}  # as a share of the output's norm
 TIME_LIMITS = {"make": (1.5, 0.0), "load": (1.25, 0.010), "run": (1.05, 0.0)}  # ratio, seconds
 
@@ -101,11 +105,30 @@ def compare(name: str, rounds: int, folder: Path) -> bool:
     return holds
 
 
+def written_by(provider: str, count: int = 3) -> list[str]:
+    """The tokens with which SmolLM2 goes on."""
+    import ort_core
+
+    path, rng = zoo.model_path("smollm2-decode"), np.random.default_rng(0)
+    numbers = json.loads((path.parent / "vocabulary.json").read_text("utf-8"))["model"]["vocab"]
+    session = ort_core.InferenceSession(path, providers=[provider])
+    ids = [numbers[word] for word in PROMPT.replace(" ", " Ġ").split()]
+    feeds = smollm_inputs(rng, np.array([ids]), 0)
+    for _ in range(count):
+        logits, *past = session.run(None, feeds)
+        ids.append(int(logits[0, -1].argmax()))
+        feeds = smollm_inputs(rng, np.array([ids[-1:]]), len(ids) - 1)
+        feeds.update(zip(cache_names("past_key_values"), past, strict=True))
+    words = {number: word for word, number in numbers.items()}
+    return [words[number].replace("Ġ", " ") for number in ids[-count:]]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(ERROR_LIMITS), help="names in the zoo")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--start-up", action="store_true", help="time cold and warm starts")
+    parser.add_argument("--tokens", action="store_true", help="compare what SmolLM2 writes")
     arguments = parser.parse_args()
     if arguments.start_up:
         for name in arguments.models:
@@ -114,6 +137,11 @@ def main() -> int:
             print_starts(name, free, {**free, "dimensions": _free_dimensions(name)})
         return 0
     os.environ["ORT_CORE_CACHE"] = "0"
+    if arguments.tokens:
+        zoo.fetch("smollm2-decode")
+        ours, expected = written_by(QNN), written_by("CPUExecutionProvider")
+        print(f"{PROMPT!r} goes on with {ours} on QNN, and with {expected} on the CPU")
+        return int(ours != expected)
     with tempfile.TemporaryDirectory() as folder:
         results = [compare(name, arguments.rounds, Path(folder)) for name in arguments.models]
     return int(not all(results))

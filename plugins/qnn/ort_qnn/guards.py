@@ -18,7 +18,11 @@ from ort_qnn.precision import COMPARISONS, masks
 
 _LARGEST_INTEGER = 2**31 - 1
 _SATURATED = LARGEST - 32  # some ops stop at the largest float
-_HARMLESS = {"mask": lambda floats: floats < 0, "infinity": np.isinf, "nan": np.isnan}
+_HARMLESS: dict[str, Callable[[Array], Array]] = {
+    "mask": lambda floats: floats < 0,
+    "infinity": np.isinf,
+    "nan": np.isnan,
+}
 _COMBINATIONS: dict[str, Callable[[list[int]], int]] = {
     "sum": sum,
     "product": math.prod,

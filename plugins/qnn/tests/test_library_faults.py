@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from plugins.qnn.tests.random_models import Chain, normalization
-from plugins.qnn.tests.sessions import QNN, check
+from plugins.qnn.tests.sessions import QNN, as_qdq, check
 from tests.models import model, node, one_op, oracle, random
 
 U8, U16 = np.uint8, np.uint16
@@ -233,6 +233,13 @@ def test_asymmetric_linear_upsampling_of_an_odd_width(factor):
     operands = random(1, 8, 9, 9), None, np.float32([1, 1, factor, factor])
     attributes = {"mode": "linear", "coordinate_transformation_mode": "asymmetric"}
     check(*one_op("Resize", *operands, constant=[2], **attributes))
+
+
+def test_16_bit_channel_with_next_to_no_weight():
+    scale, zeros, ones = np.float32([1, 1e-7]), np.zeros(2, np.float32), np.ones(2, np.float32)
+    operands = random(1, 2, 4, 4), scale, zeros, zeros, ones
+    source, feeds = one_op("BatchNormalization", *operands, constant=[1, 2, 3, 4])
+    check(as_qdq(source, feeds, U16, keep_float=[1, 2, 3, 4]), feeds)
 
 
 def test_long_running_sum():

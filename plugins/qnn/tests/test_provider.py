@@ -84,6 +84,12 @@ def test_floats_are_right_when_no_chip_is_named():
     check(*CASES["MaxPool-0"].build(), soc_model="0")
 
 
+@pytest.mark.parametrize("chip", [{"soc_model": "30"}, {"soc_model": "0", "htp_arch": "68"}])
+@pytest.mark.parametrize("name", ["MaxPool-0", "SpaceToDepth-0"])
+def test_floats_are_right_for_a_chip_without_16_bit_ones(name, chip):
+    check(*CASES[name].build(), config={}, **chip)
+
+
 def test_sdk_version_is_reported():
     version = plugin.ort_devices()[0].details["sdk"]  # as the wheel states it
     assert qnn_session(RELU).explain()["y0"].note == f"HTP, SDK v{version}"

@@ -21,6 +21,7 @@ from ort_qnn.binding.log import ERROR, level_for, log
 from ort_qnn.network.ops import Op, Tensor
 
 _MAX_FORMS = 4096
+_WRONG_IN_32_BITS = ("PoolMax2d", "SpaceToDepth")  # later chips with no 16-bit floats refuse all
 _LAST_SDK_WITH_GAP = (2, 51)  # from 2.47 to it, a device config's values start at offset 8
 _SOC, _ARCHITECTURE = 0, 1  # the options of an HTP device config
 
@@ -98,12 +99,16 @@ class Validator:
 
     def __init__(self, backend: Backend, target: Target) -> None:
         self._backend, self._target = backend, target
+        is_v68 = target.soc_model == 30 if target.soc_model else target.architecture == 68
+        self._has_32_bit_floats = is_v68 and backend.library.kind == "htp"
         self._accepted: set[Hashable] = set()
 
     def check(self, op: Op) -> None:
         form = _form(op)
         if form in self._accepted:
             return
+        if op.type in _WRONG_IN_32_BITS and op.source.dtype.kind == "f" and self._has_32_bit_floats:
+            raise Unsupported(f"for this chip QNN gets {op.type} wrong in float")
         names = (f"t{number}" for number in count())
         config = describe_op(op, op.type, lambda tensor: describe_tensor(tensor, next(names)))
         with self._backend.compiling_for(self._target):

@@ -100,7 +100,13 @@ def hard_sigmoid(g: Emitter, x: Tensor, *, alpha: float, beta: float) -> Tensor:
 
 @ops.lowering("LeakyRelu")
 def leaky_relu(g: Emitter, x: Tensor, *, alpha: float) -> Tensor:
-    return g.compute("Prelu", [x, g.weights(np.array([alpha]), like=x)], x.shape)
+    return _sloped(g, x, g.weights(np.array([alpha]), like=x))
+
+
+def _sloped(g: Emitter, x: Tensor, slopes: Tensor) -> Tensor:
+    if x.encoding and g.result_encoding and 64 * g.result_encoding.scale < x.encoding.scale:
+        raise Unsupported("the HTP rounds to the input's steps, which are far coarser")
+    return g.compute("Prelu", [x, slopes], x.shape)
 
 
 @ops.lowering("PRelu", since=7)
@@ -111,7 +117,7 @@ def parametric_relu(g: Emitter, x: Tensor, slope: Tensor) -> Tensor:
         return g.select(g.compare("Less", x, 0), g.binary("Multiply", x, slope), x)
     axis = varying[0] if varying else -1
     x = g.move_axis(g.with_rank(x, 1), axis, -1) if varying else x
-    y = g.compute("Prelu", [x, g.reshape(slope, [slope.size])], x.shape)
+    y = _sloped(g, x, g.reshape(slope, [slope.size]))
     return g.move_axis(y, -1, axis) if varying else y
 
 

@@ -81,7 +81,10 @@ def modulo(g: Emitter, a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
     if a.is_real:
         quotient = _truncated(g, quotient) if fmod else g.unary("Floor", quotient)
     y = g.binary("Subtract", a, g.binary("Multiply", quotient, b))
-    return g.select(g.compare("NotEqual", b, 0), y, np.inf) if g.is_half(y) else y
+    if not g.is_half(y):
+        return y
+    most = g.binary("Multiply", g.unary("Abs", a), 2**-10)  # beyond that quotient no bit is left
+    return g.select(g.compare("Greater", g.unary("Abs", b), most), y, np.inf)
 
 
 def _truncated(g: Emitter, x: Tensor) -> Tensor:

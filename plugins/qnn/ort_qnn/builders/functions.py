@@ -70,7 +70,8 @@ def square_root(g: Emitter, x: Tensor) -> Tensor:
 
 @ops.lowering("Pow", since=7)
 def power(g: Emitter, x: Tensor, exponent: Tensor) -> Tensor:
-    number = exponent.array.item() if exponent.data is not None and exponent.size == 1 else None
+    is_scalar = exponent.data is not None and exponent.size == 1
+    number = exponent.array.item() if is_scalar else np.nan
     if number in range(1, _MOST_FACTORS + 1) and (number == 2 or not x.encoding):
         return reduce(partial(g.binary, "Multiply"), [x] * int(number))
     if not x.is_real:

@@ -133,6 +133,16 @@ def mean_variance_normalization(g: Emitter, x: Tensor, *, axes: Sequence[int]) -
 
 @ops.lowering("LpNormalization")
 def lp_normalization(g: Emitter, x: Tensor, *, axis: int, p: int) -> Tensor:
+    if p == 2 and x.has_16_bit_steps:
+        raise Unsupported("the HTP's 16-bit L2Norm loses signs")
+    if p == 2 and g.is_half(x):  # the HTP's own adds an epsilon
+        unit, mean = scaled_squares(g, x, [axis % x.rank])
+        root = g.unary("SquareRoot", g.clipped(mean, 2**-24, LARGEST))
+        return g.binary(
+            "Divide",
+            g.binary("Divide", x, unit),
+            g.binary("Multiply", root, math.sqrt(x.shape[axis])),
+        )
     if p == 2:
         x = g.move_axis(x, axis, -1)
         return g.move_axis(g.compute("L2Norm", [x], x.shape, axis=x.rank - 1), -1, axis)

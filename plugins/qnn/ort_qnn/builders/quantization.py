@@ -14,7 +14,6 @@ from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Tensor
 
 _MIDDLE = 1 << 15
-_LOST_STEPS = 1 << 9  # with 16-bit weights the HTP drops the low bits of a sum
 
 
 @ops.lowering("QuantizeLinear", "DequantizeLinear", domain=MICROSOFT)
@@ -41,9 +40,6 @@ def bias_for(g: Emitter, x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
     if weights.encoding is None:
         raise Unsupported("its input is quantized and its weights are not")
     scale = np.asarray(x.encoding.scale.astype(FLOAT32) * weights.encoding.scale.astype(FLOAT32))
-    finest = scale.max() * (_LOST_STEPS if weights.has_16_bit_steps else 1)
-    if g.result_encoding and g.result_encoding.scale < finest:
-        raise Unsupported("the HTP's sums are too coarse for so small a range of outputs")
     wanted = Quantization(scale, np.zeros(scale.shape, INT32), 0 if scale.ndim else None)
     if bias.encoding != wanted and np.any(abs(bias.array / scale) >= 2**31):
         raise Unsupported("its bias does not fit 32 bits in the units of its products")

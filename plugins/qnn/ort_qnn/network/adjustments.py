@@ -12,13 +12,11 @@ import numpy as np
 
 from ort_qnn.network.dtypes import LARGEST, MASKED
 from ort_qnn.network.emitter import Emitter
-from ort_qnn.network.ops import USUAL_RANK, Op, Parameter, Tensor
+from ort_qnn.network.ops import CONVOLUTIONS, MATRIX_PRODUCTS, USUAL_RANK, Op, Parameter, Tensor
 
 _Adjustment = Callable[[Emitter, Op], Op]
 _ADJUSTMENTS: dict[str, list[_Adjustment]] = {}
-_CONVOLUTIONS = ("Conv2d", "Conv3d", "DepthWiseConv2d", "TransposeConv2d")
 _REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
-_MATRIX_PRODUCTS = ("FullyConnected", "MatMul")
 _LOWEST_SCORE = 4096 - MASKED
 
 
@@ -55,9 +53,9 @@ def _apart_from_product(g: Emitter, op: Op) -> Op:
     """The HTP has a product write in the new shape. For an unusual one it can then crash."""
     x, y = op.source, op.outputs[0]
     is_usual = 1 < y.rank <= USUAL_RANK and not (y.shape[0] > 1 and y.shape[1:-1] == (1, 1))
-    if any(g.producer(x, op_type) for op_type in _CONVOLUTIONS):
+    if any(g.producer(x, op_type) for op_type in CONVOLUTIONS):
         is_usual = is_usual and x.rank == USUAL_RANK and x.shape[-2] > 1
-    elif not any(g.producer(x, op_type) for op_type in _MATRIX_PRODUCTS):
+    elif not any(g.producer(x, op_type) for op_type in MATRIX_PRODUCTS):
         return op
     return op if is_usual or not op.only_reshapes else _behind_barrier(g, op)
 
@@ -65,7 +63,7 @@ def _apart_from_product(g: Emitter, op: Op) -> Op:
 @_adjusts("Sigmoid", "Tanh")
 def _apart_from_sums(g: Emitter, op: Op) -> Op:
     """In float, one that the HTP joins to a product is off by up to 0.008."""
-    joinable = ("ElementWiseAdd", *_CONVOLUTIONS, *_MATRIX_PRODUCTS)
+    joinable = ("ElementWiseAdd", *CONVOLUTIONS, *MATRIX_PRODUCTS)
     is_joined = any(_computed_by(g, op.source, op_type) for op_type in joinable)
     return _behind_barrier(g, op) if is_joined and g.is_half(op.source) else op
 
@@ -136,7 +134,7 @@ def _apart_from_conversion(g: Emitter, op: Op) -> Op:
     return _behind_barrier(g, op) if is_prone else op
 
 
-@_adjusts("Pad", "PoolAvg2d", "PoolMax2d", *_CONVOLUTIONS, *_REDUCTIONS)
+@_adjusts("Pad", "PoolAvg2d", "PoolMax2d", *CONVOLUTIONS, *_REDUCTIONS)
 def _apart_from_padding(g: Emitter, op: Op) -> Op:
     """The HTP pads and crops in place, and the next op may then read what was there before."""
     joined = _computed_by(g, op.source, "Concat")

@@ -15,7 +15,11 @@ LARGEST, SMALLEST_NORMAL = 65504.0, 2.0**-14  # of the HTP's floats, which have 
 MASKED = 61440.0
 """Stands for the numbers beyond that range in a mask. A score added to it leaves it finite."""
 
-_ON_DEVICE = {"int64": INT32, "int8": np.dtype(np.uint8), "int16": np.dtype(np.uint16)}
+_ON_DEVICE: dict[str, DType] = {
+    "int64": INT32,
+    "int8": np.dtype(np.uint8),
+    "int16": np.dtype(np.uint16),
+}
 
 
 def device_dtype(dtype: DType) -> DType:

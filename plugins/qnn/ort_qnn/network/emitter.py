@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from ort_core.provider import Unsupported
 from ort_core.provider.qdq import Quantization
 from ort_qnn.network.dtypes import BOOL, FLOAT32
-from ort_qnn.network.ops import USUAL_RANK, Parameter, Shape, Tensor
+from ort_qnn.network.ops import CONVOLUTIONS, MATRIX_PRODUCTS, USUAL_RANK, Parameter, Shape, Tensor
 from ort_qnn.network.rearranger import Rearranger
 
 _FINEST_STEP = 2**-18  # of 16-bit inputs: below it Softmax, Elu, Ceil and convolutions go wrong
@@ -42,7 +42,10 @@ class Emitter(Rearranger):
         x = inputs[0]
         if x.encoding and x.has_16_bit_steps and x.data is None and x.encoding.scale < _FINEST_STEP:
             raise Unsupported("the HTP's 16-bit ops go wrong for so small a range of inputs")
-        return self.emit(op_type, inputs, self.result(x, shape), **parameters)
+        y = self.result(x, shape)
+        if op_type in CONVOLUTIONS + MATRIX_PRODUCTS:
+            _check_steps_of_sums(x, inputs[1], y)
+        return self.emit(op_type, inputs, y, **parameters)
 
     def result(self, like: Tensor, shape: Sequence[int]) -> Tensor:
         if like.encoding is None and (self.result_encoding is None or not like.is_real):
@@ -161,3 +164,16 @@ class Emitter(Rearranger):
             common = self.result(first, shape).encoding  # the HTP does not always rescale by itself
             parts = [self.quantize(part, common) if common else part for part in parts]
         return self.move("Concat", parts, shape, axis=axis)
+
+
+def _check_steps_of_sums(x: Tensor, weights: Tensor, y: Tensor) -> None:
+    """With 16-bit weights the HTP drops the low bits of a sum. With 16-bit inputs, a channel whose
+    weights are next to nothing saturates.
+    """
+    if not (x.encoding and weights.encoding and y.encoding):
+        return
+    ratios = weights.encoding.scale.astype(float) * x.encoding.scale / y.encoding.scale
+    if ratios.max() > (2**-9 if weights.has_16_bit_steps else 1):
+        raise Unsupported("the HTP's sums are too coarse for so small a range of outputs")
+    if x.has_16_bit_steps and ratios.min() < 2**-24:
+        raise Unsupported("the HTP's 16-bit sums go wrong for so small a range of weights")

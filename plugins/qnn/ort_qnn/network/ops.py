@@ -17,6 +17,8 @@ from ort_qnn.network.dtypes import device_dtype
 
 MAX_RANK = 5
 USUAL_RANK = 4  # the most that many ops take on the HTP
+CONVOLUTIONS = ("Conv2d", "Conv3d", "DepthWiseConv2d", "TransposeConv2d")
+MATRIX_PRODUCTS = ("FullyConnected", "MatMul")
 _CONVERSIONS = ("Cast", "Convert", "Dequantize", "Quantize")
 _FUNCTIONS = ("Elu", "Gelu", "HardSwish", "IsNan", "Relu", "ReluMinMax", "Sigmoid", "Tanh")
 _ELEMENTWISE = frozenset(_CONVERSIONS + _FUNCTIONS)
