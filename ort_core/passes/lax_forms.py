@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ort_core.graph.nodes import Node, Value
-from ort_core.passes.decompositions.idioms import integers, reshaped, scalar
+from ort_core.passes.decompositions.shorthand import integers, reshaped, scalar
 from ort_core.shapes.layout_rules import adds_nothing
 
 if TYPE_CHECKING:

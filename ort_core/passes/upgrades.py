@@ -10,8 +10,8 @@ import numpy as np
 
 from ort_core.graph.nodes import Node, Value
 from ort_core.loading.protos import schema_function
-from ort_core.passes.idioms import shorten
 from ort_core.passes.lax_forms import LAX_FORMS, row_gemm
+from ort_core.passes.peepholes import shorten
 from ort_core.shapes.math_rules import REDUCTIONS
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ort_core.errors import Unsupported
 from ort_core.graph.nodes import Value
-from ort_core.passes.decompositions.idioms import cast, plus, scalar, times
+from ort_core.passes.decompositions.shorthand import cast, plus, scalar, times
 from ort_core.passes.decompositions.table import MICROSOFT, decompositions
 
 if TYPE_CHECKING:

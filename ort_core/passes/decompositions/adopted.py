@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ort_core.graph.nodes import Node, Value
-from ort_core.passes.decompositions.idioms import reshaped, scalar
+from ort_core.passes.decompositions.shorthand import reshaped, scalar
 from ort_core.passes.decompositions.table import MICROSOFT, decompositions
 
 if TYPE_CHECKING:

@@ -10,7 +10,8 @@ from ort_core.errors import Unsupported
 from ort_core.graph.nodes import Node, Value
 from ort_core.loading.protos import schema_function
 from ort_core.passes.decompositions.dot_product_attention import spelled_out
-from ort_core.passes.decompositions.idioms import (
+from ort_core.passes.decompositions.shared_caches import over_shared_cache
+from ort_core.passes.decompositions.shorthand import (
     cast,
     counting,
     integers,
@@ -21,7 +22,6 @@ from ort_core.passes.decompositions.idioms import (
     sliced,
     unsqueezed,
 )
-from ort_core.passes.decompositions.shared_caches import over_shared_cache
 from ort_core.passes.decompositions.table import INNER, MICROSOFT, decompositions
 
 if TYPE_CHECKING:

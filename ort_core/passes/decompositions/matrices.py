@@ -9,7 +9,7 @@ import numpy as np
 from ort_core.errors import Unsupported
 from ort_core.graph.nodes import Node, Value
 from ort_core.passes.decompositions.activations import activated
-from ort_core.passes.decompositions.idioms import (
+from ort_core.passes.decompositions.shorthand import (
     cast,
     channels_at_end,
     channels_first,

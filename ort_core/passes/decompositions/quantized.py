@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ort_core.graph.nodes import Node, Value
-from ort_core.passes.decompositions.idioms import (
+from ort_core.passes.decompositions.matrices import window_attributes
+from ort_core.passes.decompositions.normalizations import embed_layer_normalization
+from ort_core.passes.decompositions.shorthand import (
     cast,
     channels_at_end,
     channels_first,
@@ -16,8 +18,6 @@ from ort_core.passes.decompositions.idioms import (
     reshaped,
     scalar,
 )
-from ort_core.passes.decompositions.matrices import window_attributes
-from ort_core.passes.decompositions.normalizations import embed_layer_normalization
 from ort_core.passes.decompositions.table import MICROSOFT, decompositions
 
 if TYPE_CHECKING:

@@ -8,7 +8,9 @@ import numpy as np
 
 from ort_core.graph.nodes import Node, Value
 from ort_core.passes.decompositions.attention import self_attention
-from ort_core.passes.decompositions.idioms import (
+from ort_core.passes.decompositions.matrices import window_attributes
+from ort_core.passes.decompositions.quantized import rounded
+from ort_core.passes.decompositions.shorthand import (
     cast,
     channels_at_end,
     channels_first,
@@ -17,8 +19,6 @@ from ort_core.passes.decompositions.idioms import (
     size_of,
     times,
 )
-from ort_core.passes.decompositions.matrices import window_attributes
-from ort_core.passes.decompositions.quantized import rounded
 from ort_core.passes.decompositions.table import MICROSOFT, decompositions
 
 if TYPE_CHECKING:

@@ -8,7 +8,14 @@ import numpy as np
 
 from ort_core.errors import Unsupported
 from ort_core.graph.nodes import Node, Value
-from ort_core.passes.decompositions.idioms import counting, integers, plus, scalar, size_of, times
+from ort_core.passes.decompositions.shorthand import (
+    counting,
+    integers,
+    plus,
+    scalar,
+    size_of,
+    times,
+)
 from ort_core.passes.decompositions.table import MICROSOFT, decompositions
 
 if TYPE_CHECKING:

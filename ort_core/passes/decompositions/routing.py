@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ort_core.graph.nodes import Value
-from ort_core.passes.decompositions.idioms import cast, integers, plus, reshaped, size_of
+from ort_core.passes.decompositions.shorthand import cast, integers, plus, reshaped, size_of
 from ort_core.passes.decompositions.table import MICROSOFT, decompositions
 
 if TYPE_CHECKING:

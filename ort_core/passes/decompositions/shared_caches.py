@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ort_core.graph.nodes import Node, Value
-from ort_core.passes.decompositions.idioms import (
+from ort_core.passes.decompositions.shorthand import (
     cast,
     counting,
     plus,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ort_core.graph.nodes import Value
-from ort_core.passes.decompositions.idioms import cast, integers, reshaped, size_of, sliced
+from ort_core.passes.decompositions.shorthand import cast, integers, reshaped, size_of, sliced
 from ort_core.passes.decompositions.table import ML, decompositions
 
 if TYPE_CHECKING:

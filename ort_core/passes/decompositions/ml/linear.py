@@ -9,7 +9,6 @@ import numpy as np
 
 from ort_core.graph.nodes import Node, Value
 from ort_core.graph.types import Array
-from ort_core.passes.decompositions.idioms import plus, times
 from ort_core.passes.decompositions.ml.scores import (
     as_rows,
     best_label,
@@ -18,6 +17,7 @@ from ort_core.passes.decompositions.ml.scores import (
     class_labels,
     transformed,
 )
+from ort_core.passes.decompositions.shorthand import plus, times
 from ort_core.passes.decompositions.table import INNER, ML, decompositions
 
 if TYPE_CHECKING:

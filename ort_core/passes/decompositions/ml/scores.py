@@ -9,7 +9,7 @@ import numpy as np
 
 from ort_core.graph.nodes import Node, Value
 from ort_core.graph.types import Array
-from ort_core.passes.decompositions.idioms import cast, integers, plus, reshaped, size_of, times
+from ort_core.passes.decompositions.shorthand import cast, integers, plus, reshaped, size_of, times
 
 if TYPE_CHECKING:
     from ort_core.passes.builder import GraphBuilder

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ort_core.graph.nodes import Node, Value
-from ort_core.passes.decompositions.idioms import cast, plus, sliced
 from ort_core.passes.decompositions.ml.scores import (
     as_rows,
     best_label,
@@ -17,6 +16,7 @@ from ort_core.passes.decompositions.ml.scores import (
     class_labels,
     transformed,
 )
+from ort_core.passes.decompositions.shorthand import cast, plus, sliced
 from ort_core.passes.decompositions.table import INNER, ML, decompositions
 
 if TYPE_CHECKING:
