@@ -69,3 +69,11 @@ def naming_model(source: PathLike[str] | bytes, action: str = "load") -> Iterato
     except SESSION_ERRORS as error:
         model = "the model" if isinstance(source, bytes) else f"the model {fspath(source)!r}"
         raise type(error)(f"cannot {action} {model}: {error}") from error.__cause__
+
+
+def require_host(device_type: str) -> None:
+    if device_type != "cpu":
+        raise InvalidArgument(
+            f"values cannot be placed on the device {device_type!r}: use 'cpu', "
+            "and each provider moves them to its own device"
+        )

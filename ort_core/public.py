@@ -1,9 +1,8 @@
-"""The names that `ort_core` offers. Those of `compat` are imported on first use."""
+"""The names that `ort_core` offers. The rarer ones are imported on first use."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ort_core.drop_in import replace_onnxruntime
 from ort_core.errors import (
     EPFail,
     Fail,
@@ -31,24 +30,11 @@ from ort_core.session.options import (
     RunOptions,
     SessionOptions,
 )
-from ort_core.session.ort_value import OrtValue
+from ort_core.session.ort_value import OrtValue, copy_tensors
 from ort_core.session.process import (
-    cuda_version,
-    disable_telemetry_events,
-    enable_telemetry_events,
-    get_all_providers,
-    get_build_info,
-    get_device,
-    get_version_string,
-    has_collective_ops,
-    package_name,
-    preload_dlls,
-    print_debug_info,
     set_default_logger_severity,
-    set_default_logger_verbosity,
     set_global_thread_pool_sizes,
     set_seed,
-    version,
 )
 
 if TYPE_CHECKING:
@@ -80,6 +66,7 @@ if TYPE_CHECKING:
         register_execution_provider_library,
         unregister_execution_provider_library,
     )
+    from ort_core.compat.drop_in import replace_onnxruntime
     from ort_core.compat.memory import (
         OrtAllocatorType,
         OrtArenaCfg,
@@ -89,17 +76,32 @@ if TYPE_CHECKING:
         OrtMemoryInfo,
         OrtMemoryInfoDeviceType,
         OrtMemType,
-        copy_tensors,
         create_and_register_allocator,
         create_and_register_allocator_v2,
     )
-    from ort_core.compat.model_compiler import ModelCompiler, OrtCompileApiFlags
+    from ort_core.compat.process import (
+        cuda_version,
+        disable_telemetry_events,
+        enable_telemetry_events,
+        get_all_providers,
+        get_build_info,
+        get_device,
+        get_version_string,
+        has_collective_ops,
+        package_name,
+        preload_dlls,
+        print_debug_info,
+        set_default_logger_verbosity,
+        version,
+    )
+    from ort_core.session.model_compiler import ModelCompiler, OrtCompileApiFlags
 else:
 
     def __getattr__(name):
-        parts = "absent", "memory", "devices", "assignment", "model_compiler"
-        for part in parts if name in __all__ else ():
-            if name in (members := vars(import_module(f"ort_core.compat.{part}"))):
+        rare = "process", "drop_in", "absent", "memory", "devices", "assignment"
+        modules = [*(f"compat.{part}" for part in rare), "session.model_compiler"]
+        for module in modules if name in __all__ else ():
+            if name in (members := vars(import_module(f"ort_core.{module}"))):
                 return globals().setdefault(name, members[name])
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

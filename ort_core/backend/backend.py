@@ -9,9 +9,9 @@ from onnx.backend.base import Backend
 
 from ort_core.backend.backend_rep import OnnxRuntimeBackendRep, with_fields
 from ort_core.compat.devices import OrtExecutionProviderDevicePolicy
+from ort_core.compat.process import get_device
 from ort_core.session.inference_session import InferenceSession
 from ort_core.session.options import SessionOptions
-from ort_core.session.process import get_device
 
 _GPU_NAMES = ("GPU", "CUDA")  # the latter is ONNX's only name for one
 

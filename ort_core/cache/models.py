@@ -15,10 +15,10 @@ import numpy as np
 
 from ort_core.cache.pickling import Objects, Pickler, Unpickler
 from ort_core.context.exchange import load_context, named, stand_in
-from ort_core.execution.per_shape.program import PerShapeProgram
 from ort_core.execution.sequence import Program
 from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.partitioning.plan import CompiledPartition
+from ort_core.per_shape.program import PerShapeProgram
 from ort_core.plugins.records import Context
 from ort_core.plugins.started import StartedProvider
 

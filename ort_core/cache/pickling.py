@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ort_core.execution.per_shape.program import PerShapeProgram
 from ort_core.graph.nodes import Graph, Node, Value
+from ort_core.per_shape.program import PerShapeProgram
 from ort_core.plugins.records import Settings
 from ort_core.plugins.started import StartedProvider
 

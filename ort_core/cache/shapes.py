@@ -9,21 +9,21 @@ from functools import cached_property, partial
 from ort_core.cache import pickling
 from ort_core.cache.digests import digest
 from ort_core.cache.folder import MAX_SHAPES, shape_stem
-from ort_core.cache.shelf import Shelf
-from ort_core.execution.per_shape.fixing import FixedProgram
-from ort_core.execution.per_shape.program import PerShapeProgram
+from ort_core.cache.store import CacheStore
 from ort_core.graph.nodes import Graph
+from ort_core.per_shape.fixing import FixedProgram
+from ort_core.per_shape.program import PerShapeProgram
 
 
 def keep_shapes(
-    programs: Iterable[PerShapeProgram], shelf: Shelf, key: str, objects: pickling.Objects
+    programs: Iterable[PerShapeProgram], entries: CacheStore, key: str, objects: pickling.Objects
 ) -> None:
     """`programs` are those in the entry `key`, and `objects` are the session's."""
-    allowance = _Allowance(shelf.folder.room_for_shapes, MAX_SHAPES)
+    allowance = _Allowance(entries.folder.room_for_shapes, MAX_SHAPES)
     for number, program in enumerate(programs):
         shared = dict(objects)
         shared.update((("shared", i), item) for i, item in enumerate(program.shared_objects()))
-        program.store = _StoredShapes(shelf, key, number, program.graph, shared, allowance)
+        program.store = _StoredShapes(entries, key, number, program.graph, shared, allowance)
 
 
 @dataclass
@@ -38,7 +38,7 @@ class _Allowance:
 class _StoredShapes:
     """The shapes of one partition. An entry refers to `objects`, and holds no copy of them."""
 
-    shelf: Shelf
+    entries: CacheStore
     model_key: str
     number: int
     graph: Graph
@@ -46,17 +46,17 @@ class _StoredShapes:
     allowance: _Allowance
 
     def find(self, key: Hashable) -> FixedProgram | None:
-        with self.shelf.tolerating("no usable entry for these shapes"):
-            blocks = self.shelf.read(self._stem(key))
+        with self.entries.tolerating("no usable entry for these shapes"):
+            blocks = self.entries.read(self._stem(key))
             program: FixedProgram = pickling.Unpickler(blocks, self.objects).load()
             return program
         return None
 
     def store(self, key: Hashable, program: FixedProgram) -> None:
         """It is pickled before its first run, while no other thread can be using it."""
-        if not self.shelf.folder.is_writable:
+        if not self.entries.folder.is_writable:
             return
-        with self.shelf.tolerating("these shapes are not stored"):
+        with self.entries.tolerating("these shapes are not stored"):
             if self.allowance.size <= 0 or self.allowance.count <= 0:
                 raise OSError("the session has stored its share of shapes")
             self.allowance.count -= 1
@@ -64,7 +64,7 @@ class _StoredShapes:
             pickler.dump(program)
             blocks = pickler.blocks()
             self.allowance.size -= sum(map(len, blocks))
-            self.shelf.in_background(partial(self.shelf.write, self._stem(key), blocks))
+            self.entries.in_background(partial(self.entries.write, self._stem(key), blocks))
 
     def _stem(self, key: Hashable) -> str:
         return shape_stem(self.model_key, digest(self._partition_digest, key))

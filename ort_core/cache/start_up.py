@@ -16,12 +16,12 @@ from ort_core.cache.digests import Content, content_of, digest
 from ort_core.cache.folder import CacheFolder
 from ort_core.cache.keys import CACHE_BYTES, PREPARE, session_keys, targets_of
 from ort_core.cache.shapes import keep_shapes
-from ort_core.cache.shelf import Shelf
+from ort_core.cache.store import CacheStore
 from ort_core.context.request import is_on
 from ort_core.errors import Fail
-from ort_core.execution.per_shape.program import PerShapeProgram
 from ort_core.loading.files import file_beside, on_side_file
 from ort_core.partitioning.plan import CompiledPartition
+from ort_core.per_shape.program import PerShapeProgram
 from ort_core.plugins.records import Settings
 from ort_core.plugins.started import StartedProvider
 
@@ -46,17 +46,17 @@ class StartUpCache:
         self._locate = partial(file_beside, settings.model_path, folder=weights_folder)
         self._folder = _usable_folder(source, providers, settings)
         label = "(bytes)" if isinstance(source, bytes) else str(source.absolute())
-        self._shelf = Shelf(self._folder, label, providers, settings.log_severity)
+        self._store = CacheStore(self._folder, label, providers, settings.log_severity)
         self._objects = pickling.session_objects(providers, settings)
         self._contents: dict[Path | None, Content] = {}  # each as it was before it was loaded
         self._session_keys: list[str] = []
         options = {provider.name: provider.options for provider in providers}
         self._request = f"providers {options}, config {dict(settings.config)}, dimensions {choices}"
         if self._folder.is_on and (isinstance(source, bytes) or os.path.isfile(source)):
-            with self._shelf.tolerating("not used"):
+            with self._store.tolerating("not used"):
                 self._digest(source)
                 self._session_keys = session_keys(providers, settings, choices, self._folder)
-                self._shelf.target = ", ".join(t for p in providers for t in targets_of(p)[:1])
+                self._store.target = ", ".join(t for p in providers for t in targets_of(p)[:1])
 
     def find(self, compile_graph: models.CompileGraph) -> tuple[Any, dict[str, Path]] | None:
         """What was stored, and the model's side files. Only a prepared entry may be for a lesser
@@ -64,7 +64,7 @@ class StartUpCache:
         """
         if not self._session_keys or self._folder.is_preparing:
             return None
-        with self._shelf.tolerating("no usable entry"):
+        with self._store.tolerating("no usable entry"):
             locations = json.loads(self._folder.read_note(self._files_stem()) or "[]")
             files = {name: self._locate(name) for name in locations}
             candidates = [(self._session_keys[0], False)]
@@ -72,12 +72,12 @@ class StartUpCache:
                 candidates += [(session, True) for session in self._session_keys]
             for session, is_prepared in candidates:
                 key = self._key(session, files, is_prepared)
-                with self._shelf.tolerating("an entry is unusable"), suppress(FileNotFoundError):
-                    blocks = self._shelf.read(key, is_prepared)
+                with self._store.tolerating("an entry is unusable"), suppress(FileNotFoundError):
+                    blocks = self._store.read(key, is_prepared)
                     model, unfixed = models.load(blocks, self._objects, compile_graph)
-                    keep_shapes(unfixed, self._shelf, key, self._objects)
+                    keep_shapes(unfixed, self._store, key, self._objects)
                     return model, files
-            self._shelf.log(
+            self._store.log(
                 f"{str(self._folder.path)!r} has nothing for this model, CPU and software, "
                 f"with {self._request}"
             )
@@ -89,7 +89,7 @@ class StartUpCache:
 
         def notice(side_file: Path) -> None:
             if self._session_keys and self._folder.is_writable:
-                with self._shelf.tolerating("not stored"):
+                with self._store.tolerating("not stored"):
                     self._digest(side_file)
 
         token = on_side_file.set(notice)
@@ -110,7 +110,7 @@ class StartUpCache:
         is_slow = seconds >= WORTH_CACHING or any(map(_compiles_in_runs, partitions))
         if not (is_preparing or (self._session_keys and self._folder.is_writable and is_slow)):
             return
-        with self._shelf.tolerating("not stored"):
+        with self._store.tolerating("not stored"):
             if any(self._locate(name) != path for name, path in files.items()):
                 raise ValueError("its side files are in two folders")
             self._check_nothing_changed(files)
@@ -119,10 +119,10 @@ class StartUpCache:
             if files:
                 self._folder.write_note(self._files_stem(), json.dumps(list(files)))
             if is_preparing or sum(map(len, blocks)) < _WRITTEN_AT_ONCE:
-                self._shelf.write(key, blocks)
+                self._store.write(key, blocks)
             else:
-                self._shelf.in_background(partial(self._shelf.write, key, blocks))
-            keep_shapes(unfixed, self._shelf, key, self._objects)
+                self._store.in_background(partial(self._store.write, key, blocks))
+            keep_shapes(unfixed, self._store, key, self._objects)
 
     def _digest(self, source: Path | bytes) -> str:
         path = source if isinstance(source, Path) else None

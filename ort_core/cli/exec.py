@@ -8,7 +8,7 @@ import sys
 
 import click
 
-from ort_core.drop_in import child_search_path
+from ort_core.compat.drop_in import child_search_path
 
 
 @click.command(

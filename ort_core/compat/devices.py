@@ -5,9 +5,10 @@ from __future__ import annotations
 import enum
 import os
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path, PureWindowsPath
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn, TypeAlias
 
 from ort_core import __version__
 from ort_core.compat.absent import OrtSyncStream
@@ -15,9 +16,6 @@ from ort_core.compat.memory import OrtDeviceMemoryType, OrtDeviceVendorId
 from ort_core.errors import Fail, InvalidArgument
 from ort_core.plugins.discovery import CPU, aliases, full_name, installed_providers, provider_status
 from ort_core.plugins.records import Device
-
-if TYPE_CHECKING:
-    from ort_core.session.options import ProviderPolicy
 
 _MAX_SELECTIONS = 8
 
@@ -73,6 +71,9 @@ class OrtEpDevice:
 
     def create_sync_stream(self) -> NoReturn:
         raise OrtSyncStream.refusal()
+
+
+ProviderPolicy: TypeAlias = int | Callable[..., Sequence[OrtEpDevice]]
 
 
 def register_execution_provider_library(name: str, path: str | os.PathLike[str]) -> None:

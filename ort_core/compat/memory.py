@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ort_core.errors import InvalidArgument
-from ort_core.session.ort_value import OrtValue, require_host
+from ort_core.errors import require_host
 
 
 class OrtAllocatorType(enum.IntEnum):
@@ -117,10 +116,3 @@ def create_and_register_allocator(*_arguments: Any) -> None:
 
 
 create_and_register_allocator_v2 = create_and_register_allocator
-
-
-def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: None = None) -> None:
-    if len(src) != len(dst):
-        raise InvalidArgument(f"there are {len(src)} sources and {len(dst)} destinations")
-    for source, target in zip(src, dst, strict=True):
-        target.update_inplace(source)

@@ -11,8 +11,8 @@ from ort_core.errors import Unsupported
 from ort_core.execution.sequence import Program
 from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.loading.schemas import find_schema
+from ort_core.partitioning.build_context import SessionBuildContext
 from ort_core.partitioning.claims import claim_nodes
-from ort_core.partitioning.context import SessionContext
 from ort_core.partitioning.explanation import Explanation, Placement
 from ort_core.partitioning.plan import CompiledPartition, Plan
 from ort_core.partitioning.units import in_running_order
@@ -34,9 +34,11 @@ class Planner:
         is_disabled = settings.config.get("session.disable_cpu_ep_fallback") == "1"
         cpu_fallback = not is_disabled or len(providers) == 1
         cpu = next(provider for provider in providers if provider.name == CPU)
-        self.host = SessionContext(cpu, settings, self._compile_body)
+        self.host = SessionBuildContext(cpu, settings, self._compile_body)
         self._contexts = [
-            self.host if p is cpu else SessionContext(p, settings, self._compile_body, self.host)
+            self.host
+            if p is cpu
+            else SessionBuildContext(p, settings, self._compile_body, self.host)
             for p in providers
             if p is not cpu or cpu_fallback
         ]
@@ -80,7 +82,7 @@ class Planner:
         return self.plan(body).program()
 
     def _offer(
-        self, context: SessionContext, graph: Graph, compiled: dict[Unit, CompiledPartition]
+        self, context: SessionBuildContext, graph: Graph, compiled: dict[Unit, CompiledPartition]
     ) -> Graph:
         """Add to `compiled` what one provider takes. Returns the graph with its expansions."""
         provider, offered = context.started, _unplaced(graph, compiled)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from ort_core.errors import InvalidArgument
 from ort_core.execution.sequence import Call, KernelSequence, Program
-from ort_core.hookspecs import hookimpl
+from ort_core.plugins.hookspecs import hookimpl
 from ort_core.plugins.records import Device, Partition, Unit
 
 

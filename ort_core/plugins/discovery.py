@@ -12,9 +12,8 @@ from importlib import metadata
 
 import pluggy
 
-from ort_core import hookspecs
 from ort_core.errors import EPFail, InvalidArgument
-from ort_core.plugins import defaults
+from ort_core.plugins import defaults, hookspecs
 from ort_core.plugins.records import Device
 
 CPU = "CPUExecutionProvider"

@@ -25,7 +25,7 @@ from ort_core.graph.types import (
     is_float,
     type_name,
 )
-from ort_core.hookspecs import hookimpl
+from ort_core.plugins.hookspecs import hookimpl
 from ort_core.plugins.records import BuildContext, Context, Device, Partition, Settings, Unit
 from ort_core.plugins.registry import OpRegistry
 from ort_core.threads import delaying_forks, start_thread, system_lock

@@ -7,15 +7,10 @@
 - `ort_save_cached` returns `programs`, if `compile_fixed` and its programs pickle.
 """
 
-from ort_core.execution.per_shape.fixing import FixedProgram
-from ort_core.execution.per_shape.on_host import (
-    ON_HOST,
-    parameters,
-    per_shape_groups,
-    shape_arithmetic_units,
-)
-from ort_core.execution.per_shape.program import PerShapeProgram
-from ort_core.execution.per_shape.sampling import PerShapeRegistry
+from ort_core.per_shape.fixing import FixedProgram
+from ort_core.per_shape.on_host import ON_HOST, parameters, per_shape_groups, shape_arithmetic_units
+from ort_core.per_shape.program import PerShapeProgram
+from ort_core.per_shape.sampling import PerShapeRegistry
 
 __all__ = [
     "ON_HOST",

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from ort_core.context.request import is_on
 from ort_core.errors import SESSION_ERRORS, Fail
-from ort_core.execution.per_shape.program import PerShapeProgram
 from ort_core.execution.sequence import Program
 from ort_core.graph.nodes import Graph
 from ort_core.partitioning.plan import CompiledPartition
+from ort_core.per_shape.program import PerShapeProgram
 from ort_core.plugins.discovery import CPU
 from ort_core.plugins.records import Settings
 from ort_core.plugins.started import StartedProvider

@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 from numpy.typing import DTypeLike
 
-from ort_core.errors import InvalidArgument
+from ort_core.errors import InvalidArgument, require_host
 from ort_core.graph.description import NodeArg
 from ort_core.graph.types import Array
-from ort_core.session.ort_value import OrtValue, require_host
+from ort_core.session.ort_value import OrtValue
 
 
 class _Session(Protocol):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import enum
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -18,9 +18,7 @@ from ort_core.loading.overrides import Overrides, file_key
 from ort_core.session.ort_value import OrtValue
 
 if TYPE_CHECKING:
-    from ort_core.compat.devices import OrtEpDevice
-
-ProviderPolicy: TypeAlias = "int | Callable[..., Sequence[OrtEpDevice]]"
+    from ort_core.compat.devices import OrtEpDevice, ProviderPolicy
 
 
 class GraphOptimizationLevel(enum.IntEnum):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ort_core.errors import InvalidArgument
+from ort_core.errors import InvalidArgument, require_host
 from ort_core.graph.types import Array, DType, dtype_code, dtype_from_code, element_name
 
 if TYPE_CHECKING:
@@ -157,12 +157,11 @@ def _no_sparse_tensors() -> Exception:
     return SparseTensor.refusal()
 
 
-def require_host(device_type: str) -> None:
-    if device_type != "cpu":
-        raise InvalidArgument(
-            f"values cannot be placed on the device {device_type!r}: use 'cpu', "
-            "and each provider moves them to its own device"
-        )
+def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: None = None) -> None:
+    if len(src) != len(dst):
+        raise InvalidArgument(f"there are {len(src)} sources and {len(dst)} destinations")
+    for source, target in zip(src, dst, strict=True):
+        target.update_inplace(source)
 
 
 def _dtype(element_type: DTypeLike | int) -> DType:

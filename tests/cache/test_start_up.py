@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 import ort_core
-from ort_core.cache import changes, digests, entry, shelf, software, start_up
+from ort_core.cache import changes, digests, entry, software, start_up, store
 from ort_core.plugins.discovery import CPU, installed_plugins
 from ort_cpu import context as cpu_context
 from tests.cache.processes import overwrite, wait_for_writes
@@ -154,7 +154,7 @@ def test_an_entry_is_checked_once_after_a_restart(monkeypatch, compilations):
     checks, is_whole = [], entry.is_whole
     monkeypatch.setattr(entry, "is_whole", lambda file: checks.append(1) or is_whole(file))
     for boot in (1, 2):
-        monkeypatch.setattr(shelf, "_this_boot", lambda boot=boot: boot)
+        monkeypatch.setattr(store, "_this_boot", lambda boot=boot: boot)
         check(dense(), FEEDS)
     assert (len(checks), len(compilations)) == (1, 1)
 

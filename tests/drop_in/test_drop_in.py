@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
-from ort_core.drop_in import FOLDER
+from ort_core.compat.drop_in import FOLDER
 from tests.models import model, node, random
 
 EXEC = ["-m", "ort_core", "exec"]
@@ -103,7 +103,7 @@ print(sitecustomize.whose, any("onnxruntime." in name for name in os.listdir(fol
 
 def test_it_works_where_the_real_one_is_not_installed():
     program = f"""
-import sys, numpy, ort_core.public, ort_core.transformers.io_binding_helper
+import sys, numpy, ort_core.public, ort_core.compat.io_binding_helper
 from importlib.util import find_spec
 folder = find_spec("onnxruntime").origin.rpartition("onnxruntime")[0][:-1]
 sys.path.remove(folder)
@@ -112,7 +112,7 @@ from onnxruntime.transformers.io_binding_helper import TypeHelper
 print(TypeHelper.__module__, TypeHelper.ort_type_to_numpy_type("tensor(double)").__name__)
 print(find_spec("onnxruntime.quantization"))
 """
-    assert python("-c", program) == ["ort_core.transformers.io_binding_helper", "float64", "None"]
+    assert python("-c", program) == ["ort_core.compat.io_binding_helper", "float64", "None"]
 
 
 def test_a_child_in_an_environment_without_us_keeps_its_own(tmp_path):

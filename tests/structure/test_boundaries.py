@@ -11,22 +11,18 @@ ROOT = Path(__file__).parents[2]
 PLUGINS = sorted(path for path in ROOT.glob("plugins/*/ort_*") if (path / "plugin.py").exists())
 ORACLES = ("onnxruntime", "onnx.reference", "openvino", "torch", "onnxscript")
 # These start the real onnxruntime on request: for its offline tools, and as a peer.
-MAY_IMPORT_ONNXRUNTIME = ("ort_core/drop_in/", "ort_core/cli/")
+MAY_IMPORT_ONNXRUNTIME = ("ort_core/compat/drop_in/", "ort_core/cli/")
 
-# A folder of the core imports only from its own line and those above it.
-STAGES = [
-    "errors",
-    "threads",
-    "graph",
-    "expressions loading",
-    "shapes",
-    "execution passes plugins hookspecs",
-    "partitioning",
-    "context",
-    "cache provider",
-    "session compat",
-    "backend",
-]
+# A folder or module imports only those before it in its package's line.
+ORDER = {
+    "ort_core": """errors threads graph expressions loading shapes execution plugins passes
+        per_shape partitioning context provider cache compat session backend public capi
+        inspection testing freezing cli __main__ __init__""",
+    "ort_dml": """options adapters tensors operators schedule checks backend program lowering
+        builders directml webgpu plugin __init__""",
+    "ort_qnn": """performance_modes options network binding provider precision overflow guards
+        manifest lowering builders units program compiling contexts plugin freezing __init__""",
+}
 CPU_STAGES = [
     "array codegen",
     "array_program runtime kernels",
@@ -93,12 +89,14 @@ def test_the_product_imports_no_oracle_and_is_all_python(package):
     assert not [file for file in package.rglob("*") if file.suffix in native]
 
 
-def test_imports_within_the_core_point_one_way():
-    rank = {part: number for number, line in enumerate(STAGES) for part in line.split()}
-    for file, name in imports(ROOT / "ort_core"):
-        source = file.split("/")[1].removesuffix(".py")
-        if source in rank and within(name, "ort_core") and name != "ort_core.__version__":
-            assert rank.get(name.split(".")[1], len(STAGES)) <= rank[source], f"{file}: {name}"
+@pytest.mark.parametrize("package", ORDER)
+def test_imports_within_a_package_point_one_way(package):
+    folder = next(path for path in (ROOT / "ort_core", *PLUGINS) if path.name == package)
+    order = ORDER[package].split()
+    for file, name in imports(folder):
+        if name.startswith(f"{package}.") and name != "ort_core.__version__":
+            source = (ROOT / file).relative_to(folder).parts[0].removesuffix(".py")
+            assert order.index(name.split(".")[1]) <= order.index(source), f"{file}: {name}"
 
 
 def test_imports_within_the_cpu_provider_point_one_way():

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import ort_core.provider
-from ort_core import hookspecs
+from ort_core.plugins import hookspecs
 
 TESTS = Path(__file__).parents[1]
 PINNED = Path(__file__).with_name("public_api.txt")

@@ -10,8 +10,8 @@ from ort_core.provider import Array, DType, Settings
 from ort_dml.adapters import Adapter
 
 if TYPE_CHECKING:
-    from ort_dml.lowering.schedule import Schedule
     from ort_dml.operators import Operator
+    from ort_dml.schedule import Schedule
 
 Runner = Callable[[Sequence[Array]], list[Array]]
 """Takes the arrays for a schedule's inputs, and returns new ones. Many threads may call it."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from ort_core.provider import Array, DType, Event, current_run
 from ort_dml.backend import Provider
-from ort_dml.lowering.checks import Check
+from ort_dml.checks import Check
 
 LocatedChecks = tuple[tuple[int, Check], ...]
 """Each check, with the position of the array that holds its values."""

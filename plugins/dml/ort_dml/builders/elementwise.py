@@ -10,7 +10,7 @@ from functools import partial, reduce
 from ort_core.provider import DType, Node, Unsupported
 from ort_dml import operators as dml
 from ort_dml.builders.registry import FLOATS, INTEGERS, MOVABLE, NUMBERS, lowers
-from ort_dml.lowering.checks import ExponentCheck
+from ort_dml.checks import ExponentCheck
 from ort_dml.lowering.emitter import Emitter, constant
 from ort_dml.tensors import BOOL, FLOAT32, INT32, UINT8, Tensor
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ort_core.provider import Node, Unsupported
 from ort_dml import operators as dml
 from ort_dml.builders.registry import MOVABLE, lowers
-from ort_dml.lowering.checks import IndexCheck
+from ort_dml.checks import IndexCheck
 from ort_dml.lowering.emitter import Emitter
 from ort_dml.tensors import Tensor
 

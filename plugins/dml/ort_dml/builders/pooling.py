@@ -16,7 +16,7 @@ from ort_dml import operators as dml
 from ort_dml.builders.geometry import Geometry, lifted, unlifted
 from ort_dml.builders.quantization import scalar
 from ort_dml.builders.registry import BYTES, FLOATS, MICROSOFT, lowers
-from ort_dml.lowering.checks import IndexCheck
+from ort_dml.checks import IndexCheck
 from ort_dml.lowering.emitter import Emitter, constant
 from ort_dml.tensors import INT32, INT64, UINT32, Sizes, Tensor, channels_last
 

@@ -17,9 +17,9 @@ from ort_dml.directml.com import NULL, ComObject, c_array, c_struct, pointer_to
 from ort_dml.directml.d3d12 import CommandList, Device, Heap, Region, Resource, State
 from ort_dml.directml.marshal import operator_desc, signature
 from ort_dml.directml.weights import Weights
-from ort_dml.lowering.schedule import Schedule, Slot
 from ort_dml.operators import Operator
 from ort_dml.options import DmlOptions
+from ort_dml.schedule import Schedule, Slot
 from ort_dml.tensors import Buffer, Tensor
 
 _MINIMUM_FEATURE_LEVEL = 0x5000

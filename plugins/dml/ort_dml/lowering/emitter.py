@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from ort_core.provider import DType, InvalidArgument, Unsupported
 from ort_dml import operators as dml
 from ort_dml.backend import Backend
-from ort_dml.lowering.checks import Check
+from ort_dml.checks import Check
 from ort_dml.tensors import (
     FLOAT16,
     FLOAT32,

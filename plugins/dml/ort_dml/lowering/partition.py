@@ -8,12 +8,12 @@ import numpy as np
 
 from ort_core.provider import Partition, Unsupported
 from ort_dml.backend import Provider
-from ort_dml.lowering.checks import Check
+from ort_dml.checks import Check
 from ort_dml.lowering.emitter import Emitter
 from ort_dml.lowering.fusion import fused
-from ort_dml.lowering.schedule import Schedule
 from ort_dml.lowering.steps import tensor_for
 from ort_dml.program import DeviceProgram, LocatedChecks, Lowered
+from ort_dml.schedule import Schedule
 from ort_dml.tensors import Buffer, Tensor
 
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from ort_core.provider import Array, DType, Unsupported
 from ort_dml.adapters import Adapter
-from ort_dml.lowering.schedule import Schedule, Slot
 from ort_dml.operators import Operator
+from ort_dml.schedule import Schedule, Slot
 from ort_dml.tensors import Buffer, Content, Tensor
 from ort_dml.webgpu.device import device_for
 from ort_dml.webgpu.kernels import dispatches

@@ -20,7 +20,7 @@ from ort_core.errors import Fail
 from ort_core.plugins.started import StartedProvider
 
 
-class Shelf:
+class CacheStore:
     """One session's use of the folder. `model` is what `ort cache` calls its model."""
 
     def __init__(

@@ -6,7 +6,7 @@ import sys
 from importlib.util import find_spec
 
 if find_spec("ort_core"):
-    from ort_core.drop_in.modules import install
+    from ort_core.compat.drop_in.modules import install
 
     del sys.modules[__name__]
     install()

@@ -10,7 +10,7 @@ from importlib.util import module_from_spec
 from pathlib import Path
 from types import ModuleType
 
-from ort_core.drop_in import FOLDER
+from ort_core.compat.drop_in import FOLDER
 
 NAME = "onnxruntime"
 _TOOL_FOLDERS = ("capi", "quantization", "tools", "transformers")

@@ -12,12 +12,12 @@ import numpy as np
 
 from ort_core.errors import Fail, Unsupported
 from ort_core.execution.compiling import compiling
-from ort_core.execution.per_shape.fixing import FixedProgram, Misfit, ShapeCompiler
-from ort_core.execution.per_shape.on_host import ON_HOST, parameters
 from ort_core.execution.sequence import Program
 from ort_core.graph.dims import symbols_of
 from ort_core.graph.nodes import Graph, Value
 from ort_core.graph.types import Array, TensorType
+from ort_core.per_shape.fixing import FixedProgram, Misfit, ShapeCompiler
+from ort_core.per_shape.on_host import ON_HOST, parameters
 from ort_core.plugins.records import BuildContext, Partition
 
 

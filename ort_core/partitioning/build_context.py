@@ -18,7 +18,7 @@ from ort_core.plugins.records import Partition, Settings, Unit
 from ort_core.plugins.started import StartedProvider
 
 
-class SessionContext:
+class SessionBuildContext:
     """`host` is the context of the cpu provider, whose kernels fold constants."""
 
     def __init__(
@@ -26,7 +26,7 @@ class SessionContext:
         started: StartedProvider,
         settings: Settings,
         compile_graph: Callable[[Graph], Program],
-        host: SessionContext | None = None,
+        host: SessionBuildContext | None = None,
     ) -> None:
         self.started, self.provider, self.settings = started, started.state, settings
         self._host = host

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from ort_core.errors import Unsupported
-from ort_core.execution.per_shape.on_host import ON_HOST, is_on_host, parameters
 from ort_core.graph.dim_function import DimFunction
 from ort_core.graph.dims import Dim, symbols_of
 from ort_core.graph.nodes import Node, Value
 from ort_core.graph.types import TensorType
+from ort_core.per_shape.on_host import ON_HOST, is_on_host, parameters
 from ort_core.plugins.records import BuildContext, Unit
 from ort_core.plugins.registry import Builder, OpRegistry
 

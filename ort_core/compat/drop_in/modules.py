@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 import ort_core
-from ort_core.drop_in.original import NAME, Original, take_modules
+from ort_core.compat.drop_in.original import NAME, Original, take_modules
 
 API_VERSION = "1.32.0"  # clients compare onnxruntime's version to choose what they may call
 
@@ -25,8 +25,8 @@ _COUNTERPARTS = {
     ".capi.onnxruntime_inference_collection": "ort_core.public",
 }
 _COUNTERPARTS_WITHOUT_TOOLS = {
-    ".transformers": "ort_core.transformers",
-    ".transformers.io_binding_helper": "ort_core.transformers.io_binding_helper",
+    ".transformers": "ort_core.compat",
+    ".transformers.io_binding_helper": "ort_core.compat.io_binding_helper",
 }
 
 

@@ -14,7 +14,7 @@ def replace_onnxruntime() -> None:
 
     A module that has imported the real one already keeps it, so call this first.
     """
-    from ort_core.drop_in.modules import install
+    from ort_core.compat.drop_in.modules import install
 
     install()
     os.environ["PYTHONPATH"] = child_search_path()

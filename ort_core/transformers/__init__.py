@@ -1,1 +1,0 @@
-"""The one part of onnxruntime's `transformers` tools that a client needs to run a model."""
