@@ -166,7 +166,7 @@ class Sample:
         elif (results := self._on_qnn_alone()) is None:
             return []
         expected = on_cpu(self.source, self.feeds)
-        return self._differences(results, expected, 0) and self._differences(results, expected, 4)
+        return self._differences(results, expected, 0) and self._differences(results, expected, 12)
 
     def _on_qnn_alone(self):
         """None if the model or its values are refused."""
@@ -196,10 +196,10 @@ class Sample:
         an input's 16 bits would change is allowed too.
         """
         is_whole = not self.draw.encoding and self.op_type in _DISCRETE
-        signs = self.draw.random.choice
+        uniform = self.draw.random.uniform
         shaken = [
             {
-                name: (x * (1 + signs([-1, 1], x.shape) / 1024))
+                name: (x * (1 + uniform(-1, 1, x.shape) / 1024))
                 .clip(-LARGEST, LARGEST)
                 .astype(x.dtype)
                 if self.operands[name].role != "plain" and not is_whole

@@ -83,8 +83,9 @@ def modulo(g: Emitter, a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
     y = g.binary("Subtract", a, g.binary("Multiply", quotient, b))
     if not g.is_half(y):
         return y
-    most = g.binary("Multiply", g.unary("Abs", a), 2**-10)  # beyond that quotient no bit is left
-    return g.select(g.compare("Greater", g.unary("Abs", b), most), y, np.inf)
+    size = g.unary("Abs", b)  # past it the quotient overflowed, and `a` has no bit as small as `b`
+    y = g.select(g.compare("Greater", g.unary("Abs", y), size), g.constant(0, y), y)
+    return g.select(g.compare("Greater", size, 0), y, np.inf)
 
 
 def _truncated(g: Emitter, x: Tensor) -> Tensor:

@@ -99,3 +99,8 @@ def softplus(g: Emitter, x: Tensor) -> Tensor:
     return g.binary(
         "Add", g.compute("Relu", [x], x.shape), g.unary("Log", g.binary("Add", tail, 1))
     )
+
+
+@ops.lowering("Mish")
+def mish(g: Emitter, x: Tensor) -> Tensor:
+    return g.binary("Multiply", x, g.compute("Tanh", [softplus(g, x)], x.shape))
