@@ -96,9 +96,10 @@ def power(g: Emitter, x: Tensor, exponent: Tensor) -> Tensor:
 def softplus(g: Emitter, x: Tensor) -> Tensor:
     """As `max(x, 0) + log(1 + exp(-abs(x)))`, in which nothing overflows."""
     tail = exponential(g, g.unary("Neg", g.unary("Abs", x)))
-    return g.binary(
-        "Add", g.compute("Relu", [x], x.shape), g.unary("Log", g.binary("Add", tail, 1))
-    )
+    excess = g.unary("Log", g.binary("Add", tail, 1))
+    if g.is_half(x):  # where adding 1 loses more of the tail than the logarithm changes it
+        excess = g.select(g.compare("Less", tail, 2**-5), tail, excess)
+    return g.binary("Add", g.compute("Relu", [x], x.shape), excess)
 
 
 @ops.lowering("Mish")
