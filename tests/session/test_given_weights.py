@@ -3,6 +3,7 @@
 import pickle
 import shutil
 import tempfile
+from contextlib import suppress
 
 import ml_dtypes
 import numpy as np
@@ -105,7 +106,10 @@ def test_links_may_leave_the_folder_only_for_a_download_caches_blobs(tmp_path):
     source = saved_apart(tmp_path / "blobs").read_bytes()
     for name in "snapshots/1f/onnx", "other":
         (tmp_path / name).mkdir(parents=True)
-        (tmp_path / name / "w.bin").symlink_to(tmp_path / "blobs/w.bin")
+        with suppress(OSError):  # Windows may refuse, and wine does nothing
+            (tmp_path / name / "w.bin").symlink_to(tmp_path / "blobs/w.bin")
+    if not (tmp_path / "other/w.bin").is_symlink():
+        pytest.skip("this machine makes no symbolic links")
     uses(session(source, config={FOLDER: tmp_path / "snapshots/1f/onnx"}), W)
     with pytest.raises(ort_core.InvalidGraph, match=r"'w.bin' lies outside the folder .*other"):
         session(source, config={FOLDER: tmp_path / "other"})
