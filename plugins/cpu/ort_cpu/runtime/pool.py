@@ -6,6 +6,7 @@ Fresh pages cost more than most kernels that fill them.
 from __future__ import annotations
 
 import sys
+from _thread import get_native_id
 from collections import deque
 from sys import getrefcount
 from typing import Any
@@ -20,12 +21,17 @@ _KEPT = 2  # for each output, so that one result can be held, or fed back, while
 _FRUGAL_ARENA, _FRUGAL_OUTPUT = 24 << 20, 1 << 20
 
 
-def _references(block: tuple[Array, int]) -> int:
+# Without the GIL a count is read in two parts, and is exact only in its object's own thread.
+_thread_key = get_native_id if "free-threading" in sys.version else int
+_Block = tuple[Array, int, int]  # an owner, its aligned start, and the key of its maker
+
+
+def _references(block: _Block) -> int:
     """The owner is in no variable here, since Python 3.14 counts only some reads of one."""
     return getrefcount(block[0])
 
 
-_UNUSED = _references((np.empty(0), 0))
+_UNUSED = _references((np.empty(0), 0, 0))
 
 
 class MemoryPool:
@@ -39,8 +45,8 @@ class MemoryPool:
         self.largest_output = sys.maxsize if keeps_all else _FRUGAL_OUTPUT
         self.idle_arenas: list[Array] = []
         self.output_count = 0
-        # Owners with their aligned starts, least recently used first, by their size's bit length.
-        self._blocks: dict[int, deque[tuple[Array, int]]] = {}
+        # Least recently used first, by their size's bit length.
+        self._blocks: dict[int, deque[_Block]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MemoryPool, ()
@@ -70,15 +76,15 @@ class MemoryPool:
                 block = blocks.popleft()
             except IndexError:
                 break
-            if _references(block) > _UNUSED:
+            if _references(block) > _UNUSED or block[2] != _thread_key():
                 blocks.append(block)
                 continue
-            owner, start = block
+            owner, start, _ = block
             if owner.size - start < size:
                 break  # a larger block takes its place
             blocks.append(block)  # the variable `owner` counts as a use
             return np.ndarray(shape, dtype, owner, start)
         owner = np.empty(size + size // 8 + ALIGNMENT, np.uint8)  # with room for a cache to grow
         start = -owner.ctypes.data % ALIGNMENT
-        blocks.append((owner, start))
+        blocks.append((owner, start, _thread_key()))
         return np.ndarray(shape, dtype, owner, start)
