@@ -153,7 +153,7 @@ def test_functions_keep_their_relative_accuracy(op_type, webgpu):
 
 def test_int64_keeps_all_its_bits(webgpu):
     a = np.array([0, -1, 1 << 40, (1 << 40) + 1, -(1 << 50), 1 << 31, -(1 << 32)])
-    for op_type in ("Equal", "Less", "GreaterOrEqual"):
+    for op_type in ("Add", "Sub", "Equal", "Less", "GreaterOrEqual"):
         check(*one_op(op_type, a[:, None], a), webgpu, NO_FALLBACK)
     check(*one_op("Cast", a, to=1), webgpu, NO_FALLBACK, rtol=1e-7)
     check(*one_op("Cast", a, to=9), webgpu, NO_FALLBACK)

@@ -12,7 +12,7 @@ from ort_dml import operators as dml
 from ort_dml.builders.registry import FLOATS, INTEGERS, MOVABLE, NUMBERS, lowers
 from ort_dml.checks import ExponentCheck
 from ort_dml.lowering.emitter import Emitter, constant
-from ort_dml.tensors import BOOL, FLOAT32, INT32, UINT8, Tensor
+from ort_dml.tensors import BOOL, FLOAT32, INT32, INT64, UINT8, Tensor
 
 Kind = Callable[..., dml.Operator]
 
@@ -70,12 +70,11 @@ _map_directly(
 _map_directly(
     NUMBERS,
     since=7,
-    Add=dml.ElementWiseAdd,
     Div=dml.ElementWiseDivide,
     Mul=dml.ElementWiseMultiply,
     PRelu=dml.ActivationParameterizedRelu,
-    Sub=dml.ElementWiseSubtract,
 )
+_map_directly((*NUMBERS, INT64), since=7, Add=dml.ElementWiseAdd, Sub=dml.ElementWiseSubtract)
 _map_directly(
     MOVABLE,
     since=7,

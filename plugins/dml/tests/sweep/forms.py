@@ -60,7 +60,7 @@ def exact_functions(d, op_type):
     BitwiseAnd BitwiseOr BitwiseXor And Or Xor""")
 def exact_arithmetic(d, op_type):
     types = INTEGERS if op_type.startswith("Bitwise") else NUMBERS
-    if op_type.startswith(("Equal", "Less", "Greater")):
+    if op_type.startswith(("Add", "Sub", "Equal", "Less", "Greater")):
         types = (*NUMBERS, np.int64, np.int64)
     others = {"BitShift": [np.uint8], "PRelu": (*FLOATS, np.int32)}
     dtype = d.pick(

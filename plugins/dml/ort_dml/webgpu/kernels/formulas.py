@@ -41,6 +41,8 @@ _NUMBERS: Table = {
 }
 _LONGS: Table = {
     **_ANY,
+    dml.ElementWiseAdd: "vec2u(a.x + b.x, a.y + b.y + u32(a.x + b.x < a.x))",
+    dml.ElementWiseSubtract: "vec2u(a.x - b.x, a.y - b.y - u32(a.x < b.x))",
     dml.ElementWiseLogicalGreaterThan: "i32(long_less(b, a))",
     dml.ElementWiseLogicalGreaterThanOrEqual: "i32(!long_less(a, b))",
     dml.ElementWiseLogicalLessThan: "i32(long_less(a, b))",
