@@ -5,7 +5,7 @@ Accelerators run such a unit as one op on integers.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -19,6 +19,11 @@ from ort_core.graph.types import Array, DType, is_float
 from ort_core.plugins.records import Unit
 
 QDQ_DOMAIN = "ort.qdq"
+
+
+def qdq_domain(domain: str) -> str:
+    """The domain of the QDQ units around ops of `domain`. For ONNX's own it is `QDQ_DOMAIN`."""
+    return f"{QDQ_DOMAIN}/{domain}" if domain else QDQ_DOMAIN
 
 
 def is_quantize(node: Node) -> bool:
@@ -112,9 +117,33 @@ _QUANTIZE = Formula(
 _DEQUANTIZE = Formula(lambda x, scale, zero: (x.astype(np.float32) - zero) * scale, {})
 
 
+@dataclass(frozen=True)
+class Quantized:
+    """The integers that stand for some floats. `node` converts between the two."""
+
+    integers: Value
+    quantization: Quantization
+    node: Node
+
+    @staticmethod
+    def of(node: Node) -> Quantized:
+        """Of a QuantizeLinear or DequantizeLinear, whose parameters must be constants."""
+        integers = node.output if is_quantize(node) else node.input(0)
+        return Quantized(integers, Quantization.of(node), node)
+
+
+def integers_behind(graph: Graph, value: Value | None) -> Quantized | None:
+    """What `value` is dequantized from, if a DequantizeLinear with constant scales makes it."""
+    node = graph.producer(value)
+    try:
+        return Quantized.of(node) if node and is_dequantize(node) else None
+    except Unsupported:
+        return None
+
+
 @dataclass(frozen=True, eq=False)
 class QdqUnit(Unit):
-    """`node` is `target` in `QDQ_DOMAIN`, reading and writing the integers at the unit's edge.
+    """`node` is `target` in its `qdq_domain`, reading and writing the integers at the unit's edge.
 
     `inputs` and `outputs` say how each operand of `node` is quantized. They hold None for one that
     is not: an omitted input, a float constant, or integers and booleans in their own right.
@@ -124,12 +153,27 @@ class QdqUnit(Unit):
     inputs: tuple[Quantization | None, ...]
     outputs: tuple[Quantization | None, ...]
 
+    @staticmethod
+    def around(
+        target: Node, quantized: Mapping[Value, Quantized], members: Iterable[Node]
+    ) -> QdqUnit:
+        """`quantized` has what stands for some of the floats that `target` reads and writes."""
 
-def qdq_units(graph: Graph) -> Iterator[QdqUnit]:
+        def schemes(values: Iterable[Value | None]) -> tuple[Quantization | None, ...]:
+            return tuple(quantized[v].quantization if v in quantized else None for v in values)
+
+        node = target.substituted({value: each.integers for value, each in quantized.items()})
+        node, nodes = replace(node, domain=qdq_domain(node.domain)), tuple(dict.fromkeys(members))
+        return QdqUnit(node, nodes, target, schemes(target.inputs), schemes(target.outputs))
+
+
+def qdq_units(graph: Graph, fused: Iterable[Unit] = ()) -> Iterator[QdqUnit]:
     """A unit for each node whose variable float operands are all quantized, with constant scales.
 
     A Relu or Clip before a QuantizeLinear joins the unit if saturation already does its work.
+    Each of `fused` counts as one node, unless it overlaps an earlier one.
     """
+    graph, members = _with_fused(graph, fused)
     for node in graph.nodes:
         if not (is_quantize(node) or is_dequantize(node) or node.bodies):
             try:
@@ -137,7 +181,39 @@ def qdq_units(graph: Graph) -> Iterator[QdqUnit]:
             except Unsupported:
                 continue
             if unit:
-                yield unit
+                parts = (part for member in unit.members for part in members.get(member, [member]))
+                yield replace(unit, members=tuple(parts))
+
+
+def weight_units(graph: Graph) -> Iterator[QdqUnit]:
+    """A unit for each node that reads quantized constants, in which all else stays float."""
+    for node in graph.nodes:
+        sources = ((value, integers_behind(graph, value)) for value in node.reads)
+        weights = {v: each for v, each in sources if each and each.integers.constant is not None}
+        if weights and not node.bodies:
+            yield QdqUnit.around(node, weights, (*(each.node for each in weights.values()), node))
+
+
+def with_shared_dequantizers(
+    graph: Graph, find: Callable[[Graph], Iterable[Unit]]
+) -> Iterator[Unit]:
+    """The units that `find` gives if the copies of `separate_dequantizers` are one value again."""
+    firsts: dict[object, Value] = {}
+    same = {
+        node.output: firsts.setdefault((node.inputs, *node.attributes.items()), node.output)
+        for node in filter(is_dequantize, graph.nodes)
+    }
+    if not (copies := {value: first for value, first in same.items() if value is not first}):
+        yield from find(graph)
+        return
+    originals = {
+        node.substituted(copies) if any(v in copies for v in node.inputs) else node: node
+        for node in graph.nodes
+    }
+    for unit in find(replace(graph, nodes=tuple(originals))):
+        members = tuple(map(originals.__getitem__, unit.members))
+        own = {same[value]: value for node in members for value in node.reads if value in same}
+        yield Unit(unit.node.substituted(own), members)
 
 
 def separate_dequantizers(graph: Graph) -> Graph:
@@ -164,35 +240,35 @@ def separate_dequantizers(graph: Graph) -> Graph:
     return Graph(graph.inputs, graph.outputs, tuple(nodes))
 
 
+def _with_fused(graph: Graph, fused: Iterable[Unit]) -> tuple[Graph, dict[Node, tuple[Node, ...]]]:
+    """`graph` with each unit's node in place of its members, and the members of those nodes."""
+    members: dict[Node, tuple[Node, ...]] = {}
+    stand_ins: dict[Node, Node | None] = {}
+    for unit in fused:
+        if stand_ins.keys().isdisjoint(unit.members):
+            members[unit.node] = unit.members
+            stand_ins |= {**dict.fromkeys(unit.members), unit.members[-1]: unit.node}
+    nodes = filter(None, (stand_ins.get(node, node) for node in graph.nodes))
+    return replace(graph, nodes=tuple(nodes)) if members else graph, members
+
+
 def _unit_around(graph: Graph, target: Node) -> QdqUnit | None:
-    before: dict[Value | None, Node] = {}
+    quantized: dict[Value, Quantized] = {}
     for value in target.reads:
-        producer = graph.producer(value)
-        if producer and is_dequantize(producer) and graph.only_consumer(value):
-            before[value] = producer
+        if graph.only_consumer(value) and (source := integers_behind(graph, value)):
+            quantized[value] = source
         elif value.constant is None and is_float(value.dtype):
             return None
-    if not before:
+    if not quantized:
         return None
-    after: dict[Value, list[Node]] = {}
+    members = [*(source.node for source in quantized.values()), target]
     for value in target.outputs:
         if (graph.consumers(value) or graph.is_output(value)) and is_float(value.dtype):
-            after[value] = _quantizing_chain(graph, value)
-            if not after[value]:
+            if not (chain := _quantizing_chain(graph, value)):
                 return None
-    node = replace(
-        target,
-        domain=QDQ_DOMAIN,
-        inputs=tuple(before[v].input(0) if v in before else v for v in target.inputs),
-        outputs=tuple(after[v][-1].output if v in after else v for v in target.outputs),
-    )
-    return QdqUnit(
-        node,
-        (*before.values(), target, *(member for chain in after.values() for member in chain)),
-        target,
-        tuple(Quantization.of(before[v]) if v in before else None for v in target.inputs),
-        tuple(Quantization.of(after[v][-1]) if v in after else None for v in target.outputs),
-    )
+            quantized[value] = Quantized.of(chain[-1])
+            members += chain
+    return QdqUnit.around(target, quantized, members)
 
 
 def _quantizing_chain(graph: Graph, value: Value) -> list[Node]:

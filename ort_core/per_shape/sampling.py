@@ -104,7 +104,8 @@ def sampled(unit: Unit) -> Unit | None:
 def _substituted(unit: Unit, values: dict[Value, Value]) -> Unit:
     """A subclass of `Unit` stays one, and the nodes among its fields change too."""
     copies = {node: node.substituted(values) for node in (unit.node, *unit.members)}
-    changes: dict[str, Any] = {k: copies[v] for k, v in vars(unit).items() if isinstance(v, Node)}
+    fields = ((name, node) for name, node in vars(unit).items() if isinstance(node, Node))
+    changes: dict[str, Any] = {k: copies.get(v) or v.substituted(values) for k, v in fields}
     return replace(unit, members=tuple(copies[node] for node in unit.members), **changes)
 
 

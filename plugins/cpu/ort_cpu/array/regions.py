@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ort_core.provider import Array
+from ort_core.provider.resizing import filter_taps
 from ort_cpu.array.indexing import checked
-from ort_cpu.array.interpolation import filter_taps
 from ort_cpu.array.precision import widened
 from ort_cpu.array.registry import ops
 

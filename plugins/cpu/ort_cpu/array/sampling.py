@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from ort_core.provider import Array
+from ort_core.provider.resizing import filter_taps
 from ort_core.provider.shapes import windows
-from ort_cpu.array.interpolation import as_floats, as_type, filter_taps
+from ort_cpu.array.interpolation import as_floats, as_type
 from ort_cpu.array.layout import per_channel
 from ort_cpu.array.precision import widened
 from ort_cpu.array.registry import ops

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ort_core.provider import Unsupported, Value
-from ort_cpu.array.contrib.blocks import CODEBOOKS, BlockWeights, block_weights, bnb4_weights
+from ort_core.provider.qdq import BlockWeights, block_weights
+from ort_cpu.array.contrib.blocks import CODEBOOKS, bnb4_weights
 from ort_cpu.array.registry import MICROSOFT
 from ort_cpu.codegen.function import Function
 from ort_cpu.codegen.values import F32, U8, Val

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from ort_core.provider import Array, Value
+from ort_core.provider.qdq import BlockWeights
 from ort_core.provider.shapes import ceil_div, product
-from ort_cpu.array.contrib.blocks import BlockWeights
 from ort_cpu.codegen.values import F16, F32, U8, U16, U32
 from ort_cpu.kernels.base import Late, Work
 from ort_cpu.kernels.blocks import BlockLayout, BlockQuantize, BlockTile, Dequantize

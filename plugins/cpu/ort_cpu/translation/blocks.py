@@ -8,7 +8,7 @@ import numpy as np
 
 from ort_core.provider import Expr, Unsupported, Value
 from ort_core.provider import expr as e
-from ort_cpu.array.contrib.blocks import block_weights, unpack_bits
+from ort_core.provider.qdq import block_weights, unpack_bits
 from ort_cpu.array.registry import MICROSOFT
 from ort_cpu.codegen.values import F32, U8
 from ort_cpu.kernels.blocks import BLOCK_TRAILER

@@ -9,8 +9,8 @@ from typing import Any
 
 from ort_core.provider import Expr, Unsupported, Value
 from ort_core.provider import expr as e
+from ort_core.provider.resizing import Positions
 from ort_core.provider.shapes import Dim, exact_quotient, normal_axes, with_dim
-from ort_cpu.array.nearest import Positions
 from ort_cpu.codegen.primitives import lookup, total
 from ort_cpu.codegen.values import F32, I8, I32, I64, U8
 from ort_cpu.translation.movement import require_known

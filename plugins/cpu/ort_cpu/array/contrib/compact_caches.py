@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ort_core.provider import Array, Kernel, Node, Unsupported, is_float
-from ort_cpu.array.contrib.blocks import unpack_bits
+from ort_core.provider.qdq import unpack_bits
 from ort_cpu.array.contrib.grouped_attention import GroupQueryAttention
 from ort_cpu.array.precision import type_limits
 from ort_cpu.array.registry import MICROSOFT, ops

@@ -9,8 +9,9 @@ import numpy as np
 
 from ort_core.provider import Array, Expr, Formula, Node, Unsupported
 from ort_core.provider import expr as e
+from ort_core.provider.qdq import BlockWeights, block_weights, unpack_bits
 from ort_cpu.array.activations import gelu, swish
-from ort_cpu.array.contrib.blocks import BlockWeights, block_weights, unpack_bits
+from ort_cpu.array.contrib.blocks import multiplied
 from ort_cpu.array.registry import MICROSOFT, ops
 
 SHARES = 14  # the input of QMoE that takes the place of the router's softmax
@@ -50,7 +51,7 @@ class QuantizedLayer:
         )
 
     def apply(self, rows: Array, expert: int) -> Array:
-        return self.blocks(expert).multiplied(rows)
+        return multiplied(rows, self.blocks(expert))
 
 
 Layer = FloatLayer | QuantizedLayer

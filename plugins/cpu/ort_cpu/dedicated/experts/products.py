@@ -9,8 +9,8 @@ import numpy as np
 
 from ort_core.provider import Array, Unsupported, Value
 from ort_core.provider.expr import variable
+from ort_core.provider.qdq import BlockWeights
 from ort_core.provider.shapes import ceil_div
-from ort_cpu.array.contrib.blocks import BlockWeights
 from ort_cpu.array.contrib.experts import FloatLayer, Layer, QuantizedLayer
 from ort_cpu.codegen.function import Function, unravel
 from ort_cpu.codegen.values import F32, U8, Ptr, Val

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from ort_core.provider.shapes import Dim, max_dim, min_dim
+from ort_core.graph.dims import Dim, max_dim, min_dim
 
 _SIMPLE = 4096  # up to this denominator, float32 can tell fractions near 1 apart
 
@@ -41,6 +41,8 @@ class Positions:
             "pytorch_half_pixel": (down - up) * min_dim(new - 1, 1),
             "tf_half_pixel_for_nn": down,
         }
+        if mode not in firsts:
+            raise ValueError(f"{mode!r} is not a coordinate_transformation_mode")
         return Positions(firsts[mode], 2 * down, 2 * up)
 
     @staticmethod
