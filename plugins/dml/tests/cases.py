@@ -1,6 +1,7 @@
 """Cases and checks that the tests of both back ends share."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 
@@ -54,6 +55,7 @@ all_node_tests = functools.cache(node_tests)
 def variant(name):
     """The webgpu back end with each tuning, or running what the directml back end would get."""
     chosen, store = tuning.GPU if name == "gpu" else tuning.SOFTWARE, Shader.store
+    chosen = dataclasses.replace(chosen, loop_limit=tuning.SOFTWARE.loop_limit)  # lavapipe's
 
     def store_rounded(shader, tensor, at, value, lanes=ONE_LANE):
         if tensor.dtype == np.float16 and lanes.width == 1:

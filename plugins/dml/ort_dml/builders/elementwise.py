@@ -164,7 +164,9 @@ def power(emitter: Emitter, x: Tensor, y: Tensor, *, node: Node) -> Tensor:
         return emitter.map(dml.ElementWiseMultiply, x, x)
     if x.dtype != INT32 and exponent in (0.5, -0.5):
         root = emitter.map(dml.ElementWiseSqrt, x)
-        return root if exponent > 0 else emitter.map(dml.ElementWiseRecip, root)
+        if exponent > 0:
+            return root
+        return emitter.map(dml.ElementWiseRecip, emitter.map(dml.ElementWiseAbs, root))  # for -0
     if x.dtype == INT32 and y.dtype not in INTEGERS:
         emitter.check(ExponentCheck(y, node.name))
     return emitter.map(dml.ElementWisePow, x, emitter.cast(y, x.dtype))
