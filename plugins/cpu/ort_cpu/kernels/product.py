@@ -7,15 +7,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from ort_cpu.codegen.function import Function, ceil_div, dot, unravel
+from ort_cpu.codegen.function import Function, ceil_div, unravel
 from ort_cpu.codegen.values import BOOL, F32, I64, U8, Index, Ptr, Val
 from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, Kernel, Size
 from ort_cpu.kernels.blocks import Dequantize
 from ort_cpu.kernels.counting import Cursor
-from ort_cpu.kernels.pairing import Pairing, Rows, Widen
-from ort_cpu.kernels.tile import Panel, Tile
+from ort_cpu.kernels.pairing import Pairing, Rows
+from ort_cpu.kernels.plain_sums import PlainSums
+from ort_cpu.kernels.tile import Panel
 
-_READ_AHEAD = 8192  # bytes
+READ_AHEAD = 8192  # bytes
 
 
 @dataclass(frozen=True)
@@ -23,50 +24,48 @@ class Product(Kernel):
     """An item is `row_block` rows of `panel_block` panels, in one matrix of the batch.
 
     `a` and the epilogue have strides for the `batch` axes and the `rows` axes, and `b` has strides
-    in bytes for the batch. A row is `steps` of the tile deep, once for each place in the window
-    that `taps` spans. `tap_strides` are in bytes. The `pairing` is used where `is_paired` is 1.
+    in bytes for the batch. The `pairing` is used where `is_paired` is 1.
 
-    The scratch memory has the taps' offsets, then a panel of float32, then the scaled rows.
+    The scratch memory has the taps' offsets, an unpacked panel, a widened one and the scaled rows.
     """
 
-    tile: Tile
+    plain: PlainSums
     a: Access
     b: Access
     epilogue: Epilogue
     batch: tuple[Size, ...]
     rows: tuple[Size, ...]
     columns: Size
-    steps: Size
     row_block: Size
     panel_block: Size
-    taps: tuple[int, ...]
-    tap_strides: tuple[Size, ...]
     unpacking: Dequantize | None  # turns a stored panel into the one that the tile reads
-    pairing: Pairing | None
-    is_paired: Size
+    pairing: Pairing | None = None
+    is_paired: Size = 0
 
-    def scratch_ends(self, lanes: int) -> tuple[int, Size]:
-        """Where the offsets and the panel end, in bytes."""
-        offsets = ceil_div(8 * math.prod(self.taps), CACHE_LINE) * CACHE_LINE
-        steps = self.steps * math.prod(self.taps) if self.unpacking or self._widens else 0
-        steps += self.unpacking.layout.size if self.unpacking else 0
-        return offsets, offsets + 4 * steps * self.tile.vectors * lanes
+    def scratch_ends(self, lanes: int) -> tuple[int, Size, Size]:
+        """Where the offsets and the two panels end, in bytes."""
+        offsets, steps = self.plain.table_bytes, self.plain.all_steps
+        step_bytes = 4 * self.plain.tile.vectors * lanes
+        unpacked = (steps + self.unpacking.layout.size) * step_bytes if self.unpacking else 0
+        return offsets, offsets + unpacked, offsets + unpacked + self._widens * steps * step_bytes
 
     @property
     def _widens(self) -> bool:
-        return self.pairing is not None and self.tile.storage != "float32"
+        is_narrow = self.plain.tile.storage != "float32"
+        return self.pairing is not None and (is_narrow or self.pairing.is_levelled)
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
-        tile, width = self.tile, self.tile.vectors * f.lanes
+        tile, width = self.plain.tile, self.plain.tile.vectors * f.lanes
         row_count, panels = math.prod(self.rows), ceil_div(self.columns, width)
         blocks = ceil_div(row_count, self.row_block), ceil_div(panels, self.panel_block)
         *batch, block, share = unravel(item, [*self.batch, *blocks])
         a, epilogue = self.a.at(batch), self.epilogue.at(batch)
         first = block * self.row_block
         last = f.min(first + self.row_block, row_count)
-        steps = self.steps * math.prod(self.taps)
-        taps = self._tap_table(f, scratch.cast(I64))
-        floats, scaled = (scratch + end for end in self.scratch_ends(f.lanes))
+        steps, table = self.plain.all_steps, scratch.cast(I64)
+        if self.plain.taps:
+            self.plain.fill_table(f, table)
+        unpacked, widened, scaled = (scratch + end for end in self.scratch_ends(f.lanes))
         height: Index = tile.rows
         counts = (
             [tile.rows, row_count % tile.rows or tile.rows] if isinstance(row_count, int) else []
@@ -79,12 +78,12 @@ class Product(Kernel):
         share_of_step = ceil_div(tile.step_bytes(f.lanes), ceil_div(last - first, height))
         ahead_step = f.min(share_of_step, tile.prefetches * CACHE_LINE)
         panel_bytes = steps * tile.step_bytes(f.lanes)
-        distance = f.select(last - first <= tile.rows, f.index(_READ_AHEAD), panel_bytes)
+        distance = f.select(last - first <= tile.rows, f.index(READ_AHEAD), panel_bytes)
         with self._panels(f, share, panels) as number:
-            panel = self._panel(f, self.b.at(batch).pointer.cast(U8), number, floats)
-            if self._widens:
+            panel = self._panel(f, self.b.at(batch).pointer.cast(U8), number, unpacked)
+            if self.pairing and self._widens:
                 with f.when(is_paired):
-                    f.run(Widen(tile), panel, steps, floats)
+                    self.pairing.widen(f, tile, panel, number, widened)
             ahead, column = f.variable(distance), number * width
             reader, writer = (Cursor(f, first, self.rows) for _ in range(2))
             with f.loop(first, last, height) as top:
@@ -98,11 +97,11 @@ class Product(Kernel):
                     with f.when(is_paired & (count >= height)):
                         room = scaled.cast(F32) + (top - first) * pairing.row_stride
                         is_first = f.index(number).equals(share * self.panel_block)
-                        wide = replace(b, start=floats) if self._widens else b
-                        rows = Rows(addresses, room, taps)
-                        is_done.set(pairing.multiply(f, rows, is_first, wide, column, sums))
+                        wide = replace(b, start=widened) if self._widens else b
+                        rows = Rows(addresses, room, table, self.plain.taps)
+                        is_done.set(pairing.multiply(f, rows, is_first, wide, number, sums))
                 with f.when(~is_done.get()):
-                    tile.multiply(f, count, addresses, self.steps, b, sums, taps, counts)
+                    self.plain.multiply(f, count, addresses, b, sums, table, counts)
                 ahead.set(ahead.get() + ahead_step * steps)
                 with writer.take(count) as (row, place):
                     line = epilogue.at(place)
@@ -118,21 +117,13 @@ class Product(Kernel):
             yield number
 
     def _panel(self, f: Function, stored: Ptr, number: Index, floats: Ptr) -> Ptr:
-        steps: Index = self.steps * math.prod(self.taps)
+        steps: Index = self.plain.all_steps
         if self.unpacking is None:
-            return stored + number * (steps * self.tile.step_bytes(f.lanes))
+            return stored + number * (steps * self.plain.tile.step_bytes(f.lanes))
         blocks = ceil_div(steps, self.unpacking.layout.size)
         source = stored + number * (blocks * self.unpacking.block_bytes(f.lanes))
         f.run(self.unpacking, source, blocks, floats)
         return floats
-
-    def _tap_table(self, f: Function, table: Ptr) -> tuple[Ptr, Index] | None:
-        if not self.taps:
-            return None
-        places = [math.prod(self.taps[axis + 1 :]) for axis in range(len(self.taps))]
-        with f.loops(self.taps) as tap:
-            (table + dot(tap, places)).store(f.index(dot(tap, self.tap_strides)))
-        return table, math.prod(self.taps)
 
 
 def store_panel_row(

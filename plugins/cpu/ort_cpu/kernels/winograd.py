@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from ort_cpu.codegen.function import Function, ceil_div, dot, unravel
 from ort_cpu.codegen.values import F32, I64, U8, Index, Ptr, Val
 from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, Kernel, Size
 from ort_cpu.kernels.counting import Cursor
-from ort_cpu.kernels.product import store_panel_row
+from ort_cpu.kernels.plain_sums import PlainSums
+from ort_cpu.kernels.product import READ_AHEAD, store_panel_row
 from ort_cpu.kernels.tile import Panel, Tile
+from ort_cpu.kernels.winograd_check import RECORD, Check
 from ort_cpu.kernels.winograd_transforms import Back, Forward, Transform
-from ort_cpu.runtime.layout import GIVEN_UP
 
 PairedTile = Callable[[Index, Ptr, Panel, Ptr], Val]  # it is false if it has left the tile undone
 
@@ -44,7 +46,8 @@ class Winograd(Kernel):
     tile's next group is then the next tile, so the groups are just more depth. With a `dilation`,
     the rows are the signal's phases, and `width` is the length of the whole signal.
 
-    The transforms would spread a NaN or an infinity over its tile, so the kernel gives up on those.
+    The transforms spread each input's rounding over its tile. An output that fails the `check` is
+    summed again by `direct`, from the panels of `direct_weights`.
     """
 
     tile: Tile
@@ -63,13 +66,23 @@ class Winograd(Kernel):
     tap_groups: int
     dilation: int
     groups: int
+    check: Check
+    direct: PlainSums
+    direct_weights: Access
 
     @property
     def points(self) -> int:
         return self.down.points * self.across.points
 
     def scratch_bytes(self, lanes: int) -> Size:
-        return 4 * self.points * sum(self._point_strides(lanes))
+        return self._scratch_ends(lanes)[-1] + 4 * self.points * sum(self._point_strides(lanes))
+
+    def _scratch_ends(self, lanes: int) -> list[Size]:
+        """Of the taps' offsets, the direct sums, a tile's outputs and the check's records."""
+        row_bytes, outputs = 4 * self.tile.vectors * lanes, self.down.outputs * self.across.outputs
+        records = 4 * RECORD * (self.tile_block + self.tap_groups - 1)
+        sizes = self.direct.table_bytes, self.tile.rows * row_bytes, (outputs + 1) * row_bytes
+        return list(accumulate(ceil_div(n, CACHE_LINE) * CACHE_LINE for n in (*sizes, records)))
 
     def _row_length(self, lanes: int) -> int:
         """Not a large power of two, so that the tile's rows do not compete for a cache set."""
@@ -91,37 +104,83 @@ class Winograd(Kernel):
         first = block * self.tile_block
         count = f.min(math.prod(grid) - spare - first, self.tile_block)
         input_stride, sum_stride = self._point_strides(f.lanes)
-        inputs = scratch.cast(F32)
+        ends = self._scratch_ends(f.lanes)
+        _, outputs, records, inputs = ((scratch + end).cast(F32) for end in ends)
         sums = inputs + self.points * input_stride
+        x = replace(self.x, pointer=self.x.pointer + group * self.channels)
+        check, strides = self.check.of_group(f, group, panels), self.x.strides[1:3]
+        self.direct.fill_table(f, scratch.cast(I64))
 
-        def corner(place: Sequence[Index]) -> list[Index]:
-            return [place[0], place[1] * down.outputs, place[2] * across.outputs]
+        def tiles(count: Index) -> Iterator[tuple[Index, list[Index]]]:
+            with Cursor(f, first, grid).take(count) as (number, (image, row, column)):
+                yield number, [image, row * down.outputs, column * across.outputs]
 
-        with Cursor(f, first, grid).take(count + spare) as (number, place):
-            source = self.x.at(corner(place)).pointer + group * self.channels
-            target = inputs + number * self._row_length(f.lanes)
-            strides = self.x.strides[1:3]
-            f.run(Forward(down, across), source, *strides, self.channels, target, input_stride)
+        for number, corner in tiles(count + spare):
+            target = inputs + number * self._row_length(f.lanes), input_stride
+            energy = check.scales, records + number * RECORD
+            f.run(
+                Forward(down, across),
+                x.at(corner).pointer,
+                *strides,
+                self.channels,
+                *target,
+                *energy,
+            )
+        for number, corner in tiles(count):
+            with f.when(f.index(self._sizes(f, corner)[1]) > 0):
+                check.measure(f, x.at(corner).pointer, strides, records + number * RECORD)
         first_panel, first_filter = share * self.panel_block, group * self.filters
         with f.loop(first_panel, f.min(first_panel + self.panel_block, panels)) as panel:
-            weights = self.weights.at([group * panels + panel]).pointer.cast(U8)
+            weights, direct_weights = (
+                access.at([group * panels + panel]).pointer.cast(U8)
+                for access in (self.weights, self.direct_weights)
+            )
             is_first = f.index(panel).equals(first_panel)
             self._sum_panel(f, Block(count, inputs, sums, panel, is_first), weights)
-            outputs = f.array(down.outputs * across.outputs * panel_width, F32)
-            back = Back(down, across, panel_width)
-            with Cursor(f, first, grid).take(count) as (number, place):
-                with f.when(f.run(back, sums + number * panel_width, sum_stride, outputs) > 0):
-                    f.leave(GIVEN_UP)
-                image, top, left = corner(place)
-                width = self.width
-                if self.dilation > 1:
-                    width = ceil_div(self.width - top, self.dilation)
-                sizes = f.min(self.height - top, down.outputs), f.min(width - left, across.outputs)
+            for number, corner in tiles(count):
+                f.run(
+                    Back(down, across, panel_width),
+                    sums + number * panel_width,
+                    sum_stride,
+                    outputs,
+                )
+                sizes = self._sizes(f, corner)
+                failed = check.failures(f, outputs, records + number * RECORD, panel, sizes)
+                with f.when(failed > 0):
+                    self._redo(f, failed, x.at(corner).pointer, direct_weights, scratch)
                 with f.loops(sizes) as (row, column):
-                    line = self.epilogue.at([image, top + row, left + column])
+                    line = self.epilogue.at([corner[0], corner[1] + row, corner[2] + column])
                     results = outputs + dot([row, column], [across.outputs, 1]) * panel_width
                     start, end = first_filter + panel * panel_width, first_filter + self.filters
                     store_panel_row(f, line, results, start, panel_width, end)
+
+    def _sizes(self, f: Function, corner: Sequence[Index]) -> tuple[Index, Index]:
+        """How many rows and columns of a tile's outputs exist."""
+        _, top, left = corner
+        width = ceil_div(self.width - top, self.dilation) if self.dilation > 1 else self.width
+        return f.min(self.height - top, self.down.outputs), f.min(width - left, self.across.outputs)
+
+    def _redo(self, f: Function, failed: Val, x: Ptr, weights: Ptr, scratch: Ptr) -> None:
+        """Sums the outputs of a tile whose bits are set in `failed` again, a few at a time."""
+        sums, outputs = ((scratch + end).cast(F32) for end in self._scratch_ends(f.lanes)[:2])
+        rows, width = self.tile.rows, self.tile.vectors * f.lanes
+        numbers, addresses, left = f.array(rows, I64), f.array(rows, I64), f.variable(failed)
+        with f.repeat() as again_if:
+            count = f.variable(0)
+            with f.repeat() as next_if:
+                number = f.intrinsic("cttz.i64", failed, left.get(), "i1 true")
+                offset = dot(unravel(number, [0, self.across.outputs]), self.x.strides[1:3])
+                (numbers + count.get()).store(number)
+                (addresses + count.get()).store((x + offset).address())
+                left.set(left.get() & left.get() - 1)
+                count.set(count.get() + 1)
+                next_if((left.get() > 0) & (count.get() < rows))
+            panel = Panel(weights, weights + READ_AHEAD, self.direct.tile.step_bytes(f.lanes))
+            self.direct.multiply(f, count.get(), addresses, panel, sums, scratch.cast(I64))
+            with f.loop(count.get()) as row, f.loop(0, width, f.lanes) as column:
+                result = (sums + (row * width + column)).load(f.lanes)
+                (outputs + ((numbers + row).load() * width + column)).store(result)
+            again_if(left.get() > 0)
 
     def _sum_panel(self, f: Function, block: Block, panel: Ptr) -> None:
         """The products at each point."""

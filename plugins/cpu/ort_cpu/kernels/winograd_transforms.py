@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,11 +12,12 @@ import numpy as np
 
 from ort_core.provider import Array
 from ort_cpu.codegen.function import Function
-from ort_cpu.codegen.values import F32, U8, Ptr, Val
+from ort_cpu.codegen.values import F32, U8, U32, Ptr, Val
 from ort_cpu.kernels.tile import Tile
 
 # With infinity as the last point. These err a third as much as the usual 0, 1, -1, 2, -2.
 _POINTS = (0, 1, -1, 0.5, -2, 2, -0.5)
+_LEAST_ENERGY = 1e-20  # of a tile that is not all zeros, so that no underflow hides its error
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,22 @@ def _matrices(outputs: int, taps: int) -> tuple[Array, Array, Array]:
     return forward, evaluation(taps) / np.array(scales)[:, None], evaluation(outputs).T
 
 
+def influences(down: Transform, across: Transform) -> tuple[Array, Array]:
+    """The squares of how far each point's sum, and each point's input, can move an output."""
+    _, weights, back = map(np.kron, down.matrices, across.matrices)
+    of_sums = np.square(back).max(0)
+    return of_sums, of_sums * np.square(weights).sum(1)
+
+
+def _energy(values: Sequence[Val], weights: Array) -> Val:
+    """The weighted sum of squares."""
+    f, by_weight = values[0].f, dict[float, Val]()
+    for value, weight in zip(values, weights.tolist(), strict=True):
+        so_far = by_weight.get(weight)
+        by_weight[weight] = value * value if so_far is None else f.fma(value, value, so_far)
+    return _applied(np.array([list(by_weight)]), list(by_weight.values()))[0]
+
+
 def _applied(matrix: Array, vectors: Sequence[Val]) -> list[Val]:
     results = []
     for row in matrix.tolist():
@@ -75,7 +91,11 @@ def _applied_to_grid(down: Array, across: Array, grid: Sequence[Sequence[Val]]) 
 
 @dataclass(frozen=True)
 class Forward:
-    """Transforms one tile for all its channels, and scatters the points `point_stride` apart."""
+    """Transforms one tile for all its channels, and scatters the points `point_stride` apart.
+
+    It also stores their energy: the sum of their squares, weighed by their influences and by the
+    squares of the channels' `scales`.
+    """
 
     down: Transform
     across: Transform
@@ -87,6 +107,8 @@ class Forward:
         channels = f.integer_parameter()
         out = f.pointer_parameter(F32)
         point_stride = f.integer_parameter()
+        scales, energy = f.pointer_parameter(F32), f.pointer_parameter(F32)
+        total = f.variable(f.constant(0, F32, f.lanes))
         with f.loop(0, channels, f.lanes) as channel:
             grid = [
                 [
@@ -98,13 +120,21 @@ class Forward:
             points = _applied_to_grid(self.down.matrices[0], self.across.matrices[0], grid)
             for number, point in enumerate(points):
                 (out + (channel + number * point_stride)).store(point)
+            bits = reduce(operator.or_, (value.bits_as(U32) for row in grid for value in row))
+            least = f.select((bits << 1) > 0, total.example.like(_LEAST_ENERGY), 0)
+            scale = (scales + channel).load(f.lanes)
+            own = f.fma(
+                _energy(points, influences(self.down, self.across)[1]), scale * scale, least
+            )
+            total.set(total.get() + f.select(scale > 0, own, 0))  # past the channels it is 0
+        energy.store(f.across(total.get(), operator.add))
 
 
 @dataclass(frozen=True)
 class Back:
     """Transforms one tile's sums, `width` channels of them, into a dense block of outputs.
 
-    It returns 1 if any of those is NaN or infinite.
+    After those comes each channel's energy: the sum of its sums' squares, by their influences.
     """
 
     down: Transform
@@ -115,7 +145,6 @@ class Back:
         sums = f.pointer_parameter(F32)
         point_stride = f.integer_parameter()
         out = f.pointer_parameter(F32)
-        total = f.variable(f.constant(0, F32, f.lanes))
         with f.loop(0, self.width, f.lanes) as channel:
             numbers = itertools.count()
             grid = [
@@ -126,10 +155,10 @@ class Back:
                 for _ in range(self.down.points)
             ]
             outputs = _applied_to_grid(self.down.matrices[2], self.across.matrices[2], grid)
-            for number, output in enumerate(outputs):
+            points = [point for row in grid for point in row]
+            energy = _energy(points, influences(self.down, self.across)[0])
+            for number, output in enumerate([*outputs, energy]):
                 (out + (channel + number * self.width)).store(output)
-            total.set(total.get() + reduce(operator.add, outputs))
-        f.leave(f.any(~(f.apply("fabs", total.get()) < math.inf)))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from ort_cpu.codegen.function import Function, ceil_div, unravel
 from ort_cpu.codegen.values import BOOL, F32, U8, Index, Ptr, Val
 from ort_cpu.kernels.base import Size
 from ort_cpu.kernels.pairing import Pairing, Rows
-from ort_cpu.kernels.tile import Panel, Tile
+from ort_cpu.kernels.tile import Panel
 from ort_cpu.kernels.winograd import Block, PairedTile, Winograd
 from ort_cpu.kernels.winograd_transforms import Filters
 
@@ -30,16 +30,14 @@ class PairedWinograd(Winograd):
         return f.select(f.index(self.is_paired) > 0, self.pairing.rows, self.tile.rows)
 
     def _paired(self, f: Function, block: Block, point: Index) -> PairedTile:
-        width = self.tile.vectors * f.lanes
-        pairing = self.pairing.part(point, ceil_div(self.filters, width) * width)
+        pairing = self.pairing.part(f, point, ceil_div(self.filters, self.tile.vectors * f.lanes))
         room = block.sums + self.points * self._point_strides(f.lanes)[1]
 
         def multiply(top: Index, addresses: Ptr, b: Panel, sums: Ptr) -> Val:
             is_done = f.variable(f.constant(False, BOOL))
             with f.when((f.index(self.is_paired) > 0) & (top + pairing.rows <= block.count)):
                 a = Rows(addresses, room + (point * self.tile_block + top) * pairing.row_stride)
-                column = block.panel * width
-                is_done.set(pairing.multiply(f, a, block.is_first_panel, b, column, sums))
+                is_done.set(pairing.multiply(f, a, block.is_first_panel, b, block.panel, sums))
             return is_done.get()
 
         return multiply
@@ -47,14 +45,10 @@ class PairedWinograd(Winograd):
 
 @dataclass(frozen=True)
 class CompactWinograd(Winograd):
-    """Its `weights` are those of the direct way, by panel, tap and channel, as `stored` reads them.
+    """Its `weights` are those of the direct way, by panel, tap and channel.
 
-    It transforms a chunk of their channels at a time, and its `tile` accumulates. A row of the
-    window has `span` taps.
+    It transforms a chunk of their channels at a time, and its `tile` accumulates.
     """
-
-    stored: Tile
-    span: int
 
     def scratch_bytes(self, lanes: int) -> Size:
         return super().scratch_bytes(lanes) + 4 * self.across.points * self._chunk_stride(lanes)
@@ -70,7 +64,8 @@ class CompactWinograd(Winograd):
         down, across, chunk, sums = self.down, self.across, self._chunk(f.lanes), block.sums
         input_stride, sum_stride = self._point_strides(f.lanes)
         filters, filter_stride = sums + self.points * sum_stride, self._chunk_stride(f.lanes)
-        step_bytes, taps = self.stored.step_bytes(f.lanes), down.taps * self.span
+        stored, span = self.direct.tile, self.check.window[1]
+        step_bytes, taps = stored.step_bytes(f.lanes), down.taps * span
         tap_bytes, parts = self.channels * step_bytes, self.points * self.tap_groups // taps
         with f.loop(0, self.points * sum_stride, f.lanes) as place:
             (sums + place).store(f.constant(0, F32, f.lanes))
@@ -81,12 +76,12 @@ class CompactWinograd(Winograd):
             weights = panel + first * step_bytes
             steps = f.min(self.channels - first, chunk)
             f.run(
-                Filters(self.stored, down, across),
+                Filters(stored, down, across),
                 weights + group * across.taps * tap_bytes,
                 filters,
                 tap_bytes,
                 filter_stride,
-                f.min(self.span - group * across.taps, across.taps),
+                f.min(span - group * across.taps, across.taps),
                 row,
                 steps,
             )

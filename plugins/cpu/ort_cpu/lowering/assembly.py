@@ -66,21 +66,13 @@ def plan_region(
     kernels: list[int] = []
     weights: list[tuple[int, Array]] = []
     cycles: Dim = 0
-    lengths = [layout.STEP_HEADER + 3 * (2 + len(arguments)) for _, _, arguments in steps]
     seldom_read: list[tuple[int, Array]] = []  # they go last, so that a cache pages none of them in
-    fallback_end = 0
-    for following, (step, code, arguments) in enumerate(steps, 1):
-        own_weights = seldom_read if following <= fallback_end else weights
-        fallback_end = max(fallback_end, following + step.fallbacks)
+    for step, code, arguments in steps:
         name = step.node.name
         shown = tuple(map(slots, step.shown))
         labels[len(table)] = StepLabel(name, op_types.get(name, ""), step.failure, shown)
         kernels.append(len(table))
-        table += [
-            linker.add(code),
-            2 + len(arguments),
-            sum(lengths[following : following + step.fallbacks]),
-        ]
+        table += [linker.add(code), 2 + len(arguments)]
         for argument in (step.work.items, step.work.cycles, *arguments):
             array, amount = -1, argument
             if isinstance(amount, Address):
@@ -90,7 +82,8 @@ def plan_region(
                 elif buffer.port is not None:
                     array = layout.FIRST_OPERAND + buffer.port
                 else:
-                    own_weights.append((len(table) + 2, buffer.data))
+                    kept = seldom_read if buffer.is_seldom_read else weights
+                    kept.append((len(table) + 2, buffer.data))
             number = terms_of(amount).get((), 0)
             table += [array, slots(amount - number), number]
         cycles += step.work.cycles

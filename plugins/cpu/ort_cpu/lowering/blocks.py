@@ -17,7 +17,7 @@ from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.loops import contiguous, dense_along
 from ort_cpu.lowering.packing import choose_tile, exact_storage
-from ort_cpu.lowering.pairing import PairedMatrix
+from ort_cpu.lowering.pairing import may_pair, pair_matrix
 from ort_cpu.lowering.products import add_product
 from ort_cpu.lowering.views import View
 
@@ -38,11 +38,10 @@ def block_quantize(region: RegionBuilder, a: Value, *, size: int) -> View:
 def block_dense(region: RegionBuilder, a: Value, *, weights: BlockWeights) -> View:
     target, (columns, blocks, block_bytes) = region.target, weights.packed.shape
     bits, scales = max(weights.bits, 4), np.ascontiguousarray(weights.scales, F32)
-    tile, paired = choose_tile(target, columns), None
-    if a.dtype == F32 and weights.packed.nbytes <= _MOST_SURVEYED:
-        sizes = product(a.shape[:-1]), weights.depth, columns
-        paired = PairedMatrix.of(region, tile, sizes, lambda: weights.dequantized().T)
-        scales = np.ascontiguousarray(paired.levelled(scales.T).T) if paired else scales
+    tile, pairing = choose_tile(target, columns), None
+    is_surveyed = a.dtype == F32 and weights.packed.nbytes <= _MOST_SURVEYED
+    if is_surveyed and may_pair(region, tile, product(a.shape[:-1]), weights.depth, columns):
+        pairing = pair_matrix(region, tile, weights.dequantized().T)
     is_symmetric = bool((weights.zeros == 1 << bits - 1).all())
     layout = BlockLayout(
         block_bytes * 8 // weights.bits, bits, exact_storage(target, scales), is_symmetric
@@ -63,11 +62,9 @@ def block_dense(region: RegionBuilder, a: Value, *, weights: BlockWeights) -> Vi
     has_whole_blocks = unpacking is not None and weights.depth % layout.size == 0
     is_few = at_most(product(a.shape[:-1]), few.rows) if has_whole_blocks else 0
     with region.only_if(is_few):
-        add_product(
-            region, few, rows, panels, paired.restoring(region, results) if paired else results
-        )
+        add_product(region, few, rows, panels, results)
     with region.only_if(1 - is_few):
-        add_product(region, tile, rows, panels, results, unpacking=unpacking, paired=paired)
+        add_product(region, tile, rows, panels, results, unpacking=unpacking, pairing=pairing)
     return region.output()
 
 

@@ -46,16 +46,12 @@ def lowering(op_type: str) -> Callable[[_Lowering], _Lowering]:
 
 @dataclass(frozen=True)
 class Step:
-    """`failure` says what it means if the kernel fails, with a `{}` for each of `shown`.
-
-    The next `fallbacks` steps run only if this one has no items or gives up.
-    """
+    """`failure` says what it means if the kernel fails, with a `{}` for each of `shown`."""
 
     work: Work
     node: Node
     failure: str = ""
     shown: Shape = ()
-    fallbacks: int = 0
 
 
 class RegionBuilder:
@@ -84,9 +80,10 @@ class RegionBuilder:
             data = self.store.once(data, "copy", partial(self.store.copy, data))
         return self.weights(data)
 
-    def weights(self, packed: Array) -> View:
+    def weights(self, packed: Array, is_seldom_read: bool = False) -> View:
         """A view of a contiguous array that the region keeps."""
-        return View.dense(Buffer(packed.nbytes, data=packed), packed.dtype, packed.shape)
+        buffer = Buffer(packed.nbytes, data=packed, is_seldom_read=is_seldom_read)
+        return View.dense(buffer, packed.dtype, packed.shape)
 
     def temporary(self, dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> View:
         return View.dense(
@@ -125,16 +122,6 @@ class RegionBuilder:
         if (items := work.items * self._condition) != 0:
             work = replace(work, items=items, cycles=work.cycles * self._condition)
             self.steps.append(Step(work, self.node, failure, shown))
-
-    @contextmanager
-    def instead_of(self, work: Work) -> Iterator[None]:
-        """Adds `work`. The steps that are added here run where it has no items, or gives up."""
-        position = len(self.steps)
-        self.add(work)
-        first = len(self.steps)
-        yield
-        if first > position:
-            self.steps[position] = replace(self.steps[position], fallbacks=len(self.steps) - first)
 
     @contextmanager
     def only_if(self, condition: Dim) -> Iterator[None]:

@@ -15,7 +15,7 @@ from ort_cpu.kernels.tile import Tile
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.packing import choose_tile, pack_panels
-from ort_cpu.lowering.pairing import PairedMatrix, packed_once
+from ort_cpu.lowering.pairing import may_pair, pair_matrix
 from ort_cpu.lowering.products import Taps, add_product, packed_in_run, with_slack
 from ort_cpu.lowering.views import View
 from ort_cpu.lowering.windows import corners, pixels_of, taps_of
@@ -31,7 +31,8 @@ def conv(
     weights: Array | None = None,
     axes: Sequence[Window[Dim]],
     group: int,
-    may_pair: bool = True,
+    are_padded: bool = False,
+    is_fallback: bool = False,
 ) -> View:
     """Weights that are not constant come as `matrices`: [group, taps and channels, filters]."""
     pixels, lanes = pixels_of(region, x), region.target.lanes
@@ -47,15 +48,18 @@ def conv(
     while taps and taps[-1][1] == run:  # adjacent pixels are just more depth
         run *= taps.pop()[0]
     tile = choose_tile(region.target, filters, weights)
-    paired = None
+    pairing = None
     if weights is None:
         panels = packed_in_run(region, region.view(region.node.input(1)), tile.vectors * lanes)
     else:
-        if may_pair and group == 1:
-            sizes = x.shape[0] * product(axis.output for axis in axes), weights[0].size, filters
-            by_tap = np.moveaxis(weights, 1, -1)
-            paired = PairedMatrix.of(region, tile, sizes, lambda: by_tap.reshape(filters, -1).T)
-        panels = filter_panels(region, tile, weights, group, run, paired)
+        rows = x.shape[0] * product(axis.output for axis in axes)
+        if (
+            not is_fallback
+            and group == 1
+            and may_pair(region, tile, rows, weights[0].size, filters)
+        ):
+            pairing = pair_matrix(region, tile, np.moveaxis(weights, 1, -1).reshape(filters, -1).T)
+        panels = filter_panels(region, tile, weights, group, run, is_fallback)
 
     def by_group(view: View, step: int, size: int) -> View:
         strides = (view.strides[-1] * step, *view.strides)
@@ -69,8 +73,8 @@ def conv(
         panels,
         results.changed(lambda view: by_group(view, filters, filters)),
         batch_rank=1,
-        taps=Taps(tuple(size for size, _ in taps), tuple(stride for _, stride in taps)),
-        paired=paired,
+        taps=Taps(tuple(size for size, _ in taps), tuple(stride for _, stride in taps), are_padded),
+        pairing=pairing,
     )
     return region.output()
 
@@ -81,14 +85,14 @@ def filter_panels(
     weights: Array,
     group: int,
     run: int = 0,
-    paired: PairedMatrix | None = None,
+    is_seldom_read: bool = False,
 ) -> View:
     """[group, panels, taps, channels, ...]. Each `run` of the depth is padded to whole steps."""
     run = run if tile.step_depth > 1 else weights.shape[1]
 
-    def pack(filters: Array) -> Array:
-        by_tap = np.moveaxis(filters, 1, -1).reshape(group, len(weights) // group, -1, run)
+    def pack() -> Array:
+        by_tap = np.moveaxis(weights, 1, -1).reshape(group, len(weights) // group, -1, run)
         matrices = np.moveaxis(by_tap, 1, -1)
         return pack_panels(region.store, tile, region.target.lanes, matrices, inner=1)
 
-    return region.weights(packed_once(region, weights, paired, (tile, group, run), pack))
+    return region.weights(region.store.once(weights, (tile, group, run), pack), is_seldom_read)

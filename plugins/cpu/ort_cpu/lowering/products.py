@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -13,13 +13,14 @@ from ort_cpu.codegen.values import F32, U8
 from ort_cpu.kernels.base import Late, Work
 from ort_cpu.kernels.blocks import Dequantize
 from ort_cpu.kernels.pairing import Pairing
+from ort_cpu.kernels.plain_sums import PlainSums
 from ort_cpu.kernels.product import Product
 from ort_cpu.kernels.tile import Tile
 from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.loops import add_copy, copied, dense_along
 from ort_cpu.lowering.packing import choose_tile, pack_panels
-from ort_cpu.lowering.pairing import FEWEST_ROWS, PairedMatrix, packed_once
+from ort_cpu.lowering.pairing import FEWEST_ROWS, may_pair, pair_matrix
 from ort_cpu.lowering.views import View, collapse, typical
 
 _BLOCK_BYTES = 256 << 10  # of A, kept in the second-level cache while the panels pass
@@ -35,6 +36,7 @@ class Taps:
 
     sizes: tuple[int, ...] = ()
     strides: tuple[Dim, ...] = ()
+    are_padded: bool = False
 
 
 _NO_TAPS = Taps()
@@ -49,14 +51,12 @@ def add_product(
     batch_rank: int = 0,
     taps: Taps = _NO_TAPS,
     unpacking: Dequantize | None = None,
-    paired: PairedMatrix | None = None,
+    pairing: Pairing | None = None,
 ) -> None:
     """`a` is [batch..., rows..., depth] and the results are [batch..., rows..., columns].
 
     `panels` starts with the batch axes too.
     """
-    pairing = paired.pairing(region, tile) if paired else None
-    results = paired.restoring(region, results) if paired else results
     depth, columns, lanes = a.shape[-1], results.views[-1].shape[-1], region.target.lanes
     strides = [view.strides for view in (a, *results.views)]
     batch, (*batch_strides, panel_strides) = collapse(
@@ -76,27 +76,25 @@ def add_product(
     else:
         blocks = _row_blocks(region, row_count, matrices * panel_count, _fitting(tile, words))
         blocking = _Blocking(_even_block(row_count, blocks, tile.rows))
+    tap_strides = tuple(stride * a.dtype.itemsize for stride in taps.strides)
     kernel = Product(
-        replace(tile, taps=bool(taps.sizes)),
+        PlainSums(tile, steps, taps.sizes, tap_strides, taps.are_padded),
         a.access(a_strides),
         panels.access(panel_strides),
         results.epilogue(result_strides),
         batch,
         rows or (1,),
         columns,
-        steps,
         Late(blocking.rows),
         blocking.panels,
-        taps.sizes,
-        tuple(stride * a.dtype.itemsize for stride in taps.strides),
         unpacking,
         pairing,
         blocking.is_paired,
     )
     vectors = matrices * (row_count + 2) * panel_count * tile.vectors
     items = matrices * ceil_div(row_count, blocking.rows) * ceil_div(panel_count, blocking.panels)
-    cycles = vectors * (words * math.prod(taps.sizes) // 2 + results.cycles)
-    scratch = kernel.scratch_ends(lanes)[1]
+    cycles = vectors * (words * product(taps.sizes) // 2 + results.cycles)
+    scratch = kernel.scratch_ends(lanes)[-1]
     if pairing:
         scratch += blocking.is_paired * blocking.rows * 4 * pairing.row_stride
     region.add(Work(kernel, items, cycles, scratch))
@@ -159,15 +157,13 @@ def dense(region: RegionBuilder, a: Value, *, weights: Array) -> View:
         rows = with_slack(region, rows)
     tile = choose_tile(region.target, weights.shape[1], weights)
     results = Results.of(region, range(a.rank))
-    sizes = product(a.shape[:-1]), len(weights), weights.shape[1]
-    paired = PairedMatrix.of(region, tile, sizes, lambda: weights)
-
-    def pack(by_column: Array) -> Array:
-        return pack_panels(region.store, tile, region.target.lanes, by_column.T)
-
-    panels = region.weights(packed_once(region, weights.T, paired, tile, pack))
+    pairing = None
+    if may_pair(region, tile, product(a.shape[:-1]), *weights.shape):
+        pairing = pair_matrix(region, tile, weights)
+    pack = partial(pack_panels, region.store, tile, region.target.lanes, weights)
+    panels = region.weights(region.store.once(weights.T, tile, pack))
     rows = replace(rows, shape=(*rows.shape[:-1], len(weights)))
-    add_product(region, tile, rows, panels, results, paired=paired)
+    add_product(region, tile, rows, panels, results, pairing=pairing)
     return region.output()
 
 

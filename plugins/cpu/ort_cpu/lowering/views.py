@@ -21,6 +21,7 @@ class Buffer:
     data: Array | None = None
     port: int | None = None
     is_overread: bool = False
+    is_seldom_read: bool = False
 
     @property
     def in_arena(self) -> bool:

@@ -14,6 +14,7 @@ from ort_core.provider.shapes import Dim, Window, ceil_div, max_dim, min_dim, pr
 from ort_cpu.codegen.values import F32
 from ort_cpu.kernels.base import Access, Work
 from ort_cpu.kernels.pairing import Pairing
+from ort_cpu.kernels.plain_sums import PlainSums
 from ort_cpu.kernels.tile import Tile
 from ort_cpu.kernels.winograd import Winograd
 from ort_cpu.kernels.winograd_variants import CompactWinograd, PairedWinograd
@@ -21,10 +22,11 @@ from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.convolution import conv, filter_panels
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.packing import choose_tile
-from ort_cpu.lowering.pairing import FEWEST_ROWS, PairedMatrix, packed_once, tables_of_points
+from ort_cpu.lowering.pairing import FEWEST_ROWS, may_pair, pair_points
 from ort_cpu.lowering.products import with_slack
 from ort_cpu.lowering.views import View
 from ort_cpu.lowering.windows import pixels_of
+from ort_cpu.lowering.winograd_bounds import plan_check
 from ort_cpu.runtime.memory import WeightStore
 from ort_cpu.translation.windows import channels_last
 from ort_cpu.translation.winograd_choice import Method
@@ -40,30 +42,54 @@ def winograd(
     x: Value,
     *,
     weights: Array,
+    biases: Array,
     method: Method,
     axes: Sequence[Window[Dim]],
     group: int,
+    are_padded: bool,
 ) -> View:
-    """The direct way takes over in a run with few outputs, or with a NaN or an infinity."""
-    work = _work(region, x, weights, method, group)
+    """The direct way takes a run with few outputs. The `biases` are added later, but are terms."""
+    is_short: Dim = 0
     if not all(isinstance(axis.output, int) for axis in axes):
         is_short = at_most(product(axis.output for axis in axes), method.fewest_outputs)
-        work = replace(work, items=work.items * (1 - is_short))
-    with region.instead_of(work):
-        return conv(region, x, weights=weights, axes=axes, group=group, may_pair=False)
+        with region.only_if(is_short):
+            conv(
+                region,
+                x,
+                weights=weights,
+                axes=axes,
+                group=group,
+                are_padded=are_padded,
+                is_fallback=True,
+            )
+    with region.only_if(1 - is_short):
+        region.add(_work(region, x, weights, biases, method, group, are_padded))
+    return region.output()
 
 
 @dataclass(frozen=True)
 class _Form:
-    """How the filters are stored, and the kernel for that. `fitting` tiles suit the cache."""
+    """How the filters are stored, and the kernel for that. `fitting` tiles suit the cache.
+
+    With a `pairing`, the inputs of each point are scaled to its one of the `levels`.
+    """
 
     kind: Callable[..., Winograd]
     weights: Access
     fitting: int
     pairing: Pairing | None = None
+    levels: Array | None = None
 
 
-def _work(region: RegionBuilder, x: Value, weights: Array, method: Method, groups: int) -> Work:
+def _work(
+    region: RegionBuilder,
+    x: Value,
+    weights: Array,
+    biases: Array,
+    method: Method,
+    groups: int,
+    are_padded: bool,
+) -> Work:
     pixels, lanes = with_slack(region, pixels_of(region, x)), region.target.lanes
     results = Results.of(region, channels_last(x.rank))
     filters, channels = len(weights) // groups, weights.shape[1]
@@ -76,12 +102,16 @@ def _work(region: RegionBuilder, x: Value, weights: Array, method: Method, group
     per_row = ceil_div(width, across.outputs * method.dilation) + spare
     tiles = max_dim(images * ceil_div(height, down.outputs) * per_row - spare, 0)
     tile = replace(choose_tile(region.target, filters), prefetches=2, accumulates=method.is_compact)
+    stored = choose_tile(region.target, filters, weights)
+    direct = filter_panels(region, stored, weights, groups, is_seldom_read=not method.is_compact)
+    direct_weights = direct.access(direct.strides[1:])
     if method.is_compact:
-        form = _compact(region, weights, method, groups)
+        fitting = _SUM_BYTES // (4 * method.points * tile.vectors * lanes)
+        form = _Form(CompactWinograd, direct_weights, fitting)
     else:
-        paired = _paired_filters(region, tile, weights, method, tiles) if groups == 1 else None
-        form = _transformed(region, tile, weights, method, groups, paired)
-        results = paired.restoring(region, results) if paired else results
+        form = _transformed(region, tile, weights, method, groups, tiles)
+    window = (1, *weights.shape[2:])[-2:]
+    tap_strides = tuple(4 * stride for stride in pixels.strides[1:3])
     panels, kind = ceil_div(filters, tile.vectors * lanes), form.kind
     threads = _threads_for_a_group(region.threads, groups)
     rows = form.pairing.rows if form.pairing else tile.rows
@@ -108,6 +138,9 @@ def _work(region: RegionBuilder, x: Value, weights: Array, method: Method, group
         method.tap_groups,
         method.dilation,
         groups,
+        plan_check(region, tile, weights, biases, method, groups, form.levels),
+        PlainSums(stored, channels, window, tap_strides, are_padded),
+        direct_weights,
     )
     items = ceil_div(tiles, tile_block) * groups * ceil_div(panels, panel_block)
     vectors = groups * panels * tile.vectors
@@ -115,43 +148,22 @@ def _work(region: RegionBuilder, x: Value, weights: Array, method: Method, group
     return Work(kernel, items, cycles, kernel.scratch_bytes(lanes))
 
 
-def _compact(region: RegionBuilder, weights: Array, method: Method, groups: int) -> _Form:
-    stored = choose_tile(region.target, len(weights) // groups, weights)
-    panels = filter_panels(region, stored, weights, groups)
-    kind = partial(CompactWinograd, stored=stored, span=weights.shape[-1])
-    tile_bytes = 4 * method.points * stored.vectors * region.target.lanes
-    return _Form(kind, panels.access(panels.strides[1:]), _SUM_BYTES // tile_bytes)
-
-
-def _paired_filters(
-    region: RegionBuilder, tile: Tile, weights: Array, method: Method, tiles: Dim
-) -> PairedMatrix | None:
-    """Pairing pays only for wide layers with few points, which are those along one axis."""
-    filters, channels = weights.shape[:2]
-    is_wide = filters >= _LEAST_PAIRED[0] and channels * method.tap_groups >= _LEAST_PAIRED[1]
-    if not is_wide or min(method.down.points, method.across.points) > 1:
-        return None
-    sizes = tiles, weights[0].size, filters
-    return PairedMatrix.of(region, tile, sizes, lambda: weights.reshape(filters, -1).T)
-
-
 def _transformed(
-    region: RegionBuilder,
-    tile: Tile,
-    weights: Array,
-    method: Method,
-    groups: int,
-    paired: PairedMatrix | None,
+    region: RegionBuilder, tile: Tile, weights: Array, method: Method, groups: int, tiles: Dim
 ) -> _Form:
-    width, channels = tile.vectors * region.target.lanes, weights.shape[1]
-    pack = partial(_transformed_panels, region.store, groups=groups, method=method, width=width)
-    packed = packed_once(region, weights, paired, (tile, groups, method.transforms), pack)
-    access = region.weights(packed).access()
-    if paired:
-        table = region.constant(tables_of_points(packed)).address
-        return _Form(
-            PairedWinograd, access, _PAIRED_TILES, Pairing(table, packed.shape[2], tile.vectors)
-        )
+    """Pairing pays only for wide layers with few points, which are those along one axis."""
+    width, (filters, channels) = tile.vectors * region.target.lanes, weights.shape[:2]
+    pack = partial(_transformed_panels, region.store, weights, groups, method, width)
+    packed = region.store.once(weights, (tile, groups, method.transforms), pack)
+    access, depth = region.weights(packed).access(), packed.shape[2]
+    is_wide = groups == 1 and filters >= _LEAST_PAIRED[0] and depth >= _LEAST_PAIRED[1]
+    pays = is_wide and min(method.down.points, method.across.points) == 1
+    if (
+        pays
+        and may_pair(region, tile, tiles, depth, filters)
+        and (found := pair_points(region, tile, packed))
+    ):
+        return _Form(PairedWinograd, access, _PAIRED_TILES, *found)
     fitting = _TRANSFORMED_BYTES // (4 * method.points * (channels + width))
     return _Form(Winograd, access, min(fitting, 8 * tile.rows))
 
@@ -172,6 +184,7 @@ def _blocks(tiles: Dim, panels: Dim, most: int, rows: int, threads: Dim) -> tupl
     return even + -even % rows * (1 - at_most(blocks, 4 * threads)), ceil_div(panels, shares)
 
 
+@np.errstate(all="ignore")
 def _transformed_panels(
     store: WeightStore, weights: Array, groups: int, method: Method, width: int
 ) -> Array:

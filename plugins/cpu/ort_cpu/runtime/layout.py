@@ -7,18 +7,16 @@ SHARERS, JOB = 1, 2  # after each thread's ticket, so that one transfer between 
 
 # The first arrays of the tuple that `Runner` is given. Inputs and outputs follow.
 TABLE, SLOTS, ARENA, TEAM, FIRST_OPERAND = range(5)
-# A table has a header, and then for each step its kernel, its argument count, the length of the
-# steps after it that are its fallback, and its arguments.
+# A table has a header, and then for each step its kernel, its argument count and its arguments.
 # Each argument is three words: an array's position or -1, a slot and a number, to be summed.
 # The first two arguments are the step's items and cycles, and the kernel gets the rest.
 # The header has the position of the table's end and the slot of one thread's scratch size.
-HEADER, STEP_HEADER = 2, 3
+HEADER, STEP_HEADER = 2, 2
 # An arena starts with each thread's scratch memory, and then the running step's arguments.
 MAX_ARGUMENTS = 256  # arrays, of a region that a `Repeater` runs
 SHARED_CYCLES = 3000  # below this, a step is not worth sharing
 
-# What a kernel may return instead of 0. The first fails the run, and the second runs the fallback.
-BAD_INDEX, GIVEN_UP = 1, 2
+BAD_INDEX = 1  # what a kernel returns instead of 0, to fail the run
 
 # `Repeater` has a cell of these words for each array. After an iteration a cell takes the address
 # of its source cell, plus its stride, with the bits of its toggle flipped.

@@ -15,7 +15,6 @@ from ort_cpu.codegen.values import BOOL, I64, U8, Index, Ptr, Val
 from ort_cpu.runtime.layout import (
     ADDRESS,
     ARENA,
-    BAD_INDEX,
     BUSY,
     DONE,
     FIRST_OPERAND,
@@ -151,7 +150,7 @@ class Runner:
         has_team, status = f.variable(0), f.variable(0)
         with f.when(position.get() < end), f.repeat() as again_if:
             step = table + position.get()
-            kernel, count, fallback = ((step + word).load() for word in range(STEP_HEADER))
+            kernel, count = ((step + word).load() for word in range(STEP_HEADER))
             given = step + STEP_HEADER
             is_idle = ((slots + (given + 1).load()).load() + (given + 2).load()).equals(0)
             with f.loop(f.select(is_idle, 2, count)) as number:
@@ -168,10 +167,8 @@ class Runner:
                 status.set(self._share(f, team, job, items, cycles))
             with f.when(~is_shared), f.loop(items) as item:
                 status.set(status.get() | f.run_at(kernel, arguments + 2, item, scratch))
-            with f.when((status.get() & BAD_INDEX).equals(0)):
-                skipped = f.select(is_idle | (status.get() > 0), 0, fallback)
-                position.set(position.get() + STEP_HEADER + 3 * count + skipped)
-                status.set(0)
+            with f.when(status.get().equals(0)):
+                position.set(position.get() + STEP_HEADER + 3 * count)
                 budget.set(budget.get() - cycles)
                 again_if((position.get() < end) & (budget.get() >= 0))
         with f.when(has_team.get() > 0):

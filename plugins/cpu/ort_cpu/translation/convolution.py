@@ -13,6 +13,7 @@ from ort_core.provider import expr as e
 from ort_core.provider.shapes import Dim, Shape, Window, ceil_div, product
 from ort_cpu.codegen.primitives import total
 from ort_cpu.codegen.values import F32, I8, I32
+from ort_cpu.kernels.plain_sums import PADDING
 from ort_cpu.translation.bfloat16 import narrowed
 from ort_cpu.translation.integers import (
     as_signed,
@@ -31,7 +32,7 @@ from ort_cpu.translation.windows import (
     stays_planar,
     with_padding,
 )
-from ort_cpu.translation.winograd_choice import choose_method, compact_from
+from ort_cpu.translation.winograd_choice import choose_method, compact_from, mixes
 
 _EXACT_TAPS = 2**24 // (255 * 128)  # so many 8-bit products sum exactly in float32
 
@@ -54,13 +55,18 @@ def conv(t: Translator, x: Value, w: Value, bias: Value | None = None, *, group:
         raise Unsupported(f"its weights are {w.dtype}")
     axes = node_windows(t, x, w.fixed_shape[2:])
     if (floats := float_weights(t, w)) is not None:
-        return with_bias(t, convolve(t, x, floats, axes, group), bias)
+        return with_bias(t, convolve(t, x, floats, axes, group, bias), bias)
     padded = with_padding(t, x, axes, t.constant(0, F32))
     return with_bias(t, direct_conv(t, padded, w, axes, group), bias)
 
 
 def direct_conv(
-    t: Translator, padded: Value, w: Value, axes: Sequence[Window[Dim]], group: int
+    t: Translator,
+    padded: Value,
+    w: Value,
+    axes: Sequence[Window[Dim]],
+    group: int,
+    are_padded: bool = False,
 ) -> Value:
     """The direct way: the windows are the rows of a matrix product."""
     (filters, depth, *_), inputs = w.fixed_shape, [padded]
@@ -69,13 +75,27 @@ def direct_conv(
         shape: Shape = (group, math.prod(w.fixed_shape[1:]), filters // group)
         inputs.append(t.reshape(t.transpose(split, (0, 3, 2, 1)), shape))
     shape = (padded.shape[0], filters, *(axis.output for axis in axes))
-    attributes = {"weights": w.constant, "axes": tuple(axes), "group": group}
+    attributes = {
+        "weights": w.constant,
+        "axes": tuple(axes),
+        "group": group,
+        "are_padded": are_padded,
+    }
     return t.fusible("Conv", inputs, I32 if w.dtype == I8 else F32, shape, **attributes)
 
 
-def convolve(t: Translator, x: Value, weights: Array, axes: list[Window[Dim]], group: int) -> Value:
+def convolve(
+    t: Translator,
+    x: Value,
+    weights: Array,
+    axes: list[Window[Dim]],
+    group: int,
+    bias: Value | None,
+    are_padded: bool = False,
+) -> Value:
+    """Without adding the `bias`. If the filters `are_padded`, it is with `PADDING`."""
     shape, zero = (x.shape[0], len(weights), *(axis.output for axis in axes)), t.constant(0, F32)
-    if group == len(weights) > 1 and weights.shape[1] == 1:
+    if group == len(weights) > 1 and weights.shape[1] == 1 and not are_padded:
         return stencil(t, x, axes, zero, total, weights)
     is_pointwise = all((a.kernel, a.stride, a.before, a.after) == (1, 1, 0, 0) for a in axes)
     if group == 1 and is_pointwise and stays_planar(t, x):
@@ -85,15 +105,33 @@ def convolve(t: Translator, x: Value, weights: Array, axes: list[Window[Dim]], g
             t.fusible("MatMul", [matrix, planes], F32, (*shape[:2], planes.shape[2])), shape
         )
     if group == 1 and (count := _outputs_together(t, weights, axes[-1])) > 1:
-        return _convolve_together(t, x, weights, axes, count)
+        return _convolve_together(t, x, weights if are_padded else unmarked(weights), axes, count)
     is_compact = weights.nbytes >= t.whole.once(compact_from)
-    if method := choose_method(weights[: len(weights) // group], axes, is_compact):
+    method = choose_method(weights[: len(weights) // group], axes, is_compact)
+    if method and mixes(weights):
         padded = with_padding(t, x, reaching(axes, method.reaches(axes)), zero)
-        attributes = {"weights": weights, "method": method, "axes": tuple(axes), "group": group}
-        return t.fusible("Winograd", [padded], F32, shape, **attributes)
-    x, weights = narrowed(t, x, weights, weights.shape[1])
+        biases = bias.constant if bias else None
+        return t.fusible(
+            "Winograd",
+            [padded],
+            F32,
+            shape,
+            weights=weights,
+            biases=np.zeros(len(weights), F32) if biases is None else biases,
+            method=method,
+            axes=tuple(axes),
+            group=group,
+            are_padded=are_padded,
+        )
+    if not are_padded:
+        x, weights = narrowed(t, x, weights, weights.shape[1])
     padded = with_padding(t, x, axes, t.constant(0, x.dtype))
-    return direct_conv(t, padded, t.constant(weights), axes, group)
+    return direct_conv(t, padded, t.constant(weights), axes, group, are_padded)
+
+
+def unmarked(weights: Array) -> Array:
+    """With no zero that would pass for `PADDING`."""
+    return np.where(weights == 0, np.float32(0), weights)
 
 
 def _outputs_together(t: Translator, weights: Array, last: Window[Dim]) -> int:
@@ -109,7 +147,9 @@ def _convolve_together(
 ) -> Value:
     """A convolution with `count` shifted copies of the filters, and as many times the stride."""
     *outer, last = axes
-    wide = np.zeros((count, *weights.shape[:-1], last.span + (count - 1) * last.stride), F32)
+    wide = np.full(
+        (count, *weights.shape[:-1], last.span + (count - 1) * last.stride), PADDING, F32
+    )
     for number, shifted in enumerate(wide):
         shifted[..., number * last.stride :][..., : last.span : last.dilation] = weights
     steps = ceil_div(last.output, count)
@@ -117,7 +157,9 @@ def _convolve_together(
     axes = [*outer, replace(widened, output=steps)]
     padded = with_padding(t, x, reaching(axes), t.constant(0, F32))
     sizes, rank = [axis.output for axis in outer], len(axes)
-    y = direct_conv(t, padded, t.constant(wide.reshape(-1, *wide.shape[2:])), axes, 1)
+    y = direct_conv(
+        t, padded, t.constant(wide.reshape(-1, *wide.shape[2:])), axes, 1, are_padded=True
+    )
     y = t.reshape(
         t.transpose(y, channels_last(x.rank)), (x.shape[0], *sizes, steps * count, len(weights))
     )

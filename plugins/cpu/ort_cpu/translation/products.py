@@ -23,16 +23,22 @@ from ort_cpu.translation.integers import (
 from ort_cpu.translation.translator import Translator, translations
 
 _MAX_DEPTH, _PART_DEPTH = 2048, 1024  # a deeper panel of float32 overflows the second-level cache
+_MOST_PARTS = 32  # each is a step of its own, and their sums are added in float32
 
 
 def dense(t: Translator, a: Value, weights: Array) -> Value:
     """`a` times a constant matrix: float32 by float32, or uint8 by int8 to int32."""
-    dtype = F32 if a.dtype == F32 else I32
-    if dtype == F32 and len(weights) > _MAX_DEPTH:
-        size = math.ceil(len(weights) / math.ceil(len(weights) / _PART_DEPTH) / 32) * 32
+    if a.dtype == F32 and len(weights) > _MAX_DEPTH:
+        count = min(math.ceil(len(weights) / _PART_DEPTH), _MOST_PARTS)
+        size = math.ceil(len(weights) / count / 32) * 32
         parts = ((start, weights[start : start + size]) for start in range(0, len(weights), size))
-        sums = (dense(t, t.slice(a, a.rank - 1, start, len(part)), part) for start, part in parts)
+        sums = (_dense(t, t.slice(a, a.rank - 1, start, len(part)), part) for start, part in parts)
         return reduce(lambda so_far, more: t.loop(add, so_far, more), sums)
+    return _dense(t, a, weights)
+
+
+def _dense(t: Translator, a: Value, weights: Array) -> Value:
+    dtype = F32 if a.dtype == F32 else I32
     a, weights = narrowed(t, a, weights, len(weights))
     return t.fusible("Dense", [a], dtype, (*a.shape[:-1], weights.shape[1]), weights=weights)
 

@@ -9,7 +9,8 @@ import numpy as np
 from ort_core.provider import Array, Unsupported, Value
 from ort_core.provider.shapes import Dim, Window, ceil_div, max_dim, transposed_windows
 from ort_cpu.codegen.values import F32
-from ort_cpu.translation.convolution import convolve, with_bias
+from ort_cpu.kernels.plain_sums import PADDING
+from ort_cpu.translation.convolution import convolve, unmarked, with_bias
 from ort_cpu.translation.integers import float_weights
 from ort_cpu.translation.translator import Translator, translations
 
@@ -21,6 +22,8 @@ def conv_transpose(
     """An ordinary convolution with a set of filters for each phase of the stride, interleaved."""
     if x.dtype != F32 or (weights := float_weights(t, w)) is None or weights.dtype != F32:
         raise Unsupported("its weights are not constant float32")
+    if not np.isfinite(weights).all():
+        raise Unsupported("its weights are not finite, and would meet the padding of its input")
     axes = transposed_windows(x.shape[2:], weights.shape[2:], t.source.attributes)
     strides, filters = [axis.stride for axis in axes], weights.shape[1]
     phased = _phase_filters(weights, axes, group)
@@ -32,10 +35,10 @@ def conv_transpose(
         count = ceil_div(axis.output + axis.before % axis.stride, axis.stride)
         after = max_dim(count + taps - 1 - before - axis.size, 0)
         plain.append(Window(axis.size, taps, 1, 1, before, after, count))
-    y = convolve(t, x, phased, plain, group)
     if bias is not None:
         tiled = np.tile(bias.array.reshape(group, 1, filters), (1, math.prod(strides), 1))
-        y = with_bias(t, y, t.constant(tiled.ravel()))
+        bias = t.constant(tiled.ravel())
+    y = with_bias(t, convolve(t, x, phased, plain, group, bias, phased.size > weights.size), bias)
     rank, batch, counts = len(axes), x.shape[0], y.shape[2:]
     y = t.reshape(y, (batch, group, *strides, filters, *counts))
     paired = (axis for number in range(rank) for axis in (3 + rank + number, 2 + number))
@@ -54,10 +57,9 @@ def _phase_filters(weights: Array, axes: list[Window[Dim]], group: int) -> Array
     """[channels, filters, kernel...] as [group * phases * filters, channels / group, taps...]."""
     rank, (channels, filters) = len(axes), weights.shape[:2]
     taps = [math.ceil(axis.span / axis.stride) for axis in axes]
-    full = np.zeros(
-        (channels, filters, *(n * a.stride for n, a in zip(taps, axes, strict=True))), F32
-    )
-    full[:, :, *(slice(0, axis.span, axis.dilation) for axis in axes)] = weights
+    spans = (count * axis.stride for count, axis in zip(taps, axes, strict=True))
+    full = np.full((channels, filters, *spans), PADDING, F32)
+    full[:, :, *(slice(0, axis.span, axis.dilation) for axis in axes)] = unmarked(weights)
     pairs = (size for count, axis in zip(taps, axes, strict=True) for size in (count, axis.stride))
     tap_axes = range(3, 3 + 2 * rank, 2)
     split = np.flip(full.reshape(group, channels // group, filters, *pairs), tuple(tap_axes))

@@ -7,8 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ort_core.provider import Array, Graph, Unsupported
 from ort_core.provider.shapes import Dim, Window, ceil_div, windows
+from ort_cpu.kernels.magnitudes import Floor, sampled
 from ort_cpu.kernels.winograd_transforms import Transform
 
 # Costs, in multiply-adds of the micro-kernel.
@@ -18,6 +21,7 @@ _PER_POINT = {1: 20, 2: 24}  # to transform one point of one channel, by the num
 _FREE_SIZE, _FREE_VALUES = {1: 400, 2: 48}, 40_000
 # Beyond this many points, rounding errors grow quickly.
 _MAX_POINTS = {1: 8, 2: 6}
+_MOST_MISSING = 0.2  # of a usual filter's weights
 _MAX_GROWTH = 48 << 20  # bytes that transformed filters may add to a model
 
 
@@ -56,6 +60,13 @@ class Method:
         """How much of the padded input the tiles read along each axis."""
         pairs = zip(self.tiles([axis.output for axis in axes]), self.transforms, strict=True)
         return [(count * t.outputs + t.taps - 1) * self.dilation for count, t in pairs]
+
+
+def mixes(weights: Array) -> bool:
+    """Whether the filters are dense enough for most outputs to pass the check of their errors."""
+    filters = sampled(weights)
+    floor = Floor.of(filters.reshape(*filters.shape[:2], -1))
+    return bool(np.median(floor.shortfalls) <= _MOST_MISSING * weights[0].size)
 
 
 def compact_from(graph: Graph) -> int:

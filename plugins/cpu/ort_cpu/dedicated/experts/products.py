@@ -18,6 +18,7 @@ from ort_cpu.dedicated.experts.grouping import GROUP_ROWS
 from ort_cpu.kernels.base import Access, Epilogue, Kernel, Late, Size, Work
 from ort_cpu.kernels.blocks import BlockLayout, Dequantize
 from ort_cpu.kernels.few_rows import LevelTile
+from ort_cpu.kernels.plain_sums import PlainSums
 from ort_cpu.kernels.product import Product
 from ort_cpu.kernels.tile import Tile
 from ort_cpu.lowering.blocks import pack_blocks
@@ -61,30 +62,25 @@ def expert_dense(region: RegionBuilder, rows: Value, groups: Value, *, layer: La
         layout, panels = _block_panels(region, layer, tile.vectors * lanes)
         unpacking = Dequantize(layout, tile.vectors)
     many = Product(
-        tile,
+        PlainSums(tile, depth),
         a.access(),
         region.weights(panels).access([Late(panels[0].size)]),
         Epilogue(variable(0, F32), (), out.access([out.strides[0], 1])),
         batch=(),
         rows=(),
         columns=columns,
-        steps=depth,
         row_block=GROUP_ROWS,
         panel_block=1,
-        taps=(),
-        tap_strides=(),
         unpacking=unpacking,
-        pairing=None,
-        is_paired=0,
     )
     few = None
     if unpacking:
         few_rows = LevelTile.of(region.target, unpacking.layout, tile.vectors)
-        few = replace(many, tile=few_rows, steps=depth // few_rows.step_depth, unpacking=None)
+        few = replace(many, plain=PlainSums(few_rows, depth // few_rows.step_depth), unpacking=None)
     panel_count = ceil_div(columns, tile.vectors * lanes)
     kernel = ExpertProduct(many, few, region.view(groups).access(), panel_count)
     cycles = (count + 2 * groups.shape[0]) * (panel_count * tile.vectors * depth // 2 + 1)
-    region.add(Work(kernel, groups.shape[0] * panel_count, cycles, many.scratch_ends(lanes)[1]))
+    region.add(Work(kernel, groups.shape[0] * panel_count, cycles, many.scratch_ends(lanes)[-1]))
     return out
 
 
@@ -134,7 +130,7 @@ class ExpertProduct(Kernel):
             own = replace(product, a=a, b=b, epilogue=epilogue, rows=(count,))
             own.emit(f, f.index(panel), scratch)
 
-        most = self.few.tile.rows if self.few else 0
+        most = self.few.plain.tile.rows if self.few else 0
         with f.when(count > most):
             multiply(self.many)
         if self.few:

@@ -15,6 +15,7 @@ from ort_cpu.codegen.values import F32, I32, I64, U8, Index, Ptr, Val
 from ort_cpu.dedicated.recurrent.cells import Stage
 from ort_cpu.kernels.base import Access, Kernel, Size, Work
 from ort_cpu.kernels.blocks import int8_scales, magnitudes
+from ort_cpu.kernels.plain_sums import PlainSums
 from ort_cpu.kernels.tile import Panel, Storage, Tile, most_rows
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.loops import dense_along
@@ -196,7 +197,8 @@ class Recurrence(Kernel):
             # To and fro, so that weights too large for the cache are partly found there.
             panel = f.select((time & 1) > 0, f.index(panels - 1 - turn), turn)
             b = Panel(weights.at([rows.direction, panel]).pointer.cast(U8))
-            tile.multiply(f, rows.count, sources, ceil_div(self.units, tile.step_depth), b, sums)
+            plain = PlainSums(tile, ceil_div(self.units, tile.step_depth))
+            plain.multiply(f, rows.count, sources, b, sums)
             unit = panel * f.lanes
             mask = f.first_lanes(self.units - unit, f.lanes) if self.units % f.lanes else None
             for row in rows.reaching(time):

@@ -1,0 +1,122 @@
+"""Sums of products term by term: over a window, to any depth, and past padding in the filters."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from ort_cpu.codegen.function import Function, Variable, ceil_div, dot
+from ort_cpu.codegen.values import F32, F64, I64, U8, U32, Index, Ptr, Val
+from ort_cpu.kernels.base import CACHE_LINE, Size
+from ort_cpu.kernels.tile import Panel, Tile
+
+MOST_ADDITIONS = 1600  # to one float32. However they round, the error is below 1e-4 of the terms
+BLOCK_ADDITIONS = 512  # of a deeper sum, whose blocks are added in float64
+PADDING = -0.0  # marks the places of a filter that lie outside its window
+
+
+@dataclass(frozen=True)
+class PlainSums:
+    """A row is `steps` of the tile deep, once for each place in the window that `taps` spans.
+
+    `tap_strides` are in bytes. If the filters `are_padded`, their `PADDING` adds no terms.
+    """
+
+    tile: Tile
+    steps: Size
+    taps: tuple[int, ...] = ()
+    tap_strides: tuple[Size, ...] = ()
+    are_padded: bool = False
+
+    @property
+    def all_steps(self) -> Size:
+        return self.steps * math.prod(self.taps)
+
+    @property
+    def table_bytes(self) -> int:
+        return int(ceil_div(8 * math.prod(self.taps), CACHE_LINE) * CACHE_LINE)
+
+    def fill_table(self, f: Function, table: Ptr) -> None:
+        """With the offset of each tap."""
+        places = [math.prod(self.taps[axis + 1 :]) for axis in range(len(self.taps))]
+        with f.loops(self.taps) as tap:
+            (table + dot(tap, places)).store(f.index(dot(tap, self.tap_strides)))
+
+    def multiply(
+        self,
+        f: Function,
+        count: Index,
+        addresses: Ptr,
+        b: Panel,
+        sums: Ptr,
+        table: Ptr | None = None,
+        counts: Sequence[int] = (),
+    ) -> None:
+        """As `Tile.multiply`. A window needs its `table`."""
+        tile = replace(self.tile, taps=bool(self.taps))
+        taps = table or addresses, math.prod(self.taps)
+        rest = (self.steps, b.start, *taps, (b.ahead or b.start).address(), b.ahead_step)
+        is_deep = tile.sum_dtype == F32 and self.all_steps * tile.words_per_step > MOST_ADDITIONS
+        if is_deep is not False:
+            with f.when(is_deep):
+                f.run(_InBlocks(tile), count, addresses, sums, *rest)
+        if is_deep is not True:
+            with f.when(is_deep is False or ~is_deep):
+                tile.multiply(f, count, addresses, self.steps, b, sums, taps, counts)
+        if self.are_padded:  # padding only shows where it meets a NaN or an infinity
+            careful = _InBlocks(_SkippingTile(1, tile.vectors, tile.storage, taps=tile.taps))
+            with f.loop(count) as row:
+                line = sums + row * (tile.vectors * f.lanes)
+                vectors = ((line + n * f.lanes).load(f.lanes) for n in range(tile.vectors))
+                total = reduce(operator.add, vectors)
+                with f.when(f.any(~total.equals(total))):
+                    f.run(careful, 1, addresses + row, line, *rest)
+
+
+@dataclass(frozen=True)
+class _InBlocks:
+    """A block is a few whole taps, or a part of one."""
+
+    tile: Tile
+
+    def write(self, f: Function) -> None:
+        tile, count = self.tile, f.integer_parameter()
+        addresses, sums = f.pointer_parameter(I64), f.pointer_parameter(F32)
+        steps, panel = f.integer_parameter(), f.pointer_parameter(U8)
+        offsets, taps = f.pointer_parameter(I64), f.integer_parameter()
+        ahead, ahead_step = f.pointer_parameter(U8), f.integer_parameter()
+        width, most = tile.vectors * f.lanes, max(BLOCK_ADDITIONS // tile.words_per_step, 1)
+        totals, moved = f.array(tile.rows * width, F64), f.array(tile.rows, I64)
+        with f.loop(0, count * width, f.lanes) as place:
+            (totals + place).store(f.constant(0, F64, f.lanes))
+        together = f.max(most // steps, 1)
+        with f.loop(0, taps, together) as tap, f.loop(0, steps, most) as step:
+            with f.loop(count) as row:
+                (moved + row).store((addresses + row).load() + step * (4 * tile.words_per_step))
+            done = tap * steps + step
+            b = Panel(
+                panel + done * tile.step_bytes(f.lanes), ahead + done * ahead_step, ahead_step
+            )
+            window = offsets + tap, f.min(taps - tap, together)
+            tile.multiply(f, count, moved, f.min(steps - step, most), b, sums, window)
+            with f.loop(0, count * width, f.lanes) as place:
+                block = (sums + place).load(f.lanes).to(F64)
+                (totals + place).store((totals + place).load(f.lanes) + block)
+        with f.loop(0, count * width, f.lanes) as place:
+            (sums + place).store((totals + place).load(f.lanes).to(F32))
+
+
+@dataclass(frozen=True)
+class _SkippingTile(Tile):
+    """One row, which leaves out the terms of `PADDING`."""
+
+    def multiply_step(
+        self, f: Function, starts: list[Ptr], step: Val, block: Ptr, totals: list[Variable]
+    ) -> None:
+        element, padding = (starts[0] + step).load(), f.constant(PADDING, F32).bits_as(U32)
+        for weight, total in zip(self.weights(f, block), totals, strict=True):
+            factor = f.select(weight.bits_as(U32).equals(padding), 0, element)
+            total.set(f.fma(factor, weight, total.get()))

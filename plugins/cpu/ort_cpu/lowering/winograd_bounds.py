@@ -1,0 +1,88 @@
+"""What the check of Winograd's outputs needs to know of the filters.
+
+Roundings count as independent, and the bound is four to five deviations of their sum. Filters that
+are alike along the channels get more, since equal terms round the same way.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ort_core.provider import Array
+from ort_cpu.codegen.values import F32
+from ort_cpu.kernels.magnitudes import ROUNDING, TOLERANCE, Floor
+from ort_cpu.kernels.tile import Tile
+from ort_cpu.kernels.winograd_check import BOUNDS, Check
+from ort_cpu.lowering.builder import RegionBuilder
+from ort_cpu.translation.winograd_choice import Method
+
+# A point's error, in units of rounding. Terms of either sign give this times the norms of its
+# inputs and its filter. Terms that pile up give it times the sum and the root of the depth.
+_ERROR = 1.2 * ROUNDING / TOLERANCE
+_PAIRED = 4  # times as much, and no less than for a filter of the point's level
+_LEAST = 1e-16  # of a squared bound, so that its product with an energy does not underflow
+_PARTS = 8  # of the channels, at whose ends the partial sums are looked at
+
+
+@np.errstate(all="ignore")
+def plan_check(
+    region: RegionBuilder,
+    tile: Tile,
+    weights: Array,
+    biases: Array,
+    method: Method,
+    groups: int,
+    levels: Array | None,
+) -> Check:
+    """Paired products have `levels`, and their errors heed no scales of the channels."""
+    lanes, channels, window = region.target.lanes, weights.shape[1], (1, *weights.shape[2:])[-2:]
+    count, width = len(weights) // groups, tile.vectors * lanes
+    scales = np.zeros((groups, channels + -channels % lanes), F32)
+    bounds = np.zeros((groups, BOUNDS, count + -count % width), F32)
+    for group, filters in enumerate(weights.reshape(groups, count, channels, -1)):
+        floor = Floor.of(filters, None if levels is None else np.ones(channels, F32))
+        swing, alike = _coherence(filters)
+        norms = _point_norms(filters / floor.scales[:, None], method, levels)
+        depth = channels * method.tap_groups
+        of_inputs = np.maximum(norms * np.square(_ERROR * swing), _LEAST)
+        scales[group, :channels] = floor.scales
+        bounds[group, :, :count] = (
+            np.where(floor.thresholds == 0, 0, of_inputs),
+            depth * np.square(_ERROR * (1 + alike * depth**0.5 / 3)),
+            floor.thresholds,
+            floor.thresholds * floor.shortfalls,
+            np.abs(biases.reshape(groups, count)[group]),
+        )
+    by_panel = bounds.reshape(groups, BOUNDS, -1, width).swapaxes(1, 2)
+    tables = (region.constant(table).address for table in (scales, by_panel))
+    return Check(method.down, method.across, window, channels, width, *tables)
+
+
+def _point_norms(filters: Array, method: Method, levels: Array | None) -> Array:
+    """Each filter's largest squared norm at a point, less the gain of the transform there."""
+    transform = np.kron(method.down.matrices[1], method.across.matrices[1])
+    products, size = (filters.mT @ filters).astype(float), transform.shape[1]
+    padding = (0, method.tap_groups * size - filters.shape[2])
+    by_group = np.pad(products, [(0, 0), padding, padding]).reshape(
+        -1, *(method.tap_groups, size) * 2
+    )
+    norms = ((transform @ np.einsum("fgigj->fij", by_group)) * transform).sum(2)
+    if levels is not None:
+        norms = _PAIRED**2 * np.maximum(norms, levels**2 * filters.shape[1] * method.tap_groups)
+    largest: Array = (norms / np.square(transform).sum(1)).max(1)
+    return largest
+
+
+def _coherence(filters: Array) -> tuple[Array, Array]:
+    """What inputs that are alike in all channels do to each filter's partial sums.
+
+    The first is how many times farther they swing than those of random weights, and back again. The
+    second is the share of the filter's energy that is its mean over the channels.
+    """
+    channels = filters.shape[1]
+    ends = np.linspace(0, channels, _PARTS + 1)[1:].round()
+    partial = (np.arange(channels) < ends[:, None]).astype(F32) @ filters
+    swings = partial - partial[:, -1:] * (ends / channels)[:, None]
+    energies = np.fmax(np.einsum("fct,fct->f", filters, filters), np.finfo(F32).tiny)
+    swing = 2 * np.square(swings).sum(2).mean(1) / energies
+    return np.maximum(swing, 1), np.square(partial[:, -1]).sum(1) / channels / energies
