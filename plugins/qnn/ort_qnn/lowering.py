@@ -104,6 +104,8 @@ def _lower(function: Lowering, node: Node, provider: QnnProvider) -> Fragment:
 def _check_variable(value: Value, encoding: Quantization | None) -> None:
     if 0 in value.shape:
         raise Unsupported(f"{value.name!r} is empty, and QNN has no empty tensors")
+    if encoding and value.dtype.kind not in "iu":
+        raise Unsupported(f"QNN has only constants of {value.dtype}, and not {value.name!r}")
     if encoding and encoding.axis is not None:  # the HTP would accept it and ignore the scales
         raise Unsupported(f"QNN quantizes only constants by channel, and not {value.name!r}")
 

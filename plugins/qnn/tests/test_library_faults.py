@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 from plugins.qnn.tests.random_models import Chain, normalization
 from plugins.qnn.tests.sessions import QNN, as_qdq, check
@@ -279,6 +280,13 @@ def test_nearest_grid_sample_rounds_ties_to_even(corners, padding):
     image = random(1, 2, 4 + corners, 8 + corners)
     attributes = {"mode": "nearest", "align_corners": corners, "padding_mode": padding}
     check(*one_op("GridSample", image, grid, **attributes))
+
+
+def test_variable_of_4_bits_goes_to_the_next_provider():
+    x = np.arange(-4, 4).astype(helper.tensor_dtype_to_np_dtype(TensorProto.INT4))
+    source, feeds = one_op("DequantizeLinear", x, np.float32(2), constant=[1])
+    ours = check(source, feeds, config={}, expected=[np.arange(-8, 8, 2, dtype=np.float32)])
+    assert "only constants of int4" in ours.explain()["y0"].refusals[QNN]
 
 
 def test_form_goes_to_the_next_provider():
