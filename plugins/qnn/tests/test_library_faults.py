@@ -203,6 +203,11 @@ def line_with_padding_longer_than_an_eighth(c):
     convolve(c, 8, 12, 7, pads=[3, 3])
 
 
+@fault(random(1, 1), U8, U16)
+def product_of_one_element(c):
+    c.apply("MatMul", c.weight(c.normal(1, 8), np.int8, 1))
+
+
 @fault(random(1, 33, 5), None, U8, U16)
 def strided_average_of_one_element(c):
     c.apply("AveragePool", kernel_shape=[1], strides=[2])

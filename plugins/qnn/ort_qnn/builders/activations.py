@@ -19,7 +19,13 @@ _HARD_SIGMOID = 2  # an operation of ElementWiseNeuron
 
 @ops.lowering("Relu")
 def relu(g: Emitter, x: Tensor) -> Tensor:
+    _check_rescaling(g, x)
     return g.compute("Relu", [x], x.shape)
+
+
+def _check_rescaling(g: Emitter, x: Tensor) -> None:
+    if x.encoding and g.result_encoding and 64 * g.result_encoding.scale < x.encoding.scale:
+        raise Unsupported("the HTP goes wrong where the output's steps are so much finer")
 
 
 @ops.lowering("Sigmoid", "Tanh")
@@ -34,6 +40,7 @@ def squash(g: Emitter, x: Tensor, *, node: Node) -> Tensor:
 
 @ops.lowering("Clip", since=11)
 def clip(g: Emitter, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    _check_rescaling(g, x)
     if x.is_real and all(bound is None or bound.data is not None for bound in (low, high)):
         largest = float(np.finfo(FLOAT32 if x.encoding else x.dtype).max)
         top = min(float(high.array.item()), largest) if high else largest
@@ -104,8 +111,7 @@ def leaky_relu(g: Emitter, x: Tensor, *, alpha: float) -> Tensor:
 
 
 def _sloped(g: Emitter, x: Tensor, slopes: Tensor) -> Tensor:
-    if x.encoding and g.result_encoding and 64 * g.result_encoding.scale < x.encoding.scale:
-        raise Unsupported("the HTP rounds to the input's steps, which are far coarser")
+    _check_rescaling(g, x)
     return g.compute("Prelu", [x, slopes], x.shape)
 
 

@@ -44,7 +44,7 @@ class Emitter(Rearranger):
             raise Unsupported("the HTP's 16-bit ops go wrong for so small a range of inputs")
         y = self.result(x, shape)
         if op_type in CONVOLUTIONS + MATRIX_PRODUCTS:
-            _check_steps_of_sums(x, inputs[1], y)
+            _check_quantized_product(x, inputs[1], y)
         return self.emit(op_type, inputs, y, **parameters)
 
     def result(self, like: Tensor, shape: Sequence[int]) -> Tensor:
@@ -166,12 +166,14 @@ class Emitter(Rearranger):
         return self.move("Concat", parts, shape, axis=axis)
 
 
-def _check_steps_of_sums(x: Tensor, weights: Tensor, y: Tensor) -> None:
+def _check_quantized_product(x: Tensor, weights: Tensor, y: Tensor) -> None:
     """With 16-bit weights the HTP drops the low bits of a sum. With 16-bit inputs, a channel whose
     weights are next to nothing saturates.
     """
     if not (x.encoding and weights.encoding and y.encoding):
         return
+    if x.size == 1 and weights.encoding.axis is not None:
+        raise Unsupported("the HTP never ends compiling one input times weights by channel")
     ratios = weights.encoding.scale.astype(float) * x.encoding.scale / y.encoding.scale
     if ratios.max() > (2**-9 if weights.has_16_bit_steps else 1):
         raise Unsupported("the HTP's sums are too coarse for so small a range of outputs")
