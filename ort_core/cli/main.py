@@ -17,6 +17,7 @@ from ort_core.cli.output import printable, wants_json
 COMMANDS = {
     "providers": "List the installed providers and their devices.",
     "run": "Run a model once.",
+    "chat": "Chat with a language model.",
     "explain": "Show which provider takes each node, and why.",
     "compare": "Compare each value with the cpu provider's.",
     "bench": "Measure latency, memory and the costliest steps.",

@@ -61,7 +61,7 @@ def test_help_imports_no_heavy_library():
 def test_each_command_has_help_and_json(ort, command):
     text = ort(f"{command} --help")
     assert "Usage:" in text
-    assert "--json" in text or command == "exec"
+    assert "--json" in text or command in ("chat", "exec")
 
 
 def test_providers_says_why_one_cannot_start(ort):

@@ -89,7 +89,7 @@ def test_the_names_that_clients_import_are_ours():
 
 
 def test_it_is_a_package_with_the_real_ones_libraries_before_it_is_imported(tmp_path, monkeypatch):
-    """onnxruntime_genai finds its runtime in this way. The user's sitecustomize still runs."""
+    """Native extensions find their runtime in this way. The user's sitecustomize still runs."""
     (tmp_path / "sitecustomize.py").write_text("whose = 'users'")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     program = f"""

@@ -17,7 +17,7 @@ MAY_IMPORT_ONNXRUNTIME = ("ort_core/compat/drop_in/", "ort_core/cli/")
 ORDER = {
     "ort_core": """errors threads graph expressions loading shapes execution plugins passes
         per_shape partitioning context provider cache compat session backend public capi
-        inspection testing freezing cli __main__ __init__""",
+        genai inspection testing freezing cli __main__ __init__""",
     "ort_dml": """options adapters tensors operators schedule checks backend program lowering
         builders directml webgpu plugin __init__""",
     "ort_qnn": """performance_modes options network binding provider precision overflow guards
