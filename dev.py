@@ -39,7 +39,7 @@ RE2 = "" if sysconfig.get_config_var("Py_GIL_DISABLED") else ",re2"  # it has no
 DEVELOPMENT = editable(f".[demo,test,lint{RE2}]", *(f"{plugin}[test]" for plugin in PLUGINS))
 PACKAGING = ["build", "twine"]
 CLIENTS = [*editable("."), "-r", "benchmarks/clients.txt"]
-OPENVINO = ["--no-deps", "openvino"]  # its dependencies would add telemetry
+OPENVINO = ["--no-deps", "--only-binary", ":all:", "openvino"]  # its dependencies add telemetry
 EXPORTERS = ["torch==2.13.0", "transformers", "scikit-learn", "pillow", "skl2onnx", "onnx-ir"]
 EXPORTERS += ["onnxruntime", "onnxruntime-genai", "huggingface_hub"]
 
@@ -60,7 +60,13 @@ def environment(*installs: list[str], folder: str = ".venv") -> Path:
         digest = hashlib.sha256(repr([arguments, projects]).encode()).hexdigest()
         if not (done := home / f"installed-{digest[:16]}").exists():
             print(f"Installing into {folder}: {' '.join(arguments)}", flush=True)
-            run(python, "-m", "pip", "install", "-q", "--disable-pip-version-check", *arguments)
+            try:
+                run(python, "-m", "pip", "install", "-q", "--disable-pip-version-check", *arguments)
+            except SystemExit:
+                if arguments is not OPENVINO:  # which has no wheel for some machines
+                    raise
+                print("Going on without OpenVINO", flush=True)
+                continue
             done.touch()
     return python
 
@@ -70,7 +76,7 @@ def demo(*sentences: str) -> None:
 
 
 def test(*arguments: str) -> None:
-    run(environment(DEVELOPMENT), "-m", "pytest", "-q", "-n", "auto", *arguments)
+    run(environment(DEVELOPMENT, OPENVINO), "-m", "pytest", "-q", "-n", "auto", *arguments)
 
 
 def lint() -> None:

@@ -20,6 +20,21 @@ _TIMING_EVERY_WRITE = {0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, 0x794C7630}
 _FS_IOC_FIEMAP, _FIEMAP_FLAG_SYNC = 0xC020660B, 1
 
 
+class _Fiemap(ctypes.Structure):
+    _fields_ = (
+        ("start", ctypes.c_uint64),
+        ("length", ctypes.c_uint64),
+        ("flags", ctypes.c_uint32),
+        ("mapped_extents", ctypes.c_uint32),
+        ("extent_count", ctypes.c_uint32),
+        ("reserved", ctypes.c_uint32),
+    )
+
+
+class _Statfs(ctypes.Structure):
+    _fields_ = (("type", ctypes.c_ulong), ("rest", ctypes.c_ulong * 31))
+
+
 class Signature(NamedTuple):
     """No program can set `changed_ns` back, but for Windows, where `serial` stands in."""
 
@@ -67,11 +82,11 @@ def _watch_mappings(stream: BinaryIO) -> bool:
         return False
     os.lseek(stream.fileno(), 0, os.SEEK_HOLE)  # waits for a write that was timed as it began
     os.lseek(stream.fileno(), 0, os.SEEK_SET)
-    fcntl.ioctl(stream, _FS_IOC_FIEMAP, bytes((ctypes.c_uint64 * 4)(0, 1, _FIEMAP_FLAG_SYNC)))
+    fcntl.ioctl(stream, _FS_IOC_FIEMAP, bytes(_Fiemap(length=1, flags=_FIEMAP_FLAG_SYNC)))
     return True
 
 
 def _file_system(stream: BinaryIO) -> int:
-    fields = (ctypes.c_ulong * 32)()
-    ctypes.CDLL(None).fstatfs(stream.fileno(), fields)
-    return int(fields[0])
+    status = _Statfs()
+    ctypes.CDLL(None).fstatfs(stream.fileno(), ctypes.byref(status))
+    return int(status.type)

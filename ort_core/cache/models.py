@@ -18,7 +18,6 @@ from ort_core.context.exchange import load_context, named, stand_in
 from ort_core.execution.sequence import Program
 from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.partitioning.plan import CompiledPartition
-from ort_core.per_shape.program import PerShapeProgram
 from ort_core.plugins.records import Context
 from ort_core.plugins.started import StartedProvider
 
@@ -34,11 +33,8 @@ class _SavedContext:
 
 def dump(
     model: object, partitions: Sequence[CompiledPartition], objects: Objects
-) -> tuple[list[memoryview], list[PerShapeProgram]]:
-    """`partitions` are all that `model` refers to, those of bodies included.
-
-    Like `load`, this also gives the programs within that have shapes yet to compile.
-    """
+) -> list[memoryview]:
+    """`partitions` are all that `model` refers to, those of bodies included."""
     owned: dict[StartedProvider, list[CompiledPartition]] = defaultdict(list)
     for partition in partitions:
         owned[partition.provider].append(partition)
@@ -51,21 +47,17 @@ def dump(
         for name, partition in named(owned[provider]).items():
             pickler.tokens[id(partition.program)] = "program", provider.name, name
     pickler.dump(model)
-    unfixed = [program for program in pickler.per_shape if program.fixed is None]
-    pickler.dump(unfixed)
-    return pickler.blocks(), unfixed
+    return pickler.blocks()
 
 
-def load(
-    blocks: Sequence[memoryview], objects: Objects, compile_graph: CompileGraph
-) -> tuple[Any, list[PerShapeProgram]]:
+def load(blocks: Sequence[memoryview], objects: Objects, compile_graph: CompileGraph) -> Any:
     objects = dict(objects)
     unpickler = Unpickler(blocks, objects)
     for _ in range(unpickler.load()):
         provider, saved = unpickler.load()
         for name, program in _programs(provider, saved, compile_graph).items():
             objects["program", provider.name, name] = program
-    return unpickler.load(), unpickler.load()
+    return unpickler.load()
 
 
 def _saved(provider: StartedProvider, partitions: Mapping[str, CompiledPartition]) -> object:
@@ -73,6 +65,8 @@ def _saved(provider: StartedProvider, partitions: Mapping[str, CompiledPartition
     saved = provider.hooks.ort_save_cached(provider=provider.state, programs=programs)
     if saved is not None:
         return saved
+    if provider.fixed_shapes and provider.fixed_shapes.pickles:
+        return programs
     context = provider.hooks.ort_save_context(provider=provider.state, programs=programs)
     if context is None:
         raise pickle.PicklingError(f"{provider.name} has no way to save its programs")

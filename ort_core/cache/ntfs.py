@@ -22,25 +22,50 @@ _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
 _kernel.ReOpenFile.restype = c_void_p
 
 
+class _BasicInfo(ctypes.Structure):
+    """FILE_BASIC_INFO"""
+
+    _fields_ = (
+        ("creation_time", c_int64),
+        ("access_time", c_int64),
+        ("write_time", c_int64),
+        ("change_time", c_int64),
+        ("attributes", c_ulong),
+    )
+
+
+class _UsnRecord(ctypes.Structure):
+    """USN_RECORD_V2, with room for the name in which it ends."""
+
+    _fields_ = (
+        ("length", c_ulong),
+        ("version", ctypes.c_ushort * 2),
+        ("file", c_int64),
+        ("parent", c_int64),
+        ("usn", c_int64),
+        ("rest", c_int64 * 124),
+    )
+
+
 def change_time(stream: BinaryIO) -> int:
     """In nanoseconds, or 0 if the file system keeps none."""
-    fields = (c_int64 * 5)()
+    info = _BasicInfo()
     _kernel.GetFileInformationByHandleEx(
-        _handle(stream), _FILE_BASIC_INFO, fields, ctypes.sizeof(fields)
+        _handle(stream), _FILE_BASIC_INFO, ctypes.byref(info), ctypes.sizeof(info)
     )
-    return max(fields[3] - _EPOCH, 0) * 100
+    return max(int(info.change_time) - _EPOCH, 0) * 100
 
 
 def journal_number(stream: BinaryIO) -> int | None:
     """The file's latest USN: 0 if the change journal is off, and None if there is none, as under
     Samba and wine, which call any file system NTFS.
     """
-    record, length = (c_int64 * 128)(), c_ulong()  # a USN_RECORD_V2, which ends in the name
-    output = record, ctypes.sizeof(record), ctypes.byref(length)
+    record, length = _UsnRecord(), c_ulong()
+    output = ctypes.byref(record), ctypes.sizeof(record), ctypes.byref(length)
     is_read = _kernel.DeviceIoControl(
         _handle(stream), _FSCTL_READ_FILE_USN_DATA, None, 0, *output, None
     )
-    return record[3] if is_read else None
+    return int(record.usn) if is_read else None
 
 
 def flush_mappings(stream: BinaryIO) -> bool:

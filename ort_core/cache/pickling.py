@@ -13,7 +13,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ort_core.graph.nodes import Graph, Node, Value
-from ort_core.per_shape.program import PerShapeProgram
 from ort_core.plugins.records import Settings
 from ort_core.plugins.started import StartedProvider
 
@@ -36,7 +35,6 @@ def session_object(token: Hashable) -> Any:
 class Pickler(pickle.Pickler):
     def __init__(self, objects: Objects) -> None:
         self._stream, self._arrays = io.BytesIO(), list[memoryview]()
-        self.per_shape: list[PerShapeProgram] = []
         self.tokens = {id(item): token for token, item in objects.items()}
         blocks, known = self._arrays, dict[tuple[int, int], memoryview]()
 
@@ -63,8 +61,6 @@ class Pickler(pickle.Pickler):
             return Node, tuple(getattr(item, name) for name in Node.__slots__)
         if type(item) is Graph:
             return Graph, (item.inputs, item.outputs, item.nodes)  # without its look-up tables
-        if isinstance(item, PerShapeProgram):
-            self.per_shape.append(item)
         return NotImplemented
 
 

@@ -15,14 +15,12 @@ from ort_core.cache import models, pickling
 from ort_core.cache.digests import Content, content_of, digest
 from ort_core.cache.folder import CacheFolder
 from ort_core.cache.keys import CACHE_BYTES, PREPARE, session_keys, targets_of
-from ort_core.cache.shapes import keep_shapes
+from ort_core.cache.shapes import ShapeCache
 from ort_core.cache.store import CacheStore
-from ort_core.context.request import is_on
 from ort_core.errors import Fail
 from ort_core.loading.files import file_beside, on_side_file
 from ort_core.partitioning.plan import CompiledPartition
-from ort_core.per_shape.program import PerShapeProgram
-from ort_core.plugins.records import Settings
+from ort_core.plugins.records import Settings, is_on
 from ort_core.plugins.started import StartedProvider
 
 WORTH_CACHING = 0.05  # seconds. A model that is ready sooner, imports included, is not stored.
@@ -47,7 +45,8 @@ class StartUpCache:
         self._folder = _usable_folder(source, providers, settings)
         label = "(bytes)" if isinstance(source, bytes) else str(source.absolute())
         self._store = CacheStore(self._folder, label, providers, settings.log_severity)
-        self._objects = pickling.session_objects(providers, settings)
+        self.shapes = ShapeCache(self._store, pickling.session_objects(providers, settings))
+        self._objects = self.shapes.objects
         self._contents: dict[Path | None, Content] = {}  # each as it was before it was loaded
         self._session_keys: list[str] = []
         options = {provider.name: provider.options for provider in providers}
@@ -74,8 +73,8 @@ class StartUpCache:
                 key = self._key(session, files, is_prepared)
                 with self._store.tolerating("an entry is unusable"), suppress(FileNotFoundError):
                     blocks = self._store.read(key, is_prepared)
-                    model, unfixed = models.load(blocks, self._objects, compile_graph)
-                    keep_shapes(unfixed, self._store, key, self._objects)
+                    model = models.load(blocks, self._objects, compile_graph)
+                    self.shapes.model_key = key
                     return model, files
             self._store.log(
                 f"{str(self._folder.path)!r} has nothing for this model, CPU and software, "
@@ -107,7 +106,7 @@ class StartUpCache:
     ) -> None:
         """`seconds` is how long the model took to compile."""
         is_preparing = self._folder.is_preparing
-        is_slow = seconds >= WORTH_CACHING or any(map(_compiles_in_runs, partitions))
+        is_slow = seconds >= WORTH_CACHING or self.shapes.partitions > 0
         if not (is_preparing or (self._session_keys and self._folder.is_writable and is_slow)):
             return
         with self._store.tolerating("not stored"):
@@ -115,14 +114,14 @@ class StartUpCache:
                 raise ValueError("its side files are in two folders")
             self._check_nothing_changed(files)
             key = self._key(self._session_keys[0], files, is_preparing)
-            blocks, unfixed = models.dump(model, partitions, self._objects)
+            blocks = models.dump(model, partitions, self._objects)
             if files:
                 self._folder.write_note(self._files_stem(), json.dumps(list(files)))
             if is_preparing or sum(map(len, blocks)) < _WRITTEN_AT_ONCE:
                 self._store.write(key, blocks)
             else:
                 self._store.in_background(partial(self._store.write, key, blocks))
-            keep_shapes(unfixed, self._store, key, self._objects)
+            self.shapes.model_key = key
 
     def _digest(self, source: Path | bytes) -> str:
         path = source if isinstance(source, Path) else None
@@ -167,7 +166,3 @@ def _usable_folder(
 def _may_leave_traces(source: Path | bytes, settings: Settings) -> bool:
     """Bytes may have been decrypted in memory."""
     return is_on(settings.config, CACHE_BYTES) or isinstance(source, Path)
-
-
-def _compiles_in_runs(partition: CompiledPartition) -> bool:
-    return isinstance(partition.program, PerShapeProgram) and partition.program.fixed is None

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from ort_core.errors import InvalidArgument
-from ort_core.plugins.records import Settings
+from ort_core.plugins.records import Settings, is_on
 
 PATH_KEY = "ep.context_file_path"
 WEIGHTS_KEY = "ep.context_model_external_initializers_file_name"
@@ -53,12 +52,6 @@ class ContextRequest:
         if name == ".." or PureWindowsPath(name).name != name:
             raise InvalidArgument(f"{WEIGHTS_KEY} is {name!r}, and must be a name with no folder")
         return request
-
-
-def is_on(config: Mapping[str, str], key: str) -> bool:
-    if (value := config.get(key, "0")) not in ("0", "1"):
-        raise InvalidArgument(f"the config entry {key} is {value!r}, and must be 0 or 1")
-    return value == "1"
 
 
 def _target(settings: Settings) -> Path:

@@ -16,6 +16,7 @@ from onnx import helper, numpy_helper
 
 from ort_core import __version__
 from ort_core.context.exchange import named, stand_in
+from ort_core.context.export import MAX_MESSAGE
 from ort_core.context.graph_writer import GraphWriter, value_info
 from ort_core.context.opsets import common_opsets, lifted, nested
 from ort_core.context.publishing import Chunks, check_target, publish
@@ -28,7 +29,6 @@ from ort_core.partitioning.plan import CompiledPartition, Plan
 from ort_core.plugins.discovery import CPU, short_name
 from ort_core.plugins.records import Context
 
-_MAX_MESSAGE = 2**31 - 1  # protobuf's limit
 _TOO_LARGE = (
     "the context model would be over 2 GB, which no ONNX file can be: "
     f"set ep.context_embed_mode to 0, and give {WEIGHTS_KEY}"
@@ -163,7 +163,7 @@ def _nodes(model: PlannedModel, binaries: Mapping[str, _Binary]) -> list[Node]:
         attributes: dict[str, int | str | bytes] = {**binary.context.attributes, "source": source}
         attributes |= {"main_context": int(source not in seen), "embed_mode": int(is_embedded)}
         if source not in seen:
-            if is_embedded and len(binary.context.data) > _MAX_MESSAGE:
+            if is_embedded and len(binary.context.data) > MAX_MESSAGE:
                 raise Unsupported(_TOO_LARGE)
             stored = bytes(binary.context.data) if is_embedded else binary.file_name
             attributes["ep_cache_context"] = stored
@@ -203,6 +203,6 @@ def _serialized(
         content: bytes = proto.SerializeToString()
     except EncodeError:
         raise Unsupported(_TOO_LARGE) from None
-    if len(content) > _MAX_MESSAGE:
+    if len(content) > MAX_MESSAGE:
         raise Unsupported(_TOO_LARGE)
     return content

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -101,6 +101,10 @@ class Check:
         return slack == 0 if self.exact else slack >= 0
 
 
+TypeRule: TypeAlias = Callable[..., Any]
+"""Takes a node's inputs and attributes, and returns its output's type or a list of them."""
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Node:
     """One operation.
@@ -108,7 +112,8 @@ class Node:
     `version` is the since-version of the op's schema, and `attributes` include that schema's
     defaults. An omitted input is None. Graphs among the attributes (the bodies of If, Loop and
     Scan) refer to nothing outside themselves: after their own inputs they all take `captures`.
-    `function` is the body of the model-local function that this node calls.
+    `function` is the body of the model-local function that this node calls. `type_rule` is a
+    plugin's, for an op that only it knows.
     """
 
     op_type: str
@@ -121,6 +126,7 @@ class Node:
     captures: tuple[Value, ...] = ()
     function: Graph | None = None
     checks: tuple[Check, ...] = ()
+    type_rule: TypeRule | None = None
 
     @property
     def operands(self) -> tuple[Value | None, ...]:

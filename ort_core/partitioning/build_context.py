@@ -12,14 +12,17 @@ from ort_core.errors import Unsupported
 from ort_core.execution.sequence import Program, as_outputs
 from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.partitioning.claims import claim_nodes
+from ort_core.partitioning.fallback import Fallback
 from ort_core.partitioning.units import in_running_order
 from ort_core.passes.qdq import separate_dequantizers
-from ort_core.plugins.records import Partition, Settings, Unit
+from ort_core.plugins.records import Partition, Settings, ShapeStore, ShapeStores, Unit
 from ort_core.plugins.started import StartedProvider
 
 
 class SessionBuildContext:
-    """`host` is the context of the cpu provider, whose kernels fold constants."""
+    """`host` is the context of the cpu provider, whose kernels fold constants. `later` are the
+    providers that may take what this one refuses in a run.
+    """
 
     def __init__(
         self,
@@ -27,15 +30,17 @@ class SessionBuildContext:
         settings: Settings,
         compile_graph: Callable[[Graph], Program],
         host: SessionBuildContext | None = None,
+        later: Sequence[StartedProvider] = (),
+        shape_stores: ShapeStores | None = None,
     ) -> None:
         self.started, self.provider, self.settings = started, started.state, settings
-        self._host = host
+        self._host, self._later, self._shape_stores = host, later, shape_stores
         self._bodies: dict[Graph, Program] = {}
         self._compile_graph: weakref.WeakMethod[Callable[[Graph], Program]] | None
         self._compile_graph = weakref.WeakMethod(compile_graph)  # programs outlive the planner
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_compile_graph": None}
+        return {**vars(self), "_compile_graph": None, "_shape_stores": None}
 
     def build(self, unit: Unit) -> Any:
         return self.started.build(unit, self)
@@ -72,3 +77,15 @@ class SessionBuildContext:
                 raise Unsupported("a new body cannot be compiled once the session is made")
             self._bodies[body] = compile_graph(body)
         return self._bodies[body]
+
+    def fallback(self, graph: Graph) -> Fallback | None:
+        if not self._later:
+            return None
+        folder = (self._host or self).started
+        providers = list(dict.fromkeys([*self._later, folder]))
+        return Fallback(self.started.name, graph, providers, self.settings)
+
+    def shape_store(self, graph: Graph) -> ShapeStore | None:
+        if self._shape_stores and self.started.pickles_programs:
+            return self._shape_stores(graph)
+        return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,9 +51,10 @@ def claim_nodes(
         del claims.built[unit]
         free.update(unit.members)
 
+    queried = provider.query_support(graph) if free else None
     for node in (node for node in graph.nodes if node in free):
         try:
-            built = _build_whole_or_expanded(provider, context, node, expand)
+            built = _build_whole_or_expanded(provider, context, node, expand, queried)
         except Unsupported as refusal:
             claims.refusals[node] = fusion_refusals.get(node, "") + str(refusal)
             continue
@@ -64,17 +65,28 @@ def claim_nodes(
 
 
 def _build_whole_or_expanded(
-    provider: StartedProvider, context: BuildContext, node: Node, expand: Expander, depth: int = 0
+    provider: StartedProvider,
+    context: BuildContext,
+    node: Node,
+    expand: Expander,
+    queried: Mapping[Node, str] | None,
+    depth: int = 0,
 ) -> dict[Unit, Any]:
     try:
-        return {(unit := Unit.of(node)): provider.build(unit, context)}
+        return {(unit := Unit.of(node)): provider.build(unit, context, queried)}
     except Unsupported as refusal:
         if depth > _MAX_EXPANSIONS or (parts := expand(node)) is None:
             raise
+        if queried is not None:
+            inputs = tuple(dict.fromkeys(v for v in node.reads if v.constant is None))
+            outputs = tuple(value for value in node.outputs if value.name)
+            queried = provider.query_support(Graph(inputs, outputs, tuple(parts)))
         built: dict[Unit, Any] = {}
         try:
             for part in parts:
-                built |= _build_whole_or_expanded(provider, context, part, expand, depth + 1)
+                built |= _build_whole_or_expanded(
+                    provider, context, part, expand, queried, depth + 1
+                )
         except Unsupported as inner:
             raise Unsupported(f"{refusal}; expanded: {inner}") from None
         return built

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ort_core import errors
 from ort_core.errors import Unsupported
 from ort_core.execution.sequence import Program
-from ort_core.graph.nodes import Graph, Node, Value
+from ort_core.graph.nodes import Graph, Node, TypeRule, Value
 from ort_core.loading.schemas import find_schema
 from ort_core.partitioning.build_context import SessionBuildContext
 from ort_core.partitioning.claims import claim_nodes
 from ort_core.partitioning.explanation import Explanation, Placement
 from ort_core.partitioning.plan import CompiledPartition, Plan
 from ort_core.partitioning.units import in_running_order
+from ort_core.passes.builder import Policy
 from ort_core.passes.decompositions import decompositions
 from ort_core.passes.expansion import expand
 from ort_core.passes.qdq import separate_dequantizers
 from ort_core.plugins.discovery import CPU
-from ort_core.plugins.records import Partition, Settings, Unit
+from ort_core.plugins.records import Partition, Settings, ShapeStores, Unit
 from ort_core.plugins.started import StartedProvider
 
 
@@ -30,18 +32,24 @@ class Planner:
     If fallback to the cpu provider is disabled, that one only folds constants.
     """
 
-    def __init__(self, providers: Sequence[StartedProvider], settings: Settings) -> None:
-        is_disabled = settings.config.get("session.disable_cpu_ep_fallback") == "1"
-        cpu_fallback = not is_disabled or len(providers) == 1
+    def __init__(
+        self,
+        providers: Sequence[StartedProvider],
+        settings: Settings,
+        shape_stores: ShapeStores | None = None,
+    ) -> None:
         cpu = next(provider for provider in providers if provider.name == CPU)
+        takers = [p for p in providers if p is not cpu or settings.cpu_fallback] or [cpu]
         self.host = SessionBuildContext(cpu, settings, self._compile_body)
         self._contexts = [
             self.host
-            if p is cpu
-            else SessionBuildContext(p, settings, self._compile_body, self.host)
-            for p in providers
-            if p is not cpu or cpu_fallback
+            if provider is cpu
+            else SessionBuildContext(
+                provider, settings, self._compile_body, self.host, takers[place:], shape_stores
+            )
+            for place, provider in enumerate(takers, 1)
         ]
+        self.policy = Policy(self.host.fold, type_rules=partial(_type_rule, providers))
         self._placements: dict[str, Placement] = {}
         self._refusals: dict[str, dict[str, str]] = defaultdict(dict)
         self._origins: dict[str, str] = {}  # of the nodes that expansions made
@@ -159,6 +167,8 @@ class Planner:
             refusals = {name: reason for name, reason in asked.items() if name != provider}
             for name in {node.name, origin}:
                 self._placements[name] = Placement(name, "", provider, number, refusals, note)
+        for node in _in_bodies(part):  # unless they were planned by themselves
+            self._placements.setdefault(node.name, Placement(node.name, "", provider, number))
 
     def _no_provider(self, node: Node) -> Exception:
         reasons = "; ".join(f"{p}: {why}" for p, why in self._refusals[self._origin(node)].items())
@@ -174,6 +184,16 @@ class Planner:
         return errors.InvalidGraph(
             f"{node} is not an op that ONNX or a provider defines. {reasons}"
         )
+
+
+def _type_rule(providers: Sequence[StartedProvider], node: Node) -> TypeRule | None:
+    return next(filter(None, (provider.type_rule(node) for provider in providers)), None)
+
+
+def _in_bodies(graph: Graph) -> Iterator[Node]:
+    for body in (body for node in graph.nodes for body in node.bodies.values()):
+        yield from body.nodes
+        yield from _in_bodies(body)
 
 
 def _unplaced(graph: Graph, compiled: Mapping[Unit, CompiledPartition]) -> list[Node]:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ort_core.errors import InvalidGraph, Unsupported
-from ort_core.graph.nodes import RANDOM_PREFIXES, Graph, Node, Value
+from ort_core.graph.nodes import RANDOM_PREFIXES, Graph, Node, TypeRule, Value
 from ort_core.graph.op_table import call_with_node
 from ort_core.graph.types import TensorType, ValueType
 from ort_core.loading.schemas import find_schema
@@ -28,6 +28,7 @@ from ort_core.shapes.contents import MAX_ELEMENTS, infer_content
 from ort_core.shapes.inference import Inference, shape_rules
 from ort_core.shapes.merging import map_dims, refined, without_shape
 from ort_core.shapes.onnx_inference import infer_with_onnx
+from ort_core.shapes.stated import stated_types
 
 Folder = Callable[[Node], Sequence[Any] | None]
 """Computes the outputs of a node whose inputs are constants, or returns None."""
@@ -49,6 +50,7 @@ class Policy:
     settled: bool = False
     lenient: bool = False
     assumptions: Assumptions | None = None
+    type_rules: Callable[[Node], TypeRule | None] | None = None  # those that plugins state
 
 
 class GraphBuilder:
@@ -171,6 +173,8 @@ class GraphBuilder:
         return results
 
     def _add_new(self, node: Node) -> Sequence[Value]:
+        if self.policy.type_rules and not find_schema(node.domain, node.op_type, node.version):
+            node = replace(node, type_rule=self.policy.type_rules(node))  # later sweeps need it too
         infer = Inference(node, self.policy.assumptions)
         inferred: Sequence[ValueType]
         if node.bodies:
@@ -201,6 +205,8 @@ class GraphBuilder:
                 ]
             if outputs := self.child(node.name, settled=False).expand(node):
                 return [value.type if value else None for value in outputs]
+            if node.type_rule:
+                return stated_types(infer, node.type_rule)
         except Unsupported:
             infer.checks.clear()
         return infer_with_onnx(infer) or []

@@ -49,7 +49,7 @@ def is_shape_arithmetic(node: Node, derived: Collection[Value] = ()) -> bool:
 
 
 def shape_arithmetic_units(graph: Graph) -> Iterator[Unit]:
-    """A unit for each node that follows from shapes. Yield these first in `ort_group_nodes`."""
+    """A unit for each node that follows from shapes. They go before a provider's own."""
     derived: set[Value] = set()
     for node in graph.nodes:
         if is_shape_arithmetic(node, derived):
@@ -58,7 +58,7 @@ def shape_arithmetic_units(graph: Graph) -> Iterator[Unit]:
 
 
 def per_shape_groups(proposed: Iterable[Sequence[Unit]], settings: Settings) -> list[list[Unit]]:
-    """For `ort_partition`: the groups, split wherever a parameter is computed on the device.
+    """The groups, split wherever a parameter is computed on the device.
 
     A group of shape arithmetic alone is left to the cpu provider, unless fallback is off.
     """
@@ -73,7 +73,7 @@ def per_shape_groups(proposed: Iterable[Sequence[Unit]], settings: Settings) -> 
             groups[-1].append(unit)
             if not is_on_host(unit.node):
                 on_device.update(unit.node.outputs)
-    if settings.config.get("session.disable_cpu_ep_fallback") == "1":
+    if not settings.cpu_fallback:
         return groups
     return [group for group in groups if not all(is_on_host(unit.node) for unit in group)]
 

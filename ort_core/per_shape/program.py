@@ -6,7 +6,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -16,17 +16,9 @@ from ort_core.execution.sequence import Program
 from ort_core.graph.dims import symbols_of
 from ort_core.graph.nodes import Graph, Value
 from ort_core.graph.types import Array, TensorType
-from ort_core.per_shape.fixing import FixedProgram, Misfit, ShapeCompiler
+from ort_core.per_shape.fixing import Misfit, ShapeCompiler
 from ort_core.per_shape.on_host import ON_HOST, parameters
 from ort_core.plugins.records import BuildContext, Partition
-
-
-class ShapeStore(Protocol):
-    """Keeps programs for later processes. Neither method raises."""
-
-    def find(self, key: Hashable) -> FixedProgram | None: ...
-
-    def store(self, key: Hashable, program: FixedProgram) -> None: ...
 
 
 class PerShapeProgram:
@@ -38,8 +30,7 @@ class PerShapeProgram:
     still refuse, and the result is `fixed`, unless that is given. `on_host` names the nodes claimed
     as `ON_HOST`.
 
-    This pickles if `compile_fixed` and its programs do. The session then sets `store`. It also sets
-    `fallback`, which is told why a run's inputs were refused, and gives another provider's program.
+    This pickles if `compile_fixed` and its programs do.
     """
 
     def __init__(
@@ -53,13 +44,14 @@ class PerShapeProgram:
     ) -> None:
         self.graph, self.on_host = graph, frozenset(on_host)
         self.notes = dict.fromkeys(self.on_host, ON_HOST)
-        self.fallback: Callable[[str], Program] | None = None
         self._compiler = ShapeCompiler(graph, self.on_host, context, compile_fixed)
         self._capacity, self._keyed = capacity, self._inputs_known_by_value()
-        is_fixed = all(v.has_shape and not symbols_of(*v.shape) for v in graph.inputs)
-        if fixed is None and is_fixed and not self._keyed:
+        if fixed is None and all(map(_is_fixed, graph.inputs)) and not self._keyed:
             fixed = self._compiler.compile(graph.inputs)
         self.fixed = fixed
+        self.notes |= getattr(fixed, "notes", {})
+        self._fallback = context.fallback(graph)
+        self._store = None if fixed else context.shape_store(graph)
         self._start_empty()
 
     @classmethod
@@ -67,23 +59,23 @@ class PerShapeProgram:
         cls, partition: Partition, compile_fixed: Callable[[Partition], Program], capacity: int = 16
     ) -> PerShapeProgram:
         pairs = zip(partition.units, partition.built, strict=True)
-        on_host = (unit.node.name for unit, built in pairs if built is ON_HOST)
-        return cls(partition.graph, on_host, partition.context, compile_fixed, capacity)
+        on_host = [unit.node.name for unit, built in pairs if built is ON_HOST]
+        fixed = None if on_host or _needs_fixing(partition.graph) else compile_fixed(partition)
+        return cls(partition.graph, on_host, partition.context, compile_fixed, capacity, fixed)
 
     def _start_empty(self) -> None:
-        self.store: ShapeStore | None = None
         self._programs: OrderedDict[Hashable, Program] = OrderedDict()
         self._compile_lock = threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
-        emptied = "store", "_programs", "_compile_lock"
+        emptied = "_programs", "_compile_lock"
         return {name: value for name, value in vars(self).items() if name not in emptied}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._start_empty()
 
-    def shared_objects(self) -> list[object]:
+    def _shared_objects(self) -> list[object]:
         """What the programs for all shapes may refer to, and so need not be stored with each."""
         reads = (value for node in self.graph.nodes for value in node.reads)
         weights = [value for value in dict.fromkeys(reads) if value.constant is not None]
@@ -96,10 +88,10 @@ class PerShapeProgram:
         try:
             return program(*inputs)
         except Unsupported as refusal:
-            if self.fallback is None:
+            if self._fallback is None:
                 raise
             with compiling(), self._compile_lock:
-                program = self.fallback(f"cannot run with these values: {refusal}")
+                program = self._fallback(f"cannot run with these values: {refusal}")
         return program(*inputs)
 
     def program_for(self, inputs: Sequence[Array]) -> Program:
@@ -109,7 +101,8 @@ class PerShapeProgram:
         with compiling(), self._compile_lock:
             if program := self._kept(key):
                 return program
-            program = (self.store and self.store.find(key)) or self._compiled(key, inputs)
+            stored = self._store and self._store.find(key, self._shared_objects())
+            program = stored or self._compiled(key, inputs)
             self._programs[key] = program
             if len(self._programs) > self._capacity:
                 self._programs.popitem(last=False)
@@ -141,9 +134,26 @@ class PerShapeProgram:
         except Unsupported as refusal:
             shapes = ", ".join(f"{value.name!r} {list(value.shape)}" for value in inputs)
             reason = f"cannot run with the shapes {shapes}: {refusal}"
-            if self.fallback is None or isinstance(refusal, Misfit):
+            if self._fallback is None or isinstance(refusal, Misfit):
                 raise Fail(f"it {reason}") from None
-            return self.fallback(reason)
-        if self.store:
-            self.store.store(key, program)
+            return self._fallback(reason)
+        if self._store:
+            self._store.store(key, program, self._shared_objects())
         return program
+
+
+def _is_fixed(value: Value) -> bool:
+    return value.has_shape and not symbols_of(*value.shape)
+
+
+def _needs_fixing(graph: Graph) -> bool:
+    """Whether it is not yet what `compile_fixed` is promised."""
+    made = (value for node in graph.nodes for value in node.outputs if value.name)
+    return (
+        not graph.outputs
+        or any(value.constant is None for node in graph.nodes for value in parameters(node))
+        or not all(
+            _is_fixed(value) and value.content is None and 0 not in value.shape
+            for value in (*graph.inputs, *made)
+        )
+    )

@@ -20,7 +20,7 @@ from ort_core.plugins.registry import Builder, OpRegistry
 _SAMPLE_SIZES = (32, 64, 224, 1, 2, 3, 4, 8, 16, 512)
 
 
-def _refuse_undecided(unit: Unit, context: BuildContext) -> None:
+def refuse_undecided(unit: Unit, context: BuildContext) -> None:
     raise Unsupported("its shapes depend on values that are only known in a run")
 
 
@@ -31,9 +31,16 @@ class PerShapeRegistry(OpRegistry):
     can be had, `undecided(unit, context)` answers it: it returns, or raises `Unsupported`.
     """
 
-    def __init__(self, undecided: Callable[[Unit, BuildContext], Any] = _refuse_undecided) -> None:
+    def __init__(self, undecided: Callable[[Unit, BuildContext], Any] = refuse_undecided) -> None:
         super().__init__()
         self._undecided = undecided
+
+    @classmethod
+    def over(cls, ops: OpRegistry, undecided: Callable[[Unit, BuildContext], Any]) -> OpRegistry:
+        """A view of the builders in `ops`."""
+        view = cls(undecided)
+        view.entries, view.type_rules = ops.entries, ops.type_rules
+        return view
 
     def find(self, node: Node) -> Builder | None:
         if is_on_host(node):

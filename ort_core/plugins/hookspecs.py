@@ -7,7 +7,7 @@ has refused. An implementation may leave out any argument that it does not need.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import pluggy
 
@@ -18,6 +18,21 @@ from ort_core.plugins.registry import OpRegistry
 
 hookspec = pluggy.HookspecMarker("ort")
 hookimpl = pluggy.HookimplMarker("ort")
+
+
+class ShapeStrategy(Protocol):
+    """What the core asks of a `FixedShapes`, at each step of dividing and compiling a model."""
+
+    @property
+    def pickles(self) -> bool: ...
+
+    def builders(self, registries: Sequence[OpRegistry]) -> list[OpRegistry]: ...
+
+    def units(self, graph: Graph) -> Iterable[Unit]: ...
+
+    def groups(self, chosen: Iterable[Sequence[Unit]], settings: Settings) -> list[list[Unit]]: ...
+
+    def compile(self, partition: Partition) -> Program: ...
 
 
 @hookspec(firstresult=True)
@@ -42,6 +57,11 @@ def ort_refuse_nodes(provider: Any, graph: Graph) -> Mapping[Node, str] | None:
     """Nodes that the provider must not be offered, for their place in the graph, and why."""
 
 
+@hookspec(firstresult=True)
+def ort_query_support(provider: Any, graph: Graph) -> Mapping[Node, str] | None:
+    """The nodes that the device cannot run, and why. All others are taken without a builder."""
+
+
 @hookspec
 def ort_group_nodes(provider: Any, graph: Graph) -> Iterable[Unit]:
     """Units of several nodes, best first. If one is refused, its nodes are offered singly."""
@@ -63,6 +83,11 @@ def ort_partition(provider: Any, proposed: list[list[Unit]]) -> Sequence[Sequenc
 def ort_compile(provider: Any, partition: Partition) -> Program:
     """A program for the partition. If this raises `Unsupported`, the next provider is asked."""
     raise NotImplementedError
+
+
+@hookspec(firstresult=True)
+def ort_fixed_shapes(provider: Any) -> ShapeStrategy | None:
+    """In place of `ort_compile`, for a device that needs fixed shapes: a `FixedShapes`."""
 
 
 @hookspec(firstresult=True)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
+from ort_core.errors import InvalidArgument
 from ort_core.execution.sequence import Program
 from ort_core.graph.nodes import Graph, Node, Value
 
@@ -36,6 +37,17 @@ class Settings:
     model_path: Path | None = None
     keeps_memory: bool = True  # between runs. False if `enable_cpu_mem_arena` is off
 
+    @property
+    def cpu_fallback(self) -> bool:
+        """Whether the cpu provider may run what the others refuse."""
+        return not is_on(self.config, "session.disable_cpu_ep_fallback")
+
+
+def is_on(config: Mapping[str, str], key: str) -> bool:
+    if (value := config.get(key, "0")) not in ("0", "1"):
+        raise InvalidArgument(f"the config entry {key} is {value!r}, and must be 0 or 1")
+    return value == "1"
+
 
 @dataclass(frozen=True, eq=False)
 class Unit:
@@ -51,6 +63,20 @@ class Unit:
     @staticmethod
     def of(node: Node) -> Unit:
         return Unit(node, (node,))
+
+
+class ShapeStore(Protocol):
+    """Keeps what one partition compiles during runs, for later processes. Neither method raises.
+
+    A stored program refers to the `shared` objects, and holds no copy of them.
+    """
+
+    def find(self, key: Hashable, shared: Sequence[object]) -> Program | None: ...
+
+    def store(self, key: Hashable, program: Program, shared: Sequence[object]) -> None: ...
+
+
+ShapeStores: TypeAlias = Callable[[Graph], ShapeStore]
 
 
 class BuildContext(Protocol):
@@ -77,6 +103,14 @@ class BuildContext(Protocol):
 
     def compile_body(self, body: Graph) -> Program:
         """A program for the body of an If, a Loop or a Scan, on the session's providers."""
+
+    def fallback(self, graph: Graph) -> Callable[[str], Program] | None:
+        """A function that takes the reason for refusing a run, and gives the next providers'
+        program for `graph`. Call it under a lock. None if no provider is left.
+        """
+
+    def shape_store(self, graph: Graph) -> ShapeStore | None:
+        """A place in the start-up cache for what runs compile of a partition's graph."""
 
 
 @dataclass(frozen=True, eq=False)

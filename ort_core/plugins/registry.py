@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from ort_core.expressions.formula import Formula
 from ort_core.graph.nodes import Node
-from ort_core.graph.op_table import Function, OpTable, bind_attributes, check_arity
+from ort_core.graph.op_table import Function, OpFunctions, OpTable, bind_attributes, check_arity
 
 if TYPE_CHECKING:
     from ort_core.plugins.records import BuildContext, Unit
@@ -35,6 +35,14 @@ class OpRegistry(OpTable[Builder]):
     """Builders by op. In each form, keyword-only parameters receive the attributes of that name,
     with the schema's defaults; `node`, `unit` and `context` receive those objects.
     """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.type_rules = OpFunctions()
+
+    def output_types(self, *op_types: str, since: int = 1, domain: str = "") -> Decorator:
+        """Register `f(*values, **attributes)`, which returns a `TensorType` or a list of them."""
+        return self.type_rules.register(*op_types, since=since, domain=domain)
 
     def builder(self, *op_types: str, since: int = 1, domain: str = "") -> Decorator:
         """Register `f(node, **attributes)`, which is called as the session is made."""

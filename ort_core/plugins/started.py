@@ -10,8 +10,9 @@ import pluggy
 
 from ort_core.errors import SESSION_ERRORS, EPFail, InvalidArgument, RuntimeException, Unsupported
 from ort_core.execution.sequence import Program
-from ort_core.graph.nodes import Graph, Node
+from ort_core.graph.nodes import Graph, Node, TypeRule
 from ort_core.plugins.discovery import load_provider
+from ort_core.plugins.hookspecs import ShapeStrategy
 from ort_core.plugins.records import BuildContext, Partition, Settings, Unit
 from ort_core.plugins.registry import OpRegistry
 
@@ -22,7 +23,7 @@ class StartedProvider:
     """Its capability hooks are captured here, so that building later needs no plugin manager."""
 
     def __init__(self, name: str, options: Mapping[str, str], settings: Settings) -> None:
-        self.name, self.options = name, dict(options)
+        self.name, self.options, self._settings = name, dict(options), settings
         self.hooks, self.plugins = load_provider(name)
         try:
             self.state: Any = self.hooks.ort_create_provider(options=options, settings=settings)
@@ -32,11 +33,28 @@ class StartedProvider:
         self._registrars = self.hooks.ort_op_builders.get_hookimpls()[::-1]
         self._groupers = self.hooks.ort_group_nodes.get_hookimpls()[::-1]
         self._checkers = self.hooks.ort_check_unit.get_hookimpls()[::-1]
+        self._queries = self.hooks.ort_query_support.get_hookimpls()[::-1]
+        self._declarers = self.hooks.ort_fixed_shapes.get_hookimpls()[::-1]
+
+    @cached_property
+    def fixed_shapes(self) -> ShapeStrategy | None:
+        declared: ShapeStrategy | None = self._first(self._declarers)
+        return declared
+
+    @property
+    def pickles_programs(self) -> bool:
+        is_declared = self.fixed_shapes and self.fixed_shapes.pickles
+        return bool(is_declared or self.hooks.ort_save_cached.get_hookimpls())
 
     @cached_property
     def registries(self) -> list[OpRegistry]:
         """They are asked for late, since a session from the start-up cache needs no builders."""
-        return [registry for registry in map(self._call, self._registrars) if registry is not None]
+        found = [registry for registry in map(self._call, self._registrars) if registry is not None]
+        return self.fixed_shapes.builders(found) if self.fixed_shapes else found
+
+    def type_rule(self, node: Node) -> TypeRule | None:
+        rules = (registry.type_rules.find(node) for registry in self.registries)
+        return next(filter(None, rules), None)
 
     def knows(self, node: Node) -> bool:
         return any(registry.find(node) for registry in self.registries)
@@ -47,23 +65,38 @@ class StartedProvider:
         except Exception as error:
             raise self._fault("refuse nodes", error) from error
 
-    def fused_units(self, graph: Graph) -> list[Unit]:
+    def query_support(self, graph: Graph) -> Mapping[Node, str] | None:
+        """The nodes that the provider's own query refuses, or None if it has no such query."""
         try:
-            return [unit for hook in self._groupers for unit in self._call(hook, graph=graph) or ()]
+            refusals: Mapping[Node, str] | None = self._first(self._queries, graph=graph)
+        except Unsupported as refusal:
+            return dict.fromkeys(graph.nodes, str(refusal))
+        except Exception as error:
+            raise self._fault("say which nodes it supports", error) from error
+        return refusals
+
+    def fused_units(self, graph: Graph) -> list[Unit]:
+        first = list(self.fixed_shapes.units(graph)) if self.fixed_shapes else []
+        try:
+            return first + [u for f in self._groupers for u in self._call(f, graph=graph) or ()]
         except Unsupported:
-            return []
+            return first
         except Exception as error:
             raise self._fault("group nodes", error) from error
 
     def partition(self, proposed: Sequence[Sequence[Unit]]) -> list[list[Unit]]:
         try:
             chosen = self.hooks.ort_partition(provider=self.state, proposed=[*map(list, proposed)])
+            if self.fixed_shapes:
+                return self.fixed_shapes.groups(chosen, self._settings)
             return [*map(list, chosen)]
         except Exception as error:
             raise self._fault("choose its partitions", error) from error
 
     def compile(self, partition: Partition) -> Program:
         try:
+            if self.fixed_shapes:
+                return self.fixed_shapes.compile(partition)
             program: Program = self.hooks.ort_compile(provider=self.state, partition=partition)
         except _MEANT:
             raise
@@ -71,10 +104,15 @@ class StartedProvider:
             raise self._fault(f"compile from {partition.graph.nodes[0]} on", error) from error
         return program
 
-    def build(self, unit: Unit, context: BuildContext) -> Any:
-        """What the first builder that accepts `unit` makes of it."""
+    def build(
+        self, unit: Unit, context: BuildContext, refusals: Mapping[Node, str] | None = None
+    ) -> Any:
+        """What the first builder that accepts `unit` makes of it.
+
+        With the `refusals` of a support query, those decide for a node that has no builder.
+        """
         try:
-            return self._build(unit, context)
+            return self._build(unit, context, refusals)
         except _MEANT:
             raise
         except Exception as error:
@@ -84,7 +122,7 @@ class StartedProvider:
         kind = RuntimeException if isinstance(error, MemoryError) else EPFail
         return kind(f"{self.name} failed to {task}: {type(error).__name__}: {error}")
 
-    def _build(self, unit: Unit, context: BuildContext) -> Any:
+    def _build(self, unit: Unit, context: BuildContext, refusals: Mapping[Node, str] | None) -> Any:
         for checker in self._checkers:
             if reason := self._call(checker, unit=unit):
                 raise Unsupported(reason)
@@ -96,11 +134,19 @@ class StartedProvider:
                 reasons.append(str(refusal))
         if reasons:
             raise Unsupported("; ".join(reasons))
+        if refusals is not None and node.function is None:  # a function is asked for by its parts
+            if node in refusals:
+                raise Unsupported(refusals[node])
+            return None
         is_too_old = any((node.domain, node.op_type) in r.entries for r in self.registries)
         version = f"version {node.version} of " if is_too_old else ""
         raise Unsupported(
             f"no builder for {version}{node.domain}{node.domain and '.'}{node.op_type}"
         )
+
+    def _first(self, implementations: Sequence[pluggy.HookImpl], **arguments: Any) -> Any:
+        answers = (self._call(implementation, **arguments) for implementation in implementations)
+        return next((answer for answer in answers if answer is not None), None)
 
     def _call(self, implementation: pluggy.HookImpl, **arguments: Any) -> Any:
         arguments["provider"] = self.state

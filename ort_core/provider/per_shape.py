@@ -1,20 +1,16 @@
-"""For providers whose devices need fixed shapes. A provider uses all five parts:
+"""For providers whose devices need fixed shapes: `ort_fixed_shapes` returns a `FixedShapes`.
 
-- it registers its builders in a `PerShapeRegistry`;
-- `ort_group_nodes` yields `shape_arithmetic_units(graph)` before its own units;
-- `ort_partition` returns `per_shape_groups(proposed, settings)`;
-- `ort_compile` returns `PerShapeProgram.of(partition, compile_fixed)`;
-- `ort_save_cached` returns `programs`, if `compile_fixed` and its programs pickle.
+The other names are its parts, for a provider that puts them together in its own way.
 """
 
-from ort_core.per_shape.fixing import FixedProgram
+from ort_core.per_shape.declaration import FixedShapes
 from ort_core.per_shape.on_host import ON_HOST, parameters, per_shape_groups, shape_arithmetic_units
 from ort_core.per_shape.program import PerShapeProgram
 from ort_core.per_shape.sampling import PerShapeRegistry
 
 __all__ = [
     "ON_HOST",
-    "FixedProgram",
+    "FixedShapes",
     "PerShapeProgram",
     "PerShapeRegistry",
     "parameters",

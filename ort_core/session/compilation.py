@@ -10,7 +10,7 @@ from pathlib import Path
 from ort_core.context.names import with_file_names
 from ort_core.context.opening import open_contexts
 from ort_core.context.publishing import check_target
-from ort_core.context.request import ContextRequest, is_on
+from ort_core.context.request import ContextRequest
 from ort_core.context.saving import PlannedModel, save
 from ort_core.errors import InvalidArgument, InvalidGraph, ModelRequiresCompilation
 from ort_core.execution.sequence import Program
@@ -27,7 +27,7 @@ from ort_core.passes.builder import Policy
 from ort_core.passes.seeding import seeded
 from ort_core.passes.simplify import simplify
 from ort_core.plugins.discovery import CPU
-from ort_core.plugins.records import Settings
+from ort_core.plugins.records import Settings, ShapeStores, is_on
 from ort_core.plugins.started import StartedProvider
 from ort_core.session.output_types import with_inferred_outputs
 from ort_core.session.settings import INITIALIZERS_AS_INPUTS, RANDOM_SEED
@@ -53,6 +53,7 @@ def compile_model(
     providers: Sequence[StartedProvider],
     settings: Settings,
     overrides: Overrides,
+    shape_stores: ShapeStores | None = None,
     write: Callable[[PlannedModel], None] = save,
 ) -> Compilation:
     """Also writes the context model, if the settings ask for one."""
@@ -78,9 +79,9 @@ def compile_model(
         inputs=tuple(map(fixed, model.description.inputs)),
         outputs=tuple(map(fixed, model.description.outputs)),
     )
-    planner = Planner(providers, settings)
+    planner = Planner(providers, settings, shape_stores)
     inputs = [Value(value.name, map_dims(value.type, overridden)) for value in model.graph.inputs]
-    policy, graph = Policy(planner.host.fold), None
+    policy, graph = planner.policy, None
     if description.defaults and not (
         request or loaded or is_on(settings.config, INITIALIZERS_AS_INPUTS)
     ):

@@ -25,10 +25,31 @@ _TYPES = {
 }
 _CODES = {dtype: code for code, dtype in _TYPES.items()}
 
-_POINTER = ctypes.sizeof(ctypes.c_void_p)
-_CODE_IN_TENSOR = _POINTER + 12  # after the data, the device and the rank
-# A versioned capsule has its version, two pointers and its flags before the tensor.
-_TENSOR_IN_CAPSULE = {b"dltensor": 0, b"dltensor_versioned": 16 + 2 * _POINTER}
+
+class _Tensor(ctypes.Structure):
+    """The start of a DLTensor, with which a DLManagedTensor starts too."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("rank", ctypes.c_int32),
+        ("type_code", ctypes.c_uint8),
+    )
+
+
+class _Versioned(ctypes.Structure):
+    """The start of a DLManagedTensorVersioned."""
+
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+_TENSOR_IN_CAPSULE = {b"dltensor": 0, b"dltensor_versioned": _Versioned.tensor.offset}
 
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -42,23 +63,22 @@ def to_capsule(array: Array, **options: Any) -> Any:
     if array.dtype not in _CODES:
         return array.__dlpack__(**options)
     capsule = array.view(f"u{array.itemsize}").__dlpack__(**options)
-    _type_code(capsule).value = _CODES[array.dtype]
+    _tensor(capsule).type_code = _CODES[array.dtype]
     return capsule
 
 
 def from_capsule(capsule: Any) -> Array:
-    code = _type_code(capsule)
-    if (dtype := _TYPES.get(code.value)) is not None:
-        code.value = _UNSIGNED
+    tensor = _tensor(capsule)
+    if (dtype := _TYPES.get(tensor.type_code)) is not None:
+        tensor.type_code = _UNSIGNED
     array: Array = np.from_dlpack(_Exporter(capsule))
     return array if dtype is None else array.view(dtype)
 
 
-def _type_code(capsule: Any) -> ctypes.c_uint8:
+def _tensor(capsule: Any) -> _Tensor:
     if (name := _name_of(capsule)) not in _TENSOR_IN_CAPSULE:
         raise ValueError("the capsule holds no DLPack tensor, or has been used already")
-    tensor = _pointer_of(capsule, name) + _TENSOR_IN_CAPSULE[name]
-    return ctypes.c_uint8.from_address(tensor + _CODE_IN_TENSOR)
+    return _Tensor.from_address(_pointer_of(capsule, name) + _TENSOR_IN_CAPSULE[name])
 
 
 @dataclass

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from ort_core.compat.absent import OrtEpContextData, OrtExternalInitializerInfo
 from ort_core.context.publishing import publish
-from ort_core.context.request import OVERWRITE_KEY, PATH_KEY, WEIGHTS_KEY, is_on
+from ort_core.context.request import OVERWRITE_KEY, PATH_KEY, WEIGHTS_KEY
 from ort_core.errors import Fail, InvalidArgument, naming_model
 from ort_core.execution.compiling import compiling
 from ort_core.plugins.discovery import CPU
+from ort_core.plugins.records import is_on
 from ort_core.session.options import SessionOptions, overrides_of, snapshot
 from ort_core.session.provider_choice import ProviderChoice, providers_in_options
 from ort_core.session.settings import session_settings
@@ -127,7 +128,7 @@ class ModelCompiler:
         settings = session_settings(options, source if isinstance(source, Path) else None)
         with compiling(), naming_model(source, "compile"):
             providers, _ = ProviderChoice(providers_in_options(options, source)).start(settings)
-            compile_model(source, providers, settings, overrides_of(options), checked_write)
+            compile_model(source, providers, settings, overrides_of(options), write=checked_write)
 
     def _check(self, model: PlannedModel) -> None:
         folder, given = model.request.path.parent, self._weights.parent

@@ -14,16 +14,14 @@ from typing import Any, NoReturn
 
 from ort_core.cache.keys import PREPARE
 from ort_core.cache.start_up import StartUpCache
-from ort_core.context.request import is_on
 from ort_core.errors import Fail, InvalidArgument
 from ort_core.execution.sequence import Program
 from ort_core.graph.description import ModelDescription
 from ort_core.graph.nodes import Graph, Value
 from ort_core.loading.overrides import Overrides
 from ort_core.partitioning.explanation import Explanation
-from ort_core.plugins.records import Settings
+from ort_core.plugins.records import Settings, is_on
 from ort_core.plugins.started import StartedProvider
-from ort_core.session.fallback import add_fallbacks
 from ort_core.session.model_files import ModelFiles
 from ort_core.session.releasing import release_graphs
 
@@ -45,13 +43,10 @@ def prepare(
 ) -> PreparedModel:
     def compile_saved_graph(graph: Graph, inputs: Sequence[Value]) -> Program:
         from ort_core.partitioning.planner import Planner
-        from ort_core.passes.builder import Policy
         from ort_core.passes.simplify import simplify
 
         planner = Planner(providers, settings)
-        plan = planner.plan(simplify(graph, inputs, Policy(planner.host.fold)))
-        add_fallbacks(planner.partitions, providers, settings)
-        return plan.program()
+        return planner.plan(simplify(graph, inputs, planner.policy)).program()
 
     def programs_again() -> Sequence[Program]:
         if cache and (found := cache.find(compile_saved_graph)):
@@ -76,8 +71,8 @@ def prepare(
     from ort_core.session.compilation import compile_model
 
     with cache.compiling() if cache else nullcontext():
-        compiled = compile_model(source, providers, settings, overrides)
-    add_fallbacks(compiled.partitions, providers, settings)
+        stores = cache.shapes.store_for if cache else None
+        compiled = compile_model(source, providers, settings, overrides, stores)
     programs = [partition.program for partition in compiled.partitions]
     parts = compiled.description, compiled.program, compiled.explanation, programs
     if cache and not compiled.is_precompiled:

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from ort_core.context.request import is_on
 from ort_core.errors import EPFail
 from ort_core.plugins.discovery import CPU, NotInstalled, PluginWarning, full_name
 from ort_core.plugins.records import Settings
@@ -31,7 +30,7 @@ class ProviderChoice(NamedTuple):
 
     def start(self, settings: Settings) -> tuple[list[StartedProvider], dict[str, str]]:
         """The providers that have started, and why any others were skipped."""
-        is_strict = is_on(settings.config, "session.disable_cpu_ep_fallback") or not self.may_skip
+        is_strict = not (settings.cpu_fallback and self.may_skip)
         started, failures = [], dict[str, Exception]()
         for name, given in self.with_cpu().items():
             options = _options_in_config(name, settings.config) | given

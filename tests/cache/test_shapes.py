@@ -16,12 +16,13 @@ from tests.packages import write_package
 pytestmark = pytest.mark.usefixtures("cache")
 PLUGIN = """
 from dataclasses import dataclass
+from types import SimpleNamespace
 import numpy as np
-from ort_core.provider import Call, KernelSequence, Unsupported, hookimpl
+from ort_core.provider import Call, KernelSequence, OpRegistry, Unsupported, hookimpl
 from ort_core.provider import per_shape
 
 DRIVER, PADDING, REFUSED, compiled = "1.0", 0, {13, 14}, []
-ops = per_shape.PerShapeRegistry(undecided=lambda unit, context: np.negative)
+ops = OpRegistry()
 ops.builder("MatMul")(lambda node: np.matmul)
 
 @dataclass
@@ -47,8 +48,22 @@ def compile_fixed(partition):
     return Binary(run, rows, np.ones(PADDING, np.uint8))
 
 ort_op_builders = hookimpl(lambda: ops)
-ort_compile = hookimpl(lambda partition: per_shape.PerShapeProgram.of(partition, compile_fixed))
 ort_cache_key = hookimpl(lambda: DRIVER)
+"""
+DECLARATION = """
+@hookimpl
+def ort_fixed_shapes():
+    return per_shape.FixedShapes(compile_fixed, pickles=True, undecided=lambda *_: np.negative)
+"""
+PARTS = """
+ops = per_shape.PerShapeRegistry()
+ops.builder("MatMul")(lambda node: np.matmul)
+ort_group_nodes = hookimpl(lambda graph: per_shape.shape_arithmetic_units(graph))
+ort_create_provider = hookimpl(lambda settings: SimpleNamespace(settings=settings))
+ort_partition = hookimpl(
+    lambda provider, proposed: per_shape.per_shape_groups(proposed, provider.settings)
+)
+ort_compile = hookimpl(lambda partition: per_shape.PerShapeProgram.of(partition, compile_fixed))
 ort_save_cached = hookimpl(lambda programs: programs)
 """
 FREE = {"x": (np.float32, ["rows", 256])}
@@ -78,9 +93,10 @@ def shape_files(cache):
 
 
 @pytest.fixture(autouse=True)
-def plugin(tmp_path, monkeypatch):
+def plugin(tmp_path, monkeypatch, request):
+    source = PLUGIN + getattr(request, "param", DECLARATION)
     for name in ("Fixed", "Spare"):
-        write_package(tmp_path / "site", f"{name}_device", PLUGIN, f"{name}ExecutionProvider")
+        write_package(tmp_path / "site", f"{name}_device", source, f"{name}ExecutionProvider")
     monkeypatch.syspath_prepend(tmp_path / "site")
     yield __import__("Fixed_device")
     for name in ("Fixed", "Spare"):
@@ -113,6 +129,13 @@ def test_other_weights_or_another_driver_find_nothing(plugin, monkeypatch):
     monkeypatch.setattr(plugin, "DRIVER", "2.0")
     run(2)
     assert plugin.compiled == [2, 2, 2]
+
+
+@pytest.mark.parametrize("plugin", [DECLARATION.replace("True", "False")], ids=[""], indirect=True)
+def test_programs_are_not_stored_unless_they_are_said_to_pickle(cache, plugin):
+    run(2)
+    run(2)
+    assert (plugin.compiled, shape_files(cache)) == ([2, 2], [])
 
 
 def test_partitions_and_bodies_keep_their_shapes_apart(plugin, compilations):
@@ -199,6 +222,7 @@ def test_a_model_keeps_and_a_session_writes_only_so_many_shapes(cache, plugin, m
     assert (plugin.compiled, len(shape_files(cache))) == ([1, 2, 3, 3], 2)
 
 
+@pytest.mark.parametrize("plugin", [DECLARATION, PARTS], ids=["declared", "parts"], indirect=True)
 def test_a_refused_shape_runs_on_the_next_provider(plugin, capfd, compilations):
     for _ in ("cold", "warm"):
         run(13, 2, 14, 13)

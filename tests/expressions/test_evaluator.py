@@ -6,6 +6,7 @@ import numexpr
 import numpy as np
 import pytest
 
+import ort_core
 from ort_core.expressions import expr as e
 from ort_core.expressions.evaluator import NUMEXPR_MIN_SIZE, Evaluator
 from tests.models import assert_same, model, node, oracle, random, session
@@ -50,6 +51,21 @@ def test_the_array_tier_runs_a_large_chain_as_one_numexpr_call(numexpr_calls):
     outputs = session(source, [("CPUExecutionProvider", {"codegen": 0})]).run(None, {"x": x})
     assert numexpr_calls.call_count == 1
     assert_same(outputs, oracle(source, {"x": x}))
+
+
+def test_numexpr_runs_on_each_sessions_own_threads(numexpr_calls):
+    feeds, seen, sessions = {"x": random(NUMEXPR_MIN_SIZE)}, [], []
+    nodes = [node("Mul", "x x", "a"), node("Add", "a x", "b"), node("Sub", "b a", "y")]
+    for threads in 1, 3:
+        options = ort_core.SessionOptions(intra_op_num_threads=threads)
+        providers = [("cpu", {"codegen": 0})]
+        sessions.append(ort_core.InferenceSession(model(nodes, feeds, "y"), options, providers))
+    numexpr_calls.side_effect = lambda *_, **__: (
+        seen.append(numexpr.get_num_threads()) or mock.DEFAULT
+    )
+    for ours in sessions * 2:
+        ours.run(None, feeds)
+    assert seen == [1, 3, 1, 3]
 
 
 def test_equal_expressions_are_one_object():
