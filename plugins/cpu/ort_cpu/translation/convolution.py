@@ -13,7 +13,7 @@ from ort_core.provider import expr as e
 from ort_core.provider.shapes import Dim, Shape, Window, ceil_div, product
 from ort_cpu.codegen.primitives import total
 from ort_cpu.codegen.values import F32, I8, I32
-from ort_cpu.kernels.plain_sums import PADDING
+from ort_cpu.kernels.plain_sums import MOST_ADDITIONS, PADDING
 from ort_cpu.translation.bfloat16 import narrowed
 from ort_cpu.translation.integers import (
     as_signed,
@@ -95,7 +95,8 @@ def convolve(
 ) -> Value:
     """Without adding the `bias`. If the filters `are_padded`, it is with `PADDING`."""
     shape, zero = (x.shape[0], len(weights), *(axis.output for axis in axes)), t.constant(0, F32)
-    if group == len(weights) > 1 and weights.shape[1] == 1 and not are_padded:
+    is_depthwise = group == len(weights) > 1 and weights.shape[1] == 1
+    if is_depthwise and weights[0].size <= MOST_ADDITIONS and not are_padded:
         return stencil(t, x, axes, zero, total, weights)
     is_pointwise = all((a.kernel, a.stride, a.before, a.after) == (1, 1, 0, 0) for a in axes)
     if group == 1 and is_pointwise and stays_planar(t, x):
