@@ -99,10 +99,12 @@ def test_each_output_is_within_its_own_terms(case, target):
             assert_within_contract(y, exact, x, w, f"example {number}, {kind.__name__}")
 
 
+@pytest.mark.parametrize("codegen", [0, 1])
 @pytest.mark.parametrize("constant", [[], [1]])
-def test_a_million_terms_are_as_accurate_as_in_onnxruntime(constant):
-    x, w = np.full((2, 10**6), 0.1, "f"), np.full((10**6, 2), 0.7, "f")
+def test_a_million_terms_are_as_accurate_as_in_onnxruntime(constant, codegen):
+    x, w = np.full((1, 10**6), 0.1, "f"), np.full((10**6, 4), 0.7, "f")
     source, feeds = one_op("MatMul", x, w, constant=constant)
     exact = x.astype(float) @ w
-    ours, theirs = native_session(source).run(None, feeds)[0], oracle(source, feeds)[0]
+    (ours,) = session(source, [("cpu", {"codegen": codegen})]).run(None, feeds)
+    (theirs,) = oracle(source, feeds)
     assert np.abs(ours - exact).max() <= min(np.abs(theirs - exact).max(), 1e-4 * exact.max())

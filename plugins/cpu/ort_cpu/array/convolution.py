@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from ort_core.provider import Array
 from ort_core.provider.shapes import Window, transposed_windows, windows
 from ort_cpu.array.layout import integers, per_channel
+from ort_cpu.array.matrices import blocked_product
 from ort_cpu.array.padding import padded
 from ort_cpu.array.precision import widened
 from ort_cpu.array.registry import ops
@@ -63,7 +64,8 @@ def conv(
             part = view[image : image + images].swapaxes(0, x.ndim)[start : start + rows]
             part = part.swapaxes(0, x.ndim)
             target = y[image : image + images, ..., start * row : (start + rows) * row]
-            np.matmul(filters, part.reshape(len(part), group, depth, target.shape[-1]), out=target)
+            columns = part.reshape(len(part), group, depth, target.shape[-1])
+            blocked_product(filters, columns, out=target)
     result = y.reshape(len(x), len(w), *sizes)
     if bias is not None:
         result += per_channel(bias, x.ndim)
@@ -96,7 +98,8 @@ def conv_transpose(
     _check_operands(x, w, len(w), group)
     axes = transposed_windows(x.shape[2:], w.shape[2:], geometry)
     filters = w.reshape(group, len(w) // group, math.prod(w.shape[1:])).transpose(0, 2, 1)
-    columns = filters @ x.reshape(len(x), group, len(w) // group, math.prod(x.shape[2:]))
+    planes = x.reshape(len(x), group, len(w) // group, math.prod(x.shape[2:]))
+    columns = blocked_product(filters, planes)
     y = _overlap_add(columns.reshape(len(x), w.shape[1] * group, *w.shape[2:], *x.shape[2:]), axes)
     if bias is not None:
         y += per_channel(bias, x.ndim)

@@ -12,6 +12,18 @@ from ort_cpu.array.precision import widened
 from ort_cpu.array.registry import ops
 
 _MANY = 1024
+_BLOCK_DEPTH = 1536  # in any order, so many float32 terms sum to within 1e-4 of their magnitudes
+
+
+def blocked_product(a: Array, b: Array, out: Array | None = None) -> Any:
+    """`np.matmul`, which adds the blocks of a deep float32 sum in float64."""
+    if a.shape[-1] <= _BLOCK_DEPTH or a.dtype != np.float32:
+        return np.matmul(a, b, out=out)
+    total: Any = np.float64(0)
+    for start in range(0, a.shape[-1], _BLOCK_DEPTH):
+        block = slice(start, start + _BLOCK_DEPTH)
+        total += a[..., block] @ (b[..., block, :] if b.ndim > 1 else b[block])
+    return np.positive(total, out=out, dtype=np.float32)
 
 
 def _sums_are_exact(a: Array, b: Array) -> bool:
@@ -30,8 +42,8 @@ def matmul(a: Array, b: Array) -> Any:
         return matmul(a.astype(np.float64), b.astype(np.float64)).astype(np.int64).astype(a.dtype)
     if a.ndim > 2 and b.ndim == 2:  # one large product is faster than many small ones
         rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
-        return (rows @ b).reshape(*a.shape[:-1], b.shape[1])
-    return a @ b
+        return blocked_product(rows, b).reshape(*a.shape[:-1], b.shape[1])
+    return blocked_product(a, b)
 
 
 @ops.kernel("Gemm", since=7)
