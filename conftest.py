@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["ORT_CORE_VERIFY_IR"] = "1"
 
 # The start-up cache is off unless a test turns it on, and is never the user's own.
 os.environ["ORT_CORE_CACHE"] = "0"

@@ -44,11 +44,11 @@ def start(model: str, feeds: dict[str, Any]) -> Start:
     seconds, compiled = time.perf_counter() - began, "onnx" in sys.modules
 
     from ort_cpu.codegen.target import choose_target
-    from ort_cpu.runtime.team import shared_team
+    from ort_cpu.runtime.thread_pool import shared_pool
 
     hashed = max(sizes, default=0) >= digests.WORTH_A_NOTE
-    tiers = Counter(node.note for node in session.explain())
-    threaded = THREADS - 1 not in shared_team(THREADS, True).absent
+    tiers = Counter(node.note.partition(",")[0] for node in session.explain())
+    threaded = THREADS - 1 not in shared_pool(THREADS, True).absent
     return Start(outputs, seconds, compiled, hashed, tiers, choose_target("").name, threaded)
 
 

@@ -9,7 +9,11 @@ import numpy as np
 
 from ort_core.expressions.evaluator import Evaluator
 from ort_core.expressions.expr import Expr, variable
+from ort_core.graph.op_table import OpFunctions
 from ort_core.graph.types import Array, DType, is_float
+
+definitions = OpFunctions()
+"""`f(*expressions, **attributes)` for each element-wise op of ONNX."""
 
 
 class Formula:

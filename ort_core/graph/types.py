@@ -67,6 +67,11 @@ def element_name(dtype: DType) -> str:
     return _ONNX_NAMES.get(dtype.name, dtype.name.replace("_", ""))
 
 
+def is_plain(dtype: DType) -> bool:
+    """Whether it is one of NumPy's own numeric types."""
+    return dtype.kind in "biuf" and dtype.isbuiltin == 1
+
+
 def is_float(dtype: DType) -> bool:
     """True for NumPy's floats and for those of ml_dtypes, whose `kind` does not say so."""
     return dtype.kind == "f" or (dtype.kind not in "biuO" and "float" in dtype.name)

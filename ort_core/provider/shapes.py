@@ -22,6 +22,7 @@ from ort_core.graph.dims import (
 from ort_core.graph.windows import Window, transposed_windows, windows
 from ort_core.shapes.assumptions import Assumptions
 from ort_core.shapes.body_rules import DECLARED_SHAPE
+from ort_core.shapes.grouped_attention import GroupedAttentionAttributes
 from ort_core.shapes.inference import (
     Inference,
     distinct_axes,
@@ -49,6 +50,7 @@ __all__ = [
     "AxisSlice",
     "Dim",
     "DimFunction",
+    "GroupedAttentionAttributes",
     "Inference",
     "Shape",
     "SymbolicDim",

@@ -21,7 +21,7 @@ CONSTANTS = {"s": 1 + random(4) ** 2, "ratio": np.float32(0.5), "no": np.array(F
 )
 def test_it_is_generated(opset, text):
     source = from_text(f"{text} y = Neg(a)", {"x": X}, "y", CONSTANTS, opset=opset)
-    assert all(node.note != "array tier" for node in check(source, {"x": X}).explain())
+    assert all(not node.note.startswith("array tier") for node in check(source, {"x": X}).explain())
 
 
 @pytest.mark.parametrize(("opset", "dtype"), [(9, np.float32), (13, bool)])

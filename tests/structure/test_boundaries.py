@@ -15,25 +15,16 @@ MAY_IMPORT_ONNXRUNTIME = ("ort_core/compat/drop_in/", "ort_core/cli/")
 
 # A folder or module imports only those before it in its package's line.
 ORDER = {
-    "ort_core": """errors threads graph expressions loading shapes execution plugins passes
+    "ort_core": """errors threads graph expressions loading shapes execution plugins passes loop_ir
         per_shape partitioning context provider cache compat session backend public capi
         genai inspection testing freezing cli __main__ __init__""",
+    "ort_cpu": """codegen array array_program runtime kernels options passes lowering families
+        backend compiler program context plugin __init__""",
     "ort_dml": """options adapters tensors operators schedule checks backend program lowering
         builders directml webgpu plugin __init__""",
     "ort_qnn": """performance_modes options network binding provider precision overflow guards
         manifest lowering builders units program compiling contexts plugin freezing __init__""",
 }
-CPU_STAGES = [
-    "array codegen",
-    "array_program runtime kernels",
-    "options translation",
-    "fusion lowering staging",
-    "dedicated",
-    "compiler",
-    "program",
-    "context",
-    "plugin",
-]
 
 
 def imports(folder):
@@ -97,14 +88,6 @@ def test_imports_within_a_package_point_one_way(package):
         if name.startswith(f"{package}.") and name != "ort_core.__version__":
             source = (ROOT / file).relative_to(folder).parts[0].removesuffix(".py")
             assert order.index(name.split(".")[1]) <= order.index(source), f"{file}: {name}"
-
-
-def test_imports_within_the_cpu_provider_point_one_way():
-    rank = {part: number for number, line in enumerate(CPU_STAGES) for part in line.split()}
-    for file, name in imports(ROOT / "plugins/cpu/ort_cpu"):
-        if within(name, "ort_cpu"):
-            source = file.split("/")[3].removesuffix(".py")
-            assert rank[name.split(".")[1]] <= rank[source], f"{file}: {name}"
 
 
 def test_importing_the_core_and_the_cpu_provider_imports_nothing_slow():

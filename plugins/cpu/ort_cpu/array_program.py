@@ -20,10 +20,14 @@ from ort_core.provider.expr import Evaluator, constant, variable
 _MAX_CHAIN = 64
 
 
+def array_tier_note(reason: str) -> str:
+    return f"array tier, because {reason}"
+
+
 class ArrayProgram(KernelSequence):
-    def __init__(self, partition: Partition, note: str = "array tier") -> None:
+    def __init__(self, partition: Partition, reason: str) -> None:
         self.graph = graph = partition.graph
-        self.notes = {node.name: note for node in graph.nodes}
+        self.notes = {node.name: array_tier_note(reason) for node in graph.nodes}
         kernels = {
             unit.node: built for unit, built in zip(partition.units, partition.built, strict=True)
         }

@@ -5,18 +5,9 @@ from __future__ import annotations
 import platform
 import warnings
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import cache
 
-from ort_core.provider import (
-    Device,
-    Formula,
-    Kernel,
-    OpRegistry,
-    Partition,
-    Program,
-    Settings,
-    hookimpl,
-)
+from ort_core.provider import Device, OpRegistry, Partition, Program, Settings, hookimpl
 from ort_core.provider.shapes import TooComplex
 from ort_cpu.array_program import ArrayProgram
 from ort_cpu.codegen.host import obstacle
@@ -68,31 +59,23 @@ def ort_op_builders() -> OpRegistry:
 @hookimpl
 def ort_compile(provider: CpuOptions, partition: Partition) -> Program:
     if not provider.codegen:
-        return ArrayProgram(partition)
+        return ArrayProgram(partition, "the option codegen is 0")
     if obstacle():
         return _without_code(partition, obstacle())
-    pairs = zip(partition.units, partition.built, strict=True)
-    foreign = {unit.node.op_type for unit, kernel in pairs if not _is_own(kernel)}
     try:
-        return CpuProgram(partition.graph, partition.context, foreign)
+        return CpuProgram(partition)
     except TooComplex as refusal:
-        return ArrayProgram(partition, f"array tier, because {refusal}")
+        return ArrayProgram(partition, str(refusal))
     except Unloadable as error:
         return _without_code(partition, str(error))
 
 
 def _without_code(partition: Partition, reason: str) -> Program:
     _warn_once(reason)
-    return ArrayProgram(partition, f"array tier, because {reason}")
+    return ArrayProgram(partition, reason)
 
 
 @cache
 def _warn_once(reason: str) -> None:
     message = f"the cpu provider runs on NumPy, which is slower, because {reason}"
     warnings.warn(message, RuntimeWarning, stacklevel=1)
-
-
-def _is_own(kernel: Kernel) -> bool:
-    """Whether generated code may stand in for it. An extension's kernel is run as it is."""
-    function = kernel.func if isinstance(kernel, partial) else kernel
-    return isinstance(kernel, Formula) or getattr(function, "__module__", "").startswith("ort_cpu.")

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from ort_core.provider import BuildContext, Graph, Program, compiling, detached
+from ort_core.provider import Formula, Kernel, Partition, Program, compiling, detached
+from ort_core.provider.shapes import TooComplex
+from ort_cpu.array_program import ArrayProgram, array_tier_note
+from ort_cpu.codegen.loader import Unloadable
 from ort_cpu.runtime.region import Frame, Region, shape_of
 from ort_cpu.runtime.variant import Variant
 
@@ -18,11 +22,22 @@ class CpuProgram:
     broadcasts along such an axis compiles the general case.
     """
 
-    def __init__(self, graph: Graph, context: BuildContext, foreign: Collection[str]) -> None:
-        self.graph, self._context, self._foreign = graph, context, foreign
+    def __init__(self, partition: Partition) -> None:
+        self.graph, self._context = partition.graph, partition.context
+        self._units = partition.units
+        self._extensions = {
+            unit.node.name: kernel
+            for unit, kernel in zip(partition.units, partition.built, strict=True)
+            if unit.members != (unit.node,) or not _is_own(kernel)
+        }
         self._twin: Callable[[], CpuProgram] | None = None
-        self._usual, self.notes = self._compile(speculative=True)
-        self._general: Variant | None = None
+        self._usual, reasons = self._compile(speculative=True)
+        self.notes = {
+            node.name: array_tier_note(why) if (why := reasons.get(unit.node.name)) else "generated"
+            for unit in self._units
+            for node in unit.members
+        }
+        self._general: Variant | ArrayProgram | None = None
         self.fresh_outputs = self._usual.steps.fresh_outputs
         self.__setstate__({})
 
@@ -38,7 +53,7 @@ class CpuProgram:
 
     def release_graph(self, twin: Callable[[], CpuProgram]) -> None:
         self._twin = twin
-        del self.graph, self._context
+        del self.graph, self._context, self._units
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
         try:
@@ -65,12 +80,30 @@ class CpuProgram:
         with compiling(), self._lock:
             if self._general is None:
                 whole = self._twin() if self._twin else self
-                self._general, _ = whole._compile(speculative=False)
-        bound = self._general.bind(shapes, inputs)
+                self._general = whole._compile_general()
+        general = self._general
+        bound = general.bind(shapes, inputs) if isinstance(general, Variant) else general
         assert bound is not None
         return lambda *inputs: tuple(detached(bound(*inputs), inputs))
+
+    def _compile_general(self) -> Variant | ArrayProgram:
+        try:
+            return self._compile(speculative=False)[0]
+        except (TooComplex, Unloadable) as obstacle:
+            built = tuple(map(self._context.build, self._units))
+            partition = Partition(self.graph, self._units, built, self._context)
+            return ArrayProgram(partition, str(obstacle))
 
     def _compile(self, speculative: bool) -> tuple[Variant, dict[str, str]]:
         from ort_cpu.compiler import Compiler  # a warm start needs none of the compiler
 
-        return Compiler(self.graph, self._context, self._foreign).variant(speculative)
+        compiler = Compiler(self.graph, self._units, self._context, self._extensions)
+        return compiler.variant(speculative)
+
+
+def _is_own(kernel: Kernel) -> bool:
+    """Whether a translation may stand in for it."""
+    if isinstance(kernel, Formula):
+        kernel = kernel.function
+    function = kernel.func if isinstance(kernel, partial) else kernel
+    return getattr(function, "__module__", "").startswith(("ort_cpu.", "ort_core.expressions."))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ort_cpu.codegen.target import host_targets
-from ort_cpu.translation import winograd_choice
+from ort_cpu.passes import winograd as winograd_choice
 from tests.cpu.native import unkind
 from tests.cpu.native.harness import MADE_UP, WITH_ADDERS, native_session
 from tests.models import one_op, oracle, session

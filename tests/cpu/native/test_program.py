@@ -11,7 +11,7 @@ import pytest
 
 import ort_core
 from ort_cpu.codegen import jit
-from ort_cpu.runtime.team import shared_team
+from ort_cpu.runtime.thread_pool import shared_pool
 from tests.cpu.native.harness import (
     check_native,
     guard_pages,
@@ -119,7 +119,7 @@ def test_idle_workers_fall_asleep(spinning):
         LAYER, threads=4, **{"session.intra_op.allow_spinning": str(int(spinning))}
     )
     session.run(None, {"x": random(8, 200, 32)})
-    team, deadline = shared_team(4, spinning), time.monotonic() + 60
+    team, deadline = shared_pool(4, spinning), time.monotonic() + 60
     while len(team.absent) < 3 and time.monotonic() < deadline:
         time.sleep(0.01)
     assert [isinstance(worker, int) for worker in team.absent] == [False] * 3

@@ -8,7 +8,7 @@ import pytest
 from ort_cpu.kernels.winograd import Winograd
 from ort_cpu.kernels.winograd_variants import CompactWinograd, PairedWinograd
 from ort_cpu.lowering.builder import RegionBuilder
-from ort_cpu.translation import winograd_choice
+from ort_cpu.passes import winograd as winograd_choice
 from tests.cpu.array.test_against_onnxruntime import Choices
 from tests.cpu.native.generators import winograd
 from tests.cpu.native.harness import PAIRING_TARGETS, TARGETS, check_native

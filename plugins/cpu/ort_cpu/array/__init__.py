@@ -1,7 +1,6 @@
 """The array tier: one NumPy definition of each op, for every type."""
 
 from ort_cpu.array import (  # noqa: F401 (each registers its ops)
-    activations,
     attention,
     casts,
     contrib,

@@ -6,25 +6,23 @@ from functools import partial
 
 import numpy as np
 
-from ort_core.provider import Array, DType, Expr, Formula, Kernel, Node, dtype_from_code, is_float
+from ort_core.provider import Array, DType, Kernel, Node, dtype_from_code, is_float
+from ort_core.provider.elementwise import formula_of, is_plain
 from ort_cpu.array.numerals import parsed, printed
-from ort_cpu.array.precision import is_plain, type_limits
+from ort_cpu.array.precision import type_limits
 from ort_cpu.array.registry import ops
 
 
 @ops.builder("Cast", since=6)
 def cast(node: Node, *, to: int, saturate: int = 1, round_mode: str = "up") -> Kernel:
-    x, dtype = node.input(0), dtype_from_code(to)
-    if x.has_dtype and is_plain(x.dtype) and is_plain(dtype):
-        return Formula(_converted, {"dtype": dtype}, widen=False)
-    return partial(convert, dtype=dtype, saturate=saturate, round_mode=round_mode)
+    return formula_of(node) or partial(
+        convert, dtype=dtype_from_code(to), saturate=saturate, round_mode=round_mode
+    )
 
 
 @ops.builder("CastLike")
 def cast_like(node: Node, *, saturate: int = 1, round_mode: str = "up") -> Kernel:
-    if all(node.input(i).has_dtype and is_plain(node.input(i).dtype) for i in (0, 1)):
-        return Formula(_converted_like, {}, widen=False)
-    return partial(_convert_like, saturate=saturate, round_mode=round_mode)
+    return formula_of(node) or partial(_convert_like, saturate=saturate, round_mode=round_mode)
 
 
 @ops.kernel("BitCast")
@@ -33,14 +31,6 @@ def bit_cast(x: Array, *, to: int) -> Array:
     if dtype.itemsize != x.dtype.itemsize:
         raise ValueError(f"{x.dtype} and {dtype} differ in width")
     return x.view(dtype)
-
-
-def _converted(x: Expr, *, dtype: DType) -> Expr:
-    return x.astype(dtype)
-
-
-def _converted_like(x: Expr, like: Expr) -> Expr:
-    return x.astype(like.dtype)
 
 
 def _convert_like(x: Array, like: Array, *, saturate: int, round_mode: str) -> Array:

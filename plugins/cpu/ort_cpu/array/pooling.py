@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from ort_core.provider import Array
+from ort_core.provider.elementwise import SHORT_SUM
 from ort_core.provider.shapes import Window, windows
 from ort_cpu.array.convolution import window_view
-from ort_cpu.array.precision import SHORT_SUM, widened
+from ort_cpu.array.precision import widened
 from ort_cpu.array.reductions import mean, total
 from ort_cpu.array.registry import ops
 

@@ -10,16 +10,10 @@ from typing import Any, ParamSpec, TypeVar, cast
 import numpy as np
 
 from ort_core.provider import Array, DType, is_float
+from ort_core.provider.elementwise import is_plain
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
-
-SHORT_SUM = 64  # so many floats may be added one after another, in their own type
-
-
-def is_plain(dtype: DType) -> bool:
-    """Whether it is one of NumPy's own numeric types."""
-    return dtype.kind in "biuf" and dtype.isbuiltin == 1
 
 
 def type_limits(dtype: DType) -> Any:

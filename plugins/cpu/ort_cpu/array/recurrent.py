@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from ort_core.provider import Array, Expr, Formula, Kernel, Node, Unsupported, current_run
+from ort_core.provider import elementwise as formulas
 from ort_core.provider import expr as e
-from ort_cpu.array import activations as formulas
+from ort_core.provider.elementwise import sigmoid
 from ort_cpu.array.indexing import checked, reversed_times
 from ort_cpu.array.precision import widened
 from ort_cpu.array.registry import ops
-from ort_cpu.array.special import sigmoid
 
 Activation = Callable[[Array], Array]
 State = tuple[Array, ...]

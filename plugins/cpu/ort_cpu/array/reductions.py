@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from ort_core.provider import Array
+from ort_core.provider.elementwise import SHORT_SUM
 from ort_core.provider.shapes import distinct_axes, normal_axis
 from ort_cpu.array.layout import integers
-from ort_cpu.array.precision import SHORT_SUM, wide, widened
+from ort_cpu.array.precision import wide, widened
 from ort_cpu.array.registry import ops
 
 Axes = tuple[int, ...]

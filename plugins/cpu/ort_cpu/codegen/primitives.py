@@ -1,60 +1,29 @@
-"""Expressions as machine code, and the primitives that only generated code has."""
+"""Expressions as machine code."""
 
 from __future__ import annotations
 
 import operator
 import re
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from ort_core.provider import DType, Expr
-from ort_core.provider.expr import CAST, CONSTANT, INPUT, Primitive, make_expr, walk
+from ort_core.provider.expr import CAST, CONSTANT, INPUT, walk
+from ort_core.provider.loops import (
+    LOOKUP,
+    REDUCTIONS,
+    REINTERPRET,
+    reduce_fmax,
+    reduce_max,
+    reduce_min,
+    reduce_prod,
+    reduce_sum,
+)
 from ort_cpu.codegen import float_math, rare_math
 from ort_cpu.codegen.function import Function
 from ort_cpu.codegen.target import Target
-from ort_cpu.codegen.values import BOOL, F16, F32, F64, I32, I64, Val
-
-
-def _native(name: str) -> Primitive:
-    return Primitive(name, NotImplemented)
-
-
-# Reductions, over the axes that the loop which holds them reduces. `peak` may pass over a NaN.
-total, highest, lowest, peak = map(_native, ("total", "highest", "lowest", "peak"))
-grand_product = _native("grand_product")
-REDUCTIONS = (total, highest, lowest, peak, grand_product)
-decay = _native("decay")  # exp of what is at most 0
-erfc, fma = _native("erfc"), _native("fma")
-rescale = _native("rescale")  # the last product of a quantized op, which may be multiplied out
-_COUNT, LOOKUP, ROUND = _native("count"), _native("lookup"), _native("round_to_int")
-_REINTERPRET = _native("reinterpret")
-
-
-def count(dtype: DType) -> Expr:
-    """How many elements each reduction takes."""
-    return make_expr(_COUNT, (), I64).astype(dtype)
-
-
-def lookup(table: Expr, index: Expr) -> Expr:
-    """An element of the input `table`, moved along its lookup axis. A bad index fails the run."""
-    return make_expr(LOOKUP, (index.astype(I64),), table.dtype, table.payload)
-
-
-def round_to_int(x: Expr) -> Expr:
-    """The nearest int32, halves to even, of a float32 that is below 2**22 in size."""
-    return make_expr(ROUND, (x,), I32)
-
-
-def reinterpret(x: Expr, dtype: DType) -> Expr:
-    """The same bits, as a number of another type of the same width."""
-    if dtype.itemsize != x.dtype.itemsize or BOOL in (dtype, x.dtype):
-        raise TypeError(f"{x.dtype} cannot be read as {dtype}")
-    return make_expr(_REINTERPRET, (x,), dtype)
-
-
-COUNT = count(I64)
+from ort_cpu.codegen.values import BOOL, F16, F32, F64, I32, Val
 
 
 def _extreme(pick: Callable[[Function, Val, Val], Val]) -> Callable[[Val, Val], Val]:
@@ -156,7 +125,7 @@ _FLOATS: dict[str, Callable[..., Val]] = {
 }
 _ELEMENTARY: dict[str, Callable[..., Val]] = {
     "exp": float_math.exp,
-    "decay": float_math.quick_exp,
+    "exp_nonpositive": float_math.quick_exp,
     "expm1": float_math.expm1,
     "log": float_math.log,
     "log1p": float_math.log1p,
@@ -185,32 +154,24 @@ _COSTLY = _ELEMENTARY | _FLOAT32
 _EMITTERS = _ANY_TYPE | _NUMBERS | _INTEGERS | _FLOATS | _COSTLY
 
 
-def is_native_dtype(dtype: DType, target: Target) -> bool:
-    is_plain = dtype.isbuiltin == 1 and dtype.kind in "biuf" and dtype.itemsize <= 8
-    return is_plain and (dtype != F16 or target.has_half)
+def native_dtypes(target: Target) -> frozenset[DType]:
+    return frozenset(map(np.dtype, "?bBhHiIqQfd" + "e" * target.has_half))
 
 
-def can_emit(root: Expr, target: Target) -> bool:
+def can_emit(expr: Expr) -> bool:
     """float16 is only stored, chosen and converted, by way of float32."""
-    for expr in walk([root]):
-        name, dtype = expr.primitive.name, (expr.arguments or [expr])[-1].dtype
-        if not is_native_dtype(expr.dtype, target):
-            return False
-        if expr.primitive == CAST:
-            is_known = (dtype, expr.dtype) != (F64, F16)  # which would be rounded twice
-        elif not expr.arguments or expr.primitive in (LOOKUP, _REINTERPRET) or name == "where":
-            is_known = True
-        elif name in _NUMBERS or expr.primitive in REDUCTIONS:
-            is_known = dtype not in (BOOL, F16)
-        elif name in _INTEGERS and dtype.kind in "iu":
-            is_known = True
-        elif name in _FLOATS or name in _ELEMENTARY:
-            is_known = dtype.kind == "f" and dtype != F16
-        else:
-            is_known = dtype != F16 if name in _ANY_TYPE else name in _FLOAT32 and dtype == F32
-        if not is_known:
-            return False
-    return True
+    name, dtype = expr.primitive.name, (expr.arguments or [expr])[-1].dtype
+    if expr.primitive == CAST:
+        return (dtype, expr.dtype) != (F64, F16)  # which would be rounded twice
+    if not expr.arguments or expr.primitive in (LOOKUP, REINTERPRET) or name == "where":
+        return True
+    if name in _NUMBERS or expr.primitive in REDUCTIONS:
+        return dtype not in (BOOL, F16)
+    if name in _INTEGERS and dtype.kind in "iu":
+        return True
+    if name in _FLOATS or name in _ELEMENTARY:
+        return dtype.kind == "f" and dtype != F16
+    return dtype != F16 if name in _ANY_TYPE else name in _FLOAT32 and dtype == F32
 
 
 def cost(root: Expr) -> int:
@@ -218,23 +179,14 @@ def cost(root: Expr) -> int:
     return sum(16 if expr.primitive.name in _COSTLY else 1 for expr in walk([root]))
 
 
-def identity(reduction: Expr) -> Any:
-    if reduction.primitive in (total, grand_product):
-        return int(reduction.primitive == grand_product)
-    if reduction.dtype.kind == "f":
-        return np.inf if reduction.primitive == lowest else -np.inf
-    limits = np.iinfo(reduction.dtype)
-    return limits.max if reduction.primitive == lowest else limits.min
-
-
 def combine(reduction: Expr, so_far: Val, item: Val) -> Val:
-    if reduction.primitive == peak:
+    if reduction.primitive == reduce_fmax:
         return so_far.f.max(so_far, item)
     combiners = {
-        total: operator.add,
-        grand_product: operator.mul,
-        highest: maximum,
-        lowest: minimum,
+        reduce_sum: operator.add,
+        reduce_prod: operator.mul,
+        reduce_max: maximum,
+        reduce_min: minimum,
     }
     result: Val = combiners[reduction.primitive](so_far, item)
     return result
@@ -256,7 +208,7 @@ def emit_expr(
         elif expr.primitive == CAST:
             is_half = F16 in (arguments[0].dtype, expr.dtype)
             known[expr] = (arguments[0].to(F32) if is_half else arguments[0]).to(expr.dtype)
-        elif expr.primitive == _REINTERPRET:
+        elif expr.primitive == REINTERPRET:
             known[expr] = arguments[0].bits_as(expr.dtype)
         else:
             known[expr] = _EMITTERS[expr.primitive.name](*arguments)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from ort_core.provider import Expr
+from ort_core.provider.elementwise import SHORT_SUM
 from ort_core.provider.expr import CAST
-from ort_cpu.array.precision import SHORT_SUM
+from ort_core.provider.loops import identity, reduce_sum
 from ort_cpu.codegen import primitives
 from ort_cpu.codegen.function import Function
 from ort_cpu.codegen.values import F64, Index, Val
@@ -17,9 +18,7 @@ class Accumulator:
 
     def __init__(self, f: Function, reduction: Expr, lanes: int, terms: Index) -> None:
         self._f, self._reduction = f, reduction
-        self._partial = f.variable(
-            f.constant(primitives.identity(reduction), reduction.dtype, lanes)
-        )
+        self._partial = f.variable(f.constant(identity(reduction), reduction.dtype, lanes))
         self._is_blocked = _rounds(reduction) and not (
             isinstance(terms, int) and terms <= SHORT_SUM
         )
@@ -52,4 +51,4 @@ def _rounds(reduction: Expr) -> bool:
     """Whether it is a sum of floats that were not widened for it."""
     term = reduction.arguments[0]
     is_widened = term.primitive == CAST and term.dtype == F64 != term.arguments[0].dtype
-    return reduction.primitive == primitives.total and term.dtype.kind == "f" and not is_widened
+    return reduction.primitive == reduce_sum and term.dtype.kind == "f" and not is_widened

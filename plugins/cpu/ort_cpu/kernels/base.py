@@ -32,7 +32,7 @@ class Address:
 
 
 @dataclass(frozen=True)
-class Late:
+class RuntimeArg:
     """A size that is passed as an argument even if it is known, so that more steps share code."""
 
     dim: Dim
@@ -74,9 +74,9 @@ class KernelRoutine:
         arguments: list[Address | Dim] = []
 
         def abstracted(leaf: Any) -> Any:
-            if not isinstance(leaf, Address | Late | SymbolicDim):
+            if not isinstance(leaf, Address | RuntimeArg | SymbolicDim):
                 return leaf
-            arguments.append(leaf.dim if isinstance(leaf, Late) else leaf)
+            arguments.append(leaf.dim if isinstance(leaf, RuntimeArg) else leaf)
             return _Argument(len(arguments) - 1, leaf.dtype if isinstance(leaf, Address) else None)
 
         return KernelRoutine(_mapped(kernel, abstracted)), arguments
@@ -97,7 +97,7 @@ class KernelRoutine:
 def _mapped(part: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(part, tuple):
         return tuple(_mapped(item, change) for item in part)
-    if isinstance(part, Address | Late | _Argument | Expr) or not is_dataclass(part):
+    if isinstance(part, Address | RuntimeArg | _Argument | Expr) or not is_dataclass(part):
         return change(part)
     description: Any = part
     return replace(

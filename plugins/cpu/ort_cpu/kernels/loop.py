@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from ort_core.provider import Expr
 from ort_core.provider.expr import INPUT, walk
+from ort_core.provider.loops import COUNT, LOOKUP, REDUCTIONS
 from ort_cpu.codegen import primitives
 from ort_cpu.codegen.function import Function, ceil_div, dot, is_zero, unravel
-from ort_cpu.codegen.primitives import COUNT, LOOKUP, REDUCTIONS, emit_expr
+from ort_cpu.codegen.primitives import emit_expr
 from ort_cpu.codegen.values import Index, Ptr, Val
 from ort_cpu.kernels.accumulator import Accumulator
 from ort_cpu.kernels.base import CACHE_LINE, Access, Kernel, Size

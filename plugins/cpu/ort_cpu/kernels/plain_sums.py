@@ -8,21 +8,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from ort_core.provider.loops import ABSENT_TAP, MOST_ADDITIONS
 from ort_cpu.codegen.function import Function, Variable, ceil_div, dot
 from ort_cpu.codegen.values import F32, F64, I64, U8, U32, Index, Ptr, Val
 from ort_cpu.kernels.base import CACHE_LINE, Size
 from ort_cpu.kernels.tile import Panel, Tile
 
-MOST_ADDITIONS = 1600  # to one float32. However they round, the error is below 1e-4 of the terms
 BLOCK_ADDITIONS = 512  # of a deeper sum, whose blocks are added in float64
-PADDING = -0.0  # marks the places of a filter that lie outside its window
 
 
 @dataclass(frozen=True)
 class PlainSums:
     """A row is `steps` of the tile deep, once for each place in the window that `taps` spans.
 
-    `tap_strides` are in bytes. If the filters `are_padded`, their `PADDING` adds no terms.
+    `tap_strides` are in bytes. If the filters `are_padded`, their `ABSENT_TAP` adds no terms.
     """
 
     tile: Tile
@@ -111,12 +110,12 @@ class _InBlocks:
 
 @dataclass(frozen=True)
 class _SkippingTile(Tile):
-    """One row, which leaves out the terms of `PADDING`."""
+    """One row, which leaves out the terms of `ABSENT_TAP`."""
 
     def multiply_step(
         self, f: Function, starts: list[Ptr], step: Val, block: Ptr, totals: list[Variable]
     ) -> None:
-        element, padding = (starts[0] + step).load(), f.constant(PADDING, F32).bits_as(U32)
+        element, padding = (starts[0] + step).load(), f.constant(ABSENT_TAP, F32).bits_as(U32)
         for weight, total in zip(self.weights(f, block), totals, strict=True):
             factor = f.select(weight.bits_as(U32).equals(padding), 0, element)
             total.set(f.fma(factor, weight, total.get()))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ort_core.provider import Expr
+from ort_core.provider.loops import identity
 from ort_cpu.codegen import primitives
 from ort_cpu.codegen.function import Function, ceil_div, dot, unravel
 from ort_cpu.codegen.values import Index, Ptr, Val
@@ -80,7 +81,7 @@ class Stencil(Kernel):
         results: Ptr,
     ) -> None:
         dtype = self.reduction.dtype
-        start = f.constant(primitives.identity(self.reduction), dtype, f.lanes)
+        start = f.constant(identity(self.reduction), dtype, f.lanes)
         totals = [f.variable(start) for _ in range(count)]
         corner = x.at([left * self.stride]).pointer + channel
         unrolled = self.span if self.span <= 9 else 1

@@ -1,1 +1,1 @@
-"""From the generated tier's ops to steps: layouts, blocking, packed weights and the arena."""
+"""From instructions to steps: layouts, blocking, packed weights and the arena."""

@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from ort_core.provider import Array, Value
+from ort_core.provider.loops import BlockDense
 from ort_core.provider.qdq import BlockWeights
 from ort_core.provider.shapes import ceil_div, product
 from ort_cpu.codegen.values import F16, F32, U8, U16, U32
-from ort_cpu.kernels.base import Late, Work
+from ort_cpu.kernels.base import RuntimeArg, Work
 from ort_cpu.kernels.blocks import BlockLayout, BlockQuantize, BlockTile, Dequantize
 from ort_cpu.kernels.few_rows import LevelTile
 from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
@@ -20,22 +21,25 @@ from ort_cpu.lowering.packing import choose_tile, exact_storage
 from ort_cpu.lowering.pairing import may_pair, pair_matrix
 from ort_cpu.lowering.products import add_product
 from ort_cpu.lowering.views import View
+from ort_cpu.passes.block_activations import QuantizeBlocks
 
 _ITEM_VALUES = 4096
 _MOST_SURVEYED = 8 << 20  # bytes of weights, since they are all dequantized for that
 
 
-@lowering("BlockQuantize")
-def block_quantize(region: RegionBuilder, a: Value, *, size: int) -> View:
+@lowering(QuantizeBlocks)
+def block_quantize(region: RegionBuilder, op: QuantizeBlocks, a: Value) -> View:
+    size = op.size
     x, out = contiguous(region, region.view(a)), region.output()
     blocks, item_blocks = product(a.shape) // size, _ITEM_VALUES // size
-    kernel = BlockQuantize(x.access(()), out.access(()), Late(blocks), size, item_blocks)
+    kernel = BlockQuantize(x.access(()), out.access(()), RuntimeArg(blocks), size, item_blocks)
     region.add(Work(kernel, ceil_div(blocks, item_blocks), blocks * (size // 2 + 10)))
     return out
 
 
-@lowering("BlockDense")
-def block_dense(region: RegionBuilder, a: Value, *, weights: BlockWeights) -> View:
+@lowering(BlockDense)
+def block_dense(region: RegionBuilder, op: BlockDense, a: Value) -> View:
+    weights = op.weights
     target, (columns, blocks, block_bytes) = region.target, weights.packed.shape
     bits, scales = max(weights.bits, 4), np.ascontiguousarray(weights.scales, F32)
     tile, pairing = choose_tile(target, columns), None

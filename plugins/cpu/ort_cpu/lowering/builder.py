@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ort_core.provider import Array, DType, Graph, Node, Value
+from ort_core.provider.loops import Instruction, LoopOp, PadConstant
 from ort_core.provider.shapes import Dim, Shape, max_dim, min_dim, symbol
 from ort_cpu.codegen.target import Target
 from ort_cpu.kernels.base import Work
@@ -18,10 +19,10 @@ from ort_cpu.lowering.views import Buffer, View, size_in_bytes
 from ort_cpu.runtime.memory import WeightStore
 
 _Lowering = TypeVar("_Lowering", bound=Callable[..., View])
-lowerings: dict[str, Callable[..., View]] = {}
+lowerings: dict[type[LoopOp], Callable[..., View]] = {}
 
-Placer = Callable[["RegionBuilder", Node, Value, Sequence[int]], View]
-placers: dict[str, Placer] = {}
+Placer = Callable[["RegionBuilder", Instruction[Any], Value, Sequence[int]], View]
+placers: dict[type[LoopOp], Placer] = {}
 """For ops that only copy an input: the part of their output that its producer can write instead."""
 
 WORKERS = symbol("workers")
@@ -32,13 +33,11 @@ _COPIED_BELOW = 1 << 20  # bytes: a smaller constant is copied, to lie aligned a
 _MAX_NESTED_PLACES = 4
 
 
-def lowering(op_type: str) -> Callable[[_Lowering], _Lowering]:
-    """Registers `lower(region, *inputs, **attributes)`, which adds the steps of one of the tier's
-    own ops and returns the view of its output.
-    """
+def lowering(kind: type[LoopOp]) -> Callable[[_Lowering], _Lowering]:
+    """Registers `lower(region, op, *inputs)`, which adds an op's steps and returns its output."""
 
     def register(lower: _Lowering) -> _Lowering:
-        lowerings[op_type] = lower
+        lowerings[kind] = lower
         return lower
 
     return register
@@ -100,7 +99,11 @@ class RegionBuilder:
         return self._placed[value]
 
     def _place_in_consumer(self, value: Value, order: Sequence[int]) -> View | None:
-        users = [user for user in self.graph.consumers(value) if user.op_type in placers]
+        users = [
+            user
+            for user in self.graph.consumers(value)
+            if isinstance(user, Instruction) and type(user.op) in placers
+        ]
         if (
             not users
             or not order
@@ -108,10 +111,10 @@ class RegionBuilder:
             or self._nesting > _MAX_NESTED_PLACES
         ):
             return None
-        if users[0].op_type == "Pad" and users[0].input(0) is not value:
+        if isinstance(users[0].op, PadConstant) and users[0].input(0) is not value:
             return None
         self._nesting += 1
-        place = placers[users[0].op_type](self, users[0], value, order)
+        place = placers[type(users[0].op)](self, users[0], value, order)
         self._nesting -= 1
         inner = [axis for axis in order if value.shape[axis] != 1][-1:]
         return (

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ort_core.provider import Array, Value
-from ort_core.provider.shapes import Dim, Window, product
+from ort_core.provider.loops import Convolution
+from ort_core.provider.shapes import product
 from ort_cpu.codegen.values import U8
 from ort_cpu.kernels.tile import Tile
 from ort_cpu.lowering.builder import RegionBuilder, lowering
@@ -19,22 +19,19 @@ from ort_cpu.lowering.pairing import may_pair, pair_matrix
 from ort_cpu.lowering.products import Taps, add_product, packed_in_run, with_slack
 from ort_cpu.lowering.views import View
 from ort_cpu.lowering.windows import corners, pixels_of, taps_of
-from ort_cpu.translation.windows import channels_last
+from ort_cpu.passes.padding import channels_last
 
 
-@lowering("Conv")
+@lowering(Convolution)
 def conv(
     region: RegionBuilder,
+    op: Convolution,
     x: Value,
     matrices: Value | None = None,
     *,
-    weights: Array | None = None,
-    axes: Sequence[Window[Dim]],
-    group: int,
-    are_padded: bool = False,
     is_fallback: bool = False,
 ) -> View:
-    """Weights that are not constant come as `matrices`: [group, taps and channels, filters]."""
+    weights, axes, group = op.weights, op.axes, op.group
     pixels, lanes = pixels_of(region, x), region.target.lanes
     if weights is None:
         _, depth, filters = region.node.input(1).fixed_shape
@@ -73,7 +70,9 @@ def conv(
         panels,
         results.changed(lambda view: by_group(view, filters, filters)),
         batch_rank=1,
-        taps=Taps(tuple(size for size, _ in taps), tuple(stride for _, stride in taps), are_padded),
+        taps=Taps(
+            tuple(size for size, _ in taps), tuple(stride for _, stride in taps), op.are_padded
+        ),
         pairing=pairing,
     )
     return region.output()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ort_core.provider import Expr
+from ort_core.provider.loops import FusibleOp, is_a
 from ort_core.provider.shapes import Shape
 from ort_cpu.codegen import primitives
 from ort_cpu.kernels.base import Epilogue
@@ -29,7 +30,8 @@ class Results:
             aligned_operand(region, region.view(v), out.shape, order[-1]) for v in node.captures
         ]
         views = tuple(view.transposed(order) for view in (*operands, out))
-        return Results(node.attributes["epilogue"], views)
+        assert is_a(node, FusibleOp)
+        return Results(node.op.epilogue, views)
 
     @property
     def cycles(self) -> int:

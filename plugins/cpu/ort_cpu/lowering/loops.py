@@ -8,14 +8,14 @@ from itertools import groupby
 
 from ort_core.provider import Expr, Value
 from ort_core.provider.expr import variable, walk
+from ort_core.provider.loops import LOOKUP, REDUCTIONS, LoopNest, ReshapeView, is_a
 from ort_core.provider.shapes import Dim, Shape, ceil_div, max_dim, product, provably_at_least
 from ort_cpu.codegen import primitives
-from ort_cpu.kernels.base import Access, Late, Work
+from ort_cpu.kernels.base import Access, RuntimeArg, Work
 from ort_cpu.kernels.loop import Loop, kept_between_sweeps
 from ort_cpu.kernels.transposing import BlockTransposition, Interleaving, Transposition
 from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.views import View, collapse, size_in_bytes, typical
-from ort_cpu.translation.translator import LoopBody
 
 _ITEM_CYCLES = 2500
 _COLUMN_BLOCK = 4096
@@ -25,31 +25,31 @@ _BAND = 64
 _WORTH_TRANSPOSING = 8
 
 
-@lowering("Loop")
-def loop(region: RegionBuilder, *inputs: Value, body: LoopBody) -> View:
+@lowering(LoopNest)
+def loop(region: RegionBuilder, op: LoopNest, *inputs: Value) -> View:
     views = [region.view(value) for value in inputs]
     whole = [
-        replace(view, shape=body.shape) if view.lookup != (0, 0) else view
+        replace(view, shape=op.shape) if view.lookup != (0, 0) else view
         for view in views
         if view.buffer
         and view.buffer.data is None
-        and len(view.shape) == len(body.shape)
-        and (view.lookup != (0, 0) or not view.broadcast(body.shape).is_broadcast)
+        and len(view.shape) == len(op.shape)
+        and (view.lookup != (0, 0) or not view.broadcast(op.shape).is_broadcast)
     ]
-    natural = tuple(range(len(body.shape)))
+    natural = tuple(range(len(op.shape)))
     order = next((view.order for view in whole if view.order != natural), natural)
     out = region.output(order)
-    inner = [axis for axis in order if body.shape[axis] != 1][-1:]
-    operands = [aligned_operand(region, region.view(value), body.shape, *inner) for value in inputs]
-    streams = 0 if body.axes else _streams(region, out)
-    add_loop(region, body.expr, operands, out.broadcast(body.shape), order, body.axes, streams)
+    inner = [axis for axis in order if op.shape[axis] != 1][-1:]
+    operands = [aligned_operand(region, region.view(value), op.shape, *inner) for value in inputs]
+    streams = 0 if op.axes else _streams(region, out)
+    add_loop(region, op.expr, operands, out.broadcast(op.shape), order, op.axes, streams)
     return out
 
 
 def _streams(region: RegionBuilder, out: View) -> Dim:
     """1 where `out` is one of the region's results, and is too large for the cache."""
     value, graph = region.node.output, region.graph
-    while (user := graph.only_consumer(value)) and user.op_type == "Reshape":
+    while (user := graph.only_consumer(value)) and is_a(user, ReshapeView):
         value = user.output
     if not (graph.is_output(value) and out.is_contiguous) or out.dtype == bool:
         return 0
@@ -114,15 +114,15 @@ def _transposition(source: View, out: View) -> Work | None:
         return None
     perm = [*(other for other in range(len(sizes) - 1) if other != axis), axis, -1]
     *outer, rows, columns = (sizes[other] for other in perm)
-    read = source.access([Late(reads[other]) for other in perm])
-    written = out.access([Late(writes[other]) for other in perm])
-    common = read, written, tuple(map(Late, outer)), Late(rows)
+    read = source.access([RuntimeArg(reads[other]) for other in perm])
+    written = out.access([RuntimeArg(writes[other]) for other in perm])
+    common = read, written, tuple(map(RuntimeArg, outer)), RuntimeArg(rows)
     kernel: Interleaving | Transposition
     if isinstance(columns, int) and columns <= 4 and writes[axis] == columns:
         kernel = Interleaving(*common, columns, _COLUMN_BLOCK)
     elif reads[-1] != 0:
         kind = Transposition if source.dtype.itemsize == 4 else BlockTransposition
-        kernel = kind(*common, Late(columns), _BAND)
+        kernel = kind(*common, RuntimeArg(columns), _BAND)
     else:
         return None
     return Work(kernel, product(outer) * ceil_div(rows, kernel.band), product(sizes) // 2)
@@ -158,9 +158,7 @@ def add_loop(
     one_column = 1, (*[0] * len(operands), 1)
     columns, column_strides = (reduced if reduces_columns else kept or [one_column]).pop()
     kept = kept or [unit]
-    if not (reduced or reduces_columns) and any(
-        e.primitive in primitives.REDUCTIONS for e in walk([expr])
-    ):
+    if not (reduced or reduces_columns) and any(e.primitive in REDUCTIONS for e in walk([expr])):
         reduced.append(unit)
 
     lanes = _lanes(region, expr, columns, bool(reduced or reduces_columns))
@@ -179,7 +177,7 @@ def add_loop(
     row_block = max_dim(_ITEM_CYCLES * scale // max_dim(row_cycles, 1), 1)
 
     def access(index: int) -> Access:
-        outer = [Late(strides[index]) for _, strides in kept]
+        outer = [RuntimeArg(strides[index]) for _, strides in kept]
         inner = [strides[index] for _, strides in reduced]
         return views[index].access([*outer, *inner, column_strides[index]])
 
@@ -188,11 +186,11 @@ def add_loop(
         expr,
         tuple(map(access, range(len(operands)))),
         access(len(operands)),
-        rows=tuple(Late(size) for size, _ in kept),
+        rows=tuple(RuntimeArg(size) for size, _ in kept),
         reduced=tuple(size for size, _ in reduced),
-        columns=Late(columns) if is_shared and typical(columns) > 4 * lanes else columns,
+        columns=RuntimeArg(columns) if is_shared and typical(columns) > 4 * lanes else columns,
         reduces_columns=reduces_columns,
-        row_block=Late(row_block),
+        row_block=RuntimeArg(row_block),
         column_block=column_block,
         lanes=lanes,
         streams=streams,
@@ -220,7 +218,7 @@ def _lanes(region: RegionBuilder, expr: Expr, columns: Dim, reduces: bool) -> in
     parts = walk([expr])
     widest = max(part.dtype.itemsize for part in parts)
     lanes = region.target.lanes * 4 // min(widest, 4)
-    is_gathered = any(part.primitive == primitives.LOOKUP for part in parts) and widest < 4
+    is_gathered = any(part.primitive == LOOKUP for part in parts) and widest < 4
     most = (
         1 if is_gathered or lanes > region.target.lanes else 4 if primitives.cost(expr) < 24 else 2
     )

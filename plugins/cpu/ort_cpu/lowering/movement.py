@@ -1,4 +1,4 @@
-"""Views, and the two ops that copy: Concat and Pad."""
+"""Views, and the two ops that copy: Concatenate and PadConstant."""
 
 from __future__ import annotations
 
@@ -6,16 +6,30 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ort_core.provider import Node, Value
-from ort_core.provider.shapes import Dim, Shape, ceil_div, max_dim, product
-from ort_cpu.kernels.base import Late, Work
+from ort_core.provider.loops import (
+    BroadcastView,
+    Concatenate,
+    DenseAlong,
+    Instruction,
+    Iota,
+    PadConstant,
+    PermuteView,
+    ReshapeView,
+    SliceView,
+    SplitElements,
+    TableView,
+    is_a,
+)
+from ort_core.provider.shapes import Dim, ceil_div, max_dim, product
+from ort_cpu.kernels.base import RuntimeArg, Work
 from ort_cpu.kernels.border import Border
 from ort_cpu.lowering.builder import RegionBuilder, lowering, placers
 from ort_cpu.lowering.loops import add_copy, contiguous, copied, dense_along
 from ort_cpu.lowering.views import Buffer, View, typical
 
 
-@lowering("Reshape")
-def reshape(region: RegionBuilder, x: Value) -> View:
+@lowering(ReshapeView)
+def reshape(region: RegionBuilder, op: ReshapeView, x: Value) -> View:
     source, shape = region.view(x), region.node.output.shape
     if view := source.reshaped(shape):
         return view
@@ -25,75 +39,82 @@ def reshape(region: RegionBuilder, x: Value) -> View:
     return view
 
 
-@lowering("Transpose")
-def transpose(region: RegionBuilder, x: Value, *, perm: tuple[int, ...]) -> View:
-    return region.view(x).transposed(perm)
+@lowering(PermuteView)
+def transpose(region: RegionBuilder, op: PermuteView, x: Value) -> View:
+    return region.view(x).transposed(op.perm)
 
 
-@lowering("Slice")
-def slice_(region: RegionBuilder, x: Value, *, axis: int, start: Dim, step: int) -> View:
-    return region.view(x).sliced(axis, start, region.node.output.shape[axis], step)
+@lowering(SliceView)
+def slice_(region: RegionBuilder, op: SliceView, x: Value) -> View:
+    return region.view(x).sliced(op.axis, op.start, region.node.output.shape[op.axis], op.step)
 
 
-@lowering("Expand")
-def expand(region: RegionBuilder, x: Value) -> View:
+@lowering(BroadcastView)
+def expand(region: RegionBuilder, op: BroadcastView, x: Value) -> View:
     return region.view(x).broadcast(region.node.output.shape)
 
 
-@lowering("DenseAlong")
-def adjacent(region: RegionBuilder, x: Value, *, axis: int) -> View:
-    """Chooses the axis along which the loops that read `x` will run their vectors."""
-    return dense_along(region, region.view(x), axis)
+@lowering(DenseAlong)
+def adjacent(region: RegionBuilder, op: DenseAlong, x: Value) -> View:
+    return dense_along(region, region.view(x), op.axis)
 
 
-@lowering("Bytes")
-def bytes_(region: RegionBuilder, x: Value) -> View:
-    """The same memory, as elements of a narrower type."""
+@lowering(SplitElements)
+def bytes_(region: RegionBuilder, op: SplitElements, x: Value) -> View:
     view, output = contiguous(region, region.view(x)), region.node.output
     assert view.buffer is not None
     offset = view.offset * (x.dtype.itemsize // output.dtype.itemsize)
     return replace(View.dense(view.buffer, output.dtype, output.shape), offset=offset)
 
 
-@lowering("Counter")
-def counter(region: RegionBuilder, *, origin: Dim, strides: Shape) -> View:
+@lowering(Iota)
+def counter(region: RegionBuilder, op: Iota) -> View:
     output = region.node.output
-    return View(None, output.dtype, output.shape, strides, origin)
+    return View(None, output.dtype, output.shape, op.strides, op.origin)
 
 
-@lowering("Table")
-def table(region: RegionBuilder, x: Value, *, axis: int) -> View:
+@lowering(TableView)
+def table(region: RegionBuilder, op: TableView, x: Value) -> View:
     view, shape = region.view(x), region.node.output.shape
     strides = (
-        *view.strides[:axis],
-        *[view.strides[axis]] * (len(shape) - x.rank + 1),
-        *view.strides[axis + 1 :],
+        *view.strides[: op.axis],
+        *[view.strides[op.axis]] * (len(shape) - x.rank + 1),
+        *view.strides[op.axis + 1 :],
     )
-    return replace(view, shape=shape, strides=strides, lookup=(view.strides[axis], x.shape[axis]))
+    return replace(
+        view, shape=shape, strides=strides, lookup=(view.strides[op.axis], x.shape[op.axis])
+    )
 
 
 def _joined(region: RegionBuilder, node: Node, order: Sequence[int]) -> View:
     wanted = None if region.graph.is_output(node.output) else order
-    return region.output(node.attributes.get("order") or wanted, node.output)
+    hint = node.op.order if is_a(node, PadConstant) else None
+    return region.output(hint or wanted, node.output)
 
 
-def _concat_slice(region: RegionBuilder, node: Node, number: int, order: Sequence[int]) -> View:
-    axis, start = node.attributes["axis"], node.attributes["starts"][number]
+def _concat_slice(
+    region: RegionBuilder, node: Instruction[Concatenate], number: int, order: Sequence[int]
+) -> View:
+    axis, start = node.op.axis, node.op.starts[number]
     return _joined(region, node, order).sliced(axis, start, node.input(number).shape[axis])
 
 
-def _interior(region: RegionBuilder, node: Node, value: Value, order: Sequence[int]) -> View:
+def _interior(
+    region: RegionBuilder, node: Instruction[PadConstant], value: Value, order: Sequence[int]
+) -> View:
     view = _joined(region, node, order)
-    for axis, (before, _) in enumerate(node.attributes["amounts"]):
+    for axis, (before, _) in enumerate(node.op.amounts):
         view = view.sliced(axis, before, value.shape[axis])
     return view
 
 
-def _concat_part(region: RegionBuilder, node: Node, value: Value, order: Sequence[int]) -> View:
+def _concat_part(
+    region: RegionBuilder, node: Instruction[Concatenate], value: Value, order: Sequence[int]
+) -> View:
     return _concat_slice(region, node, node.inputs.index(value), order)
 
 
-placers.update(Concat=_concat_part, Pad=_interior)
+placers.update({Concatenate: _concat_part, PadConstant: _interior})
 
 
 def _fill(region: RegionBuilder, source: View, part: View) -> None:
@@ -101,8 +122,9 @@ def _fill(region: RegionBuilder, source: View, part: View) -> None:
         add_copy(region, replace(source, shape=part.shape), part)
 
 
-@lowering("Concat")
-def concat(region: RegionBuilder, *inputs: Value) -> View:
+@lowering(Concatenate)
+def concat(region: RegionBuilder, op: Concatenate, *inputs: Value) -> View:
+    assert is_a(region.node, Concatenate)
     views = list(map(region.view, inputs))
     order = max(views, key=lambda view: typical(product(view.shape))).order
     for number, source in enumerate(views):
@@ -110,15 +132,16 @@ def concat(region: RegionBuilder, *inputs: Value) -> View:
     return _joined(region, region.node, order)
 
 
-@lowering("Pad")
-def pad(
-    region: RegionBuilder, x: Value, fill: Value, *, amounts: Sequence[tuple[Dim, Dim]]
-) -> View:
+@lowering(PadConstant)
+def pad(region: RegionBuilder, op: PadConstant, x: Value, fill: Value) -> View:
+    assert is_a(region.node, PadConstant)
     source = region.view(x)
     _fill(region, source, _interior(region, region.node, x, source.order))
     out, filler = _joined(region, region.node, source.order), region.view(fill)
-    inside = [(before, before + size) for (before, _), size in zip(amounts, x.shape, strict=True)]
-    if any(amount != (0, 0) for amount in amounts):
+    inside = [
+        (before, before + size) for (before, _), size in zip(op.amounts, x.shape, strict=True)
+    ]
+    if any(amount != (0, 0) for amount in op.amounts):
         _add_border(region, contiguous(region, filler), out, inside)
     return out
 
@@ -141,11 +164,11 @@ def _add_border(
     row_block = max_dim(ceil_div(product(rows), 2 * region.threads), 1)
     kernel = Border(
         fill.address,
-        out.access([Late(out.strides[axis]) for axis in axes]),
-        tuple(map(Late, rows)),
-        Late(length),
-        tuple((Late(start), Late(stop)) for start, stop in (*ranges, span)),
-        Late(row_block),
+        out.access([RuntimeArg(out.strides[axis]) for axis in axes]),
+        tuple(map(RuntimeArg, rows)),
+        RuntimeArg(length),
+        tuple((RuntimeArg(start), RuntimeArg(stop)) for start, stop in (*ranges, span)),
+        RuntimeArg(row_block),
     )
     filled = product(out.shape) - product(stop - start for start, stop in inside)
     region.add(Work(kernel, ceil_div(product(rows), row_block), filled + 50 * product(rows)))

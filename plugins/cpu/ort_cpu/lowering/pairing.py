@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ort_core.provider import Array
+from ort_core.provider.loops import MOST_ADDITIONS
 from ort_core.provider.shapes import Dim, bounds
 from ort_cpu.kernels.magnitudes import ROUNDING, TOLERANCE, Floor
 from ort_cpu.kernels.pairing import SIGNS, Pairing
-from ort_cpu.kernels.plain_sums import MOST_ADDITIONS
 from ort_cpu.kernels.tile import Tile
 from ort_cpu.lowering.builder import RegionBuilder
 

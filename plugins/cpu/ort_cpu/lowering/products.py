@@ -7,10 +7,11 @@ from functools import partial
 
 import numpy as np
 
-from ort_core.provider import Array, Value
+from ort_core.provider import Value
+from ort_core.provider.loops import BatchMatMul, Dense
 from ort_core.provider.shapes import Dim, ceil_div, max_dim, min_dim, product
 from ort_cpu.codegen.values import F32, U8
-from ort_cpu.kernels.base import Late, Work
+from ort_cpu.kernels.base import RuntimeArg, Work
 from ort_cpu.kernels.blocks import Dequantize
 from ort_cpu.kernels.pairing import Pairing
 from ort_cpu.kernels.plain_sums import PlainSums
@@ -85,7 +86,7 @@ def add_product(
         batch,
         rows or (1,),
         columns,
-        Late(blocking.rows),
+        RuntimeArg(blocking.rows),
         blocking.panels,
         unpacking,
         pairing,
@@ -150,8 +151,9 @@ def with_slack(region: RegionBuilder, view: View) -> View:
     return view
 
 
-@lowering("Dense")
-def dense(region: RegionBuilder, a: Value, *, weights: Array) -> View:
+@lowering(Dense)
+def dense(region: RegionBuilder, op: Dense, a: Value) -> View:
+    weights = op.weights
     rows = dense_along(region, region.view(a), -1)
     if a.dtype == U8 and len(weights) % 4:
         rows = with_slack(region, rows)
@@ -167,8 +169,8 @@ def dense(region: RegionBuilder, a: Value, *, weights: Array) -> View:
     return region.output()
 
 
-@lowering("MatMul")
-def matmul(region: RegionBuilder, a: Value, b: Value) -> View:
+@lowering(BatchMatMul)
+def matmul(region: RegionBuilder, op: BatchMatMul, a: Value, b: Value) -> View:
     *batch, row_count, columns = region.node.output.shape
     tile = choose_tile(
         region.target, int(typical(columns)) if isinstance(columns, int) else 1 << 20

@@ -3,32 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
-from ort_core.provider import Array, Expr, Value
-from ort_core.provider.shapes import Dim, Window, ceil_div, product
-from ort_cpu.kernels.base import Late, Work
+from ort_core.provider import Value, loops
+from ort_core.provider.shapes import ceil_div, product
+from ort_cpu.kernels.base import RuntimeArg, Work
 from ort_cpu.kernels.stencil import Stencil
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.views import View
 from ort_cpu.lowering.windows import corners, pixels_of, taps_of
-from ort_cpu.translation.windows import channels_last
+from ort_cpu.passes.padding import channels_last
 
 _STENCIL_COLUMNS = 128
 
 
-@lowering("Stencil")
-def stencil(
-    region: RegionBuilder,
-    x: Value,
-    *,
-    reduction: Expr,
-    axes: Sequence[Window[Dim]],
-    weights: Array | None,
-) -> View:
+@lowering(loops.Stencil)
+def stencil(region: RegionBuilder, op: loops.Stencil, x: Value) -> View:
+    axes, weights = op.axes, op.weights
     pixels, lanes, last = pixels_of(region, x), region.target.lanes, axes[-1]
     results = Results.of(region, channels_last(x.rank))
     *outer, columns, channels = results.views[-1].shape
@@ -47,15 +40,15 @@ def stencil(
         )
     column_block = _STENCIL_COLUMNS // together * together
     kernel = Stencil(
-        reduction,
-        pixels.access([*map(Late, corners(pixels, axes).strides[:-2]), pixels.strides[-2]]),
+        op.reduction,
+        pixels.access([*map(RuntimeArg, corners(pixels, axes).strides[:-2]), pixels.strides[-2]]),
         packed,
         results.epilogue(),
-        outer=tuple(map(Late, outer)),
+        outer=tuple(map(RuntimeArg, outer)),
         columns=columns,
         channels=channels,
         taps=tuple(size for size, _ in taps),
-        tap_strides=tuple(Late(stride) for _, stride in taps),
+        tap_strides=tuple(RuntimeArg(stride) for _, stride in taps),
         span=last.kernel,
         stride=last.stride,
         dilation=last.dilation,

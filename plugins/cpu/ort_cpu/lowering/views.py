@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from ort_core.provider import Array, DType
 from ort_core.provider.shapes import Dim, Shape, exact_quotient, min_dim, product, terms_of
-from ort_cpu.kernels.base import Access, Address, Late
+from ort_cpu.kernels.base import Access, Address, RuntimeArg
 
 _TYPICAL_SIZE = 101
 
@@ -115,11 +115,11 @@ class View:
     def address(self) -> Address:
         return Address(self.buffer, self.offset, self.dtype)
 
-    def access(self, strides: Sequence[Dim | Late] | None = None) -> Access:
+    def access(self, strides: Sequence[Dim | RuntimeArg] | None = None) -> Access:
         """The view as a kernel takes it, by default with its own strides."""
         steps = self.strides if strides is None else tuple(strides)
         if self.buffer is None:
-            return Access(None, steps, Late(self.offset), *self.lookup)
+            return Access(None, steps, RuntimeArg(self.offset), *self.lookup)
         return Access(self.address, steps, 0, *self.lookup)
 
 

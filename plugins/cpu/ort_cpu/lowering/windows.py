@@ -9,7 +9,7 @@ from ort_core.provider.shapes import Dim, Window
 from ort_cpu.lowering.builder import RegionBuilder
 from ort_cpu.lowering.loops import dense_along
 from ort_cpu.lowering.views import View
-from ort_cpu.translation.windows import channels_last
+from ort_cpu.passes.padding import channels_last
 
 
 def pixels_of(region: RegionBuilder, x: Value) -> View:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from ort_core.provider import Array, Value
-from ort_core.provider.shapes import Dim, Window, ceil_div, max_dim, min_dim, product
+from ort_core.provider.shapes import Dim, ceil_div, max_dim, min_dim, product
 from ort_cpu.codegen.values import F32
 from ort_cpu.kernels.base import Access, Work
 from ort_cpu.kernels.pairing import Pairing
@@ -27,43 +27,26 @@ from ort_cpu.lowering.products import with_slack
 from ort_cpu.lowering.views import View
 from ort_cpu.lowering.windows import pixels_of
 from ort_cpu.lowering.winograd_bounds import plan_check
+from ort_cpu.passes.padding import channels_last
+from ort_cpu.passes.winograd import Method, WinogradConvolution
 from ort_cpu.runtime.memory import WeightStore
-from ort_cpu.translation.windows import channels_last
-from ort_cpu.translation.winograd_choice import Method
 
 _SUM_BYTES = 900 << 10  # of a block of tiles whose filters are transformed in the run
 _LEAST_PAIRED, _PAIRED_TILES = (128, 192), 80  # filters and depth; and of a block
 _TRANSFORMED_BYTES = 420 << 10  # of a block of tiles, kept in the second-level cache
 
 
-@lowering("Winograd")
-def winograd(
-    region: RegionBuilder,
-    x: Value,
-    *,
-    weights: Array,
-    biases: Array,
-    method: Method,
-    axes: Sequence[Window[Dim]],
-    group: int,
-    are_padded: bool,
-) -> View:
-    """The direct way takes a run with few outputs. The `biases` are added later, but are terms."""
+@lowering(WinogradConvolution)
+def winograd(region: RegionBuilder, op: WinogradConvolution, x: Value) -> View:
+    """The direct way takes a run with few outputs."""
     is_short: Dim = 0
-    if not all(isinstance(axis.output, int) for axis in axes):
-        is_short = at_most(product(axis.output for axis in axes), method.fewest_outputs)
+    if not all(isinstance(axis.output, int) for axis in op.axes):
+        is_short = at_most(product(axis.output for axis in op.axes), op.method.fewest_outputs)
         with region.only_if(is_short):
-            conv(
-                region,
-                x,
-                weights=weights,
-                axes=axes,
-                group=group,
-                are_padded=are_padded,
-                is_fallback=True,
-            )
+            conv(region, op, x, is_fallback=True)
     with region.only_if(1 - is_short):
-        region.add(_work(region, x, weights, biases, method, group, are_padded))
+        biases = np.zeros(len(op.weights), F32) if op.biases is None else op.biases
+        region.add(_work(region, x, op.weights, biases, op.method, op.group, op.are_padded))
     return region.output()
 
 

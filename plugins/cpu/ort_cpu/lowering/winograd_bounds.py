@@ -14,7 +14,7 @@ from ort_cpu.kernels.magnitudes import ROUNDING, TOLERANCE, Floor
 from ort_cpu.kernels.tile import Tile
 from ort_cpu.kernels.winograd_check import BOUNDS, Check
 from ort_cpu.lowering.builder import RegionBuilder
-from ort_cpu.translation.winograd_choice import Method
+from ort_cpu.passes.winograd import Method
 
 # A point's error, in units of rounding. Terms of either sign give this times the norms of its
 # inputs and its filter. Terms that pile up give it times the sum and the root of the depth.

@@ -31,7 +31,7 @@ class NativeIterations:
 
     body: Program
     library: Library
-    repeater: int  # its offset there
+    driver: int  # its offset there
 
     def __call__(self, job: Iterations) -> Iterated | None:
         run = current_run()
@@ -64,7 +64,7 @@ class NativeIterations:
         if [job.inputs[position].dtype for position in reads] != region.dtypes:
             return None
         repetition = _Repetition(job, region, frame, reads, results, picks)
-        return repetition.run(self.library.address + self.repeater)
+        return repetition.run(self.library.address + self.driver)
 
 
 def _are_alike(before: Any, after: Array) -> bool:
@@ -116,7 +116,7 @@ class _Repetition:
         cell[ADDRESS] = array.ctypes.data
         return array
 
-    def run(self, repeater: int) -> Iterated | None:
+    def run(self, driver: int) -> Iterated | None:
         """None also if a step fails. Running it again from Python tells why."""
         job, count, room, status = self._job, 0, 0, 0
         may_end = job.obeys_flag and self._picks[0] < len(self._results)
@@ -129,9 +129,7 @@ class _Repetition:
                 room = int(min(job.trips, max(4 * count, _FIRST_ROOM) if is_open else math.inf))
                 self._add_room(room - count)
             stop = min(room, count + _CYCLES_AT_ONCE // (self._frame.cycles + 100))
-            status = self._region.repeat(
-                self._frame, repeater, self._cells, self._count, stop, flag
-            )
+            status = self._region.repeat(self._frame, driver, self._cells, self._count, stop, flag)
             count = int(self._count)
         if status < 0:
             return None

@@ -18,7 +18,7 @@ from ort_core.provider.shapes import DimFunction
 from ort_cpu.codegen.loader import Library
 from ort_cpu.runtime.layout import ADDRESS, FIRST_OPERAND, HEADER
 from ort_cpu.runtime.pool import RECYCLED_FROM, MemoryPool
-from ort_cpu.runtime.team import shared_team
+from ort_cpu.runtime.thread_pool import shared_pool
 
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64)
 _REPEAT = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 7)
@@ -99,7 +99,7 @@ class Frame:
     input_shapes: list[tuple[int, ...]]
     outputs: list[Callable[[], Array]]
     cycles: int
-    wants_team: bool
+    wants_pool: bool
 
 
 class Region:
@@ -110,7 +110,7 @@ class Region:
     def __init__(self, plan: RegionPlan, resources: Resources) -> None:
         self._plan, self._resources, self._memory = plan, resources, resources.memory
         self._memory.output_count += len(plan.outputs)
-        self._team = shared_team(resources.threads, resources.spinning)
+        self._pool = shared_pool(resources.threads, resources.spinning)
         self.dtypes = [port.dtype for port in plan.inputs]
         self._input_shapes = [port.shape for port in plan.inputs]
         self._outputs = [(port.shape, port.dtype) for port in plan.outputs]
@@ -167,15 +167,15 @@ class Region:
                 raise Fail(f"{port.name!r} has shape {list(array.shape)}, not {list(wanted)}")
 
     def run(self, frame: Frame, *inputs: Array) -> tuple[Array, ...]:
-        team, memory, state = self._team, self._memory, current_run()
+        pool, memory, state = self._pool, self._memory, current_run()
         outputs, arena = (*map(call, frame.outputs),), memory.arena(frame.arena_bytes)
         dense = map(np.ascontiguousarray, inputs, self.dtypes)
-        arrays = (self._table, frame.slots, arena, team.state, *dense, *outputs)
+        arrays = (self._table, frame.slots, arena, pool.state, *dense, *outputs)
         run_steps = self._run_steps if state is None else self._watched(state)
         progress = HEADER
         while progress > 0:
-            if frame.wants_team and team.absent:
-                team.wake(self._plan.library, self._plan.worker)
+            if frame.wants_pool and pool.absent:
+                pool.wake(self._plan.library, self._plan.worker)
             progress = run_steps(arrays, progress)
         if state is not None and state.config.get(_SHRINK):
             memory.clear()
@@ -188,15 +188,15 @@ class Region:
         return outputs
 
     def repeat(
-        self, frame: Frame, repeater: int, cells: Array, count: Array, stop: int, flag: int
+        self, frame: Frame, driver: int, cells: Array, count: Array, stop: int, flag: int
     ) -> int:
-        """Calls the `Repeater` at an address. The cells of the operands are filled in already."""
+        """Calls the `LoopDriver` at an address. The cells of the operands are filled in already."""
         arena = self._memory.arena(frame.arena_bytes)
-        own = self._table, frame.slots, arena, self._team.state
+        own = self._table, frame.slots, arena, self._pool.state
         cells[:FIRST_OPERAND, ADDRESS] = [array.ctypes.data for array in own]
-        if frame.wants_team:
-            self._team.wake(self._plan.library, self._plan.worker)
-        status: int = _REPEAT(repeater)(
+        if frame.wants_pool:
+            self._pool.wake(self._plan.library, self._plan.worker)
+        status: int = _REPEAT(driver)(
             self._runner, cells.ctypes.data, len(cells), count.ctypes.data, stop, flag
         )
         if arena.size <= self._memory.largest_arena:

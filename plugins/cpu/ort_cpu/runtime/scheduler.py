@@ -22,6 +22,7 @@ from ort_cpu.runtime.layout import (
     JOB,
     LINE,
     MAX_ARGUMENTS,
+    POOL,
     SHARED_CYCLES,
     SHARERS,
     SIZE,
@@ -31,7 +32,6 @@ from ort_cpu.runtime.layout import (
     STEP_HEADER,
     STRIDE,
     TABLE,
-    TEAM,
     TICKETS,
     TOGGLE,
 )
@@ -77,13 +77,13 @@ class _Drain:
     """Runs items until no ticket has any."""
 
     def write(self, f: Function) -> None:
-        team, thread = f.pointer_parameter(I64), f.integer_parameter()
+        pool, thread = f.pointer_parameter(I64), f.integer_parameter()
         finished = f.variable(0)
         # If this count is stale, that only changes which tickets are tried.
-        threads = f.max(_read(team + (TICKETS + SHARERS + thread * LINE)), thread + 1)
+        threads = f.max(_read(pool + (TICKETS + SHARERS + thread * LINE)), thread + 1)
         with f.loop(threads) as turn:
             other = thread + turn
-            ticket = team + (TICKETS + f.select(other < threads, other, other - threads) * LINE)
+            ticket = pool + (TICKETS + f.select(other < threads, other, other - threads) * LINE)
             may_have_items = f.variable(f.constant(True, BOOL))
             with f.when(turn > 0):  # reading first would cost the owner a second transfer
                 may_have_items.set(_has_items(_read(ticket)))
@@ -97,30 +97,30 @@ class _Drain:
                         kernel, arguments, claim & 0xFFFFFFFF, scratch + thread * size
                     )
                     with f.when(status > 0):
-                        _write(team + STATUS, status)
+                        _write(pool + STATUS, status)
                     finished.set(finished.get() + 1)
                     again_if(_has_items(claim + 1))
         with f.when(finished.get() > 0):
-            _exchange(team + DONE, "add", finished.get())
+            _exchange(pool + DONE, "add", finished.get())
 
 
 @dataclass(frozen=True)
 class Worker:
-    """Serves its ticket. It returns once no run has held the team for `patience` pauses."""
+    """Serves its ticket. It returns once no run has held the pool for `patience` pauses."""
 
     def write(self, f: Function) -> None:
-        team = f.pointer_parameter(I64)
+        pool = f.pointer_parameter(I64)
         thread = f.integer_parameter()
         patience = f.integer_parameter()
         idle, waited = f.variable(0), f.variable(0)
         with f.repeat() as again_if:
             with f.loop(64):
-                with f.when(_has_items(_read(team + (TICKETS + thread * LINE)))):
-                    f.run(_Drain(), team, thread)
+                with f.when(_has_items(_read(pool + (TICKETS + thread * LINE)))):
+                    f.run(_Drain(), pool, thread)
                     idle.set(0)
                     waited.set(0)
                 _pause(f)
-            idle.set(f.select(_read(team + BUSY) > 0, 0, idle.get() + 64))
+            idle.set(f.select(_read(pool + BUSY) > 0, 0, idle.get() + 64))
             waited.set(waited.get() + 64)
             with f.when((waited.get() % _PAUSES_BETWEEN_YIELDS).equals(0)):
                 _yield_core(f)
@@ -143,11 +143,11 @@ class Runner:
         def data(number: Index) -> Val:
             return f.pointer((arrays + number).load() + _DATA_OFFSET, I64).load()
 
-        table, slots, team = (f.pointer(data(number), I64) for number in (TABLE, SLOTS, TEAM))
+        table, slots, pool = (f.pointer(data(number), I64) for number in (TABLE, SLOTS, POOL))
         end, scratch, scratch_size = table.load(), data(ARENA), (slots + (table + 1).load()).load()
-        team_size = (team + SIZE).load()
-        arguments = f.pointer(scratch + team_size * scratch_size, I64)
-        has_team, status = f.variable(0), f.variable(0)
+        pool_size = (pool + SIZE).load()
+        arguments = f.pointer(scratch + pool_size * scratch_size, I64)
+        has_pool, status = f.variable(0), f.variable(0)
         with f.when(position.get() < end), f.repeat() as again_if:
             step = table + position.get()
             kernel, count = ((step + word).load() for word in range(STEP_HEADER))
@@ -158,51 +158,51 @@ class Runner:
                 base = f.select(array < 0, 0, data(f.max(array, 0)))
                 (arguments + number).store(base + (slots + slot).load() + addend)
             items, cycles = arguments.load(), (arguments + 1).load()
-            is_shared = (items > 1) & (items < 2**31) & (cycles >= SHARED_CYCLES) & (team_size > 1)
-            with f.when(is_shared & has_team.get().equals(0)):  # another run may hold it
-                has_team.set(1 - _exchange(team + BUSY, "xchg", 1))
-            is_shared = is_shared & (has_team.get() > 0)
+            is_shared = (items > 1) & (items < 2**31) & (cycles >= SHARED_CYCLES) & (pool_size > 1)
+            with f.when(is_shared & has_pool.get().equals(0)):  # another run may hold it
+                has_pool.set(1 - _exchange(pool + BUSY, "xchg", 1))
+            is_shared = is_shared & (has_pool.get() > 0)
             with f.when(is_shared):
                 job = kernel, (arguments + 2).address(), scratch, scratch_size
-                status.set(self._share(f, team, job, items, cycles))
+                status.set(self._share(f, pool, job, items, cycles))
             with f.when(~is_shared), f.loop(items) as item:
                 status.set(status.get() | f.run_at(kernel, arguments + 2, item, scratch))
             with f.when(status.get().equals(0)):
                 position.set(position.get() + STEP_HEADER + 3 * count)
                 budget.set(budget.get() - cycles)
                 again_if((position.get() < end) & (budget.get() >= 0))
-        with f.when(has_team.get() > 0):
-            _write(team + BUSY, 0)
+        with f.when(has_pool.get() > 0):
+            _write(pool + BUSY, 0)
         onward = f.select(position.get() < end, position.get(), 0)
         f.leave(f.select(status.get() > 0, -position.get(), onward))
 
-    def _share(self, f: Function, team: Ptr, job: tuple[Val, ...], items: Val, cycles: Val) -> Val:
-        goal = _read(team + DONE) + items  # it only ever grows, which spares a write
-        threads = f.min(f.min(items, (team + SIZE).load()), cycles // SHARED_CYCLES + 1)
+    def _share(self, f: Function, pool: Ptr, job: tuple[Val, ...], items: Val, cycles: Val) -> Val:
+        goal = _read(pool + DONE) + items  # it only ever grows, which spares a write
+        threads = f.min(f.min(items, (pool + SIZE).load()), cycles // SHARED_CYCLES + 1)
         with f.loop(threads) as turn:
             thread = threads - 1 - turn
-            ticket = team + (TICKETS + thread * LINE)
+            ticket = pool + (TICKETS + thread * LINE)
             for word, value in enumerate(job):
                 (ticket + (JOB + word)).store(value)
             _write(ticket + SHARERS, threads)
             first, last = (ceil_div(items * (thread + i), threads) for i in (0, 1))
             _write(ticket, last << 32 | first)
-        f.run(_Drain(), team, 0)
+        f.run(_Drain(), pool, 0)
         waited = f.variable(0)
-        with f.repeat() as again_if, f.when(_read(team + DONE) < goal):
+        with f.repeat() as again_if, f.when(_read(pool + DONE) < goal):
             _pause(f)
             waited.set(waited.get() + 1)
             with f.when((waited.get() % _PAUSES_BETWEEN_YIELDS).equals(0)):
                 _yield_core(f)
             again_if(f.constant(True, BOOL))
-        status = _read(team + STATUS)
+        status = _read(pool + STATUS)
         with f.when(status > 0):
-            _write(team + STATUS, 0)
+            _write(pool + STATUS, 0)
         return status
 
 
 @dataclass(frozen=True)
-class Repeater:
+class LoopDriver:
     """Calls a `Runner` until a count reaches `stop`, or the bool at the cell `flag` is false.
 
     It returns 0 for the first, 1 for the second, and -1 if a step fails.

@@ -9,8 +9,8 @@ import numpy as np
 
 from ort_core.provider import Array, Expr, Formula, Node, Unsupported
 from ort_core.provider import expr as e
+from ort_core.provider.elementwise import gelu, swish
 from ort_core.provider.qdq import BlockWeights, block_weights, unpack_bits
-from ort_cpu.array.activations import gelu, swish
 from ort_cpu.array.contrib.blocks import multiplied
 from ort_cpu.array.registry import MICROSOFT, ops
 

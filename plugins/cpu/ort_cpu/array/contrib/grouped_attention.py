@@ -2,41 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 
-from ort_core.provider import Array, DType, Node
+from ort_core.provider import Array, DType
+from ort_core.provider.shapes import GroupedAttentionAttributes
 from ort_cpu.array.attention import query_blocks
 
 
 @dataclass(frozen=True)
-class GroupQueryAttention:
-    """The fields are the op's attributes.
+class GroupQueryAttention(GroupedAttentionAttributes):
+    """The op as a kernel.
 
     Row `b` holds `last_positions[b] + 1` tokens after this step, and the new ones are the last
     of them; only a prompt that is padded at its end has fewer than the query's length. The
     present cache is as long as `total_length` or the past one, and is 0 beyond what was written.
     """
-
-    num_heads: int
-    kv_num_heads: int
-    scale: float = 0.0
-    softcap: float = 0.0
-    causal: int = 1
-    local_window_size: int = -1
-    do_rotary: int = 0
-    rotary_interleaved: int = 0
-    smooth_softmax: int = 0
-    qk_output: int = 0
-    qk_norm_epsilon: float = 1e-6
-    q_norm_epsilon: float = 0.0
-    k_norm_epsilon: float = 0.0
-
-    @staticmethod
-    def of(node: Node) -> GroupQueryAttention:
-        names = {field.name for field in fields(GroupQueryAttention)}
-        return GroupQueryAttention(**{k: v for k, v in node.attributes.items() if k in names})
 
     def __call__(
         self,

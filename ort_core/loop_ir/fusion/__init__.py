@@ -1,0 +1,1 @@
+"""Merging instructions into fewer steps."""

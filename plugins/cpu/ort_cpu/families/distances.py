@@ -1,0 +1,73 @@
+"""Squared distances between rows, as a product whose terms are squared differences."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ort_core.provider import Value
+from ort_core.provider.loops import DenseAlong, FusibleOp, Translator, reduce_sum
+from ort_cpu.array.registry import INNER
+from ort_cpu.codegen.function import Function, Variable
+from ort_cpu.codegen.values import F32, Ptr, Val
+from ort_cpu.families.table import translations
+from ort_cpu.kernels.tile import Tile
+from ort_cpu.lowering.builder import RegionBuilder, lowering
+from ort_cpu.lowering.epilogues import Results
+from ort_cpu.lowering.loops import dense_along
+from ort_cpu.lowering.packing import choose_tile, pack_panels
+from ort_cpu.lowering.products import add_product, packed_in_run
+from ort_cpu.lowering.views import View, typical
+
+
+@dataclass(frozen=True)
+class DistancesOp(FusibleOp):
+    """The squared distance of each row of `a` from each row of `b`."""
+
+
+@translations.register("SquaredDistances", domain=INNER)
+def squared_distances(t: Translator, a: Value, b: Value) -> Value:
+    """The micro-kernel has no float64, so that takes a loop."""
+    (rows, depth), others = a.shape, b.shape[0]
+    b = t.fitted(b, (others, depth))
+    if a.dtype == F32:
+        return t.emit(DistancesOp(), [a, b], F32, t.shape)
+    operands = (
+        t.reshape(a, (rows, depth, 1)),
+        t.emit(DenseAlong(axis=1), [t.transpose(b, (1, 0))], b.dtype, (depth, others)),
+    )
+    sums = t.loop(
+        lambda a, b: reduce_sum((a - b) * (a - b)),
+        *operands,
+        shape=(rows, depth, others),
+        axes=[1],
+        reduces=True,
+    )
+    return t.reshape(sums, t.shape)
+
+
+@lowering(DistancesOp)
+def distances(region: RegionBuilder, op: DistancesOp, a: Value, b: Value) -> View:
+    plain, lanes = choose_tile(region.target, int(typical(b.shape[0]))), region.target.lanes
+    tile = DistanceTile(plain.rows, plain.vectors)
+    if b.constant is None:
+        panels = packed_in_run(region, region.view(b).transposed((1, 0)), tile.vectors * lanes)
+    else:
+        panels = region.weights(pack_panels(region.store, tile, lanes, b.constant.T))
+    rows = dense_along(region, region.view(a), -1)
+    add_product(region, tile, rows, panels, Results.of(region, range(2)))
+    return region.output()
+
+
+@dataclass(frozen=True)
+class DistanceTile(Tile):
+    """Unlike norms less twice a product, these sums do not cancel for rows that lie close."""
+
+    def multiply_step(
+        self, f: Function, starts: list[Ptr], step: Val, block: Ptr, totals: list[Variable]
+    ) -> None:
+        others = self.weights(f, block)
+        for row, start in enumerate(starts):
+            element = (start + step).load()
+            for other, sum_ in zip(others, totals[row * self.vectors :], strict=False):
+                difference = element - other
+                sum_.set(f.fma(difference, difference, sum_.get()))

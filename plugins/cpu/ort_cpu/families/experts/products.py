@@ -1,0 +1,145 @@
+"""Each group of rows times its own expert's matrix."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ort_core.provider import Array, Unsupported, Value
+from ort_core.provider.expr import variable
+from ort_core.provider.loops import LoopOp, Translator
+from ort_core.provider.qdq import BlockWeights
+from ort_core.provider.shapes import ceil_div
+from ort_cpu.array.contrib.experts import FloatLayer, Layer, QuantizedLayer
+from ort_cpu.codegen.function import Function, unravel
+from ort_cpu.codegen.values import F32, U8, Ptr, Val
+from ort_cpu.families.experts.grouping import GROUP_ROWS
+from ort_cpu.kernels.base import Access, Epilogue, Kernel, RuntimeArg, Size, Work
+from ort_cpu.kernels.blocks import BlockLayout, Dequantize
+from ort_cpu.kernels.few_rows import LevelTile
+from ort_cpu.kernels.plain_sums import PlainSums
+from ort_cpu.kernels.product import Product
+from ort_cpu.kernels.tile import Tile
+from ort_cpu.lowering.blocks import pack_blocks
+from ort_cpu.lowering.builder import RegionBuilder, lowering
+from ort_cpu.lowering.loops import dense_along
+from ort_cpu.lowering.packing import choose_tile, exact_storage, pack_panels
+from ort_cpu.lowering.views import View
+
+
+@dataclass(frozen=True)
+class ExpertDenseOp(LoopOp):
+    """Each of the `rows` times the matrix of its expert, by their `groups`."""
+
+    layer: Layer
+
+
+def expert_product(t: Translator, rows: Value, groups: Value, layer: Layer, experts: int) -> Value:
+    count, depth = rows.shape
+    stored = layer.weights if isinstance(layer, FloatLayer) else layer.packed
+    if not isinstance(depth, int) or stored.ndim != 3 or len(stored) != experts:
+        raise Unsupported("its depth is not fixed, or it does not have a matrix for each expert")
+    if isinstance(layer, FloatLayer):
+        columns = layer.matrix(0, depth).shape[1]
+    else:
+        first, columns = layer.blocks(0), stored.shape[1]
+        if first.depth != depth or first.zeros.dtype != U8 or _block_size(first) % 8:
+            raise Unsupported("its weights do not have whole blocks and integer zero points")
+        if any(len(part) != experts for part in (layer.scales, layer.zeros) if part is not None):
+            raise Unsupported("it does not have scales and zero points for each expert")
+    return t.emit(ExpertDenseOp(layer), [rows, groups], F32, (count, columns))
+
+
+def _block_size(weights: BlockWeights) -> int:
+    return int(weights.packed.shape[2] * 8 // weights.bits)
+
+
+@lowering(ExpertDenseOp)
+def expert_dense(region: RegionBuilder, op: ExpertDenseOp, rows: Value, groups: Value) -> View:
+    a, out = dense_along(region, region.view(rows), -1), region.output()
+    (count, depth), columns, lanes = rows.shape, out.shape[1], region.target.lanes
+    assert isinstance(depth, int) and isinstance(columns, int)
+    if isinstance(op.layer, FloatLayer):
+        tile, panels = _float_panels(region, op.layer, depth, columns)
+        unpacking = None
+    else:
+        tile = choose_tile(region.target, columns)
+        layout, panels = _block_panels(region, op.layer, tile.vectors * lanes)
+        unpacking = Dequantize(layout, tile.vectors)
+    many = Product(
+        PlainSums(tile, depth),
+        a.access(),
+        region.weights(panels).access([RuntimeArg(panels[0].size)]),
+        Epilogue(variable(0, F32), (), out.access([out.strides[0], 1])),
+        batch=(),
+        rows=(),
+        columns=columns,
+        row_block=GROUP_ROWS,
+        panel_block=1,
+        unpacking=unpacking,
+    )
+    few = None
+    if unpacking:
+        few_rows = LevelTile.of(region.target, unpacking.layout, tile.vectors)
+        few = replace(many, plain=PlainSums(few_rows, depth // few_rows.step_depth), unpacking=None)
+    panel_count = ceil_div(columns, tile.vectors * lanes)
+    kernel = ExpertProduct(many, few, region.view(groups).access(), panel_count)
+    cycles = (count + 2 * groups.shape[0]) * (panel_count * tile.vectors * depth // 2 + 1)
+    region.add(Work(kernel, groups.shape[0] * panel_count, cycles, many.scratch_ends(lanes)[-1]))
+    return out
+
+
+def _float_panels(
+    region: RegionBuilder, layer: FloatLayer, depth: int, columns: int
+) -> tuple[Tile, Array]:
+    weights = layer.weights.astype(F32, copy=False).reshape(-1, columns, depth)
+    tile = choose_tile(region.target, columns, weights)
+    return tile, pack_panels(region.store, tile, region.target.lanes, weights.mT)
+
+
+def _block_panels(
+    region: RegionBuilder, layer: QuantizedLayer, width: int
+) -> tuple[BlockLayout, Array]:
+    experts = [layer.blocks(expert) for expert in range(len(layer.packed))]
+    bits, storage = max(layer.bits, 4), exact_storage(region.target, layer.scales.astype(F32))
+    is_symmetric = all((weights.zeros == 1 << bits - 1).all() for weights in experts)
+    layout = BlockLayout(_block_size(experts[0]), bits, storage, is_symmetric)
+    blocks, panel_count = experts[0].depth // layout.size, math.ceil(layer.packed.shape[1] / width)
+    panels = region.store.empty((len(experts), panel_count, blocks, layout.bytes(width)), U8)
+    for place, weights in zip(panels, experts, strict=True):
+        place[...] = pack_blocks(weights, np.ascontiguousarray(weights.scales, F32), layout, width)
+    return layout, panels
+
+
+@dataclass(frozen=True)
+class ExpertProduct(Kernel):
+    """An item is one panel for one group. The products lack their rows, and `b` has a stride
+    for the experts. `few` serves the groups that fit its tile.
+    """
+
+    many: Product
+    few: Product | None
+    groups: Access
+    panels: Size
+
+    def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
+        group, panel = unravel(item, [0, self.panels])
+        expert, first, count = (self.groups.at([group, field]).pointer.load() for field in range(3))
+
+        def from_first(rows: Access) -> Access:
+            return replace(rows, pointer=rows.at([first]).pointer)
+
+        def multiply(product: Product) -> None:
+            epilogue = replace(product.epilogue, out=from_first(product.epilogue.out))
+            a, b = from_first(product.a), product.b.at([expert])
+            own = replace(product, a=a, b=b, epilogue=epilogue, rows=(count,))
+            own.emit(f, f.index(panel), scratch)
+
+        most = self.few.plain.tile.rows if self.few else 0
+        with f.when(count > most):
+            multiply(self.many)
+        if self.few:
+            with f.when((count > 0) & (count <= most)):
+                multiply(self.few)

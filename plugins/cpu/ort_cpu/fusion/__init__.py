@@ -1,1 +1,0 @@
-"""Merging the generated tier's nodes into fewer steps."""

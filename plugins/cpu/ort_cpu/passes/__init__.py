@@ -1,0 +1,1 @@
+"""The cpu provider's own choices, as passes over the loop IR."""

@@ -1,0 +1,152 @@
+"""Whether a convolution is faster by Winograd's method, and with which tiles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ort_core.provider import Array, Graph, Value
+from ort_core.provider.loops import Convolution, Rewriter, is_a, reaching
+from ort_core.provider.shapes import Dim, Window, ceil_div
+from ort_cpu.codegen.values import F32
+from ort_cpu.kernels.magnitudes import Floor, sampled
+from ort_cpu.kernels.winograd_transforms import Transform
+from ort_cpu.passes.padding import padded
+
+# Costs, in multiply-adds of the micro-kernel.
+_PER_WEIGHT = 20  # to bring a weight from memory
+_PER_COMPACT_WEIGHT = 8  # to transform one in the run
+_PER_POINT = {1: 20, 2: 24}  # to transform one point of one channel, by the number of axes
+_FREE_SIZE, _FREE_VALUES = {1: 400, 2: 48}, 40_000
+# Beyond this many points, rounding errors grow quickly.
+_MAX_POINTS = {1: 8, 2: 6}
+_MOST_MISSING = 0.2  # of a usual filter's weights
+_MAX_GROWTH = 48 << 20  # bytes that transformed filters may add to a model
+
+
+@dataclass(frozen=True)
+class Method:
+    """If it `is_compact`, the filters are stored as they are and transformed in each run."""
+
+    transforms: tuple[Transform, ...]
+    tap_groups: int = 1
+    dilation: int = 1
+    is_compact: bool = False
+
+    @property
+    def down(self) -> Transform:
+        return (Transform(1, 1), *self.transforms)[-2]
+
+    @property
+    def across(self) -> Transform:
+        return self.transforms[-1]
+
+    @property
+    def points(self) -> int:
+        return self.down.points * self.across.points
+
+    @property
+    def fewest_outputs(self) -> int:
+        """With no more than this, there are too few tiles to share the larger weights."""
+        return 6 * self.dilation * math.prod(transform.outputs for transform in self.transforms)
+
+    def tiles(self, outputs: Sequence[Dim]) -> list[Dim]:
+        """Along each axis, for one phase of the dilation."""
+        pairs = zip(outputs, self.transforms, strict=True)
+        return [ceil_div(n, t.outputs * self.dilation) + self.tap_groups - 1 for n, t in pairs]
+
+    def reaches(self, axes: Sequence[Window[Dim]]) -> list[Dim]:
+        """How much of the padded input the tiles read along each axis."""
+        pairs = zip(self.tiles([axis.output for axis in axes]), self.transforms, strict=True)
+        return [(count * t.outputs + t.taps - 1) * self.dilation for count, t in pairs]
+
+
+def mixes(weights: Array) -> bool:
+    """Whether the filters are dense enough for most outputs to pass the check of their errors."""
+    filters = sampled(weights)
+    floor = Floor.of(filters.reshape(*filters.shape[:2], -1))
+    return bool(np.median(floor.shortfalls) <= _MOST_MISSING * weights[0].size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WinogradConvolution(Convolution):
+    """Its input is padded to whole tiles."""
+
+    weights: Array = field(kw_only=False)
+    method: Method
+
+
+def choose_winograd(
+    b: Rewriter, op: Convolution, x: Value, *_: Value, compact_from: int
+) -> Value | None:
+    if op.weights is None or not (method := _method_of(op, op.weights.nbytes >= compact_from)):
+        return None
+    if not mixes(op.weights):
+        return None
+    x, axes = padded(b, x, reaching(op.axes, method.reaches(op.axes)), b.constant(0, F32))
+    chosen = WinogradConvolution(
+        op.weights, axes, op.group, op.are_padded, op.biases, method=method
+    )
+    return b.emit(chosen, [x], F32, b.shape)
+
+
+def _method_of(op: Convolution, is_compact: bool = False) -> Method | None:
+    if op.weights is None or op.weights.dtype != F32:
+        return None
+    return choose_method(op.weights[: len(op.weights) // op.group], op.axes, is_compact)
+
+
+def compact_from(graph: Graph) -> int:
+    """The bytes of filters from which a layer is compact. Transformed filters are up to four times
+    as large, and the smallest layers, which have the most tiles, gain most from them.
+    """
+    total = 0
+    for size, growth in sorted(_growths(graph)):
+        if (total := total + growth) > _MAX_GROWTH:
+            return size
+    return _MAX_GROWTH
+
+
+def _growths(graph: Graph) -> Iterator[tuple[int, int]]:
+    """The bytes of each layer's filters, and what transforming them would add."""
+    for op in (node.op for node in graph.nodes if is_a(node, Convolution)):
+        if (weights := op.weights) is not None and (method := _method_of(op)):
+            points = method.tap_groups * method.points
+            yield weights.nbytes, 4 * points * math.prod(weights.shape[:2]) - weights.nbytes
+
+
+def choose_method(
+    weights: Array, axes: Sequence[Window[Dim]], is_compact: bool = False
+) -> Method | None:
+    rank, (filters, channels) = len(axes), map(int, weights.shape[:2])
+    if rank > 2 or any(axis.stride > 1 or (axis.dilation > 1 and rank > 1) for axis in axes):
+        return None
+    # A free size is guessed. Networks widen as they shorten, so a wide layer's signal is short.
+    guess = min(_FREE_SIZE[rank], max(_FREE_VALUES // channels, 16))
+    sizes = [axis.output if isinstance(axis.output, int) else guess for axis in axes]
+
+    def cost(method: Method) -> int:
+        tiles = method.dilation * math.prod(n for n in method.tiles(sizes) if isinstance(n, int))
+        per_weight = tiles + _PER_COMPACT_WEIGHT if is_compact else max(tiles, _PER_WEIGHT)
+        products = per_weight * method.tap_groups * channels * filters
+        transforming = _PER_POINT[rank] * tiles * (channels + filters)
+        return method.points * (products + transforming)
+
+    best = min(_methods(axes, channels), key=cost, default=None)
+    direct = max(math.prod(sizes), _PER_WEIGHT) * weights.size
+    return replace(best, is_compact=is_compact) if best and cost(best) < 0.9 * direct else None
+
+
+def _methods(axes: Sequence[Window[Dim]], channels: int) -> Iterator[Method]:
+    for outputs in (2, 3, 4):
+        transforms = tuple(Transform(outputs if a.kernel > 1 else 1, a.kernel) for a in axes)
+        if all(transform.points <= _MAX_POINTS[len(axes)] for transform in transforms):
+            yield Method(transforms, dilation=axes[0].dilation)
+    if len(axes) == 1 and channels % 16 == 0:  # the groups' channels must follow with no gap
+        for size in (3, 4):
+            yield Method(
+                (Transform(size, size),), math.ceil(axes[0].kernel / size), axes[0].dilation
+            )
