@@ -11,14 +11,12 @@ from ort_core.provider import (
     EPFail,
     Graph,
     OpRegistry,
-    Partition,
-    Program,
     Settings,
     Unit,
     Unsupported,
     hookimpl,
 )
-from ort_core.provider.per_shape import PerShapeProgram, per_shape_groups, shape_arithmetic_units
+from ort_core.provider.per_shape import FixedShapes, PerShapeProgram
 from ort_core.provider.qdq import qdq_units
 from ort_dml.adapters import Adapter, choose_adapter, fastest_first
 from ort_dml.backend import Backend, Provider
@@ -76,7 +74,6 @@ def ort_op_builders() -> OpRegistry:
 
 @hookimpl
 def ort_group_nodes(graph: Graph) -> Iterator[Unit]:
-    yield from shape_arithmetic_units(graph)
     yield from qdq_units(graph)
     yield from pattern_units(graph)
 
@@ -96,15 +93,11 @@ def ort_check_unit(provider: Provider, unit: Unit) -> str | None:
 
 
 @hookimpl
-def ort_partition(provider: Provider, proposed: list[list[Unit]]) -> list[list[Unit]]:
-    return per_shape_groups(proposed, provider.settings)
-
-
-@hookimpl
-def ort_compile(partition: Partition) -> Program:
+def ort_fixed_shapes() -> FixedShapes:
+    from ort_dml.builders.registry import untried_step
     from ort_dml.lowering.partition import compile_fixed
 
-    return PerShapeProgram.of(partition, compile_fixed)
+    return FixedShapes(compile_fixed, pickles=True, undecided=untried_step)
 
 
 @hookimpl
@@ -130,8 +123,3 @@ def ort_cache_key(provider: Provider) -> str:
 @hookimpl
 def ort_cache_ignores_resources() -> bool:
     return True
-
-
-@hookimpl
-def ort_save_cached(programs: Mapping[str, Program]) -> Mapping[str, Program]:
-    return programs

@@ -6,8 +6,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ort_core.provider import BuildContext, DType, Node, OpTable, Unit, Unsupported, bind_attributes
-from ort_core.provider.per_shape import PerShapeRegistry, parameters
+from ort_core.provider import (
+    BuildContext,
+    DType,
+    Node,
+    OpRegistry,
+    OpTable,
+    Unit,
+    Unsupported,
+    bind_attributes,
+)
+from ort_core.provider.per_shape import parameters
 from ort_core.provider.qdq import QDQ_DOMAIN
 from ort_core.provider.shapes import shape_rules
 from ort_dml.backend import Backend
@@ -72,9 +81,9 @@ def _folds_away(node: Node) -> bool:
     return all(0 in value.shape for value in node.outputs if value.name)
 
 
-def _untried_step(unit: Unit, context: BuildContext) -> Step:
+def untried_step(unit: Unit, context: BuildContext) -> Step:
     """For a node whose shapes only a run can tell. A refusal then moves its whole partition."""
-    must_try = context.settings.config.get("session.disable_cpu_ep_fallback") == "1"
+    must_try = not context.settings.cpu_fallback
     is_likely_to_work = shape_rules.find(unit.node) and all(
         value.has_shape for value in unit.node.reads
     )
@@ -97,4 +106,4 @@ def _step(unit: Unit, context: BuildContext) -> Step:
     return Step(rule.lower, node, bind_attributes(rule.lower, node, unit=unit, context=context))
 
 
-builders = PerShapeRegistry(_untried_step)
+builders = OpRegistry()
