@@ -16,6 +16,7 @@ from ort_qnn.network.ops import Tensor
 _ROUNDINGS = ("Ceil", "Floor", "Round", "Sign")
 _FUNCTIONS = ("Abs", "Atan", "Cos", "Neg", "Not", "Sin")
 _UNARY = {name: name for name in _ROUNDINGS + _FUNCTIONS}
+_WAVE_STEP = 1.9 / 2**16  # with finer steps, an encoding does not span a whole sine
 _BINARY = {
     "Add": "Add",
     "And": "And",
@@ -36,6 +37,9 @@ _COMPARISONS = {
 
 @ops.lowering(*_UNARY)
 def unary(g: Emitter, x: Tensor, *, node: Node) -> Tensor:
+    is_fine = x.has_16_bit_steps and g.result_encoding and g.result_encoding.scale < _WAVE_STEP
+    if is_fine and node.op_type in ("Cos", "Sin"):
+        raise Unsupported("the HTP's 16-bit table goes wrong for so small a range of outputs")
     return g.unary(_UNARY[node.op_type], x)
 
 
