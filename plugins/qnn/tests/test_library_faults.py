@@ -248,6 +248,11 @@ def test_16_bit_channel_with_next_to_no_weight():
     check(as_qdq(source, feeds, U16, keep_float=[1, 2, 3, 4]), feeds)
 
 
+@pytest.mark.parametrize("shape", [(64, 8, 2), (64, 8, 32), (2, 4, 64, 8)])
+def test_rms_normalization_of_many_short_rows(shape):
+    check(*one_op("RMSNormalization", random(*shape), random(shape[-1]), constant=[1], opset=23))
+
+
 def test_long_running_sum():
     check(*one_op("CumSum", np.ones(5000, np.float32), np.int64(0), constant=[1]))
 

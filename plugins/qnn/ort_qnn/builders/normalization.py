@@ -116,6 +116,9 @@ def normalized(
 ) -> Tensor:
     """LayerNorm or RmsNorm along the last axis."""
     width = x.shape[-1]
+    if op_type == "RmsNorm" and x.rank > 2:  # the HTP's goes wrong for many short rows in planes
+        rows = g.reshape(x, (x.size // width, width))
+        return g.reshape(normalized(g, op_type, rows, epsilon, scale, bias), x.shape)
     scale = as_weights(g, scale or g.weights(np.ones(width), like=x))
     vectors = (g.reshape(v, [width]) for v in (scale, bias or g.weights(np.zeros(width), like=x)))
     return g.compute(op_type, [x, *vectors], x.shape, epsilon=epsilon, axes=[x.rank - 1])
