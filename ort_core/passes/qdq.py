@@ -173,25 +173,12 @@ def qdq_units(graph: Graph, fused: Iterable[Unit] = ()) -> Iterator[QdqUnit]:
     A Relu or Clip before a QuantizeLinear joins the unit if saturation already does its work.
     Each of `fused` counts as one node, unless it overlaps an earlier one.
     """
-    graph, members = _with_fused(graph, fused)
-    for node in graph.nodes:
-        if not (is_quantize(node) or is_dequantize(node) or node.bodies):
-            try:
-                unit = _unit_around(graph, node)
-            except Unsupported:
-                continue
-            if unit:
-                parts = (part for member in unit.members for part in members.get(member, [member]))
-                yield replace(unit, members=tuple(parts))
+    return _units(graph, fused, _unit_around)
 
 
-def weight_units(graph: Graph) -> Iterator[QdqUnit]:
+def weight_units(graph: Graph, fused: Iterable[Unit] = ()) -> Iterator[QdqUnit]:
     """A unit for each node that reads quantized constants, in which all else stays float."""
-    for node in graph.nodes:
-        sources = ((value, integers_behind(graph, value)) for value in node.reads)
-        weights = {v: each for v, each in sources if each and each.integers.constant is not None}
-        if weights and not node.bodies:
-            yield QdqUnit.around(node, weights, (*(each.node for each in weights.values()), node))
+    return _units(graph, fused, _unit_with_weights)
 
 
 def with_shared_dequantizers(
@@ -240,6 +227,20 @@ def separate_dequantizers(graph: Graph) -> Graph:
     return Graph(graph.inputs, graph.outputs, tuple(nodes))
 
 
+def _units(
+    graph: Graph, fused: Iterable[Unit], around: Callable[[Graph, Node], QdqUnit | None]
+) -> Iterator[QdqUnit]:
+    graph, members = _with_fused(graph, fused)
+    for node in graph.nodes:
+        try:
+            unit = None if node.bodies else around(graph, node)
+        except Unsupported:
+            continue
+        if unit:
+            parts = (part for member in unit.members for part in members.get(member, [member]))
+            yield replace(unit, members=tuple(parts))
+
+
 def _with_fused(graph: Graph, fused: Iterable[Unit]) -> tuple[Graph, dict[Node, tuple[Node, ...]]]:
     """`graph` with each unit's node in place of its members, and the members of those nodes."""
     members: dict[Node, tuple[Node, ...]] = {}
@@ -252,7 +253,16 @@ def _with_fused(graph: Graph, fused: Iterable[Unit]) -> tuple[Graph, dict[Node, 
     return replace(graph, nodes=tuple(nodes)) if members else graph, members
 
 
+def _unit_with_weights(graph: Graph, target: Node) -> QdqUnit | None:
+    sources = ((value, integers_behind(graph, value)) for value in target.reads)
+    weights = {v: each for v, each in sources if each and each.integers.constant is not None}
+    members = *(each.node for each in weights.values()), target
+    return QdqUnit.around(target, weights, members) if weights else None
+
+
 def _unit_around(graph: Graph, target: Node) -> QdqUnit | None:
+    if is_quantize(target) or is_dequantize(target):
+        return None
     quantized: dict[Value, Quantized] = {}
     for value in target.reads:
         if graph.only_consumer(value) and (source := integers_behind(graph, value)):
