@@ -6,7 +6,7 @@ import pytest
 
 from ort_core.testing.node_tests import assert_same, node_tests
 from tests.conformance.inferred_types import ARRAY_TIER, check_types
-from tests.conformance.known_failures import DEFAULT_FAILURES, KNOWN_NAMES
+from tests.conformance.known_failures import DEFAULT_FAILURES, KNOWN_FAILURES, KNOWN_NAMES
 from tests.conformance.operator_table import NODE_TESTS
 from tests.models import session
 
@@ -57,6 +57,20 @@ def test_inferred_types_are_those_of_the_results(share):
             check_types(each.model, each.feeds)
 
     assert_each(share, check)
+
+
+def known_failures():
+    for reason, names in KNOWN_FAILURES.items():
+        marks = pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True)
+        yield from (pytest.param(name, marks=marks) for name in names)
+
+
+@pytest.mark.parametrize("name", list(known_failures()))
+def test_a_known_failure(name):
+    """Several runs, since one random draw may happen to be the expected one."""
+    test = next(test for test in all_tests() if test.name == name)
+    for _ in range(4):
+        check_results(test, None if name in DEFAULT_FAILURES else ARRAY_TIER)
 
 
 def test_the_documented_counts_are_of_these_tests():
