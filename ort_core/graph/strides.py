@@ -41,12 +41,10 @@ def broadcast_strides(
     shape: Sequence[Size], strides: Sequence[Size], target: Sequence[Size]
 ) -> tuple[Size, ...]:
     """A size that is not provably the target's may be 1 in a run: then its stride is 0."""
-    extra = len(target) - len(shape)
-    own = (
-        0 if size == 1 else stride if size == wanted else stride * min_dim(size - 1, 1)
-        for size, stride, wanted in zip(shape, strides, target[extra:], strict=True)
-    )
-    return cast("tuple[Size, ...]", (*[0] * extra, *own))
+    found: list[Any] = [0] * (len(target) - len(shape))
+    for size, stride, wanted in zip(shape, strides, target[len(found) :], strict=True):
+        found.append(0 if size == 1 else stride * (1 if size == wanted else min_dim(size - 1, 1)))
+    return tuple(found)
 
 
 def reshaped_strides(

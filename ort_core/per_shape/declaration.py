@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from ort_core.execution.sequence import Program
-from ort_core.graph.nodes import Graph
+from ort_core.graph.nodes import Graph, Node
 from ort_core.per_shape.on_host import per_shape_groups, shape_arithmetic_units
 from ort_core.per_shape.program import PerShapeProgram
 from ort_core.per_shape.sampling import PerShapeRegistry, refuse_undecided
@@ -32,6 +32,11 @@ class FixedShapes:
     def units(self, graph: Graph) -> Iterable[Unit]:
         return shape_arithmetic_units(graph)
 
+    def refusals(self, graph: Graph, settings: Settings) -> Mapping[Node, str]:
+        """The nodes that are better left to the cpu provider than decomposed."""
+        reason = "its cache has no fixed length, so it would be compiled anew for each token"
+        return dict.fromkeys(filter(_grows, graph.nodes), reason) if settings.cpu_fallback else {}
+
     def groups(self, chosen: Iterable[Sequence[Unit]], settings: Settings) -> list[list[Unit]]:
         return per_shape_groups(chosen, settings)
 
@@ -42,3 +47,10 @@ class FixedShapes:
         if self.notes:
             program.notes = {**self.notes(partition), **program.notes}
         return program
+
+
+def _grows(node: Node) -> bool:
+    if not node.is_op("GroupQueryAttention", domain="com.microsoft"):
+        return False
+    caches = node.outputs[1:3]
+    return not caches or not all(v.has_shape and isinstance(v.shape[2], int) for v in caches)

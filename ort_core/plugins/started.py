@@ -60,8 +60,13 @@ class StartedProvider:
         return any(registry.find(node) for registry in self.registries)
 
     def refused_nodes(self, graph: Graph) -> Mapping[Node, str]:
+        costly = self.fixed_shapes.refusals(graph, self._settings) if self.fixed_shapes else {}
+        refused = {node: reason for node, reason in costly.items() if not self.knows(node)}
         try:
-            return self.hooks.ort_refuse_nodes(provider=self.state, graph=graph) or {}
+            return {
+                **refused,
+                **(self.hooks.ort_refuse_nodes(provider=self.state, graph=graph) or {}),
+            }
         except Exception as error:
             raise self._fault("refuse nodes", error) from error
 

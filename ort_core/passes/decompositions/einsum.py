@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ort_core.graph.nodes import Value
-from ort_core.passes.decompositions.shorthand import counting, integers, reshaped, size_of
+from ort_core.passes.decompositions.shorthand import integers, reshaped, size_of
 from ort_core.passes.decompositions.table import decompositions
 from ort_core.shapes.math_rules import einsum_labels
 
@@ -53,11 +53,20 @@ def _distinct(g: GraphBuilder, x: Value, labels: Sequence[str]) -> _Term:
     while repeated := next((label for label in labels if labels.count(label) > 1), None):
         pair = [axis for axis, label in enumerate(labels) if label == repeated][:2]
         rest = [axis for axis in range(len(labels)) if axis not in pair]
-        x, size = g.op("Transpose", x, perm=(*rest, *pair)), size_of(g, x, pair[0])
-        flat = reshaped(g, x, g.op("Shape", x, end=-2), g.op("Mul", size, size))
-        diagonal = g.op("Mul", counting(g, size), g.op("Add", size, integers(g, 1)))
-        x, labels = g.op("Gather", flat, diagonal, axis=-1), [*(labels[a] for a in rest), repeated]
+        x = _diagonal(g, g.op("Transpose", x, perm=(*rest, *pair)))
+        labels = [*(labels[axis] for axis in rest), repeated]
     return _Term(x, labels)
+
+
+def _diagonal(g: GraphBuilder, x: Value) -> Value:
+    """Of the last two axes. A slice with a free step would have no symbolic length."""
+    outer, size = g.op("Shape", x, end=-2), size_of(g, x, -1)
+    count, step = g.op("Mul", size, size), g.op("Add", size, integers(g, 1))
+    flat, last = reshaped(g, x, outer, count), integers(g, -1)
+    if step.constant is not None:
+        return g.op("Slice", flat, integers(g, 0), count, last, step)
+    rows = reshaped(g, g.op("Pad", flat, integers(g, 0, size), None, last), outer, size, step)
+    return g.op("Gather", rows, g.constant(0, np.int64), axis=-1)
 
 
 def _arranged(g: GraphBuilder, term: _Term, *groups: Sequence[str]) -> Value:

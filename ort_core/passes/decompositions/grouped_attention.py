@@ -176,8 +176,8 @@ def _extended(g: GraphBuilder, past: Value | None, new: Value, step: _Step) -> V
         "And", g.op("LessOrEqual", step.starts, room), g.op("Greater", step.ends, _int32(g, 0))
     )
     count, span = g.op("Mul", batch, heads), size_of(g, source, 2)
-    firsts = reshaped(g, _int32(g, g.op("Mul", counting(g, count), span)), batch, heads, 1)
-    indices = plus(g, firsts, unsqueezed(g, chosen, 1))
+    firsts = g.op("Mul", _int32(g, counting(g, count)), _int32(g, span))
+    indices = plus(g, reshaped(g, firsts, batch, heads, 1), unsqueezed(g, chosen, 1))
     indices = g.op("Where", unsqueezed(g, fits, 1), indices, _int32(g, _OUT_OF_RANGE))
     return g.op("Gather", reshaped(g, source, g.op("Mul", count, span), size), indices)
 

@@ -95,9 +95,10 @@ def _with_narrower(graph: Graph, value: Value) -> list[tuple[Value, tuple[Node, 
 
 def _weights(y: Polynomial, chain: SquareChain, x: Value, mean: Value | None) -> list[Value] | None:
     """The scale and any bias, if `y` is `(x - mean) / deviation * scale + bias`."""
-    others = {value for key in y.terms for value, _ in key} - {x, mean, chain.output}
-    biases = [value for value in others if mean and monomial(value) in y.terms]
-    scales = list(others.difference(biases))
+    factors = [{value for value, _ in key} for key in y.terms]
+    own = {x, mean, chain.output}
+    scales = list({v for each in factors if chain.output in each for v in each - own})
+    biases = [v for each in factors if mean and chain.output not in each for v in each - own]
     if len(scales) > 1 or len(biases) > 1:
         return None
 

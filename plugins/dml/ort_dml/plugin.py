@@ -10,17 +10,18 @@ from ort_core.provider import (
     Device,
     EPFail,
     Graph,
+    Node,
     OpRegistry,
     Settings,
     Unit,
     Unsupported,
     hookimpl,
 )
+from ort_core.provider.idioms import idiom_units
 from ort_core.provider.per_shape import FixedShapes, PerShapeProgram
-from ort_core.provider.qdq import qdq_units
+from ort_core.provider.qdq import is_dequantize, qdq_units
 from ort_dml.adapters import Adapter, choose_adapter, fastest_first
 from ort_dml.backend import Backend, Provider
-from ort_dml.lowering.patterns import pattern_units
 from ort_dml.options import DmlOptions
 
 
@@ -73,9 +74,22 @@ def ort_op_builders() -> OpRegistry:
 
 
 @hookimpl
+def ort_refuse_nodes(provider: Provider, graph: Graph) -> dict[Node, str]:
+    """The device would hold such weights as floats, which only a user without fallback wants."""
+    narrow = filter(_has_narrow_weights, graph.nodes if provider.settings.cpu_fallback else ())
+    return dict.fromkeys(narrow, "its weights would take several times the memory on the device")
+
+
+def _has_narrow_weights(node: Node) -> bool:
+    if is_dequantize(node):
+        return node.input(0).has_dtype and node.input(0).dtype.name in ("int4", "uint4")
+    return node.is_op("MatMulNBits", domain="com.microsoft")
+
+
+@hookimpl
 def ort_group_nodes(graph: Graph) -> Iterator[Unit]:
     yield from qdq_units(graph)
-    yield from pattern_units(graph)
+    yield from idiom_units(graph, "Gelu", "LayerNormalization")
 
 
 @hookimpl

@@ -10,6 +10,7 @@ import numpy as np
 
 from ort_core.provider import Array, DType, Unsupported
 from ort_core.provider.qdq import Quantization
+from ort_core.provider.strides import collapse, dense_strides, memory_order, reshaped_strides
 
 Sizes = tuple[int, ...]
 
@@ -82,13 +83,14 @@ class Tensor:
     offset: int = 0
 
     @staticmethod
+    def of(buffer: Buffer, sizes: Sequence[int], strides: Sizes, offset: int = 0) -> Tensor:
+        steps = (stride if size != 1 else 0 for size, stride in zip(sizes, strides, strict=True))
+        return Tensor(buffer, tuple(sizes), tuple(steps), offset)
+
+    @staticmethod
     def dense(buffer: Buffer, sizes: Sequence[int], order: Sequence[int] | None = None) -> Tensor:
         """All of `buffer`, whose memory has the axes in `order`, outermost first."""
-        strides, step = [0] * len(sizes), 1
-        for axis in reversed(range(len(sizes)) if order is None else order):
-            strides[axis] = step if sizes[axis] != 1 else 0
-            step *= sizes[axis]
-        return Tensor(buffer, tuple(sizes), tuple(strides))
+        return Tensor.of(buffer, sizes, dense_strides(sizes, order))
 
     @property
     def dtype(self) -> DType:
@@ -108,10 +110,8 @@ class Tensor:
 
     @property
     def order(self) -> list[int]:
-        """The axes from the outermost in memory. Those with no stride stay where they are."""
-        moving = [axis for axis, stride in enumerate(self.strides) if stride]
-        by_stride = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
-        return [next(by_stride) if stride else axis for axis, stride in enumerate(self.strides)]
+        """The axes from the outermost in memory."""
+        return list(memory_order(self.sizes, self.strides))
 
     def is_dense(self, order: Sequence[int] | None = None) -> bool:
         whole = Tensor.dense(self.buffer, self.sizes, order)
@@ -154,17 +154,8 @@ class Tensor:
         """The same elements in another shape, if strides can express it."""
         if math.prod(sizes) != self.count:
             raise Unsupported(f"the shape {list(self.sizes)} cannot become {list(sizes)}")
-        (merged,) = merge_axes([self])
-        runs = list(zip(merged.sizes, merged.strides, strict=True))
-        strides, left, stride = [], 1, 0
-        for size in reversed(sizes):
-            if size != 1 and left == 1:
-                left, stride = runs.pop()
-            if left % size:
-                return None
-            strides.append(stride if size != 1 else 0)
-            left, stride = left // size, stride * size
-        return Tensor(self.buffer, tuple(sizes), tuple(reversed(strides)), self.offset)
+        strides = reshaped_strides(self.sizes, self.strides, sizes)
+        return None if strides is None else Tensor.of(self.buffer, sizes, strides, self.offset)
 
     def view_of(self, elements: Array) -> Array:
         """This tensor on the host, given its buffer's elements."""
@@ -198,21 +189,9 @@ def _strided(elements: Array, sizes: Sizes, strides: Sizes, offset: int = 0) -> 
 
 def merge_axes(tensors: Sequence[Tensor]) -> list[Tensor]:
     """Tensors of one shape, without axes of size 1, and with neighbours joined where all can."""
-    sizes: list[int] = []
-    columns: list[list[int]] = []
-    for axis, size in enumerate(tensors[0].sizes):
-        if size == 1:
-            continue
-        column = [tensor.strides[axis] for tensor in tensors]
-        if columns and columns[-1] == [stride * size for stride in column]:
-            sizes[-1], columns[-1] = sizes[-1] * size, column
-        else:
-            sizes.append(size)
-            columns.append(column)
-    return [
-        Tensor(tensor.buffer, tuple(sizes), tuple(c[index] for c in columns), tensor.offset)
-        for index, tensor in enumerate(tensors)
-    ]
+    sizes, strides = collapse(tensors[0].sizes, [tensor.strides for tensor in tensors])
+    pairs = zip(tensors, strides, strict=True)
+    return [Tensor(tensor.buffer, sizes, steps, tensor.offset) for tensor, steps in pairs]
 
 
 def channels_last(rank: int) -> list[int]:

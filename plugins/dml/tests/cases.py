@@ -43,10 +43,7 @@ _DTYPES = {"float32", "float16", "int32", "int8", "uint8", "bool", "int64"}
 _NOT_FOR_INT64 = {*FAMILIES["arithmetic"].split(), "BitShift", "BitwiseAnd", "BitwiseNot"}
 _NOT_FOR_INT64 -= {"Add", "Sub"}
 
-# It counts the part of a window that overhangs the padding, which onnxruntime leaves out.
-_AGAINST_ONNXRUNTIME = {
-    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-}
+OVERHANG = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 all_node_tests = functools.cache(node_tests)
 
@@ -89,7 +86,7 @@ def family_tests(family, supported=True):
         for test in all_node_tests()
         if test.op_type in FAMILIES[family].split()
         and "expanded" not in test.name
-        and test.name not in _AGAINST_ONNXRUNTIME
+        and test.name != OVERHANG
         and has_supported_types(test) == supported
     ]
 

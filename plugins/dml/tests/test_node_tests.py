@@ -4,7 +4,7 @@ import pytest
 
 from ort_core import errors
 from ort_core.testing.node_tests import assert_same
-from plugins.dml.tests.cases import FAMILIES, NO_FALLBACK, all_node_tests, family_tests
+from plugins.dml.tests.cases import FAMILIES, NO_FALLBACK, OVERHANG, all_node_tests, family_tests
 from tests.models import session
 
 
@@ -19,6 +19,17 @@ def test_supported_types_pass(family, webgpu):
             failures[test.name] = error
     assert {test.op_type for test in tests} == set(FAMILIES[family].split())
     assert not failures
+
+
+@pytest.mark.xfail(
+    reason="it counts the part of a window that overhangs, which onnxruntime leaves out",
+    raises=AssertionError,
+    strict=True,
+)
+def test_a_window_that_overhangs_its_padding(webgpu):
+    (test,) = (t for t in all_node_tests() if t.name == OVERHANG)
+    outputs = session(test.model, webgpu, NO_FALLBACK).run(None, test.feeds)
+    assert_same(outputs, test.expected, test.rtol, test.atol)
 
 
 def test_attention_with_lengths_of_keys_stays_on_the_device(webgpu):

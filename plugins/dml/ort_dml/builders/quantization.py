@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from ort_core.provider import Node, Unsupported
+from ort_core.provider import Node, Unsupported, dtype_from_code
 from ort_core.provider.qdq import Quantization
 from ort_core.provider.shapes import normal_axis
 from ort_dml import operators as dml
 from ort_dml.builders.registry import BYTES, FLOATS, INTEGERS, MICROSOFT, lowers
 from ort_dml.lowering.emitter import Emitter, constant
 from ort_dml.tensors import FLOAT32, INT32, Tensor
+
+_NIBBLES = dtype_from_code(21), dtype_from_code(22)  # uint4 and int4
 
 
 def scalar(parameter: Tensor, rank: int) -> Tensor:
@@ -43,13 +45,15 @@ def quantize(
     return emitter.map(dml.ElementWiseQuantizeLinear, x, scale, zero, dtype=node.output.dtype)
 
 
-@lowers("DequantizeLinear", types=INTEGERS)
+@lowers("DequantizeLinear", types=(*INTEGERS, *_NIBBLES))
 @lowers("DequantizeLinear", types=INTEGERS, domain=MICROSOFT)
 def dequantize(
     emitter: Emitter, x: Tensor, scale: Tensor, zero: Tensor | None = None, *, node: Node
 ) -> Tensor:
     if all(value.constant is not None for value in node.reads):
         y = x.prepared(how=Quantization.of(node))
+    elif x.dtype in _NIBBLES:
+        raise Unsupported(f"DequantizeLinear is not supported for {x.dtype}, but of constants")
     else:
         scale, zero = _spread(emitter, scale, x, node), zero and _spread(emitter, zero, x, node)
         y = emitter.map(dml.ElementWiseDequantizeLinear, x, scale, zero, dtype=scale.dtype)

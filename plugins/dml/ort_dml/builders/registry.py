@@ -98,7 +98,7 @@ def _step(unit: Unit, context: BuildContext) -> Step:
     assert rule is not None
     on_host = parameters(node)
     for value in (*node.reads, *node.outputs):
-        types = rule.types if value is node.inputs[0] else MOVABLE
+        types = list(dict.fromkeys((*(() if value is node.inputs[0] else MOVABLE), *rule.types)))
         is_used = value.name or value.constant is not None
         if is_used and value not in on_host and value.dtype not in types:
             names = ", ".join(dtype.name for dtype in types)
