@@ -1,16 +1,15 @@
-"""The provider API: with its submodules, all that a plugin may import from the core."""
+"""The stable tier of the provider API. Its submodules are the toolkits, and a plugin imports
+nothing else from the core. docs/reference.md describes both.
+"""
 
 from ort_core.errors import EPFail, Fail, InvalidArgument, RuntimeException, Unsupported
 from ort_core.execution.compiling import compiling
-from ort_core.execution.ownership import detached
 from ort_core.execution.rewiring import Rewired
 from ort_core.execution.run_state import Event, RunState, current_run
-from ort_core.execution.sequence import Call, Kernel, KernelSequence, Program, as_outputs
+from ort_core.execution.sequence import Call, Kernel, KernelSequence, Program
 from ort_core.expressions.expr import Expr
 from ort_core.expressions.formula import Formula
-from ort_core.graph.nodes import Check, Graph, Node, Value
-from ort_core.graph.op_table import OpFunctions, OpTable, bind_attributes, call_with_node
-from ort_core.graph.ordering import group_in_order
+from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.graph.patterns import Match, Op, Pattern, match
 from ort_core.graph.types import (
     Array,
@@ -20,10 +19,8 @@ from ort_core.graph.types import (
     SequenceType,
     TensorType,
     ValueType,
-    dtype_code,
     dtype_from_code,
     is_float,
-    type_name,
 )
 from ort_core.plugins.hookspecs import hookimpl
 from ort_core.plugins.records import BuildContext, Context, Device, Partition, Settings, Unit
@@ -34,7 +31,6 @@ __all__ = [
     "Array",
     "BuildContext",
     "Call",
-    "Check",
     "Context",
     "DType",
     "Device",
@@ -51,9 +47,7 @@ __all__ = [
     "Match",
     "Node",
     "Op",
-    "OpFunctions",
     "OpRegistry",
-    "OpTable",
     "OptionalType",
     "Partition",
     "Pattern",
@@ -68,20 +62,13 @@ __all__ = [
     "Unsupported",
     "Value",
     "ValueType",
-    "as_outputs",
-    "bind_attributes",
-    "call_with_node",
     "compiling",
     "current_run",
     "delaying_forks",
-    "detached",
-    "dtype_code",
     "dtype_from_code",
-    "group_in_order",
     "hookimpl",
     "is_float",
     "match",
     "start_thread",
     "system_lock",
-    "type_name",
 ]

@@ -19,6 +19,7 @@ from ort_core.graph.dims import (
     symbols_of,
     terms_of,
 )
+from ort_core.graph.nodes import Check
 from ort_core.graph.windows import Window, transposed_windows, windows
 from ort_core.shapes.assumptions import Assumptions
 from ort_core.shapes.body_rules import DECLARED_SHAPE
@@ -48,6 +49,7 @@ __all__ = [
     "DECLARED_SHAPE",
     "Assumptions",
     "AxisSlice",
+    "Check",
     "Dim",
     "DimFunction",
     "GroupedAttentionAttributes",

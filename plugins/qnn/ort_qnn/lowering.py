@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ort_core.provider import BuildContext, Node, Unsupported, Value, bind_attributes
+from ort_core.provider import BuildContext, Node, Unsupported, Value
+from ort_core.provider.op_tables import bind_attributes
 from ort_core.provider.per_shape import PerShapeRegistry
 from ort_core.provider.qdq import QDQ_DOMAIN, Quantization, is_dequantize, is_quantize
 from ort_qnn.network.assembly import Fragment

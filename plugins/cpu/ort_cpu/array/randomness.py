@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ort_core.provider import Array, Kernel, Node, bind_attributes, dtype_from_code
+from ort_core.provider import Array, Kernel, Node, dtype_from_code
+from ort_core.provider.op_tables import bind_attributes
 from ort_cpu.array.precision import wide
 from ort_cpu.array.registry import ops
 

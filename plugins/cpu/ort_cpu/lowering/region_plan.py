@@ -7,9 +7,9 @@ from functools import reduce
 
 import numpy as np
 
-from ort_core.provider import Array, Check, Graph, Node, Value
+from ort_core.provider import Array, Graph, Node, Value
 from ort_core.provider.loops import Instruction
-from ort_core.provider.shapes import Dim, DimFunction, max_dim, opaque, terms_of
+from ort_core.provider.shapes import Check, Dim, DimFunction, max_dim, opaque, terms_of
 from ort_cpu.codegen.background import compile_as_they_come
 from ort_cpu.codegen.jit import compile_routine
 from ort_cpu.codegen.linker import Linker, MachineCode

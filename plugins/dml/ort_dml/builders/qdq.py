@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ort_core.provider import Node, Unsupported, bind_attributes
+from ort_core.provider import Node, Unsupported
+from ort_core.provider.op_tables import bind_attributes
 from ort_core.provider.qdq import QDQ_DOMAIN, QdqUnit, Quantization
 from ort_dml.builders.convolution import quantized_conv
 from ort_dml.builders.matrices import quantized_matmul

@@ -6,16 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ort_core.provider import (
-    BuildContext,
-    DType,
-    Node,
-    OpRegistry,
-    OpTable,
-    Unit,
-    Unsupported,
-    bind_attributes,
-)
+from ort_core.provider import BuildContext, DType, Node, OpRegistry, Unit, Unsupported
+from ort_core.provider.op_tables import OpTable, bind_attributes
 from ort_core.provider.per_shape import parameters
 from ort_core.provider.qdq import QDQ_DOMAIN
 from ort_core.provider.shapes import shape_rules
