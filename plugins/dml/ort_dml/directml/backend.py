@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Hashable, Sequence
-from ctypes import c_uint32, c_uint64
+from ctypes import c_uint32
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakValueDictionary
 
 from ort_core.provider import Array, DType, EPFail, Unsupported
 from ort_dml.adapters import Adapter
-from ort_dml.directml import com
+from ort_dml.directml import com, structs
 from ort_dml.directml import interfaces as api
-from ort_dml.directml.com import NULL, ComObject, c_array, c_struct, pointer_to
+from ort_dml.directml.com import ComObject, c_array, pointer_to
 from ort_dml.directml.d3d12 import CommandList, Device, Heap, Region, Resource, State
 from ort_dml.directml.marshal import operator_desc, signature
 from ort_dml.directml.weights import Weights
@@ -40,9 +40,11 @@ class _Dispatchable:
 
     @staticmethod
     def of(handle: ComObject) -> _Dispatchable:
-        needs = c_struct(c_uint32(), c_uint64(), c_uint64())
+        needs = structs.BindingProperties()
         handle.struct_from(api.IDMLDispatchable.GetBindingProperties, needs)
-        return _Dispatchable(handle, max(needs.member0, 1), needs.member1, needs.member2)
+        return _Dispatchable(
+            handle, max(needs.descriptor_count, 1), needs.temporary_size, needs.persistent_size
+        )
 
 
 @dataclass(frozen=True)
@@ -188,11 +190,12 @@ class DirectMlBackend:
         offset = 0
         for item in work:
             needs = item.dispatchable
-            handles = (
-                c_uint64(descriptors.cpu_start + offset),
-                c_uint64(descriptors.gpu_start + offset),
+            description = structs.BindingTableDesc(
+                dispatchable=needs.handle.pointer,
+                cpu_handle=descriptors.cpu_start + offset,
+                gpu_handle=descriptors.gpu_start + offset,
+                descriptor_count=needs.descriptor_count,
             )
-            description = c_struct(needs.handle.pointer, *handles, c_uint32(needs.descriptor_count))
             table = self._dml.create(
                 api.IDMLDevice.CreateBindingTable, api.DML_BINDING_TABLE, description
             )
@@ -249,9 +252,10 @@ def _bindings(regions: Sequence[Region | None]) -> Any:
 
     def binding(region: Region | None) -> Any:
         if region is None:
-            return c_struct(c_uint32(_NO_BINDING), NULL)
-        extent = c_uint64(region.offset), c_uint64(region.size)
-        buffer = c_struct(region.resource.handle.pointer, *extent)
-        return c_struct(c_uint32(_BUFFER_BINDING), pointer_to(buffer))
+            return structs.TypedDesc(type=_NO_BINDING)
+        buffer = structs.BufferBinding(
+            buffer=region.resource.handle.pointer, offset=region.offset, size=region.size
+        )
+        return structs.TypedDesc(type=_BUFFER_BINDING, desc=pointer_to(buffer))
 
     return c_array([binding(region) for region in regions])

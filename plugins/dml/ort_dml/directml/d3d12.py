@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 from contextlib import suppress
-from ctypes import c_uint16, c_uint32, c_uint64, c_void_p
+from ctypes import c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -16,9 +16,9 @@ import numpy as np
 
 from ort_core.provider import Array, DType, EPFail
 from ort_dml.adapters import Adapter
-from ort_dml.directml import com
+from ort_dml.directml import com, structs
 from ort_dml.directml import interfaces as api
-from ort_dml.directml.com import NULL, ComObject, c_array, c_struct, pointer_to
+from ort_dml.directml.com import NULL, ComObject, c_array, pointer_to
 
 _LEVEL_11_0, _LEVEL_1_0_CORE, _LEVEL_1_0_GENERIC = 0xB000, 0x1000, 0x100
 _DISABLE_GPU_TIMEOUT = 1
@@ -106,11 +106,15 @@ class CommandList:
 
     def transition(self, resource: Resource, before: State, after: State) -> None:
         self._barrier(
-            _TRANSITION_BARRIER, resource.handle.pointer, _ALL_SUBRESOURCES, before, after
+            type=_TRANSITION_BARRIER,
+            resource=resource.handle.pointer,
+            subresource=_ALL_SUBRESOURCES,
+            before=before,
+            after=after,
         )
 
     def wait_for_writes(self) -> None:
-        self._barrier(_UAV_BARRIER, NULL, 0, 0, 0)
+        self._barrier(type=_UAV_BARRIER)
 
     def use(self, descriptors: Descriptors) -> None:
         heaps = c_array([descriptors.handle.pointer])
@@ -119,8 +123,8 @@ class CommandList:
     def close(self) -> None:
         self.handle.checked(api.ID3D12GraphicsCommandList.Close)
 
-    def _barrier(self, kind: int, resource: c_void_p, *rest: int) -> None:
-        barrier = c_struct(c_uint32(kind), c_uint32(0), resource, *map(c_uint32, rest))
+    def _barrier(self, **members: object) -> None:
+        barrier = structs.ResourceBarrier(**members)
         self.handle.call(api.ID3D12GraphicsCommandList.ResourceBarrier, 1, barrier)
 
 
@@ -130,7 +134,7 @@ class Device:
     def __init__(self, adapter: Adapter) -> None:
         self.handle = _created(adapter)
         self._list_type = _COMPUTE_LIST if adapter.kind == "npu" else _DIRECT_LIST
-        queue = c_struct(*map(c_uint32, (self._list_type, 0, _DISABLE_GPU_TIMEOUT, 0)))
+        queue = structs.CommandQueueDesc(type=self._list_type, flags=_DISABLE_GPU_TIMEOUT)
         self._queue = self.handle.create(
             api.ID3D12Device.CreateCommandQueue, api.COMMAND_QUEUE, queue
         )
@@ -138,24 +142,25 @@ class Device:
         self._submissions = 0
 
     def buffer(self, size: int, heap: Heap = Heap.DEFAULT) -> Resource:
-        properties = c_struct(*map(c_uint32, (heap, 0, 0, 1, 1)))
-        description = c_struct(
-            c_uint32(_BUFFER_DIMENSION),
-            c_uint64(0),  # alignment
-            c_uint64(size),
-            c_uint32(1),  # height
-            c_uint16(1),  # depth
-            c_uint16(1),  # mip levels
-            *map(c_uint32, (0, 1, 0)),  # no format, one sample of quality 0
-            c_uint32(_ROW_MAJOR),
-            c_uint32(_ALLOW_UNORDERED_ACCESS if heap == Heap.DEFAULT else 0),
+        properties = structs.HeapProperties(type=heap, creation_node_mask=1, visible_node_mask=1)
+        description = structs.ResourceDesc(
+            dimension=_BUFFER_DIMENSION,
+            width=size,
+            height=1,
+            depth=1,
+            mip_levels=1,
+            sample_count=1,
+            layout=_ROW_MAJOR,
+            flags=_ALLOW_UNORDERED_ACCESS if heap == Heap.DEFAULT else 0,
         )
         arguments = properties, 0, description, _FIRST_STATES[heap], NULL
         method = api.ID3D12Device.CreateCommittedResource
         return Resource(self.handle.create(method, api.RESOURCE, *arguments), size)
 
     def descriptors(self, count: int) -> Descriptors:
-        description = c_struct(*map(c_uint32, (_VIEW_DESCRIPTORS, count, _SHADER_VISIBLE, 0)))
+        description = structs.DescriptorHeapDesc(
+            type=_VIEW_DESCRIPTORS, count=count, flags=_SHADER_VISIBLE
+        )
         heap = self.handle.create(
             api.ID3D12Device.CreateDescriptorHeap, api.DESCRIPTOR_HEAP, description
         )

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ort_dml.directml import structs
 from ort_dml.directml.com import NULL, c_array, c_struct, pointer_to
 from ort_dml.operators import Operator
 from ort_dml.tensors import Tensor
@@ -35,7 +36,7 @@ def operator_desc(operator: Operator, is_fused: bool = False) -> Any:
         else:
             kind = str(field.type).removesuffix(" | None")
             members += _ENCODERS[kind](value) if kind in _ENCODERS else [c_uint32(value)]
-    return c_struct(c_uint32(operator.code), pointer_to(c_struct(*members)))
+    return structs.TypedDesc(type=operator.code, desc=pointer_to(c_struct(*members)))
 
 
 def signature(value: Any) -> Hashable:
@@ -56,16 +57,14 @@ def tensor_desc(tensor: Tensor) -> Any:
     is_packed = tensor == Tensor.dense(tensor.buffer, tensor.sizes)
     # A stride of 0 would pass for broadcasting, which outputs must not have.
     strides = [s if size > 1 else 1 for size, s in zip(tensor.sizes, tensor.strides, strict=True)]
-    buffer_desc = c_struct(
-        c_uint32(_DATA_TYPES[tensor.dtype.name]),
-        c_uint32(0),
-        c_uint32(tensor.rank),
-        _array(c_uint32, tensor.sizes),
-        NULL if is_packed else _array(c_uint32, strides),
-        c_uint64(((last + 1) * tensor.dtype.itemsize + 3) & ~3),
-        c_uint32(0),
+    buffer_desc = structs.BufferTensorDesc(
+        data_type=_DATA_TYPES[tensor.dtype.name],
+        rank=tensor.rank,
+        sizes=_array(c_uint32, tensor.sizes),
+        strides=NULL if is_packed else _array(c_uint32, strides),
+        total_size=((last + 1) * tensor.dtype.itemsize + 3) & ~3,
     )
-    return c_struct(c_uint32(_BUFFER_TENSOR), pointer_to(buffer_desc))
+    return structs.TypedDesc(type=_BUFFER_TENSOR, desc=pointer_to(buffer_desc))
 
 
 def _array(encode: Callable[[Any], Any], values: Any) -> c_void_p:
