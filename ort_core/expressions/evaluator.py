@@ -21,7 +21,7 @@ _SLOW_IN_NUMEXPR = frozenset({"exp", "log", "tanh", "sin", "cos", "power"})
 _NUMEXPR_READS_AS_FLOAT = frozenset(map(np.dtype, ("u1", "i1", "u2", "i2")))
 
 
-class _HasThreads(Protocol):
+class HasThreads(Protocol):
     @property
     def threads(self) -> int: ...
 
@@ -32,7 +32,7 @@ class Evaluator:
     It works on one thread, or on as many as a session's `settings` have.
     """
 
-    def __init__(self, expr: Expr, settings: _HasThreads | None = None) -> None:
+    def __init__(self, expr: Expr, settings: HasThreads | None = None) -> None:
         self.expr, self._settings = expr, settings
         self._order = walk([expr])
         last_use = {part: step for step in self._order for part in step.arguments}

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
 
-from ort_core.expressions.evaluator import Evaluator
+from ort_core.expressions.evaluator import Evaluator, HasThreads
 from ort_core.expressions.expr import Expr, variable
 from ort_core.graph.op_table import OpFunctions
 from ort_core.graph.types import Array, DType, is_float
@@ -27,6 +28,13 @@ class Formula:
     ) -> None:
         self.function, self.keywords, self.widen = function, keywords, widen
         self._evaluators: dict[tuple[DType | None, ...], Evaluator] = {}
+        self._settings: HasThreads | None = None
+
+    def for_session(self, settings: HasThreads) -> Formula:
+        """A copy that works on as many threads as the session has."""
+        bound = copy(self)
+        bound._settings, bound._evaluators = settings, {}
+        return bound
 
     def apply(self, operands: Sequence[Expr | None]) -> Expr:
         narrow = [o for o in operands if o and is_float(o.dtype) and o.dtype.itemsize < 4]
@@ -42,5 +50,5 @@ class Formula:
         dtypes = tuple(None if array is None else array.dtype for array in arrays)
         if (evaluator := self._evaluators.get(dtypes)) is None:
             operands = [None if d is None else variable(i, d) for i, d in enumerate(dtypes)]
-            evaluator = self._evaluators[dtypes] = Evaluator(self.apply(operands))
+            evaluator = self._evaluators[dtypes] = Evaluator(self.apply(operands), self._settings)
         return evaluator(*arrays)

@@ -28,7 +28,8 @@ class Builder:
 
     def build(self, unit: Unit, context: BuildContext) -> Any:
         keywords = bind_attributes(self.function, unit.node, unit=unit, context=context)
-        return self.finish(self.function, unit.node, keywords)
+        built = self.finish(self.function, unit.node, keywords)
+        return built.for_session(context.settings) if isinstance(built, Formula) else built
 
 
 class OpRegistry(OpTable[Builder]):

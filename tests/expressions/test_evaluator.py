@@ -9,7 +9,9 @@ import pytest
 import ort_core
 from ort_core.expressions import expr as e
 from ort_core.expressions.evaluator import NUMEXPR_MIN_SIZE, Evaluator
-from tests.models import assert_same, model, node, oracle, random, session
+from ort_core.provider import OpRegistry
+from tests.models import assert_same, model, node, one_op, oracle, random, session
+from tests.packages import Plugin, registered
 
 X, Y, BYTE = e.variable(0, np.float32), e.variable(1, np.float32), e.variable(2, np.uint8)
 CHAINS = {
@@ -53,16 +55,20 @@ def test_the_array_tier_runs_a_large_chain_as_one_numexpr_call(numexpr_calls):
     assert_same(outputs, oracle(source, {"x": x}))
 
 
-def test_numexpr_runs_on_each_sessions_own_threads(numexpr_calls):
-    feeds, seen, sessions = {"x": random(NUMEXPR_MIN_SIZE)}, [], []
-    nodes = [node("Mul", "x x", "a"), node("Add", "a x", "b"), node("Sub", "b a", "y")]
-    for threads in 1, 3:
-        options = ort_core.SessionOptions(intra_op_num_threads=threads)
-        providers = [("cpu", {"codegen": 0})]
-        sessions.append(ort_core.InferenceSession(model(nodes, feeds, "y"), options, providers))
-    numexpr_calls.side_effect = lambda *_, **__: (
-        seen.append(numexpr.get_num_threads()) or mock.DEFAULT
-    )
+@pytest.mark.parametrize("provider", [("cpu", {"codegen": 0}), "Toy"], ids=["chain", "kernel"])
+def test_numexpr_runs_on_each_sessions_own_threads(numexpr_calls, provider):
+    def watch(*_arguments, **_keywords):
+        seen.append(numexpr.get_num_threads())
+        return mock.DEFAULT
+
+    ops, seen, sessions = OpRegistry(), [], []
+    ops.elementwise("Softsign")(lambda x: x / (abs(x) + 1))
+    source, feeds = one_op("Softsign", random(NUMEXPR_MIN_SIZE))
+    with registered(Toy=Plugin(ort_op_builders=lambda: ops)):
+        for threads in 1, 3:
+            options = ort_core.SessionOptions(intra_op_num_threads=threads)
+            sessions.append(ort_core.InferenceSession(source, options, [provider]))
+    numexpr_calls.side_effect = watch
     for ours in sessions * 2:
         ours.run(None, feeds)
     assert seen == [1, 3, 1, 3]

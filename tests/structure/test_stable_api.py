@@ -18,7 +18,7 @@ STABLE, _, TOOLKITS = PAGE.partition("\n## Toolkits\n")
 # Only what toolkits use. Such a member may change with them.
 UNSTABLE_MEMBERS = {
     "Expr": {"primitive", "arguments", "payload"},
-    "Formula": {"function", "keywords", "widen"},
+    "Formula": {"function", "keywords", "widen", "for_session"},
     "Node": {"checks", "type_rule"},
     "OpRegistry": {"add", "find"},
 }
