@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
-from ort_core.errors import InvalidArgument
+from ort_core.errors import InvalidArgument, Unsupported
 from ort_core.execution.sequence import Kernel, as_outputs
 from ort_core.graph.dims import Dim, SymbolicDim
 from ort_core.graph.nodes import Check, Graph, Node, Value
@@ -25,6 +25,7 @@ from ort_core.loop_ir.rewriting import Pass, Refusal
 from ort_core.loop_ir.translation.graph import GraphTranslator, has_translation
 from ort_core.loop_ir.translation.translator import Translations
 from ort_core.loop_ir.verifier import verify
+from ort_core.passes.expansion import expand
 from ort_core.passes.qdq import is_dequantize, separate_dequantizers
 from ort_core.passes.simplify import Speculation, free_inputs, specialize, speculate
 from ort_core.plugins.records import BuildContext, Unit
@@ -82,7 +83,7 @@ class Pipeline:
 
     def run(self, speculative: bool = True) -> FusedGraph:
         """If `speculative`, for the usual case, in which free axes that meet are equal."""
-        inputs, graph, passes = free_inputs(self.graph), self.graph, self._passes()
+        inputs, graph, passes = free_inputs(self.graph), self._decomposed, self._passes()
         if self.backend.widens_half:
             graph = widen_half(graph, self._is_translatable)
         if speculative:
@@ -103,6 +104,20 @@ class Pipeline:
             if isinstance(dim, SymbolicDim)
         }
         return FusedGraph(graph, tuple(free), tuple(free.values()), speculation.guards, reasons)
+
+    @cached_property
+    def _decomposed(self) -> Graph:
+        """The graph with each Einsum as the products that define it, under its own name."""
+
+        def parts(node: Node) -> list[Node]:
+            if node.is_op("Einsum") and not node.function and node.name not in self.extensions:
+                with suppress(Unsupported):
+                    if node.output.dtype.kind in "fiu":  # or each step would round
+                        found = expand(node, self.context.fold) or [node]
+                        return [replace(part, name=node.name) for part in found]
+            return [node]
+
+        return replace(self.graph, nodes=tuple(p for node in self.graph.nodes for p in parts(node)))
 
     def _passes(self) -> list[Pass]:
         passes = self.backend.all_passes()

@@ -160,7 +160,9 @@ class QdqUnit(Unit):
         """`quantized` has what stands for some of the floats that `target` reads and writes."""
 
         def schemes(values: Iterable[Value | None]) -> tuple[Quantization | None, ...]:
-            return tuple(quantized[v].quantization if v and v in quantized else None for v in values)
+            return tuple(
+                quantized[v].quantization if v and v in quantized else None for v in values
+            )
 
         node = target.substituted({value: each.integers for value, each in quantized.items()})
         node, nodes = replace(node, domain=qdq_domain(node.domain)), tuple(dict.fromkeys(members))

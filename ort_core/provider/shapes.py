@@ -43,7 +43,7 @@ from ort_core.shapes.layout_rules import (
     scaled_size,
     slice_end,
 )
-from ort_core.shapes.math_rules import einsum_labels, reduced_axes
+from ort_core.shapes.math_rules import reduced_axes
 
 __all__ = [
     "DECLARED_SHAPE",
@@ -63,7 +63,6 @@ __all__ = [
     "bounds",
     "ceil_div",
     "distinct_axes",
-    "einsum_labels",
     "evaluate_dims",
     "exact_quotient",
     "fitted_sizes",

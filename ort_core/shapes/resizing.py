@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ort_core.errors import Unsupported
 from ort_core.expressions import expr
 from ort_core.expressions.expr import Expr
 from ort_core.graph.nodes import Node
@@ -32,7 +33,7 @@ def source_coordinates(
     """Where output `index` of `new` lies among `old` inputs. onnxruntime computes it in float32."""
     match transformation:
         case "align_corners":
-            place = index * (old - 1) / _at_least_one(new - 1)
+            place = index * (old - 1) / _maximum(new - 1, 1)
         case "asymmetric":
             place = index / scale
         case "half_pixel":
@@ -62,7 +63,7 @@ def filter_radius(mode: str, shrink: float = 1.0) -> int:
 def filter_weight(distance: Floats, mode: str, a: float = -0.75) -> Floats:
     """The weight of a linear or cubic tap. `a` is the cubic's coefficient."""
     if mode == "linear":
-        return cast(Floats, _where(distance >= 1, 0, 1 - distance))
+        return cast(Floats, _maximum(1 - distance, 0))
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)
     return cast(Floats, _where(distance <= 1, near, _where(distance < 2, far, 0)))
@@ -165,11 +166,17 @@ def resized_axes(
 
 
 def fixed_resize(node: Node) -> list[ResizedAxis]:
-    """`resized_axes` of a node with a fixed shape and constant parameters."""
+    """`resized_axes` of a node with a fixed shape and constant, valid parameters, for a builder."""
     is_cropped = node.attributes["coordinate_transformation_mode"] == _CROP
     given = (node.optional_input(index) if index > 1 or is_cropped else None for index in (1, 2, 3))
     arrays = (None if value is None else value.array for value in given)
-    return resized_axes(node.input(0).fixed_shape, node.attributes, *arrays)
+    try:
+        axes = resized_axes(node.input(0).fixed_shape, node.attributes, *arrays)
+        for axis in axes:
+            axis.taps()
+    except ValueError as error:
+        raise Unsupported(str(error)) from None
+    return axes
 
 
 def _targets(
@@ -186,8 +193,10 @@ def _targets(
     return [(size, scale) for size in fitted]
 
 
-def _at_least_one(count: Any) -> Any:
-    return expr.maximum(count, 1) if isinstance(count, Expr) else max(count, 1)
+def _maximum(x: Any, least: int) -> Any:
+    if isinstance(x, int):  # which, unlike NumPy's, does not widen float32
+        return max(x, least)
+    return expr.maximum(x, least) if isinstance(x, Expr) else np.maximum(x, least)
 
 
 def _where(condition: Any, if_true: Any, if_false: Any) -> Any:

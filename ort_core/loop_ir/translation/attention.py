@@ -11,9 +11,10 @@ from ort_core.graph.dims import Shape
 from ort_core.graph.nodes import Value
 from ort_core.graph.types import dtype_code
 from ort_core.loop_ir.dtypes import F32, F64
-from ort_core.loop_ir.ops import AttentionForm, FusedAttention
+from ort_core.loop_ir.ops import RULED_OUT, AttentionForm, FusedAttention
 from ort_core.loop_ir.primitives import reduce_max
 from ort_core.loop_ir.translation.translator import Translator, translations
+from ort_core.passes.idioms.attention import attention_ending_in
 
 _MAX_DEPTH = 2048  # a kernel may be unrolled along it
 
@@ -75,6 +76,36 @@ def dot_product_attention(
     k, v = (t.reshape(x, (*x.shape[:2], 1, *x.shape[2:])) for x in (k, v))
     y = attend(t, grouped(t, q, heads), k, v, (batch, *heads, length, size), form, **operands)
     return t.reshape(y, t.shape)
+
+
+@translations.pattern("MatMul")
+def spelled_attention(t: Translator, weights: Value, _: Value) -> Value | None:
+    """One node for the attention that ends in this product, if one does."""
+    unit = attention_ending_in(t.graph, t.source, sees_shared=True)
+    if unit is None or weights.dtype != F32:
+        return None
+    given, shape = unit.node.attributes, t.shape
+    scores = next(node for node in unit.members if node.is_op("MatMul")).output
+    if scores.shape != weights.shape or weights.shape[:-1] != shape[:-1]:
+        return None  # a mask or the values may broadcast the scores
+    q, k, v = unit.node.reads[:3]
+    mask, blind = map(unit.node.optional_input, (3, 4))
+    if mask and "fill" in given:
+        if not given["fill"] <= RULED_OUT:
+            return None
+        fill, zero = t.constant(given["fill"], F32), t.constant(0, F32)
+        mask = t.loop(e.where, mask, *((fill, zero) if given["fills_where"] else (zero, fill)))
+    if given["transposed_key"]:
+        k = t.transpose(k, (*range(k.rank - 2), k.rank - 1, k.rank - 2))
+    if given["grouped"]:
+        heads = k.shape[1], shape[1] // k.shape[1]
+        q, mask, blind = grouped(t, q, heads), *(x and grouped(t, x, heads) for x in (mask, blind))
+        shape = (shape[0], *heads, *shape[2:])
+    t.absorb(*unit.members[:-1])
+    form = AttentionForm(
+        given["scale"], replaces="fill" in given, zero_for_nan=given["zero_for_nan"]
+    )
+    return t.reshape(attend(t, q, k, v, shape, form, mask=mask, blind=blind), t.shape)
 
 
 def _blind(t: Translator, k: Value, *operands: Value | None) -> Value:

@@ -44,9 +44,11 @@ def conv(t: Translator, x: Value, w: Value, bias: Value | None = None, *, group:
     require_filters(w)
     inputs, filters = dequantized(t, x, None), dequantized(t, w, 0)
     if inputs and filters and filters.integers.constant is not None:
-        weights, zero_point = as_signed(filters.integers.constant, filters.zero_point)
+        weights, zero_point = as_signed(filters.integers.constant, filters.quantization.zero_point)
         if not zero_point.any():
-            sums = integer_conv(t, inputs.integers, t.constant(inputs.zero_point), weights, group)
+            sums = integer_conv(
+                t, inputs.integers, t.constant(inputs.quantization.zero_point), weights, group
+            )
             return with_bias(t, rescaled(t, sums, inputs, filters, 1), bias)
     if w.dtype != F32:
         raise Unsupported(f"its weights are {w.dtype}")

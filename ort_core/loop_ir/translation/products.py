@@ -11,7 +11,6 @@ from ort_core.graph.types import Array
 from ort_core.loop_ir.dtypes import F32, I32
 from ort_core.loop_ir.ops import BatchMatMul, Dense, IntegerDense
 from ort_core.loop_ir.translation.integers import (
-    Dequantized,
     as_signed,
     dequantized,
     float_weights,
@@ -19,6 +18,7 @@ from ort_core.loop_ir.translation.integers import (
     rescaled,
 )
 from ort_core.loop_ir.translation.translator import Translator, translations
+from ort_core.passes.qdq import Quantized
 
 
 def dense(t: Translator, a: Value, weights: Array) -> Value:
@@ -68,9 +68,11 @@ def _product(t: Translator, a: Value, b: Value, flip_a: bool, flip_b: bool) -> V
     return t.reshape(t.emit(BatchMatMul(), [rows, columns], F32, shape), t.shape)
 
 
-def _quantized(t: Translator, a: Dequantized, b: Dequantized, flip_b: bool) -> Value:
+def _quantized(t: Translator, a: Quantized, b: Quantized, flip_b: bool) -> Value:
     weights = b.integers.array.T if flip_b else b.integers.array
-    sums = integer_product(t, a.integers, t.constant(a.zero_point), weights, b.zero_point)
+    sums = integer_product(
+        t, a.integers, t.constant(a.quantization.zero_point), weights, b.quantization.zero_point
+    )
     return rescaled(t, sums, a, b, sums.rank - 1)
 
 

@@ -15,7 +15,7 @@ from ort_core.loop_ir.dtypes import F32, I32, I64, U8, U32
 from ort_core.loop_ir.primitives import reduce_max, reduce_min, reinterpret, rescale, round_to_int
 from ort_core.loop_ir.translation.reductions import reduce_in_stages
 from ort_core.loop_ir.translation.translator import Translator, translations
-from ort_core.passes.qdq import is_dequantize
+from ort_core.passes.qdq import integers_behind
 from ort_core.shapes.inference import normal_axis
 
 
@@ -57,9 +57,7 @@ def quantize(
         raise Unsupported(f"it quantizes to {dtype}")
     # An op between Dequantize and Quantize stands for an integer op, which multiplies to rescale.
     op = t.graph.producer(x)
-    rescales = op is not None and any(
-        (source := t.graph.producer(value)) and is_dequantize(source) for value in op.reads
-    )
+    rescales = op is not None and any(integers_behind(t.graph, value) for value in op.reads)
     if rescales and scale.constant is not None and np.all(np.abs(scale.constant) > 1e-30):
         scale = t.constant(1 / scale.constant.astype(F32))
     else:

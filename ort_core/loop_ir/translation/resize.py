@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -19,18 +18,10 @@ from ort_core.loop_ir.translation.quantization import saturated
 from ort_core.loop_ir.translation.translator import Translator, translations
 from ort_core.shapes.inference import normal_axes, with_dim
 from ort_core.shapes.nearest import Positions
+from ort_core.shapes.resizing import filter_radius, filter_weight, source_coordinates
 
-SUPPORTS = {"linear": 1, "cubic": 2}  # how far each filter reaches
 _CENTRED = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
 _MAX_TAPS = 256
-
-
-def filter_weight(distance: Expr, mode: str, a: float = -0.75) -> Expr:
-    if mode == "linear":
-        return e.maximum(1 - distance, 0)
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = a * (((distance - 5) * distance + 8) * distance - 4)
-    return e.where(distance <= 1, near, e.where(distance < 2, far, 0))
 
 
 @translations.register("Resize", since=11)
@@ -54,7 +45,7 @@ def resize(t: Translator, x: Value, *_: Value | None, **attributes: Any) -> Valu
     )
     if mode == "nearest" and is_repeat and all(f and f % 1 == 0 for f in factors):
         return t.fitted(_repeated(t, x, [int(factor or 1) for factor in factors]), t.shape)
-    if mode != "nearest" and (mode not in SUPPORTS or x.dtype not in (F32, U8, I8)):
+    if mode != "nearest" and (mode not in ("linear", "cubic") or x.dtype not in (F32, U8, I8)):
         raise Unsupported(f"it filters {x.dtype} in the mode {mode}")
     axes = [_Axis(t, axis, factor) for axis, factor in enumerate(factors) if factor != 1]
     is_plain = mode == "linear" and not attributes.get("antialias")
@@ -127,9 +118,9 @@ class _Axis:
         t, attributes = self.t, self.t.source.attributes
         mode, antialias = attributes["mode"], attributes.get("antialias")
         shrink = min(self.factor or 0, 1) if antialias else 1
-        if shrink * _MAX_TAPS < 2 * SUPPORTS[mode]:
+        if shrink * _MAX_TAPS < 2 * filter_radius(mode):
             raise Unsupported("its filter is wide, or depends on the sizes")
-        reach, new = math.ceil(SUPPORTS[mode] / shrink), t.shape[self.index]
+        radius, new = filter_radius(mode, shrink), t.shape[self.index]
 
         def source(place: Expr, offset: Expr, old: Expr) -> Expr:
             return _clamped(e.floor(place).astype(I64) + offset, old)
@@ -142,12 +133,12 @@ class _Axis:
                 y = e.where((index >= 0) & (index < old), y, 0)
             return y / reduce_sum(y) if attributes["exclude_outside"] or antialias else y
 
-        offsets = t.along(t.counter(1 - reach, 2 * reach), 0, 2)
+        offsets = t.along(t.counter(1 - radius, 2 * radius), 0, 2)
         operands, inner = (self._places(x), offsets, self._size(x)), [1] * (x.rank - self.index - 1)
         indices, weights = (
             t.reshape(
-                t.loop(table, *operands, shape=(2 * reach, new), axes=axes),
-                (2 * reach, new, *inner),
+                t.loop(table, *operands, shape=(2 * radius, new), axes=axes),
+                (2 * radius, new, *inner),
             )
             for table, axes in ((source, ()), (weight, (0,)))
         )
@@ -157,7 +148,7 @@ class _Axis:
             t.table(x, self.index, (*before, 1, 1, *after)),
             indices,
             weights,
-            shape=(*before, 2 * reach, new, *after),
+            shape=(*before, 2 * radius, new, *after),
             axes=[self.index],
             reduces=True,
         )
@@ -167,20 +158,13 @@ class _Axis:
         return self.t.counter(x.shape[self.index])
 
     def _places(self, x: Value) -> Value:
-        """Where each output lies in the input, in float32 as on the array tier."""
+        """Where each output lies in the input."""
         t, mode = self.t, self.t.source.attributes["coordinate_transformation_mode"]
 
         def source(position: Expr, old: Expr, new: Expr) -> Expr:
             position, old, new = (count.astype(F32) for count in (position, old, new))
             scale = new / old if self.factor is None else e.constant(self.factor, F32)
-            place = (position + 0.5) / scale if mode in _CENTRED else position / scale
-            if mode == "align_corners":
-                place = position * (old - 1) / (new - 1)
-            elif mode == "half_pixel_symmetric":
-                place = old / 2 * (1 - new / (scale * old)) + place
-            place = place - 0.5 if mode in _CENTRED else place
-            is_anchored = mode in ("align_corners", "pytorch_half_pixel")
-            return e.where(new > 1, place, 0) if is_anchored else place
+            return source_coordinates(mode, position, old, new, scale)
 
         new = t.shape[self.index]
         return t.loop(source, t.counter(0, new), self._size(x), t.counter(new))

@@ -20,8 +20,8 @@ from ort_core.loop_ir.primitives import fma, lookup
 from ort_core.loop_ir.translation.convolution import with_bias
 from ort_core.loop_ir.translation.movement import require_known
 from ort_core.loop_ir.translation.products import dense
-from ort_core.loop_ir.translation.resize import SUPPORTS, filter_weight
 from ort_core.loop_ir.translation.translator import Translator, translations
+from ort_core.shapes.resizing import filter_radius, filter_weight
 
 _FARTHEST = 2.0**30
 _MAX_TAPS = 16
@@ -34,7 +34,9 @@ def _taps(place: Expr, size: Expr, mode: str, padding: str, align_corners: int) 
     place = e.where(e.equal(place, place), e.minimum(e.maximum(place, -_FARTHEST), _FARTHEST), 0)
     base, size = e.rint(place) if mode == "nearest" else e.floor(place), size.astype(I32)
     taps = []
-    for offset in [0] if mode == "nearest" else range(1 - SUPPORTS[mode], 1 + SUPPORTS[mode]):
+    for offset in (
+        [0] if mode == "nearest" else range(1 - filter_radius(mode), 1 + filter_radius(mode))
+    ):
         index, weight = base.astype(I32) + offset, e.constant(1, F32)
         if mode != "nearest":
             weight = filter_weight(abs(offset - (place - base)), mode)
@@ -84,7 +86,8 @@ def grid_sample(
     t: Translator, x: Value, grid: Value, *, mode: str, padding_mode: str, align_corners: int
 ) -> Value:
     mode, rank, points = mode.removeprefix("bi"), x.rank - 2, grid.shape[1:-1]
-    is_known = mode == "nearest" or (2 * SUPPORTS.get(mode, _MAX_TAPS)) ** rank <= _MAX_TAPS
+    is_filtered = mode in ("linear", "cubic") and (2 * filter_radius(mode)) ** rank <= _MAX_TAPS
+    is_known = mode == "nearest" or is_filtered
     if not is_known or padding_mode not in ("zeros", "border", "reflection"):
         raise Unsupported(f"it samples {rank} axes in the modes {mode} and {padding_mode}")
     if (x.dtype, grid.dtype) != (F32, F32) or not 0 < rank == len(points):

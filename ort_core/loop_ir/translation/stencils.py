@@ -56,8 +56,10 @@ def max_pool(t: Translator, x: Value, *, kernel_shape: tuple[int, ...]) -> Value
     if x.dtype.kind == "f" and x.dtype != F32:
         raise Unsupported(f"it pools {x.dtype}")
     axes, quantized = _pool_windows(t, x, kernel_shape), dequantized(t, x, None)
-    if quantized and quantized.scale > 0:  # then the largest integer is the largest value
-        zero, scale = float(quantized.zero_point), float(quantized.scale)
+    if (
+        quantized and quantized.quantization.scale > 0
+    ):  # then the largest integer is the largest value
+        zero, scale = float(quantized.quantization.zero_point), float(quantized.quantization.scale)
         return t.loop(
             lambda y: (y.astype(F32) - zero) * scale,
             stencil(t, quantized.integers, axes, reduce_max),

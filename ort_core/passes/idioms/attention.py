@@ -1,6 +1,6 @@
 """Attention: `softmax(mask(scale * query @ key.T)) @ value`.
 
-Its node is `FusedAttention(query, key, value, mask, blind)`, whose operands broadcast as in MatMul.
+Its node is `FusedAttention(query, key, value, mask, blind)`, whose operands all broadcast.
 
 - `mask` is added to the scores. With the attribute `fill`, it is boolean, and a score becomes
   `fill` where the mask equals `fills_where`.
@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from ort_core.graph.dims import Shape, symbols_of
 from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.graph.patterns import Op, match
 from ort_core.passes.idioms.polynomials import made_by, number
@@ -57,7 +58,7 @@ def attention_ending_in(graph: Graph, last: Node, sees_shared: bool = False) -> 
     axis = next(node for node in found.nodes if node.is_op("Softmax")).attributes["axis"]
     if min(weights.rank, v.rank) < 2 or axis not in (-1, scores.rank - 1):
         return None
-    if not scores.shape[:-1] == weights.shape[:-1] == shape[:-1] or scores.dtype != weights.dtype:
+    if not _may_equal(weights.shape[:-1], shape[:-1]) or scores.dtype != weights.dtype:
         return None
     if blind and blind.shape[-1:] != (1,):
         return None
@@ -68,11 +69,11 @@ def attention_ending_in(graph: Graph, last: Node, sees_shared: bool = False) -> 
         attributes["stash_type"] = 1
     scores, mask = trail.unmasked(scores, attributes)
     product = trail.producer(trail.unscaled(scores), "MatMul")
-    if product is None or product.output.shape != weights.shape:
+    if product is None or not _may_equal(product.output.shape, weights.shape):
         return None
     trail.nodes.append(product)
     q, k = map(trail.unscaled, product.reads)
-    if min(q.rank, k.rank) < 2 or product.input(0) is product.input(1):
+    if min(q.rank, k.rank) < 2:
         return None
     upright = trail.untransposed(k)
     heads = trail.unrepeated(upright, v) if upright and q.shape[:-1] == shape[:-1] else None
@@ -123,7 +124,7 @@ class _Trail:
         first, second = node.reads[-2:]
         for scores, other in (first, second), (second, first):
             is_product = self.producer(_Trail(self.graph).unscaled(scores), "MatMul")
-            if not is_product or other is scores or scores.shape != masked.shape:
+            if not is_product or other is scores:
                 continue
             if node.op_type == "Where":
                 if (fill := number(other)) is None:
@@ -165,6 +166,12 @@ class _Trail:
             return None
         fits = value.shape == (repeated[0], repeated[1] * repeated[2], *repeated[3:])
         return (merge, repeat) if fits else None
+
+
+def _may_equal(a: Shape, b: Shape) -> bool:
+    """Free sizes count as equal, though in some run one of them may be 1 and broadcast."""
+    pairs = zip(a, b, strict=False)
+    return len(a) == len(b) and all(m == n or (symbols_of(m) and symbols_of(n)) for m, n in pairs)
 
 
 def _swap(rank: int) -> tuple[int, ...]:

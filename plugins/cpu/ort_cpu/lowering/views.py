@@ -7,7 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ort_core.provider import Array, DType
-from ort_core.provider.shapes import Dim, Shape, exact_quotient, min_dim, product, terms_of
+from ort_core.provider.shapes import Dim, Shape, product, terms_of
+from ort_core.provider.strides import (
+    broadcast_strides,
+    collapse,
+    dense_strides,
+    memory_order,
+    reshaped_strides,
+)
 from ort_cpu.kernels.base import Access, Address, RuntimeArg
 
 _TYPICAL_SIZE = 101
@@ -47,22 +54,12 @@ class View:
         buffer: Buffer, dtype: DType, shape: Shape, order: Sequence[int] | None = None
     ) -> View:
         """`order` lists the axes as they lie in memory, the outermost first."""
-        strides: list[Dim] = [0] * len(shape)
-        stride: Dim = 1
-        for axis in reversed(range(len(shape)) if order is None else order):
-            strides[axis], stride = stride, stride * shape[axis]
-        return View(buffer, dtype, tuple(shape), tuple(strides))
+        return View(buffer, dtype, tuple(shape), dense_strides(shape, order))
 
     @property
     def order(self) -> tuple[int, ...]:
-        """The axes from the widest stride to the narrowest. One that is broadcast or has size 1
-        follows the axis before it.
-        """
-        weights, weight = [], math.inf
-        for size, stride in zip(self.shape, self.strides, strict=True):
-            weight = weight if size == 1 or stride == 0 else abs(typical(stride))
-            weights.append(weight)
-        return tuple(sorted(range(len(weights)), key=lambda axis: -weights[axis]))
+        """The axes from the widest stride to the narrowest."""
+        return memory_order(self.shape, self.strides, typical)
 
     @property
     def is_broadcast(self) -> bool:
@@ -87,29 +84,13 @@ class View:
         return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
 
     def broadcast(self, shape: Shape) -> View:
-        """A size that is not provably the target's may be 1 in a run: then its stride is 0."""
-        extra = len(shape) - len(self.shape)
-        strides = [
-            0 if size == 1 else stride if size == wanted else stride * min_dim(size - 1, 1)
-            for size, stride, wanted in zip(self.shape, self.strides, shape[extra:], strict=True)
-        ]
-        return replace(self, shape=tuple(shape), strides=(*[0] * extra, *strides))
+        strides = broadcast_strides(self.shape, self.strides, shape)
+        return replace(self, shape=tuple(shape), strides=strides)
 
     def reshaped(self, shape: Shape) -> View | None:
         """The same elements in another shape, if strides can express that."""
-        sizes, (steps,) = collapse(self.shape, [self.strides])
-        runs = list(zip(sizes, steps, strict=True)) or [(1, 1)]
-        (left, stride), strides = runs.pop(), []
-        for size in reversed(shape):
-            if left == 1 and size != 1 and runs:
-                left, stride = runs.pop()
-            strides.append(stride)
-            if runs:  # the outermost run takes all that remains
-                if (quotient := exact_quotient(left, size)) is None:
-                    return None
-                left = quotient
-            stride *= size
-        return None if runs else replace(self, shape=tuple(shape), strides=tuple(reversed(strides)))
+        strides = reshaped_strides(self.shape, self.strides, shape)
+        return None if strides is None else replace(self, shape=tuple(shape), strides=strides)
 
     @property
     def address(self) -> Address:
@@ -121,19 +102,6 @@ class View:
         if self.buffer is None:
             return Access(None, steps, RuntimeArg(self.offset), *self.lookup)
         return Access(self.address, steps, 0, *self.lookup)
-
-
-def collapse(sizes: Shape, strides: Sequence[Shape]) -> tuple[Shape, list[Shape]]:
-    """Fewer axes for the same walk through several views: none of size 1, and neighbours merged."""
-    axes: list[tuple[Dim, Shape]] = []
-    for size, *steps in zip(sizes, *strides, strict=True):
-        if size == 1:
-            continue
-        if axes and all(a == b * size for a, b in zip(axes[-1][1], steps, strict=True)):
-            size = axes.pop()[0] * size
-        axes.append((size, tuple(steps)))
-    columns = [tuple(steps[index] for _, steps in axes) for index in range(len(strides))]
-    return tuple(size for size, _ in axes), columns
 
 
 def typical(dim: Dim) -> float:
