@@ -103,6 +103,9 @@ def gelu(s):
 def _mean(s, x, axes):
     if axes == [2] and s.pick(0, 0, 1):
         return s.op("GlobalAveragePool", x)
+    if s.pick(0, 0, 1) and 0 not in axes:  # JAX's
+        mean = s.times(s.op("ReduceSum", x, axes, keepdims=0), 4.0 ** -len(axes))
+        return s.op("Unsqueeze", mean, axes)
     return s.op("ReduceMean", x, s.pick(axes, [axis - 3 for axis in axes]))
 
 
@@ -115,6 +118,7 @@ def _normalization(s, is_centred):
     count, is_wide = math.prod(shape), narrow == np.float16 and s.pick(0, 1, 1)
     x = s.cast(x, np.float32) if is_wide else x
     mean = _mean(s, x, s.unless("mean", axes, [0], [0, 1, 2])) if is_centred else None
+    mean = s.times(mean, 1.1) if s.flaw == "share" else mean
     centred = s.op("Sub", x, mean) if mean else x
     by_moments = mean and s.pick(0, 0, 1) and not s.flaw
     squares = s.square(x if by_moments else centred)
@@ -203,7 +207,7 @@ def attention(s):
 _NORMS = "axes count floor keepdims operand outside power seen"
 SPELLINGS = {
     "Gelu": (gelu, "gate half one operand rounded seen shape sign slope"),
-    "LayerNormalization": (layer_normalization, f"{_NORMS} mean"),
+    "LayerNormalization": (layer_normalization, f"{_NORMS} mean share"),
     "RMSNormalization": (rms_normalization, _NORMS),
     "FusedAttention": (attention, "axis filled order product rounded scales seen softmax"),
 }

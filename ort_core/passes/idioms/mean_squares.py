@@ -14,12 +14,11 @@ from typing import Any
 
 from ort_core.errors import Unsupported
 from ort_core.graph.nodes import Graph, Node, Value
+from ort_core.passes.idioms.means import Mean, averages, is_reshape, mean_behind, summed_axes
 from ort_core.passes.idioms.polynomials import number
 from ort_core.passes.idioms.units import unit_of
 from ort_core.plugins.records import Unit
 from ort_core.shapes.math_rules import reduced_axes
-
-_RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class SquareChain:
     sources: tuple[Value, ...]
     form: MeanSquare
     nodes: tuple[Node, ...]
-    mean: Node | None = None
+    mean: Mean | None = None
 
     @property
     def output(self) -> Value:
@@ -74,13 +73,6 @@ def longest_chain(graph: Graph, square: Node) -> SquareChain | None:
                 best = chain
             chain = _longer(graph, chain)
     return best
-
-
-def mean_axes(node: Node) -> tuple[int, ...] | None:
-    """The axes over which `node` takes a mean. TensorFlow's exporter may write one as a pool."""
-    if node.is_op("GlobalAveragePool"):
-        return tuple(range(2, node.input(0).rank))
-    return tuple(reduced_axes(node)) if node.is_op("ReduceMean") else None
 
 
 def _squared(node: Node | None) -> Value | None:
@@ -109,9 +101,9 @@ def _longer(graph: Graph, chain: SquareChain) -> SquareChain | None:
     other = node.optional_input(1) if is_first else node.input(0)
     constant, is_plain = number(other), form.power == 1
     is_scaled_only = is_plain and not (form.offset or form.floor)
-    if node.op_type == "Cast" or (node.op_type in _RESHAPES and form.axes is not None):
-        return chain.then(node) if all(v.constant is not None for v in node.reads[1:]) else None
-    axes = tuple(reduced_axes(node)) if node.is_op("ReduceSum") else mean_axes(node)
+    if node.is_op("Cast") or (is_reshape(node) and form.axes is not None):
+        return chain.then(node)
+    axes = summed_axes(node)
     if axes is not None:
         fits = form.axes is None and is_scaled_only and value.shape == chain.sources[0].shape
         return chain.then(node, axes=axes, is_sum=node.is_op("ReduceSum")) if fits else None
@@ -120,11 +112,7 @@ def _longer(graph: Graph, chain: SquareChain) -> SquareChain | None:
     if node.is_op("Reciprocal") or (node.is_op("Div") and not is_first and constant == 1):
         return chain.then(node, power=-form.power)
     if constant is None:
-        return (
-            _joined(graph, chain, node, other)
-            if other and form.factor == 1 and is_scaled_only
-            else None
-        )
+        return _joined(graph, chain, node, other) if other and is_scaled_only else None
     if not (is_plain and 0 <= constant < math.inf):
         return None
     if constant and (node.is_op("Mul") or (node.is_op("Div") and is_first)):
@@ -146,18 +134,13 @@ def _joined(graph: Graph, chain: SquareChain, node: Node, other: Value) -> Squar
     square, form, first = graph.producer(other), chain.form, chain.sources[0]
     if not (square and (x := _squared(square)) and graph.only_consumer(other)):
         return None
-    if node.is_op("Add") and not form.axes and x.shape == first.shape:
+    if node.is_op("Add") and not form.axes and form.factor == 1 and x.shape == first.shape:
         return replace(chain.then(square, node, axes=(), is_sum=True), sources=(*chain.sources, x))
-    mean = graph.producer(x)
-    is_variance = (
-        node.is_op("Sub")
-        and node.input(1) is other
-        and mean is not None
-        and form.axes is not None
-        and (mean_axes(mean), mean.inputs[:1]) == (form.axes, (first,))
-        and x.shape == chain.output.shape
-        and not (form.is_sum or form.is_centred)
-    )
-    own = [mean] if mean and graph.only_consumer(x) else []
-    variance = replace(chain.then(*own, square, node, is_centred=True), mean=mean)
-    return variance if is_variance else None
+    mean = mean_behind(graph, x)
+    if not (mean and node.is_op("Sub") and node.input(1) is other) or form.is_centred:
+        return None
+    is_alike = (mean.x, mean.axes, x.shape) == (first, form.axes, chain.output.shape)
+    if not (is_alike and averages(first, mean.axes, form.is_sum, form.factor)):
+        return None
+    is_own = all(graph.only_consumer(each.output) for each in mean.nodes)
+    return replace(chain.then(*mean.nodes * is_own, square, node, is_centred=True), mean=mean)

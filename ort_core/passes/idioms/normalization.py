@@ -7,17 +7,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ort_core.graph.dims import product
 from ort_core.graph.nodes import Graph, Node, Value
-from ort_core.passes.idioms.mean_squares import SquareChain, longest_chain, mean_axes
-from ort_core.passes.idioms.polynomials import (
-    Monomial,
-    Polynomial,
-    is_close,
-    made_by,
-    monomial,
-    results,
-)
+from ort_core.passes.idioms.mean_squares import SquareChain, longest_chain
+from ort_core.passes.idioms.means import Mean, averages, is_reshape, mean_behind
+from ort_core.passes.idioms.polynomials import Monomial, Polynomial, made_by, monomial, results
 from ort_core.passes.idioms.units import can_replace, unit_of
 from ort_core.plugins.records import Unit
 
@@ -51,9 +44,7 @@ def _is_deviation(chain: SquareChain) -> bool:
     axes = sorted(form.axes or ())
     if not axes or axes != list(range(axes[0], x.rank)) or form.floor or form.power == 1:
         return False
-    count = product(x.shape[axes[0] :]) if form.is_sum else 1
-    is_mean = isinstance(count, int) and is_close(form.factor * count, 1, x)
-    return is_mean and _keeps_axes(chain.output, x, axes)
+    return averages(x, axes, form.is_sum, form.factor) and _keeps_axes(chain.output, x, axes)
 
 
 def _keeps_axes(reduced: Value, x: Value, axes: Sequence[int]) -> bool:
@@ -68,21 +59,24 @@ def _operands(
     if not chain.form.is_centred:
         yield from ((x, None, casts) for x, casts in _with_narrower(graph, squared))
     for mean in _means(graph, chain):
-        if mean_axes(mean) != axes or not _keeps_axes(mean.output, squared, axes):
+        if mean.axes != axes or not _keeps_axes(mean.output, squared, axes):
             continue
-        for x, casts in _with_narrower(graph, mean.input(0)):
+        for x, casts in _with_narrower(graph, mean.x):
             found = Polynomial.of(graph, squared, [x, mean.output])
             differences = [{monomial(x): s, monomial(mean.output): -s} for s in (1.0, -1.0)]
             if x.shape == squared.shape and (chain.form.is_centred or found.terms in differences):
-                yield x, mean.output, (*casts, mean, *found.nodes)
+                yield x, mean.output, (*casts, *mean.nodes, *found.nodes)
 
 
-def _means(graph: Graph, chain: SquareChain) -> list[Node]:
+def _means(graph: Graph, chain: SquareChain) -> list[Mean]:
+    """Those that may be subtracted from `x`."""
     if chain.mean:
-        return [chain.mean]
-    difference = made_by(graph, _with_narrower(graph, chain.sources[0])[-1][0], "Sub")
-    operands = (_with_narrower(graph, v)[-1][0] for v in (difference.reads if difference else ()))
-    return list(filter(None, map(graph.producer, operands)))
+        reshapes = filter(is_reshape, graph.consumers(chain.mean.output))
+        values = [chain.mean.output, *(node.output for node in reshapes)]
+    else:
+        difference = made_by(graph, _with_narrower(graph, chain.sources[0])[-1][0], "Sub")
+        values = [_with_narrower(graph, v)[-1][0] for v in (difference.reads if difference else ())]
+    return [mean for value in values if (mean := mean_behind(graph, value))]
 
 
 def _with_narrower(graph: Graph, value: Value) -> list[tuple[Value, tuple[Node, ...]]]:
