@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ort_core.errors import EPFail
+from ort_core.errors import EPFail, Unsupported
 from ort_core.graph.dims import Dim, SymbolicDim
 from ort_core.graph.nodes import TypeRule
 from ort_core.graph.op_table import bind_attributes, check_arity
@@ -28,5 +28,10 @@ def stated_types(infer: Inference, rule: TypeRule) -> list[ValueType]:
         return TensorType(dtype, None if kind.shape is None else tuple(map(size, kind.shape)))
 
     check_arity(rule, node)
-    found = rule(*node.inputs, **bind_attributes(rule, node))
+    try:
+        found = rule(*node.inputs, **bind_attributes(rule, node))
+    except (ValueError, Unsupported):
+        raise
+    except Exception as error:
+        raise EPFail(f"the output_types of {node} failed: {error!r}") from error
     return list(map(normal, found if isinstance(found, list | tuple) else [found]))

@@ -82,3 +82,5 @@ def test_a_rule_may_reject_its_inputs_and_must_give_types():
         extended(custom(lambda x: x, reject), then_relu("Custom"))
     with pytest.raises(ort_core.EPFail, match=r"Custom.*must give a TensorType"):
         extended(custom(lambda x: x, lambda x: x.shape), then_relu("Custom"))
+    with pytest.raises(ort_core.EPFail, match=r"Custom.*failed: AttributeError"):
+        extended(custom(lambda x: x, lambda x: x.size), then_relu("Custom"))

@@ -59,7 +59,7 @@ def test_the_core_holds_no_kernel():
 
 @pytest.mark.parametrize(
     "plugin",
-    [*PLUGINS, ROOT / "examples/provider", ROOT / "examples/extension"],
+    [*PLUGINS, *sorted(path.parent for path in ROOT.glob("examples/*/pyproject.toml"))],
     ids=lambda p: p.name,
 )
 def test_a_plugin_imports_only_the_provider_api(plugin):
