@@ -4,6 +4,7 @@ nothing else from the core. docs/reference.md describes both.
 
 from ort_core.errors import EPFail, Fail, InvalidArgument, RuntimeException, Unsupported
 from ort_core.execution.compiling import compiling
+from ort_core.execution.ownership import detached
 from ort_core.execution.rewiring import Rewired
 from ort_core.execution.run_state import Event, RunState, current_run
 from ort_core.execution.sequence import Call, Kernel, KernelSequence, Program
@@ -65,6 +66,7 @@ __all__ = [
     "compiling",
     "current_run",
     "delaying_forks",
+    "detached",
     "dtype_from_code",
     "hookimpl",
     "is_float",

@@ -10,7 +10,6 @@ from ort_core.passes.qdq import (
     is_quantize,
     qdq_domain,
     qdq_units,
-    separate_dequantizers,
     weight_units,
     with_shared_dequantizers,
 )
@@ -28,7 +27,6 @@ __all__ = [
     "is_quantize",
     "qdq_domain",
     "qdq_units",
-    "separate_dequantizers",
     "unpack_bits",
     "weight_units",
     "with_shared_dequantizers",

@@ -9,7 +9,6 @@ from ort_core.graph.dims import (
     bounds,
     ceil_div,
     exact_quotient,
-    is_symbol,
     max_dim,
     min_dim,
     opaque,
@@ -21,7 +20,6 @@ from ort_core.graph.dims import (
 )
 from ort_core.graph.nodes import Check
 from ort_core.graph.windows import Window, transposed_windows, windows
-from ort_core.shapes.assumptions import Assumptions
 from ort_core.shapes.body_rules import DECLARED_SHAPE
 from ort_core.shapes.grouped_attention import GroupedAttentionAttributes
 from ort_core.shapes.inference import (
@@ -34,21 +32,16 @@ from ort_core.shapes.inference import (
     with_dim,
 )
 from ort_core.shapes.layout_rules import (
-    AxisSlice,
     adds_nothing,
     axis_slices,
-    fitted_sizes,
     pad_amounts,
     permutation,
-    scaled_size,
     slice_end,
 )
 from ort_core.shapes.math_rules import reduced_axes
 
 __all__ = [
     "DECLARED_SHAPE",
-    "Assumptions",
-    "AxisSlice",
     "Check",
     "Dim",
     "DimFunction",
@@ -65,9 +58,7 @@ __all__ = [
     "distinct_axes",
     "evaluate_dims",
     "exact_quotient",
-    "fitted_sizes",
     "fixed_integers",
-    "is_symbol",
     "max_dim",
     "min_dim",
     "normal_axes",
@@ -78,7 +69,6 @@ __all__ = [
     "product",
     "provably_at_least",
     "reduced_axes",
-    "scaled_size",
     "shape_rules",
     "slice_end",
     "symbol",

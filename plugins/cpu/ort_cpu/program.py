@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ort_core.provider import Formula, Kernel, Partition, Program, compiling
-from ort_core.provider.scheduling import detached
+from ort_core.provider import Formula, Kernel, Partition, Program, compiling, detached
 from ort_core.provider.shapes import TooComplex
 from ort_cpu.array_program import ArrayProgram, array_tier_note
 from ort_cpu.codegen.loader import Unloadable
