@@ -19,6 +19,7 @@ COMMANDS = {
     "run": "Run a model once.",
     "chat": "Chat with a language model.",
     "explain": "Show which provider takes each node, and why.",
+    "dump": "Print a stage of the compiler.",
     "compare": "Compare each value with the cpu provider's.",
     "bench": "Measure latency, memory and the costliest steps.",
     "compile": "Write context models.",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import fields, is_dataclass
@@ -11,9 +12,10 @@ import numpy as np
 
 from ort_core.graph.dims import SymbolicDim
 from ort_core.graph.nodes import Graph, Node, Value
-from ort_core.graph.types import TensorType
+from ort_core.graph.types import TensorType, ValueType, type_name
 
 _MOST_ELEMENTS = 8  # of an array that is shown whole
+_LONGEST_SIZE = 40  # characters. A longer one gets a name
 
 
 class GraphPrinter:
@@ -21,9 +23,22 @@ class GraphPrinter:
 
     def __init__(self) -> None:
         self._numbers: dict[Value, int] = {}
+        self._sizes: dict[SymbolicDim, str] = {}
+        self._new_sizes: list[str] = []
+        self._size_numbers = itertools.count()
 
     def format(self, graph: Graph) -> str:
-        return "\n".join(self.lines(graph))
+        return self.text(self.lines(graph))
+
+    def text(self, lines: Iterable[str]) -> str:
+        """Each size that these lines name is defined before the entry that first has it."""
+        entries: list[list[str]] = [[]]
+        for line in lines:
+            if not line.startswith(" "):
+                entries.append([])
+            entries[-1] = [*self._new_sizes, *entries[-1], line]
+            self._new_sizes.clear()
+        return "\n".join(line for entry in entries for line in entry)
 
     def lines(self, graph: Graph) -> Iterator[str]:
         for value in graph.inputs:
@@ -52,7 +67,7 @@ class GraphPrinter:
         return f"{name}({', '.join(filter(None, [self.operands(operands), *named]))})"
 
     def definition(self, value: Value) -> str:
-        return f"{self.operand(value)}: {_type_text(value.type)}"
+        return f"{self.operand(value)}: {self._type_text(value.type)}"
 
     def operands(self, values: Iterable[Value | None]) -> str:
         return ", ".join(map(self.operand, values))
@@ -67,15 +82,31 @@ class GraphPrinter:
     def attribute(self, item: Any) -> str:
         if isinstance(item, np.ndarray):
             if item.size > _MOST_ELEMENTS:
-                return f"const {_type_text(TensorType(item.dtype, item.shape))}"
+                return f"const {self._type_text(TensorType(item.dtype, item.shape))}"
             text = np.array2string(item, separator=", ")
             return f"{item.dtype}({' '.join(text.split())})"
         if isinstance(item, tuple):
             shown = [*map(self.attribute, item[: 2 * _MOST_ELEMENTS])]
             return f"[{', '.join(shown + ['...'] * (len(item) > len(shown)))}]"
-        if is_dataclass(item) and not isinstance(item, SymbolicDim):
+        if isinstance(item, SymbolicDim):
+            return self._size(item)
+        if is_dataclass(item):
             return self.call(type(item).__name__, (), given_fields(item))
         return f"{item:g}" if isinstance(item, float) else repr(item)
+
+    def _type_text(self, kind: ValueType) -> str:
+        if not isinstance(kind, TensorType):
+            return "?" if kind is None else type_name(kind)
+        sizes = "..." if kind.shape is None else ", ".join(map(self.attribute, kind.shape))
+        return f"{'?' if kind.dtype is None else kind.dtype}[{sizes}]"
+
+    def _size(self, dim: SymbolicDim) -> str:
+        if dim not in self._sizes:
+            self._sizes[dim] = text = _one_line(repr(dim))
+            if len(text) > _LONGEST_SIZE:
+                self._sizes[dim] = name = f"${next(self._size_numbers)}"
+                self._new_sizes.append(f"size {name} = {text}")
+        return self._sizes[dim]
 
 
 def given_fields(record: Any) -> dict[str, Any]:
@@ -86,13 +117,6 @@ def given_fields(record: Any) -> dict[str, Any]:
         for field, item in pairs
         if isinstance(item, np.ndarray) or item != field.default
     }
-
-
-def _type_text(kind: Any) -> str:
-    if not isinstance(kind, TensorType):
-        return "?" if kind is None else _one_line(str(kind))
-    sizes = "..." if kind.shape is None else ", ".join(map(repr, kind.shape))
-    return f"{'?' if kind.dtype is None else kind.dtype}[{_one_line(sizes)}]"
 
 
 def _one_line(text: str) -> str:

@@ -21,6 +21,7 @@ from ort_core.loop_ir.fusion.sharing import share_loops
 from ort_core.loop_ir.fusion.view_sinking import sink_views
 from ort_core.loop_ir.half_precision import widen_half
 from ort_core.loop_ir.instructions import HostCall
+from ort_core.loop_ir.printer import LoopPrinter
 from ort_core.loop_ir.rewriting import Pass, Refusal
 from ort_core.loop_ir.translation.graph import GraphTranslator, has_translation
 from ort_core.loop_ir.translation.translator import Translations
@@ -96,7 +97,7 @@ class Pipeline:
         )
         graph, reasons = self._translate_and_fuse(translator, passes)
         graph = replace(graph, outputs=speculation.graph.outputs)
-        self._reached("fused", graph, reasons)
+        self._dump("fused", graph, reasons)
         free = {
             (number, axis): dim
             for number, value in enumerate(inputs)
@@ -135,18 +136,24 @@ class Pipeline:
         refused: dict[str, str] = {}
         while True:
             graph, reasons = translator.translate(refused)
-            self._reached("loops", graph, reasons)
+            stages = {"loops": self._verified(graph, "translation")}
             try:
                 for each in passes:
-                    self._reached(each.name, graph := each.run(graph), reasons)
+                    stages[each.name] = graph = self._verified(each.run(graph), each.name)
             except Refusal as refusal:
                 refused |= refusal.reasons
-            else:
-                return graph, reasons
+                continue
+            for stage, reached in stages.items():
+                self._dump(stage, reached, reasons)
+            return graph, reasons
 
-    def _reached(self, stage: str, graph: Graph, reasons: Mapping[str, str]) -> None:
+    def _verified(self, graph: Graph, stage: str) -> Graph:
         if os.environ.get("ORT_CORE_VERIFY_IR") == "1":
             verify(graph, self.backend.capabilities, stage)
+        return graph
+
+    def _dump(self, stage: str, graph: Graph, reasons: Mapping[str, str]) -> None:
+        self.context.dump(stage, lambda: LoopPrinter(reasons).format(graph))
 
     def _with_extensions(self, graph: Graph) -> Graph:
         """As host calls, so that no translation of another node sees through them."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ from ort_core.partitioning.units import in_running_order
 from ort_core.passes.qdq import separate_dequantizers
 from ort_core.plugins.records import Partition, Settings, ShapeStore, ShapeStores, Unit
 from ort_core.plugins.started import StartedProvider
+
+stage_listener: ContextVar[Callable[[str, str, Callable[[], str]], None]] = ContextVar("listener")
+"""It is told a provider's name, a stage that it has reached, and how to print that."""
 
 
 class SessionBuildContext:
@@ -77,6 +81,10 @@ class SessionBuildContext:
                 raise Unsupported("a new body cannot be compiled once the session is made")
             self._bodies[body] = compile_graph(body)
         return self._bodies[body]
+
+    def dump(self, stage: str, render: Callable[[], str]) -> None:
+        if listener := stage_listener.get(None):
+            listener(self.started.name, stage, render)
 
     def fallback(self, graph: Graph) -> Fallback | None:
         if not self._later:

@@ -11,6 +11,7 @@ from ort_core import errors
 from ort_core.errors import Unsupported
 from ort_core.execution.sequence import Program
 from ort_core.graph.nodes import Graph, Node, TypeRule, Value
+from ort_core.graph.printing import GraphPrinter
 from ort_core.loading.schemas import find_schema
 from ort_core.partitioning.build_context import SessionBuildContext
 from ort_core.partitioning.claims import claim_nodes
@@ -118,6 +119,7 @@ class Planner:
             partition = Partition(
                 part, tuple(units), tuple(map(claims.built.__getitem__, units)), context
             )
+            context.dump("graph", partial(GraphPrinter().format, part))
             try:
                 program = provider.compile(partition)
             except Unsupported as refusal:

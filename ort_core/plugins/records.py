@@ -104,6 +104,9 @@ class BuildContext(Protocol):
     def compile_body(self, body: Graph) -> Program:
         """A program for the body of an If, a Loop or a Scan, on the session's providers."""
 
+    def dump(self, stage: str, render: Callable[[], str]) -> None:
+        """Offer a stage of compiling to `ort dump`. `render` is called only if it is wanted."""
+
     def fallback(self, graph: Graph) -> Callable[[str], Program] | None:
         """A function that takes the reason for refusing a run, and gives the next providers'
         program for `graph`. Call it under a lock. None if no provider is left.

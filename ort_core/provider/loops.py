@@ -53,7 +53,7 @@ from ort_core.loop_ir.primitives import (
     rescale,
     round_to_int,
 )
-from ort_core.loop_ir.printer import format_loops
+from ort_core.loop_ir.printer import LoopPrinter
 from ort_core.loop_ir.rewriting import Pass, Refusal, Rewriter, Rule, rewrite
 from ort_core.loop_ir.staging import RegionCompiler, Stager
 from ort_core.loop_ir.translation.convolution import unmarked
@@ -65,6 +65,7 @@ from ort_core.loop_ir.translation.quantization import dynamic_quantize
 from ort_core.loop_ir.translation.translator import Translations, Translator
 from ort_core.loop_ir.translation.windows import reaching
 from ort_core.loop_ir.verifier import InvalidIR, verify
+from ort_core.loop_ir.views import StridedView, typical
 
 __all__ = [
     "ABSENT_TAP",
@@ -98,6 +99,7 @@ __all__ = [
     "LoopBuilder",
     "LoopNest",
     "LoopOp",
+    "LoopPrinter",
     "PadConstant",
     "Pass",
     "PermuteView",
@@ -111,6 +113,7 @@ __all__ = [
     "SplitElements",
     "Stager",
     "Stencil",
+    "StridedView",
     "TableView",
     "Translations",
     "Translator",
@@ -121,7 +124,6 @@ __all__ = [
     "exp_nonpositive",
     "flat_indices",
     "fma",
-    "format_loops",
     "gather_elements",
     "graph_of_units",
     "identity",
@@ -142,6 +144,7 @@ __all__ = [
     "round_to_int",
     "softmax_of",
     "take",
+    "typical",
     "unmarked",
     "verify",
 ]

@@ -20,8 +20,8 @@ ORDER = {
         genai inspection testing freezing cli __main__ __init__""",
     "ort_cpu": """codegen array array_program runtime kernels options passes lowering families
         backend compiler program context plugin __init__""",
-    "ort_dml": """options adapters tensors operators schedule checks backend program lowering
-        builders directml webgpu plugin __init__""",
+    "ort_dml": """options adapters tensors operators schedule listing checks backend program
+        lowering builders directml webgpu plugin __init__""",
     "ort_qnn": """performance_modes options network binding provider precision overflow guards
         manifest lowering builders units program compiling contexts plugin freezing __init__""",
 }

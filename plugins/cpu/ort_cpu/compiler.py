@@ -11,8 +11,9 @@ from ort_core.provider.loops import Pipeline, RegionCompiler, Stager, graph_of_u
 from ort_core.provider.shapes import Dim, DimFunction
 from ort_cpu.array.control_flow import Loop, Scan
 from ort_cpu.backend import cpu_backend
-from ort_cpu.codegen.jit import compile_routine
+from ort_cpu.codegen.jit import assembly, compile_routine, llvm_ir
 from ort_cpu.codegen.linker import Linker
+from ort_cpu.codegen.listing import listing
 from ort_cpu.codegen.target import Target, choose_target
 from ort_cpu.lowering.region_plan import plan_region
 from ort_cpu.options import CpuOptions
@@ -42,6 +43,8 @@ class Compiler:
         stager = Stager(graph, fused.symbols)
         calls = stager.calls(self._build, self._region_compiler())
         self._load(calls)
+        self.context.dump("source", lambda: listing(self._linker, self._target, llvm_ir))
+        self.context.dump("assembly", lambda: listing(self._linker, self._target, assembly))
         sizes = [stager.sizes[symbol] for symbol in fused.symbols]
         variant = Variant(
             axes=fused.axes,
@@ -69,7 +72,9 @@ class Compiler:
         op_types = {unit.node.name: unit.node.op_type for unit in self.units}
 
         def compile_region(part: Graph, sizes: Sequence[Dim]) -> Region:
-            plan = plan_region(part, sizes, op_types, self._target, store, self._linker)
+            plan = plan_region(
+                part, sizes, op_types, self._target, store, self._linker, self.context
+            )
             return Region(plan, self._options)
 
         return compile_region

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -31,6 +32,7 @@ class CpuOptions(Resources):
             bfloat16=_flag(options, "bfloat16", False),
             target=options.get("target", ""),
             disabled_passes=tuple(options.get("disable_passes", "").replace(",", " ").split()),
+            perf_map=_flag(options, "perf_map", False) and sys.platform == "linux",
             runs_here=not _flag(settings.config, "session.prepare_cache", False),
             spinning=_flag(settings.config, "session.intra_op.allow_spinning", True),
             memory=MemoryPool(settings.keeps_memory),

@@ -34,6 +34,9 @@ class Backend(Protocol):
     def plan(self, schedule: Schedule) -> Any:
         """All that can be worked out without the device, as data for the start-up cache."""
 
+    def source(self, plan: Any) -> str:
+        """What the device is given, as text."""
+
     def load(self, plan: Any) -> Runner: ...
 
 

@@ -65,9 +65,9 @@ def test_arm64_code_links_alike_for_every_system_and_loads():
 def test_arm64_code_spares_the_register_of_windows_and_macos():
     listings, optimized = [], jit.optimized
 
-    def listed(function):
-        listings.append(jit._machine(NEON_DOT).emit_assembly(optimized(function)))
-        return optimized(function)
+    def listed(function, name):
+        listings.append(jit._machine(NEON_DOT).emit_assembly(optimized(function, name)))
+        return optimized(function, name)
 
     jit.compile_routine.cache_clear()
     with mock.patch.object(jit, "optimized", listed):

@@ -21,6 +21,11 @@ class Routine(Protocol):
     def write(self, f: Function) -> None: ...
 
 
+def name_of(routine: Routine) -> str:
+    """That of its class, or of the kernel that it wraps. Nothing of a model is in it."""
+    return type(getattr(routine, "template", routine)).__name__.lstrip("_")
+
+
 @dataclass(frozen=True)
 class Variable:
     """A value that changes. It lives in a register wherever one is free."""
@@ -99,7 +104,7 @@ class Function:
 
     def run(self, routine: Routine, *arguments: Index | Ptr) -> Val:
         """Call another generated function."""
-        name = self.callees.setdefault(routine, f"callee{len(self.callees)}")
+        name = self.callees.setdefault(routine, f"{name_of(routine)}.{len(self.callees)}")
         return Val(self, self.call(name, "i64", *map(self._argument, arguments)), I64)
 
     def run_at(self, address: Val, *arguments: Index | Ptr) -> Val:

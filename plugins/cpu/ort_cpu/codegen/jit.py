@@ -8,7 +8,7 @@ from typing import Any
 from llvmlite import binding
 
 from ort_core.provider import system_lock
-from ort_cpu.codegen.function import Function, Routine
+from ort_cpu.codegen.function import Function, Routine, name_of
 from ort_cpu.codegen.linker import MachineCode
 from ort_cpu.codegen.target import Target
 
@@ -17,18 +17,33 @@ _llvm_lock = system_lock()
 
 @lru_cache(maxsize=1024)
 def compile_routine(routine: Routine, target: Target) -> MachineCode:
-    function = Function(target)
-    routine.write(function)
+    function = _written(routine, target)
     callees = {name: compile_routine(callee, target) for callee, name in function.callees.items()}
     with _llvm_lock:
-        image = _machine(target).emit_object(optimized(function))
-    return MachineCode(target.architecture, image, callees)
+        image = _machine(target).emit_object(optimized(function, name_of(routine)))
+    return MachineCode(routine, target.architecture, image, callees)
 
 
-def optimized(function: Function) -> Any:
+def llvm_ir(routine: Routine, target: Target) -> str:
+    with _llvm_lock:
+        return str(optimized(_written(routine, target), name_of(routine)))
+
+
+def assembly(routine: Routine, target: Target) -> str:
+    with _llvm_lock:
+        module = optimized(_written(routine, target), name_of(routine))
+        return str(_machine(target).emit_assembly(module))
+
+
+def _written(routine: Routine, target: Target) -> Function:
+    routine.write(function := Function(target))
+    return function
+
+
+def optimized(function: Function, name: str) -> Any:
     """The generators vectorise and unroll by themselves, so a few cheap passes are enough."""
     machine = _machine(function.target)
-    module = binding.parse_assembly(function.module("entry"), binding.create_context())
+    module = binding.parse_assembly(function.module(name), binding.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     passes = binding.create_new_module_pass_manager()

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from ort_cpu.codegen.elf import UNDEFINED, ObjectFile, Symbol
-from ort_cpu.codegen.loader import ADDRESS_SIZE, Library, Unloadable
+from ort_cpu.codegen.function import Routine, name_of
+from ort_cpu.codegen.loader import ADDRESS_SIZE, FunctionSymbol, Library, Unloadable
 
 _FUNCTION_ALIGNMENT = 64
 
@@ -26,6 +27,7 @@ _STUBS = {
 class MachineCode:
     """An object file with one function, and the generated functions that it calls."""
 
+    routine: Routine
     architecture: str
     image: bytes
     callees: Mapping[str, MachineCode]
@@ -36,15 +38,17 @@ class Linker:
 
     def __init__(self) -> None:
         self.library = Library()
-        self._offsets: dict[MachineCode | str, int] = {}
+        self.functions: dict[MachineCode, FunctionSymbol] = {}
+        self._stubs: dict[str, int] = {}
 
     def add(self, code: MachineCode) -> int:
         """The function's offset in the library."""
-        if code not in self._offsets:
-            self._offsets[code] = self._link(code)
-        return self._offsets[code]
+        if code not in self.functions:
+            self.functions[code] = self._link(code)
+            self.library.symbols.append(self.functions[code])
+        return self.functions[code].offset
 
-    def _link(self, code: MachineCode) -> int:
+    def _link(self, code: MachineCode) -> FunctionSymbol:
         file, image = ObjectFile(code.image), self.library.image
         sections = list(file.sections())
         starts = {s.number: self._append(s.data, s.alignment) for s in sections}
@@ -63,15 +67,16 @@ class Linker:
             word = int.from_bytes(image[place : place + 4], "little")
             word |= patch(offset_of(entry.symbol) + entry.addend, place)
             image[place : place + 4] = word.to_bytes(4, "little")
-        return starts[sections[0].number]
+        name = f"{name_of(code.routine)}_{len(self.functions)}"
+        return FunctionSymbol(name, starts[sections[0].number], len(sections[0].data))
 
     def _import(self, name: str, architecture: str) -> int:
         """A stub for a function of the system, which may lie too far away for a call."""
-        if name not in self._offsets:
+        if name not in self._stubs:
             stub = _STUBS[architecture]
-            self._offsets[name] = start = self._append(stub + bytes(ADDRESS_SIZE), ADDRESS_SIZE)
+            self._stubs[name] = start = self._append(stub + bytes(ADDRESS_SIZE), ADDRESS_SIZE)
             self.library.imports[name] = start + len(stub)
-        return self._offsets[name]
+        return self._stubs[name]
 
     def _append(self, data: bytes, alignment: int) -> int:
         image = self.library.image

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable
 from ctypes import c_size_t, c_void_p
 from functools import cache
+from typing import Any, NamedTuple
 
 ADDRESS_SIZE = 8
 YIELD = "yield_core"
@@ -18,6 +19,12 @@ YIELD = "yield_core"
 
 class Unloadable(Exception):
     """This process cannot run the generated code."""
+
+
+class FunctionSymbol(NamedTuple):
+    name: str
+    offset: int
+    size: int
 
 
 class Library:
@@ -31,12 +38,13 @@ class Library:
     def __init__(self) -> None:
         self.image = bytearray()
         self.imports: dict[str, int] = {}
+        self.symbols: list[FunctionSymbol] = []
 
-    def __getstate__(self) -> tuple[bytearray, dict[str, int]]:
-        return self.image, self.imports
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.image, self.imports, self.symbols
 
-    def __setstate__(self, state: tuple[bytearray, dict[str, int]]) -> None:
-        self.image, self.imports = state
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.image, self.imports, self.symbols = state
         self.load()
 
     def load(self) -> None:

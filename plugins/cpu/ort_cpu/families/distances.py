@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ort_core.provider import Value
-from ort_core.provider.loops import DenseAlong, FusibleOp, Translator, reduce_sum
+from ort_core.provider.loops import DenseAlong, FusibleOp, Translator, reduce_sum, typical
 from ort_cpu.array.registry import INNER
 from ort_cpu.codegen.function import Function, Variable
 from ort_cpu.codegen.values import F32, Ptr, Val
@@ -16,7 +16,7 @@ from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.loops import dense_along
 from ort_cpu.lowering.packing import choose_tile, pack_panels
 from ort_cpu.lowering.products import add_product, packed_in_run
-from ort_cpu.lowering.views import View, typical
+from ort_cpu.lowering.views import View
 
 
 @dataclass(frozen=True)

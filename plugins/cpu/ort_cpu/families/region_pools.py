@@ -15,7 +15,7 @@ from ort_cpu.codegen.function import Function, unravel
 from ort_cpu.codegen.primitives import maximum
 from ort_cpu.codegen.values import F32, I64, Index, Ptr, Val
 from ort_cpu.families.table import translations
-from ort_cpu.kernels.base import Access, Kernel, Size, Work
+from ort_cpu.kernels.base import Access, NativeKernel, Size, Work
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.loops import dense_along, in_memory
 from ort_cpu.lowering.views import View
@@ -96,7 +96,7 @@ def region_pool(
 
 
 @dataclass(frozen=True)
-class RegionPool(Kernel):
+class RegionPool(NativeKernel):
     """`pixels` is [images, height, width, channels] and `out` [regions, *bins, channels].
 
     `corners` is [regions, 4], left and top first, in pixels. An item is a row of bins.

@@ -10,7 +10,7 @@ from ort_core.provider.shapes import fixed_integers, normal_axes, product
 from ort_cpu.codegen.function import Function, ceil_div, unravel
 from ort_cpu.codegen.values import F32, F64, Ptr, Val
 from ort_cpu.families.table import translations
-from ort_cpu.kernels.base import Access, Kernel, RuntimeArg, Size, Work
+from ort_cpu.kernels.base import Access, NativeKernel, RuntimeArg, Size, Work
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.views import View
 
@@ -67,7 +67,7 @@ def running_sum(region: RegionBuilder, op: RunningSumOp, x: Value) -> View:
 
 
 @dataclass(frozen=True)
-class RunningSum(Kernel):
+class RunningSum(NativeKernel):
     """The accesses have strides for the `outer` axes, the summed axis and the columns.
 
     An item is `lanes` columns, or one if `lanes` is 1.

@@ -14,7 +14,7 @@ from ort_cpu.codegen.function import Function, ceil_div, unravel
 from ort_cpu.codegen.primitives import emit_expr
 from ort_cpu.codegen.values import Index, Ptr, Val
 from ort_cpu.families.table import translations
-from ort_cpu.kernels.base import Access, Kernel, RuntimeArg, Size, Work
+from ort_cpu.kernels.base import Access, NativeKernel, RuntimeArg, Size, Work
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.loops import add_copy, in_memory
 from ort_cpu.lowering.views import View
@@ -154,7 +154,7 @@ def scatter(
 
 
 @dataclass(frozen=True)
-class Scatter(Kernel):
+class Scatter(NativeKernel):
     """The accesses have strides for the `outer` axes, the indexed axis and the columns.
 
     An item takes a block of columns through all `count` updates in order, so repeated indices give

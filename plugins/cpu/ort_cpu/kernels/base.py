@@ -39,7 +39,7 @@ class RuntimeArg:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class NativeKernel:
     """A step's work, divided into items that any thread may take in any order."""
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
@@ -51,7 +51,7 @@ class Kernel:
 class Work:
     """`cycles` is a rough estimate for all items, and `scratch` is in bytes."""
 
-    kernel: Kernel
+    kernel: NativeKernel
     items: Dim
     cycles: Dim
     scratch: Dim = 0
@@ -67,10 +67,10 @@ class _Argument:
 class KernelRoutine:
     """A kernel whose addresses and symbolic sizes are read from an array of arguments."""
 
-    template: Kernel
+    template: NativeKernel
 
     @staticmethod
-    def of(kernel: Kernel) -> tuple[KernelRoutine, list[Address | Dim]]:
+    def of(kernel: NativeKernel) -> tuple[KernelRoutine, list[Address | Dim]]:
         arguments: list[Address | Dim] = []
 
         def abstracted(leaf: Any) -> Any:

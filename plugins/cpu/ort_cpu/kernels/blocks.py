@@ -13,7 +13,7 @@ from ort_cpu.codegen.dot_products import dot4
 from ort_cpu.codegen.function import Function, Variable
 from ort_cpu.codegen.primitives import round_to_int32
 from ort_cpu.codegen.values import F16, F32, I8, I32, U8, U16, U32, Ptr, Val
-from ort_cpu.kernels.base import Access, Kernel, Size
+from ort_cpu.kernels.base import Access, NativeKernel, Size
 from ort_cpu.kernels.tile import Storage, Tile
 
 BLOCK_TRAILER = 8  # bytes after a block of activations: its scale, and minus its sum
@@ -146,7 +146,7 @@ def int8_scales(sizes: Val) -> tuple[Val, Val]:
 
 
 @dataclass(frozen=True)
-class BlockQuantize(Kernel):
+class BlockQuantize(NativeKernel):
     """Each block of `size` floats becomes int8 values and a trailer. An item is some blocks."""
 
     x: Access

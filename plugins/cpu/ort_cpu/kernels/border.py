@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from ort_cpu.codegen.function import Function
 from ort_cpu.codegen.values import BOOL, Ptr, Val
-from ort_cpu.kernels.base import Access, Kernel, Pointer, Size
+from ort_cpu.kernels.base import Access, NativeKernel, Pointer, Size
 from ort_cpu.kernels.counting import Cursor
 
 
 @dataclass(frozen=True)
-class Border(Kernel):
+class Border(NativeKernel):
     """`out` has `rows` that are dense and `length` long. `inside` has the range of the interior
     along each axis of the rows and then along a row. An item is `row_block` rows.
     """

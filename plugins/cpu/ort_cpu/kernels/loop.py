@@ -14,7 +14,7 @@ from ort_cpu.codegen.function import Function, ceil_div, dot, is_zero, unravel
 from ort_cpu.codegen.primitives import emit_expr
 from ort_cpu.codegen.values import Index, Ptr, Val
 from ort_cpu.kernels.accumulator import Accumulator
-from ort_cpu.kernels.base import CACHE_LINE, Access, Kernel, Size
+from ort_cpu.kernels.base import CACHE_LINE, Access, NativeKernel, Size
 from ort_cpu.kernels.counting import Cursor
 
 _WORTH_KEEPING = 16  # instructions
@@ -30,7 +30,7 @@ def kept_between_sweeps(root: Expr) -> Expr | None:
 
 
 @dataclass(frozen=True)
-class Loop(Kernel):
+class Loop(NativeKernel):
     """The axes are `rows`, `reduced` and `columns`, along which vectors run.
 
     If `reduces_columns`, the columns are reduced too. Otherwise each lane reduces on its own.

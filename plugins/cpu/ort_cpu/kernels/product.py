@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from ort_cpu.codegen.function import Function, ceil_div, unravel
 from ort_cpu.codegen.values import BOOL, F32, I64, U8, Index, Ptr, Val
-from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, Kernel, Size
+from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, NativeKernel, Size
 from ort_cpu.kernels.blocks import Dequantize
 from ort_cpu.kernels.counting import Cursor
 from ort_cpu.kernels.pairing import Pairing, Rows
@@ -20,7 +20,7 @@ READ_AHEAD = 8192  # bytes
 
 
 @dataclass(frozen=True)
-class Product(Kernel):
+class Product(NativeKernel):
     """An item is `row_block` rows of `panel_block` panels, in one matrix of the batch.
 
     `a` and the epilogue have strides for the `batch` axes and the `rows` axes, and `b` has strides

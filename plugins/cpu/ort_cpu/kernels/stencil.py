@@ -11,13 +11,13 @@ from ort_core.provider.loops import identity
 from ort_cpu.codegen import primitives
 from ort_cpu.codegen.function import Function, ceil_div, dot, unravel
 from ort_cpu.codegen.values import Index, Ptr, Val
-from ort_cpu.kernels.base import Access, Epilogue, Kernel, Pointer, Size
+from ort_cpu.kernels.base import Access, Epilogue, NativeKernel, Pointer, Size
 
 _UNROLLED_COST = 16
 
 
 @dataclass(frozen=True)
-class Stencil(Kernel):
+class Stencil(NativeKernel):
     """The input is padded and dense along channels. An item is `column_block` outputs of a row.
 
     `x` has strides for the `outer` axes of the output, then for one input column. `taps` and

@@ -9,7 +9,7 @@ import numpy as np
 
 from ort_cpu.codegen.function import Function, ceil_div, unravel
 from ort_cpu.codegen.values import F32, I64, Index, Ptr, Val
-from ort_cpu.kernels.base import Access, Kernel, Size
+from ort_cpu.kernels.base import Access, NativeKernel, Size
 
 
 def transposed(rows: Sequence[Val]) -> list[Val]:
@@ -68,7 +68,7 @@ def _row(table: Ptr, lane: int) -> Ptr:
 
 
 @dataclass(frozen=True)
-class Transposition(Kernel):
+class Transposition(NativeKernel):
     """Copies 4-byte elements. `source` is dense along the rows, and `out` along the columns.
 
     The accesses have strides for `outer`, the rows and the columns. An item is a band of rows.
@@ -128,7 +128,7 @@ class BlockTransposition(Transposition):
 
 
 @dataclass(frozen=True)
-class Interleaving(Kernel):
+class Interleaving(NativeKernel):
     """A transposition to a few `columns`, such as an image's colours, that `out` holds densely."""
 
     source: Access

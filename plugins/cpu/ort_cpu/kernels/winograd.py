@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from ort_cpu.codegen.function import Function, ceil_div, dot, unravel
 from ort_cpu.codegen.values import F32, I64, U8, Index, Ptr, Val
-from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, Kernel, Size
+from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, NativeKernel, Size
 from ort_cpu.kernels.counting import Cursor
 from ort_cpu.kernels.plain_sums import PlainSums
 from ort_cpu.kernels.product import READ_AHEAD, store_panel_row
@@ -35,7 +35,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Winograd(Kernel):
+class Winograd(NativeKernel):
     """An item is `tile_block` tiles and `panel_block` panels of one group's output channels.
 
     `x` is padded to whole tiles and dense along the channels, and like the epilogue it has strides

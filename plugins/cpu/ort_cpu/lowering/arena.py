@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
+from ort_core.provider.loops import typical
 from ort_core.provider.shapes import Dim, ceil_div, max_dim, opaque
-from ort_cpu.lowering.views import Buffer, typical
+from ort_cpu.lowering.views import Buffer
 from ort_cpu.runtime.memory import ALIGNMENT
 
 

@@ -33,11 +33,11 @@ _COPIED_BELOW = 1 << 20  # bytes: a smaller constant is copied, to lie aligned a
 _MAX_NESTED_PLACES = 4
 
 
-def lowering(kind: type[LoopOp]) -> Callable[[_Lowering], _Lowering]:
+def lowering(*kinds: type[LoopOp]) -> Callable[[_Lowering], _Lowering]:
     """Registers `lower(region, op, *inputs)`, which adds an op's steps and returns its output."""
 
     def register(lower: _Lowering) -> _Lowering:
-        lowerings[kind] = lower
+        lowerings.update(dict.fromkeys(kinds, lower))
         return lower
 
     return register

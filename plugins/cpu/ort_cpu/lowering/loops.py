@@ -8,7 +8,7 @@ from itertools import groupby
 
 from ort_core.provider import Expr, Value
 from ort_core.provider.expr import variable, walk
-from ort_core.provider.loops import LOOKUP, REDUCTIONS, LoopNest, ReshapeView, is_a
+from ort_core.provider.loops import LOOKUP, REDUCTIONS, LoopNest, ReshapeView, is_a, typical
 from ort_core.provider.shapes import Dim, Shape, ceil_div, max_dim, product, provably_at_least
 from ort_core.provider.strides import collapse
 from ort_cpu.codegen import primitives
@@ -16,7 +16,7 @@ from ort_cpu.kernels.base import Access, RuntimeArg, Work
 from ort_cpu.kernels.loop import Loop, kept_between_sweeps
 from ort_cpu.kernels.transposing import BlockTransposition, Interleaving, Transposition
 from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
-from ort_cpu.lowering.views import View, size_in_bytes, typical
+from ort_cpu.lowering.views import View, size_in_bytes
 
 _ITEM_CYCLES = 2500
 _COLUMN_BLOCK = 4096

@@ -18,14 +18,16 @@ from ort_core.provider.loops import (
     SliceView,
     SplitElements,
     TableView,
+    ViewOp,
     is_a,
+    typical,
 )
 from ort_core.provider.shapes import Dim, ceil_div, max_dim, product
 from ort_cpu.kernels.base import RuntimeArg, Work
 from ort_cpu.kernels.border import Border
 from ort_cpu.lowering.builder import RegionBuilder, lowering, placers
 from ort_cpu.lowering.loops import add_copy, contiguous, copied, dense_along
-from ort_cpu.lowering.views import Buffer, View, typical
+from ort_cpu.lowering.views import Buffer, View
 
 
 @lowering(ReshapeView)
@@ -39,19 +41,11 @@ def reshape(region: RegionBuilder, op: ReshapeView, x: Value) -> View:
     return view
 
 
-@lowering(PermuteView)
-def transpose(region: RegionBuilder, op: PermuteView, x: Value) -> View:
-    return region.view(x).transposed(op.perm)
-
-
-@lowering(SliceView)
-def slice_(region: RegionBuilder, op: SliceView, x: Value) -> View:
-    return region.view(x).sliced(op.axis, op.start, region.node.output.shape[op.axis], op.step)
-
-
-@lowering(BroadcastView)
-def expand(region: RegionBuilder, op: BroadcastView, x: Value) -> View:
-    return region.view(x).broadcast(region.node.output.shape)
+@lowering(PermuteView, SliceView, BroadcastView, TableView)
+def restride(region: RegionBuilder, op: ViewOp, x: Value) -> View:
+    view = region.view(x).through(op, region.node.output.shape)
+    assert view is not None
+    return view
 
 
 @lowering(DenseAlong)
@@ -60,7 +54,7 @@ def adjacent(region: RegionBuilder, op: DenseAlong, x: Value) -> View:
 
 
 @lowering(SplitElements)
-def bytes_(region: RegionBuilder, op: SplitElements, x: Value) -> View:
+def split_elements(region: RegionBuilder, op: SplitElements, x: Value) -> View:
     view, output = contiguous(region, region.view(x)), region.node.output
     assert view.buffer is not None
     offset = view.offset * (x.dtype.itemsize // output.dtype.itemsize)
@@ -68,22 +62,9 @@ def bytes_(region: RegionBuilder, op: SplitElements, x: Value) -> View:
 
 
 @lowering(Iota)
-def counter(region: RegionBuilder, op: Iota) -> View:
+def iota(region: RegionBuilder, op: Iota) -> View:
     output = region.node.output
     return View(None, output.dtype, output.shape, op.strides, op.origin)
-
-
-@lowering(TableView)
-def table(region: RegionBuilder, op: TableView, x: Value) -> View:
-    view, shape = region.view(x), region.node.output.shape
-    strides = (
-        *view.strides[: op.axis],
-        *[view.strides[op.axis]] * (len(shape) - x.rank + 1),
-        *view.strides[op.axis + 1 :],
-    )
-    return replace(
-        view, shape=shape, strides=strides, lookup=(view.strides[op.axis], x.shape[op.axis])
-    )
 
 
 def _joined(region: RegionBuilder, node: Node, order: Sequence[int]) -> View:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from ort_core.provider import Value
-from ort_core.provider.loops import BatchMatMul, Dense
+from ort_core.provider.loops import BatchMatMul, Dense, typical
 from ort_core.provider.shapes import Dim, ceil_div, max_dim, min_dim, product
 from ort_core.provider.strides import collapse
 from ort_cpu.codegen.values import F32, U8
@@ -23,7 +23,7 @@ from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.loops import add_copy, copied, dense_along
 from ort_cpu.lowering.packing import choose_tile, pack_panels
 from ort_cpu.lowering.pairing import FEWEST_ROWS, may_pair, pair_matrix
-from ort_cpu.lowering.views import View, typical
+from ort_cpu.lowering.views import View
 
 _BLOCK_BYTES = 256 << 10  # of A, kept in the second-level cache while the panels pass
 _MAX_BLOCK_ROWS = 192

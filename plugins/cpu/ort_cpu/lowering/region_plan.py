@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from ort_core.provider import Array, Graph, Node, Value
+from ort_core.provider import Array, BuildContext, Graph, Node, Value
 from ort_core.provider.loops import Instruction
 from ort_core.provider.shapes import Check, Dim, DimFunction, max_dim, opaque, terms_of
 from ort_cpu.codegen.background import compile_as_they_come
@@ -18,6 +18,7 @@ from ort_cpu.kernels.base import Address, KernelRoutine
 from ort_cpu.lowering.arena import aligned, plan_arena
 from ort_cpu.lowering.builder import THREADS, WORKERS, RegionBuilder, Step, lowerings
 from ort_cpu.lowering.loops import copied
+from ort_cpu.lowering.plan_text import format_plan
 from ort_cpu.lowering.views import size_in_bytes
 from ort_cpu.runtime import layout, scheduler
 from ort_cpu.runtime.memory import SLACK, WeightStore
@@ -52,6 +53,7 @@ def plan_region(
     target: Target,
     store: WeightStore,
     linker: Linker,
+    context: BuildContext,
 ) -> RegionPlan:
     region = RegionBuilder(graph, target, store)
     steps = _compiled(region)
@@ -60,10 +62,10 @@ def plan_region(
         for _, _, arguments in steps
     ]
     scratch = aligned(reduce(max_dim, dict.fromkeys([0, *(s.work.scratch for s in region.steps)])))
-    words = 2 + max((len(arguments) for _, _, arguments in steps), default=0)
+    words = layout.EFFORT + max((len(arguments) for _, _, arguments in steps), default=0)
     offsets, arena_end = plan_arena(uses, scratch * THREADS + aligned(8 * words))
     slots, labels = Slots(), {}
-    table = [0, slots(scratch)]
+    table, scratch_slot = [0] * layout.HEADER, slots(scratch)
     kernels: list[int] = []
     weights: list[tuple[int, Array]] = []
     cycles: Dim = 0
@@ -73,9 +75,9 @@ def plan_region(
         shown = tuple(map(slots, step.shown))
         labels[len(table)] = StepLabel(name, op_types.get(name, ""), step.failure, shown)
         kernels.append(len(table))
-        table += [linker.add(code), 2 + len(arguments)]
-        for argument in (step.work.items, step.work.cycles, *arguments):
-            array, amount = -1, argument
+        table += layout.StepHeader(linker.add(code), layout.EFFORT + len(arguments))
+        for argument in (*layout.Effort(step.work.items, step.work.cycles), *arguments):
+            array, amount = layout.NO_ARRAY, argument
             if isinstance(amount, Address):
                 buffer, amount = amount.buffer, amount.offset * amount.dtype.itemsize
                 if buffer.in_arena:
@@ -84,13 +86,15 @@ def plan_region(
                     array = layout.FIRST_OPERAND + buffer.port
                 else:
                     kept = seldom_read if buffer.is_seldom_read else weights
-                    kept.append((len(table) + 2, buffer.data))
+                    kept.append((len(table) + layout.ADDEND, buffer.data))
             number = terms_of(amount).get((), 0)
-            table += [array, slots(amount - number), number]
+            table += layout.Argument(array, slots(amount - number), number)
         cycles += step.work.cycles
         if len(terms_of(cycles)) > _MAX_TERMS:
             cycles = opaque(cycles)
-    table[0] = len(table)
+    table[: layout.HEADER] = layout.TableHeader(end=len(table), scratch_slot=scratch_slot)
+    named = [(step, linker.functions[code].name) for step, code, _ in steps]
+    context.dump("plan", lambda: format_plan(named, op_types, offsets))
 
     shapes = list(dict.fromkeys(value.shape for value in (*graph.inputs, *graph.outputs)))
     numbers = {shape: number for number, shape in enumerate(shapes)}

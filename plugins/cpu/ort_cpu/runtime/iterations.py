@@ -16,7 +16,15 @@ import numpy as np
 from ort_core.provider import Array, Program, Rewired, current_run
 from ort_cpu.array.control_flow import Iterated, Iterations
 from ort_cpu.codegen.loader import Library
-from ort_cpu.runtime.layout import ADDRESS, FIRST_OPERAND, MAX_ARGUMENTS, SOURCE, STRIDE, TOGGLE
+from ort_cpu.runtime.layout import (
+    ADDRESS,
+    CELL,
+    FIRST_OPERAND,
+    MAX_ARGUMENTS,
+    SOURCE,
+    STRIDE,
+    TOGGLE,
+)
 from ort_cpu.runtime.region import Frame, Region
 
 _FEWEST_TRIPS = 16
@@ -91,7 +99,7 @@ class _Repetition:
         self._job, self._region, self._frame, self._picks = job, region, frame, picks
         self._results, self._first_result = results, FIRST_OPERAND + len(reads)
         self._count = np.zeros((), np.int64)
-        self._cells = np.zeros((self._first_result + len(results), 4), np.int64)
+        self._cells = np.zeros((self._first_result + len(results), CELL), np.int64)
         self._cells[:, SOURCE] = np.arange(len(self._cells))
         self._held = [self._read(FIRST_OPERAND + n, position) for n, position in enumerate(reads)]
         self._stacks: dict[int, list[Array]] = {pick: [] for pick in picks[job.carried :]}

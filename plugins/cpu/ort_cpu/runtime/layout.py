@@ -1,23 +1,69 @@
-"""The memory that Python and the generated scheduler share."""
+"""The memory that Python and the generated scheduler share. It is all int64 words."""
 
-# Words of the state that a pool shares. What different threads write lies 128 bytes apart.
+from typing import Any, NamedTuple
+
+# Words of the state that a thread pool shares. What different threads write lies 128 bytes apart.
 LINE = 16
 BUSY, DONE, STATUS, SIZE, TICKETS = 0, LINE, LINE + 1, 2 * LINE, 3 * LINE
 SHARERS, JOB = 1, 2  # after each thread's ticket, so that one transfer between cores brings all
 
 # The first arrays of the tuple that `Runner` is given. Inputs and outputs follow.
-TABLE, SLOTS, ARENA, POOL, FIRST_OPERAND = range(5)
-# A table has a header, and then for each step its kernel, its argument count and its arguments.
-# Each argument is three words: an array's position or -1, a slot and a number, to be summed.
-# The first two arguments are the step's items and cycles, and the kernel gets the rest.
-# The header has the position of the table's end and the slot of one thread's scratch size.
-HEADER, STEP_HEADER = 2, 2
 # An arena starts with each thread's scratch memory, and then the running step's arguments.
+TABLE, SLOTS, ARENA, POOL, FIRST_OPERAND = range(5)
+
+
+class Job(NamedTuple):
+    kernel: Any
+    arguments: Any
+    scratch: Any
+    scratch_size: Any
+
+
+class TableHeader(NamedTuple):
+    """The steps follow it, up to the position `end`. That slot has one thread's scratch size."""
+
+    end: Any
+    scratch_slot: Any
+
+
+class StepHeader(NamedTuple):
+    """Its arguments follow it: those of `Effort`, and then the kernel's."""
+
+    kernel: Any
+    argument_count: Any
+
+
+class Argument(NamedTuple):
+    """The sum of the address of an array, unless that is `NO_ARRAY`, a slot and a number."""
+
+    array: Any
+    slot: Any
+    addend: Any
+
+
+class Effort(NamedTuple):
+    items: Any
+    cycles: Any
+
+
+class Cell(NamedTuple):
+    """A `LoopDriver` has one for each array. After an iteration it takes the address of its
+    `source` cell, plus its `stride`, with the bits of its `toggle` flipped.
+    """
+
+    address: Any
+    source: Any
+    stride: Any
+    toggle: Any
+
+
+HEADER, STEP_HEADER, ARGUMENT, EFFORT, CELL = (
+    len(record._fields) for record in (TableHeader, StepHeader, Argument, Effort, Cell)
+)
+ADDRESS, SOURCE, STRIDE, TOGGLE = Cell._make(range(CELL))
+ADDEND = Argument._fields.index("addend")
+NO_ARRAY = -1
+
 MAX_ARGUMENTS = 256  # arrays, of a region that a `LoopDriver` runs
 SHARED_CYCLES = 3000  # below this, a step is not worth sharing
-
 BAD_INDEX = 1  # what a kernel returns instead of 0, to fail the run
-
-# `LoopDriver` has a cell of these words for each array. After an iteration a cell takes the address
-# of its source cell, plus its stride, with the bits of its toggle flipped.
-ADDRESS, SOURCE, STRIDE, TOGGLE = range(4)

@@ -35,6 +35,7 @@ class Resources:
     threads: int
     spinning: bool
     memory: MemoryPool
+    perf_map: bool = False
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,10 @@ class Region:
             self._table[position] += weights.ctypes.data
         self._runner = plan.library.address + plan.runner
         self._run_steps = _RUN(self._runner)
+        if self._resources.perf_map:
+            from ort_cpu.codegen.perf_map import announce  # a warm start imports only what it needs
+
+            announce(plan.library)
 
     def __call__(self, *operands: Any) -> tuple[Array, ...]:
         count = self._plan.symbol_count

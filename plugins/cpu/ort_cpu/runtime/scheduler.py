@@ -8,6 +8,7 @@ range takes from the others', so nobody waits for a worker that is asleep or gon
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 from ort_cpu.codegen.function import Function, ceil_div
 from ort_cpu.codegen.loader import YIELD
@@ -15,31 +16,43 @@ from ort_cpu.codegen.values import BOOL, I64, U8, Index, Ptr, Val
 from ort_cpu.runtime.layout import (
     ADDRESS,
     ARENA,
+    ARGUMENT,
     BUSY,
+    CELL,
     DONE,
+    EFFORT,
     FIRST_OPERAND,
     HEADER,
     JOB,
     LINE,
     MAX_ARGUMENTS,
+    NO_ARRAY,
     POOL,
     SHARED_CYCLES,
     SHARERS,
     SIZE,
     SLOTS,
-    SOURCE,
     STATUS,
     STEP_HEADER,
-    STRIDE,
     TABLE,
     TICKETS,
-    TOGGLE,
+    Argument,
+    Cell,
+    Effort,
+    Job,
+    StepHeader,
+    TableHeader,
 )
 
 _CYCLES_BETWEEN_SIGNALS = 200_000_000
 _PAUSES_BETWEEN_YIELDS = 2048
 _ITEMS_OFFSET = tuple.__basicsize__  # of a tuple's items, in CPython's memory
 _DATA_OFFSET = object.__basicsize__  # of an ndarray's data pointer, which NumPy's ABI fixes
+_Record = TypeVar("_Record", Argument, Cell, Effort, Job, StepHeader, TableHeader)
+
+
+def _load(record: type[_Record], start: Ptr) -> _Record:
+    return record._make((start + word).load() for word in range(len(record._fields)))
 
 
 def _read(word: Ptr) -> Val:
@@ -90,9 +103,7 @@ class _Drain:
             with f.when(may_have_items.get()), f.repeat() as again_if:
                 claim = _exchange(ticket, "add", 1)
                 with f.when(_has_items(claim)):
-                    kernel, arguments, scratch, size = (
-                        (ticket + (JOB + i)).load() for i in range(4)
-                    )
+                    kernel, arguments, scratch, size = _load(Job, ticket + JOB)
                     status = f.run_at(
                         kernel, arguments, claim & 0xFFFFFFFF, scratch + thread * size
                     )
@@ -144,31 +155,33 @@ class Runner:
             return f.pointer((arrays + number).load() + _DATA_OFFSET, I64).load()
 
         table, slots, pool = (f.pointer(data(number), I64) for number in (TABLE, SLOTS, POOL))
-        end, scratch, scratch_size = table.load(), data(ARENA), (slots + (table + 1).load()).load()
+        end, scratch_slot = _load(TableHeader, table)
+        scratch, scratch_size = data(ARENA), (slots + scratch_slot).load()
         pool_size = (pool + SIZE).load()
         arguments = f.pointer(scratch + pool_size * scratch_size, I64)
         has_pool, status = f.variable(0), f.variable(0)
         with f.when(position.get() < end), f.repeat() as again_if:
             step = table + position.get()
-            kernel, count = ((step + word).load() for word in range(STEP_HEADER))
+            kernel, count = _load(StepHeader, step)
             given = step + STEP_HEADER
-            is_idle = ((slots + (given + 1).load()).load() + (given + 2).load()).equals(0)
-            with f.loop(f.select(is_idle, 2, count)) as number:
-                array, slot, addend = ((given + (3 * number + word)).load() for word in range(3))
-                base = f.select(array < 0, 0, data(f.max(array, 0)))
+            first = _load(Argument, given)
+            is_idle = ((slots + first.slot).load() + first.addend).equals(0)
+            with f.loop(f.select(is_idle, EFFORT, count)) as number:
+                array, slot, addend = _load(Argument, given + ARGUMENT * number)
+                base = f.select(array.equals(NO_ARRAY), 0, data(f.max(array, 0)))
                 (arguments + number).store(base + (slots + slot).load() + addend)
-            items, cycles = arguments.load(), (arguments + 1).load()
+            items, cycles = _load(Effort, arguments)
             is_shared = (items > 1) & (items < 2**31) & (cycles >= SHARED_CYCLES) & (pool_size > 1)
             with f.when(is_shared & has_pool.get().equals(0)):  # another run may hold it
                 has_pool.set(1 - _exchange(pool + BUSY, "xchg", 1))
             is_shared = is_shared & (has_pool.get() > 0)
             with f.when(is_shared):
-                job = kernel, (arguments + 2).address(), scratch, scratch_size
+                job = Job(kernel, (arguments + EFFORT).address(), scratch, scratch_size)
                 status.set(self._share(f, pool, job, items, cycles))
             with f.when(~is_shared), f.loop(items) as item:
-                status.set(status.get() | f.run_at(kernel, arguments + 2, item, scratch))
+                status.set(status.get() | f.run_at(kernel, arguments + EFFORT, item, scratch))
             with f.when(status.get().equals(0)):
-                position.set(position.get() + STEP_HEADER + 3 * count)
+                position.set(position.get() + STEP_HEADER + ARGUMENT * count)
                 budget.set(budget.get() - cycles)
                 again_if((position.get() < end) & (budget.get() >= 0))
         with f.when(has_pool.get() > 0):
@@ -176,7 +189,7 @@ class Runner:
         onward = f.select(position.get() < end, position.get(), 0)
         f.leave(f.select(status.get() > 0, -position.get(), onward))
 
-    def _share(self, f: Function, pool: Ptr, job: tuple[Val, ...], items: Val, cycles: Val) -> Val:
+    def _share(self, f: Function, pool: Ptr, job: Job, items: Val, cycles: Val) -> Val:
         goal = _read(pool + DONE) + items  # it only ever grows, which spares a write
         threads = f.min(f.min(items, (pool + SIZE).load()), cycles // SHARED_CYCLES + 1)
         with f.loop(threads) as turn:
@@ -213,7 +226,7 @@ class LoopDriver:
         count, stop, flag = f.pointer_parameter(I64), f.integer_parameter(), f.integer_parameter()
         arrays = f.array(MAX_ARGUMENTS, I64)  # what the runner reads of a tuple of ndarrays
         with f.loop(size) as number:
-            (arrays + number).store((cells + (4 * number + ADDRESS)).address() - _DATA_OFFSET)
+            (arrays + number).store((cells + (CELL * number + ADDRESS)).address() - _DATA_OFFSET)
         with f.loop(count.load(), stop) as iteration:
             position = f.variable(HEADER)
             with f.repeat() as again_if:
@@ -223,10 +236,10 @@ class LoopDriver:
                 f.leave(-1)
             count.store(iteration + 1)
             with f.when(flag >= 0):
-                is_on = f.pointer((cells + (4 * flag + ADDRESS)).load(), BOOL).load()
+                is_on = f.pointer((cells + (CELL * flag + ADDRESS)).load(), BOOL).load()
                 with f.when(~is_on):
                     f.leave(1)
             with f.loop(FIRST_OPERAND, size) as number:
-                cell = cells + 4 * number
-                before = (cells + (4 * (cell + SOURCE).load() + ADDRESS)).load()
-                (cell + ADDRESS).store(before + (cell + STRIDE).load() ^ (cell + TOGGLE).load())
+                cell = _load(Cell, cells + CELL * number)
+                before = (cells + (CELL * cell.source + ADDRESS)).load()
+                (cells + (CELL * number + ADDRESS)).store(before + cell.stride ^ cell.toggle)

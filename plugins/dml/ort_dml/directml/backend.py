@@ -17,6 +17,7 @@ from ort_dml.directml.com import ComObject, c_array, pointer_to
 from ort_dml.directml.d3d12 import CommandList, Device, Heap, Region, Resource, State
 from ort_dml.directml.marshal import operator_desc, signature
 from ort_dml.directml.weights import Weights
+from ort_dml.listing import format_schedule
 from ort_dml.operators import Operator
 from ort_dml.options import DmlOptions
 from ort_dml.schedule import Schedule, Slot
@@ -90,6 +91,9 @@ class DirectMlBackend:
 
     def plan(self, schedule: Schedule) -> Schedule:
         return schedule  # DirectML cannot save a compiled operator
+
+    def source(self, schedule: Schedule) -> str:
+        return format_schedule(schedule)
 
     def load(self, schedule: Schedule) -> DirectMlRunner:
         read = [tensor.buffer for operator in schedule.operators for tensor in operator.reads]

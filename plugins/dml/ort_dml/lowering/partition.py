@@ -9,6 +9,7 @@ import numpy as np
 from ort_core.provider import Partition, Unsupported
 from ort_dml.backend import Provider
 from ort_dml.checks import Check
+from ort_dml.listing import format_schedule
 from ort_dml.lowering.emitter import Emitter
 from ort_dml.lowering.fusion import fused
 from ort_dml.lowering.steps import tensor_for
@@ -30,9 +31,13 @@ def compile_fixed(partition: Partition) -> DeviceProgram:
     operators = fused(emitter.operators, outputs, backend)
     for buffer in (tensor.buffer for op in operators for tensor in (*op.reads, *op.writes)):
         backend.check_size(buffer.dtype, buffer.count, buffer.computed)
+    schedule = Schedule(tuple(inputs), tuple(outputs), tuple(operators))
+    plan = backend.plan(schedule)
+    partition.context.dump("plan", lambda: format_schedule(schedule))
+    partition.context.dump("source", lambda: backend.source(plan))
     lowered = Lowered(
         graph.nodes[-1].name,
-        backend.plan(Schedule(tuple(inputs), tuple(outputs), tuple(operators))),
+        plan,
         tuple(value.dtype for value in graph.outputs),
         _located(checks, (tensor.buffer for tensor in inputs)),
         _located(checks, read_back),

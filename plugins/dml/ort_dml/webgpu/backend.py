@@ -57,6 +57,10 @@ class WebGpuBackend:
         submits = tuple(_submits(work, self._tuning.submit_steps))
         return WebGpuPlan(schedule.inputs, schedule.outputs, submits, schedule.slots(stored_size))
 
+    def source(self, plan: WebGpuPlan) -> str:
+        shaders = dict.fromkeys(dispatch.code for submit in plan.submits for dispatch in submit)
+        return "\n".join(f"// shader {number}\n{code}" for number, code in enumerate(shaders))
+
     def load(self, plan: WebGpuPlan) -> WebGpuRunner:
         with self.device.held():
             return WebGpuRunner(self, plan)

@@ -9,7 +9,7 @@ from ort_core.provider.loops import CacheUpdate
 from ort_core.provider.shapes import product
 from ort_cpu.codegen.function import Function, ceil_div, unravel
 from ort_cpu.codegen.values import F32, I64, Index, Ptr, Val
-from ort_cpu.kernels.base import Access, Kernel, Size, Work
+from ort_cpu.kernels.base import Access, NativeKernel, Size, Work
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.loops import dense_along
 from ort_cpu.lowering.views import View
@@ -46,7 +46,7 @@ def extend_cache(
 
 
 @dataclass(frozen=True)
-class ExtendCache(Kernel):
+class ExtendCache(NativeKernel):
     """`out` gets the `held` tokens of `past` that a batch row has, then `new`, then zeros.
 
     The three have strides for the batch, the heads and the tokens, and are dense along the depth.

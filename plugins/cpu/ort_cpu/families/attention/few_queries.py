@@ -14,7 +14,7 @@ from ort_cpu.codegen.values import F32, I32, Index, Ptr, Val
 from ort_cpu.families.attention.many_queries import Attention
 from ort_cpu.families.attention.masking import Masking
 from ort_cpu.kernels.accumulator import Accumulator
-from ort_cpu.kernels.base import Access, Kernel
+from ort_cpu.kernels.base import Access, NativeKernel
 
 _KEY_BLOCK = 512
 _SUM = reduce_sum(variable(0, F32))
@@ -32,7 +32,7 @@ def lane_sums(vectors: Sequence[Val]) -> Val:
 
 
 @dataclass(frozen=True)
-class FewQueryAttention(Kernel):
+class FewQueryAttention(NativeKernel):
     """An item is one query of `whole`, whose K and V must be dense along the depth."""
 
     whole: Attention

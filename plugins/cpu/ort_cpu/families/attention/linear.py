@@ -12,7 +12,7 @@ from ort_cpu.array.linear_attention import LinearAttention
 from ort_cpu.codegen.function import Function, ceil_div, unravel
 from ort_cpu.codegen.values import F32, Index, Ptr, Val
 from ort_cpu.families.table import translations
-from ort_cpu.kernels.base import Access, Kernel, RuntimeArg, Size, Work
+from ort_cpu.kernels.base import Access, NativeKernel, RuntimeArg, Size, Work
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.loops import dense_along
 from ort_cpu.lowering.views import View
@@ -123,7 +123,7 @@ def recurrence(
 
 
 @dataclass(frozen=True)
-class Recurrence(Kernel):
+class Recurrence(NativeKernel):
     """An item keeps `lanes` columns of one head's state in its scratch memory, for all tokens.
 
     The operands of tokens have strides for the batch, the time and the heads, and then their own.

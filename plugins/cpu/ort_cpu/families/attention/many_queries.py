@@ -18,7 +18,7 @@ from ort_cpu.codegen import float_math
 from ort_cpu.codegen.function import Function, Variable, ceil_div, is_zero, unravel
 from ort_cpu.codegen.values import BOOL, F32, I64, Index, Ptr, Val
 from ort_cpu.families.attention.masking import Masking
-from ort_cpu.kernels.base import Access, Kernel, Size
+from ort_cpu.kernels.base import Access, NativeKernel, Size
 from ort_cpu.kernels.tile import Panel, Tile, most_rows
 from ort_cpu.kernels.transposing import ColumnsToRows, RowsToColumns
 
@@ -35,7 +35,7 @@ def _padded(count: int) -> int:
 
 
 @dataclass(frozen=True)
-class Attention(Kernel):
+class Attention(NativeKernel):
     """An item is `vectors` vectors of queries, in one head.
 
     `q`, `mask`, `out`, `held` and the `numbers` of `Masking` have strides for the `batch` axes, the

@@ -9,7 +9,7 @@ from ort_core.provider.loops import LoopOp, Translator
 from ort_core.provider.shapes import Dim, min_dim, product
 from ort_cpu.codegen.function import Function
 from ort_cpu.codegen.values import I64, Ptr, Val
-from ort_cpu.kernels.base import Kernel, Pointer, RuntimeArg, Size, Work
+from ort_cpu.kernels.base import NativeKernel, Pointer, RuntimeArg, Size, Work
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.loops import contiguous
 from ort_cpu.lowering.views import View
@@ -64,7 +64,7 @@ def group_by_expert(region: RegionBuilder, op: GroupByExpertOp, chosen: Value) -
 
 
 @dataclass(frozen=True)
-class GroupByExpert(Kernel):
+class GroupByExpert(NativeKernel):
     """A counting sort, as one item. `out` gets the parts of a `Grouping`, one after another."""
 
     chosen: Pointer

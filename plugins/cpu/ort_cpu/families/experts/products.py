@@ -16,7 +16,7 @@ from ort_cpu.array.contrib.experts import FloatLayer, Layer, QuantizedLayer
 from ort_cpu.codegen.function import Function, unravel
 from ort_cpu.codegen.values import F32, U8, Ptr, Val
 from ort_cpu.families.experts.grouping import GROUP_ROWS
-from ort_cpu.kernels.base import Access, Epilogue, Kernel, RuntimeArg, Size, Work
+from ort_cpu.kernels.base import Access, Epilogue, NativeKernel, RuntimeArg, Size, Work
 from ort_cpu.kernels.blocks import BlockLayout, Dequantize
 from ort_cpu.kernels.few_rows import LevelTile
 from ort_cpu.kernels.plain_sums import PlainSums
@@ -114,7 +114,7 @@ def _block_panels(
 
 
 @dataclass(frozen=True)
-class ExpertProduct(Kernel):
+class ExpertProduct(NativeKernel):
     """An item is one panel for one group. The products lack their rows, and `b` has a stride
     for the experts. `few` serves the groups that fit its tile.
     """

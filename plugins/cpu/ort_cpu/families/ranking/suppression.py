@@ -24,7 +24,7 @@ from ort_cpu.families.ranking.heaps import (
     ranking_key,
 )
 from ort_cpu.families.table import translations
-from ort_cpu.kernels.base import Access, Kernel, Size, Work
+from ort_cpu.kernels.base import Access, NativeKernel, Size, Work
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.loops import contiguous, dense_along, in_memory
 from ort_cpu.lowering.views import View
@@ -107,7 +107,7 @@ def suppression(
 
 
 @dataclass(frozen=True)
-class Suppression(Kernel):
+class Suppression(NativeKernel):
     """For each image and class, the positions of the boxes that no better one covers too much, and
     then -1 up to `capacity`. A box with `LAST_KEY` is no candidate.
 

@@ -22,7 +22,7 @@ from ort_cpu.families.ranking.heaps import (
     ranking_key,
 )
 from ort_cpu.families.table import translations
-from ort_cpu.kernels.base import Access, Kernel, RuntimeArg, Size, Work
+from ort_cpu.kernels.base import Access, NativeKernel, RuntimeArg, Size, Work
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.loops import dense_along
 from ort_cpu.lowering.views import View
@@ -67,7 +67,7 @@ def top_positions(region: RegionBuilder, op: TopPositionsOp, keys: Value) -> Vie
 
 
 @dataclass(frozen=True)
-class TopPositions(Kernel):
+class TopPositions(NativeKernel):
     """The positions of a line's `count` greatest keys, in order. An item is a line."""
 
     keys: Access

@@ -14,7 +14,7 @@ from ort_cpu.codegen.function import Function, ceil_div, unravel
 from ort_cpu.codegen.primitives import emit_expr, round_to_int32
 from ort_cpu.codegen.values import F32, I32, I64, U8, Index, Ptr, Val
 from ort_cpu.families.recurrent.cells import Stage
-from ort_cpu.kernels.base import Access, Kernel, Size, Work
+from ort_cpu.kernels.base import Access, NativeKernel, Size, Work
 from ort_cpu.kernels.blocks import int8_scales, magnitudes
 from ort_cpu.kernels.plain_sums import PlainSums
 from ort_cpu.kernels.tile import Panel, Storage, Tile, most_rows
@@ -114,7 +114,7 @@ class _Rows:
 
 
 @dataclass(frozen=True)
-class Recurrence(Kernel):
+class Recurrence(NativeKernel):
     """An item takes `row_block` rows of the batch through time, in one direction.
 
     `x` has strides for the direction, time, batch and gate, and `out` for the first three.

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from ort_core.provider import DType
 from ort_cpu.codegen.function import Function, ceil_div
 from ort_cpu.codegen.values import F32, I32, I64, Index, Ptr, Val
-from ort_cpu.kernels.base import Access, Kernel, Pointer, Size
+from ort_cpu.kernels.base import Access, NativeKernel, Pointer, Size
 from ort_cpu.kernels.transposing import RowsToColumns
 
 TREES_TOGETHER = 3
@@ -26,7 +26,7 @@ def block_rows(lanes: int, dtype: DType) -> int:
 
 
 @dataclass(frozen=True)
-class TreeScan(Kernel):
+class TreeScan(NativeKernel):
     """An item is a block of rows.
 
     `ranks` has a feature and a count for each column of ranks, and `thresholds` their values.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ort_cpu.codegen.function import Function
 from ort_cpu.codegen.values import F32, I32, I64, U8, U32, Index, Ptr, Val
-from ort_cpu.kernels.base import Access, Kernel, Pointer, Size
+from ort_cpu.kernels.base import Access, NativeKernel, Pointer, Size
 
 NODE_BYTES = 16
 ROW_BLOCK = 32
@@ -14,7 +14,7 @@ _TOGETHER = 8
 
 
 @dataclass(frozen=True)
-class TreeWalk(Kernel):
+class TreeWalk(NativeKernel):
     """A node is a threshold, a feature, and the byte offsets of the nodes to go to if the feature
     is above the threshold (or NaN) and if not. A leaf leads to itself, and in the threshold's place
     has the position in `leaves` of its first column and its `width` values.

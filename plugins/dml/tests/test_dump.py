@@ -1,0 +1,18 @@
+"""Operators and shaders in `ort dump`."""
+
+import pytest
+from click.testing import CliRunner
+
+from ort_core.cli.main import main
+from tests.models import one_op, random
+
+
+@pytest.mark.parametrize(
+    ("stage", "shown"), [("plan", "%0: float32[4, 3]"), ("source", "@compute")]
+)
+def test_it_is_printed_for_a_free_shape(webgpu, tmp_path, stage, shown):
+    (file := tmp_path / "model.onnx").write_bytes(one_op("Tanh", random(4, 3), free=True)[0])
+    ((name, options),) = webgpu
+    flags = [f"--option={key}={value}" for key, value in options.items()]
+    line = ["dump", str(file), "-p", name, "--stage", stage, "--shape", "x0=4,3", *flags]
+    assert shown in CliRunner().invoke(main, line, catch_exceptions=False).output
