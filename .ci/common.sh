@@ -27,7 +27,7 @@ install_project() {
     local site=$1 source=$2 pip=(python3 -m pip -qq --disable-pip-version-check)
     "${pip[@]}" wheel --no-deps --wheel-dir "$rig" "$checkout"
     "${pip[@]}" install --no-compile --only-binary=:all: --target "$site" "${@:3}" \
-        "$rig"/ort_core-*.whl hypothesis joblib psutil pytest 'onnxruntime==1.32.*'
+        "$rig"/ort_core-*.whl hypothesis psutil pytest 'onnxruntime==1.32.*'
     rm -r "$site/ort_core" "$site/ort_cpu"
     printf '%s\n' "$source" "$source/plugins/cpu" >"$site/checkout.pth"
 }
