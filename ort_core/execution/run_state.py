@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -21,11 +21,16 @@ class Event:
 
 @dataclass(slots=True)  # not frozen, which would triple the cost of making one
 class RunState:
-    """`config` has the run's config entries. `events` is a list only while profiling."""
+    """`config` has the run's config entries. `events` is a list only while profiling.
+
+    `overwritable` has the `id` of each input array that the caller wants updated in place. The one
+    node that reads it, a TensorScatter or a GroupQueryAttention, may return it as its new cache.
+    """
 
     config: Mapping[str, str] = field(default_factory=dict)
     is_cancelled: Callable[[], bool] = lambda: False
     events: list[Event] | None = None
+    overwritable: Set[int] = frozenset()
 
     def check_cancelled(self) -> None:
         if self.is_cancelled():

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from ort_core.genai.caches import Cache, GrowingCache
+from ort_core.genai.caches import Cache, GrowingCache, SharedCache
 from ort_core.genai.search import SearchOptions
 from ort_core.genai.signature import Signature
 from ort_core.genai.spec import ModelSpec
@@ -14,6 +15,7 @@ from ort_core.graph.types import Array
 from ort_core.partitioning.explanation import Explanation
 from ort_core.session.inference_session import InferenceSession
 from ort_core.session.options import SessionOptions
+from ort_core.session.settings import DECODER_LOGITS
 
 _CHUNK = 512  # tokens of all rows together
 
@@ -27,11 +29,14 @@ def open_session(spec: ModelSpec, options: SessionOptions) -> tuple[InferenceSes
 class SessionEngine:
     def __init__(self, spec: ModelSpec) -> None:
         self._spec, self.context_length = spec, spec.context_length
-        self._session, self._signature = open_session(spec, spec.session)
+        entries = {DECODER_LOGITS: spec.names.logits, **spec.session.config_entries}
+        options = replace(spec.session, config_entries=entries)
+        self._session, self._signature = open_session(spec, options)
 
     def decoder(self, search: SearchOptions) -> SessionDecoder:
         session, signature, logits = self._session, self._signature, self._spec.names.logits
-        cache = GrowingCache(session, signature, logits, search.batch_size)
+        kind = SharedCache if signature.has_capacity else GrowingCache
+        cache = kind(session, signature, logits, search)
         return SessionDecoder(cache, signature, search, self._spec.short_context)
 
     def explain(self) -> Explanation:

@@ -12,8 +12,8 @@ from ort_core.genai.errors import BadValue
 from ort_core.genai.spec import ModelSpec
 from ort_core.graph.description import NodeArg
 from ort_core.graph.types import Array, DType, TensorType
+from ort_core.session.settings import CACHED_TOKENS
 
-CACHED_TOKENS = "cached_tokens"
 _CACHE_FLAG, _KEPT_LOGITS = "use_cache_branch", "num_logits_to_keep"
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ort_core.graph.dims import Dim, as_atom
 from ort_core.graph.types import Array, OptionalType, TensorType, ValueType, type_name
@@ -53,6 +53,7 @@ class ModelMetadata:
 class ModelDescription:
     """`inputs` are what the program takes. Those with `defaults` are initializers that a feed may
     override. So are the `assumed` ones, but this program has them as constants.
+    `in_place` has the outputs that may overwrite an input, with that input.
     """
 
     inputs: tuple[NodeArg, ...]
@@ -60,3 +61,4 @@ class ModelDescription:
     defaults: Mapping[str, Array]
     metadata: ModelMetadata
     assumed: tuple[NodeArg, ...] = ()
+    in_place: Mapping[str, str] = field(default_factory=dict)

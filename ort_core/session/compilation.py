@@ -29,8 +29,9 @@ from ort_core.passes.simplify import simplify
 from ort_core.plugins.discovery import CPU
 from ort_core.plugins.records import Settings, ShapeStores, is_on
 from ort_core.plugins.started import StartedProvider
+from ort_core.session.decoding import for_decoding, in_place_outputs
 from ort_core.session.output_types import with_inferred_outputs
-from ort_core.session.settings import INITIALIZERS_AS_INPUTS, RANDOM_SEED
+from ort_core.session.settings import DECODER_LOGITS, INITIALIZERS_AS_INPUTS, RANDOM_SEED
 from ort_core.shapes.merging import map_dims
 
 _NO_COMPILING = "session.disable_model_compile"
@@ -88,6 +89,8 @@ def compile_model(
         with suppress(InvalidGraph):  # a default may be a placeholder that every feed overrides
             graph, description = _assuming_defaults(model.graph, inputs, description, policy)
     graph = graph or simplify(model.graph, inputs, policy)
+    if logits := settings.config.get(DECODER_LOGITS):
+        graph, description = for_decoding(graph, description, logits, policy)
     node_types, files = model.node_types, model.external_files
     domains = {node.name: node.domain for node in _all_nodes(model.graph) if node.domain}
     del model, opened  # frees the weights that folding has replaced
@@ -100,6 +103,7 @@ def compile_model(
         write(PlannedModel(request, description, plan, [*sources, *files.values()]))
     explanation = planner.explanation(node_types, domains)
     description = with_inferred_outputs(description, graph)
+    description = replace(description, in_place=in_place_outputs(plan, description))
     return Compilation(
         description, plan.program(), explanation, files, planner.partitions, bool(loaded)
     )

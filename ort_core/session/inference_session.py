@@ -7,7 +7,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -188,14 +188,18 @@ class InferenceSession:
             raise InvalidArgument(message) from None
 
     def _watched_run(
-        self, program: Program, inputs: list[Any], options: RunOptions
+        self,
+        program: Program,
+        inputs: list[Any],
+        options: RunOptions,
+        shared: Set[int] = frozenset(),
     ) -> tuple[Any, ...]:
         profiler, start = self._profiler, time.perf_counter()
         events: list[Event] = []
         config = options.config_entries
         if self._dynamic_options:
             config = self._dynamic_options | config
-        state = RunState(config, lambda: options.terminate, events if profiler else None)
+        state = RunState(config, lambda: options.terminate, events if profiler else None, shared)
         state.check_cancelled()
         token = active_run.set(state)
         try:
@@ -234,7 +238,19 @@ class InferenceSession:
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
         names, feeds = iobinding.request()
-        iobinding.deliver(InferenceSession.run(self, names, feeds, run_options))
+        shared = iobinding.shared_inputs(self._description.in_place)
+        if not shared or not self._assumed.isdisjoint(feeds):
+            iobinding.deliver(InferenceSession.run(self, names, feeds, run_options))
+            return
+        inputs, options = self._read_feeds(feeds), run_options or RunOptions()
+        try:
+            outputs = self._watched_run(self._program, inputs, options, shared)
+        except SESSION_ERRORS:
+            raise
+        except Exception as error:
+            raise run_error("the run", error) from error
+        chosen = [*map(outputs.__getitem__, self._positions_of(names))]
+        iobinding.deliver(chosen if self._has_fresh_outputs else detached(chosen, inputs, shared))
 
     def explain(self) -> Explanation:
         """Which provider took each node, and why the providers before it did not."""

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from ort_core.errors import InvalidArgument, require_host
@@ -19,8 +22,23 @@ class _Session(Protocol):
     def get_outputs(self) -> list[NodeArg]: ...
 
 
+@dataclass(frozen=True)
+class _Sharing:
+    """The `arrays` that `shared_inputs` found. That holds until one of `names` is bound again."""
+
+    in_place: Mapping[str, str]
+    names: Set[str]
+    arrays: frozenset[int]
+
+
+_NO_SHARING = _Sharing({}, frozenset(), frozenset())
+
+
 class IOBinding:
-    """Inputs are read in place. An output that is bound to a buffer is copied into it."""
+    """Inputs are read in place. An output that is bound to a buffer is copied into it.
+
+    A key-value cache whose past and present are bound to one buffer is updated in place.
+    """
 
     def __init__(self, session: _Session) -> None:
         inputs = (*session.get_inputs(), *session.get_overridable_initializers())
@@ -29,9 +47,11 @@ class IOBinding:
         self._feeds: dict[str, Any] = {}
         self._buffers: dict[str, OrtValue | None] = {}
         self._results: dict[str, Any] = {}
+        self._sharing = _NO_SHARING
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
         self._feeds[_known(name, "input", self._input_names)] = arr_on_cpu
+        self._rebound(name, arr_on_cpu)
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         self.bind_cpu_input(name, ortvalue.value)
@@ -61,6 +81,7 @@ class IOBinding:
         require_host(device_type)
         if buffer_ptr is None:
             self._buffers[_known(name, "output", self._output_names)] = None
+            self._rebound(name, None)
         elif element_type is None or shape is None:
             raise ValueError(f"the buffer for {name!r} needs an element_type and a shape")
         else:
@@ -68,6 +89,11 @@ class IOBinding:
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._buffers[_known(name, "output", self._output_names)] = ortvalue
+        self._rebound(name, None)
+
+    def _rebound(self, name: str, feed: Any) -> None:
+        if name in self._sharing.names or id(feed) in self._sharing.arrays:
+            self._sharing = _NO_SHARING
 
     def get_outputs(self) -> list[OrtValue]:
         """In the order in which they were bound."""
@@ -80,10 +106,12 @@ class IOBinding:
 
     def clear_binding_inputs(self) -> None:
         self._feeds.clear()
+        self._sharing = _NO_SHARING
 
     def clear_binding_outputs(self) -> None:
         self._buffers.clear()
         self._results.clear()
+        self._sharing = _NO_SHARING
 
     def synchronize_inputs(self) -> None:
         """A run is over when it returns, so there is nothing to wait for."""
@@ -96,8 +124,25 @@ class IOBinding:
             raise InvalidArgument("no output is bound: call bind_output first")
         return [*self._buffers], self._feeds
 
+    def shared_inputs(self, in_place: Mapping[str, str]) -> frozenset[int]:
+        """The `id` of each feed that is the buffer of the output which may overwrite it."""
+        if in_place and self._sharing.in_place is not in_place:
+            arrays = {n: x for n, x in self._feeds.items() if isinstance(x, np.ndarray)}
+            uses = Counter(array.ctypes.data for array in arrays.values())
+            shared = (
+                id(feed)
+                for output, name in in_place.items()
+                if (feed := arrays.get(name)) is not None and uses[feed.ctypes.data] == 1
+                if (buffer := self._buffers.get(output)) and _is_same_memory(feed, buffer.value)
+            )
+            self._sharing = _Sharing(in_place, {*in_place, *in_place.values()}, frozenset(shared))
+        return self._sharing.arrays if in_place else frozenset()
+
     def deliver(self, outputs: list[Any]) -> None:
+        updated = self._sharing.arrays
         for index, (name, buffer) in enumerate(self._buffers.items()):
+            if id(outputs[index]) in updated:
+                continue
             if buffer is None:
                 self._results[name] = outputs[index]
                 continue
@@ -107,6 +152,11 @@ class IOBinding:
                 if not _is_scalar_of_other_rank(outputs[index], buffer.value):
                     raise InvalidArgument(f"output {name!r} does not fit: {error}") from None
                 buffer.value[...] = outputs[index].reshape(())
+
+
+def _is_same_memory(feed: Array, buffer: Any) -> bool:
+    is_same = feed.__array_interface__ == getattr(buffer, "__array_interface__", None)
+    return is_same and feed.flags.carray
 
 
 def _is_scalar_of_other_rank(output: Any, buffer: Any) -> bool:

@@ -14,6 +14,8 @@ from ort_core.session.refused_entries import check_entries
 
 INITIALIZERS_AS_INPUTS = "session.initializers_as_inputs"
 RANDOM_SEED = "session.random_seed"
+DECODER_LOGITS = "session.decoder_logits"  # ort_core.genai sets it: see decoding.py
+CACHED_TOKENS = "cached_tokens"  # the input that such a session gains
 
 # The config entries that each power profile implies. An entry that the user sets wins.
 _PROFILES: dict[str, dict[str, str]] = {

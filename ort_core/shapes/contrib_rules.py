@@ -128,7 +128,7 @@ def group_query_attention(
         _require_shape(infer, infer.node.input(4), past_key.shape, "past_value")
     try:
         (total,) = total_length.integers
-        capacity = total if infer.likely_at_least(total, past) else max_dim(total, past)
+        capacity = max_dim(total, past)
     except Unsupported:
         total, capacity = infer.fresh(), infer.fresh()
     capacity = past if sliding_window_cache else capacity

@@ -1,0 +1,84 @@
+"""Giving a decoder's key-value caches a capacity, so that they can be updated in place."""
+
+from __future__ import annotations
+
+from ort_core.graph.nodes import Graph, Node, Value
+from ort_core.passes.builder import GraphBuilder, Policy
+from ort_core.passes.decompositions.shorthand import cast, integers, size_of, sliced
+
+_MICROSOFT = "com.microsoft"
+_TOKENS = 2  # the axis, in [batch, heads, tokens, size]
+
+
+def with_capacity(graph: Graph, held: Value, policy: Policy) -> Graph | None:
+    """Each past input and its present output get the same length, which may be any that suffices.
+
+    The new last input `held` has the shape [0, tokens that the pasts hold]. None if some cache is
+    extended by neither Concat nor GroupQueryAttention.
+    """
+    graph = _with_concats(graph, policy)
+    caches = _caches(graph)
+    updates = {node: past for past in caches if (node := _update_of(graph, past))}
+    if not caches or not all(_update_of(graph, past) for past in caches):
+        return None
+    g, whole = GraphBuilder(policy, held.name), dict[Value, Value]()
+    start = size_of(g, held, 1)
+    values = {past: sliced(g, past, _TOKENS, 0, start) for past in caches}
+    for node in graph.nodes:
+        if node not in updates:
+            values.update(zip(node.outputs, g.add(node.substituted(values)), strict=True))
+            continue
+        given = [v and (v if v in caches else values.get(v, v)) for v in node.inputs]
+        if node.is_op("Concat"):
+            new = values.get(node.input(1), node.input(1))
+            starts = g.op("Expand", start, size_of(g, new, 0))
+            results = g.replace(node, "TensorScatter", [*given, starts], {"axis": _TOKENS}, 24)
+            presents, stop = slice(0, 1), g.op("Add", start, size_of(g, new, _TOKENS))
+        else:
+            results = g.replace(node, node.op_type, given, node.attributes, node.version)
+            total = cast(g, values.get(node.input(6), node.input(6)), "int64")
+            presents, stop = slice(1, 3), g.op("Reshape", total, integers(g, 1))
+        values.update(zip(node.outputs, results, strict=True))
+        for present in node.outputs[presents]:
+            whole[present] = values[present]
+            values[present] = sliced(g, whole[present], _TOKENS, 0, stop)
+    outputs = [whole.get(value) or values.get(value, value) for value in graph.outputs]
+    return g.finish([*graph.inputs, held], outputs)
+
+
+def _caches(graph: Graph) -> dict[Value, None]:
+    return dict.fromkeys(v for v in graph.inputs if v.has_shape and v.rank == 4)
+
+
+def _update_of(graph: Graph, past: Value) -> Node | None:
+    for node in graph.consumers(past):
+        if node.is_op("GroupQueryAttention", domain=_MICROSOFT):
+            is_update = past in node.inputs[3:5] and not node.attributes.get("sliding_window_cache")
+            presents = node.outputs[1:3]
+        else:
+            is_update = node.is_op("Concat") and node.attributes["axis"] in (_TOKENS, _TOKENS - 4)
+            is_update &= len(node.inputs) == 2 and node.inputs[0] is past
+            presents = node.outputs
+        if is_update and presents and all(map(graph.is_output, presents)):
+            return node
+    return None
+
+
+def _with_concats(graph: Graph, policy: Policy) -> Graph:
+    """Other attention ops hide their Concats."""
+    readers = {node for past in _caches(graph) for node in graph.consumers(past)}
+    hiding = {node for node in readers if node.op_type in ("Attention", "MultiHeadAttention")}
+    if not hiding:
+        return graph
+    values: dict[Value, Value] = {}
+    nodes: list[Node] = []
+    for node in graph.nodes:
+        g = GraphBuilder(policy, node.name)
+        if node in hiding and (results := g.expand(node.substituted(values))):
+            values.update(
+                (old, new) for old, new in zip(node.outputs, results, strict=False) if new
+            )
+            nodes += g.finish((), filter(None, results)).nodes
+        else:
+            nodes.append(node.substituted(values))
+    return Graph.pruned(graph.inputs, [values.get(v, v) for v in graph.outputs], nodes)
