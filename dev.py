@@ -6,6 +6,7 @@ lint                   run ruff and mypy
 bench [NAME] [ARGS]    run benchmarks/NAME.py, by default the scoreboard
 zoo list|fetch|check   manage the benchmarks' models
 clients [JOB ...]      run real libraries on onnxruntime and on ort-core
+language CHECK [ARGS]  time or check chat models: speed, cache or agreement
 platforms [NAME ...]   check zoo models under wine and QEMU
 fuzz                   run the randomised tests with 50 times the seeds
 operators              rewrite docs/operators.md
@@ -42,6 +43,7 @@ CLIENTS = [*editable("."), "-r", "benchmarks/clients.txt"]
 OPENVINO = ["--no-deps", "--only-binary", ":all:", "openvino"]  # its dependencies add telemetry
 EXPORTERS = ["torch==2.13.0", "transformers", "scikit-learn", "pillow", "skl2onnx", "onnx-ir"]
 EXPORTERS += ["onnxruntime", "onnxruntime-genai", "huggingface_hub"]
+LLAMA = ["gguf", "llama-cpp-python"]  # pip compiles it, which takes a C++ compiler and minutes
 
 
 def run(*command: str | Path) -> None:
@@ -103,6 +105,12 @@ def clients(*arguments: str) -> None:
     run(environment(CLIENTS, folder=".venv-clients"), "benchmarks/clients.py", *arguments)
 
 
+def language(check: str = "speed", *arguments: str) -> None:
+    installs = [EXPORTERS, editable(".[genai]", *PLUGINS), *[LLAMA] * (check == "speed")]
+    module = "benchmarks.language" + ("" if check == "speed" else f"_{check}")
+    run(environment(*installs, folder=".venv-zoo"), "-m", module, *arguments)
+
+
 def platforms(*arguments: str) -> None:
     python("-m", "benchmarks.platforms", *arguments)
 
@@ -123,7 +131,7 @@ def python(*arguments: str) -> None:
 if __name__ == "__main__":
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("ort-core needs Python 3.11 or later")
-    functions = demo, test, lint, bench, zoo, clients, platforms, fuzz, operators, python
+    functions = demo, test, lint, bench, zoo, clients, language, platforms, fuzz, operators, python
     commands = {function.__name__: function for function in functions}
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         sys.exit(__doc__)

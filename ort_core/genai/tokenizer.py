@@ -7,7 +7,6 @@ import os
 import re
 import secrets
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +17,7 @@ from ort_core.genai.errors import BadValue, import_extra
 from ort_core.genai.fields import Fields, parse_json, read_bytes
 from ort_core.genai.model import Model
 from ort_core.genai.tensor import Tensor
+from ort_core.genai.tokenizer_file import load_tokenizer
 from ort_core.graph.types import Array
 
 Messages: TypeAlias = Sequence[Mapping[str, Any]]
@@ -41,7 +41,7 @@ class Tokenizer:
             spec = (source if isinstance(source, Config) else Config(source)).spec()
         self.bos_token_id, self.pad_token_id = spec.bos_token, spec.pad_token
         self.eos_token_ids = np.array(spec.eos_tokens, np.int32)
-        self._folder, self._tokenizer = spec.folder, _load(spec.folder / "tokenizer.json")
+        self._folder, self._tokenizer = spec.folder, load_tokenizer(spec.folder / "tokenizer.json")
         self._config = Fields.read(spec.folder / "tokenizer_config.json", optional=True)
         self._options = {"add_special_tokens": False, "skip_special_tokens": True}
 
@@ -152,14 +152,6 @@ class Tokenizer:
                 "tool_use" if has_tools and "tool_use" in choices else "default", str
             )
         return self._config.get("chat_template", str)
-
-
-def _load(path: Path) -> Any:
-    library, content = import_extra("tokenizers"), read_bytes(path)
-    try:
-        return library.Tokenizer.from_str(content.decode(json.detect_encoding(content))).compile()
-    except Exception as error:  # the library raises a plain Exception
-        raise BadValue(f"{path} is not a valid tokenizer in UTF-8: {error}") from error
 
 
 def _text(token: Any) -> Any:
