@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
+from ort_core.provider.passes import Policy, simplify
 
 from ort_core.loading.model import load_model
 from ort_core.loading.overrides import Overrides
 from ort_core.provider import Graph, TensorType, Unsupported, Value, loops
 from ort_core.provider.expr import variable
 from ort_core.provider.loops import Backend, Capabilities, Instruction, InvalidIR, Pass
-from ort_core.provider.passes import Policy, simplify
 from tests.models import model, node, one_op, random
 
 F32, I64 = np.dtype("f4"), np.dtype("i8")

@@ -86,14 +86,19 @@ def group_query_attention(
     groups = (shared, heads // shared)
     q = t.transpose(t.reshape(q, (batch, length, *groups, size)), (0, 2, 3, 1, 4))
     k, v = (t.reshape(cache, (batch, shared, 1, capacity, size)) for cache in caches)
-    given = {"keys": t.reshape(ends, (batch, 1, 1, 1, 1))}
+    keys, held = capacity, ends
+    if bias and bias.rank == 4:  # a shared buffer is longer than the bias
+        t.expect(capacity, keys := bias.shape[3], "its bias is longer than the cache")
+        k, v = (t.slice(cache, 3, 0, keys) for cache in (k, v))
+        held = take(t, t.counter(0, keys + 1), ends, 0)  # fails for a row that it does not cover
+    given = {"keys": t.reshape(held, (batch, 1, 1, 1, 1))}
     if form.causal:
         last = t.loop(lambda position, end: e.minimum(position, end - 1), positions, ends)
         given["last"] = last = t.reshape(last, (batch, 1, 1, length, 1))
         if form.local_window_size > 0:
             given["first"] = t.loop(lambda last: last - (form.local_window_size - 1), last)
     if bias:
-        given["mask"] = grouped(t, _bias(t, bias, (batch, heads, length, capacity)), groups)
+        given["mask"] = grouped(t, _bias(t, bias, (batch, heads, length, keys)), groups)
     if sinks:
         t.require_shape(sinks, (heads,))
         given["sink"] = t.reshape(t.cast(sinks, F32), (*groups, 1, 1))
@@ -156,4 +161,4 @@ def _bias(t: Translator, bias: Value, scores: Shape) -> Value:
     if bias.dtype != F32 or bias.rank != 4 or bias.shape[1] not in (1, heads):
         raise Unsupported("its bias is not known to be for one head or for all")
     shape = (1 if bias.shape[0] == 1 else batch, bias.shape[1], *rest)
-    return _expected(t, bias, shape, "its bias is not known to cover just the cache")
+    return _expected(t, bias, shape, "its bias is not known to have a row for each query")

@@ -9,12 +9,12 @@ from ort_core.provider import Expr, Unsupported, Value
 from ort_core.provider import expr as e
 from ort_core.provider.elementwise import remainder
 from ort_core.provider.loops import LoopOp, Translator, flat_indices, index_length, require_known
-from ort_core.provider.shapes import Dim, normal_axis, product, with_dim
+from ort_core.provider.shapes import Dim, min_dim, normal_axis, product, with_dim
 from ort_cpu.codegen.function import Function, ceil_div, unravel
 from ort_cpu.codegen.primitives import emit_expr
-from ort_cpu.codegen.values import Index, Ptr, Val
+from ort_cpu.codegen.values import U8, Index, Ptr, Val
 from ort_cpu.families.table import translations
-from ort_cpu.kernels.base import Access, NativeKernel, RuntimeArg, Size, Work
+from ort_cpu.kernels.base import Access, NativeKernel, Pointer, RuntimeArg, Size, Work
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.loops import add_copy, in_memory
 from ort_cpu.lowering.views import View
@@ -28,6 +28,7 @@ _MERGES: dict[str, Callable[[Expr, Expr], Expr]] = {
     "min": e.minimum,
 }
 _SCATTERED_COLUMNS = 128
+_COPIED_BYTES = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,15 @@ def scatter(
 ) -> View:
     """As ScatterElements, but that the indices broadcast to the updates."""
     out, shape = region.output(), updates.shape
-    add_copy(region, region.view(data), out)
+    if region.may_overwrite(data):
+        size = product(data.shape) * data.dtype.itemsize
+        shares = min_dim(ceil_div(size, _COPIED_BYTES), 4 * region.threads)
+        copy = CopyUnlessSame(
+            region.view(data).address, out.address, RuntimeArg(size), RuntimeArg(shares)
+        )
+        region.add(Work(copy, shares, size // 16))
+    else:
+        add_copy(region, region.view(data), out)
     views = [in_memory(region, indices).broadcast(shape), in_memory(region, updates), out]
     outer = [number for number in range(len(shape)) if number != op.axis]
     columns: Dim = 1
@@ -151,6 +160,23 @@ def scatter(
         Work(kernel, items, 3 * product(shape) // max(lanes, 1)), failure, data.shape[op.axis]
     )
     return out
+
+
+@dataclass(frozen=True)
+class CopyUnlessSame(NativeKernel):
+    """An item is a share of `size` bytes."""
+
+    source: Pointer
+    target: Pointer
+    size: Size
+    shares: Size
+
+    def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
+        source, target, lanes = self.source.cast(U8), self.target.cast(U8), 4 * f.lanes
+        share = ceil_div(self.size, self.shares * lanes) * lanes
+        with f.when(~source.address().equals(target.address()) & (item * share < self.size)):
+            for start, mask in f.vectors(item * share, f.min((item + 1) * share, self.size), lanes):
+                (target + start).store((source + start).load(lanes, mask), mask)
 
 
 @dataclass(frozen=True)

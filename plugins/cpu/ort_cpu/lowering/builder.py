@@ -63,6 +63,7 @@ class RegionBuilder:
             for port, value in enumerate(graph.inputs)
         }
         self._placed: dict[Value, View] = {}
+        self.overwrites: dict[Value, int] = {}  # outputs, with the number of an input
         self._nesting = 0
         self._condition: Dim = 1
 
@@ -120,6 +121,15 @@ class RegionBuilder:
         return (
             place if place.shape == value.shape and all(map(place.is_dense_along, inner)) else None
         )
+
+    def may_overwrite(self, source: Value) -> bool:
+        """Says that the node's steps are right even if its output lies where `source` does.
+
+        A run may then ask for that, if they are an input and an output of the region.
+        """
+        if may := source in self.graph.inputs and self.graph.is_output(self.node.output):
+            self.overwrites[self.node.output] = self.graph.inputs.index(source)
+        return may
 
     def add(self, work: Work, failure: str = "", *shown: Dim) -> None:
         if (items := work.items * self._condition) != 0:

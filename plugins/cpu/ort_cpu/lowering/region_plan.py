@@ -113,6 +113,7 @@ def plan_region(
         shapes=[tuple(map(slots, shape)) for shape in shapes],
         inputs=list(map(port, graph.inputs)),
         outputs=list(map(port, graph.outputs)),
+        overwrites=[region.overwrites.get(value) for value in graph.outputs],
         arena_slot=slots(arena_end + SLACK),
         cycles_slot=slots(cycles),
         slots=DimFunction([*symbols, WORKERS], list(slots.dims)),

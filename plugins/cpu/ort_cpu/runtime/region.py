@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter, call
@@ -85,6 +85,7 @@ class RegionPlan:
     shapes: Sequence[tuple[int, ...]]  # of slots
     inputs: Sequence[Port]
     outputs: Sequence[Port]
+    overwrites: Sequence[int | None]  # for each output, an input in whose place it can be written
     arena_slot: int
     cycles_slot: int
     runner: int
@@ -98,6 +99,7 @@ class Frame:
     slots: Array
     arena_bytes: int
     input_shapes: list[tuple[int, ...]]
+    output_shapes: list[tuple[int, ...]]
     outputs: list[Callable[[], Array]]
     cycles: int
     wants_pool: bool
@@ -157,6 +159,7 @@ class Region:
             np.array(slots, np.int64),
             slots[plan.arena_slot],
             [*map(shapes.__getitem__, self._input_shapes)],
+            [shapes[number] for number, _ in self._outputs],
             [
                 _allocator(shapes[number], dtype, counts[number] * dtype.itemsize, self._memory)
                 for number, dtype in self._outputs
@@ -173,7 +176,11 @@ class Region:
 
     def run(self, frame: Frame, *inputs: Array) -> tuple[Array, ...]:
         pool, memory, state = self._pool, self._memory, current_run()
-        outputs, arena = (*map(call, frame.outputs),), memory.arena(frame.arena_bytes)
+        if state is not None and state.overwritable:
+            outputs = self._outputs_over(frame, inputs, state.overwritable)
+        else:
+            outputs = (*map(call, frame.outputs),)
+        arena = memory.arena(frame.arena_bytes)
         dense = map(np.ascontiguousarray, inputs, self.dtypes)
         arrays = (self._table, frame.slots, arena, pool.state, *dense, *outputs)
         run_steps = self._run_steps if state is None else self._watched(state)
@@ -191,6 +198,19 @@ class Region:
             failure = label.failure.format(*frame.slots[list(label.shown)])
             raise InvalidArgument(f"node {label.name!r} ({label.op_type}) failed: {failure}")
         return outputs
+
+    def _outputs_over(
+        self, frame: Frame, inputs: Sequence[Array], overwritable: Set[int]
+    ) -> tuple[Array, ...]:
+        choices = zip(self._plan.overwrites, frame.output_shapes, frame.outputs, strict=True)
+        return tuple(
+            [
+                x
+                if n is not None and id(x := inputs[n]) in overwritable and x.shape == shape
+                else new()
+                for n, shape, new in choices
+            ]
+        )
 
     def repeat(
         self, frame: Frame, driver: int, cells: Array, count: Array, stop: int, flag: int

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from ort_core.provider import Value
 from ort_core.provider.loops import CacheUpdate
-from ort_core.provider.shapes import product
+from ort_core.provider.shapes import max_dim
 from ort_cpu.codegen.function import Function, ceil_div, unravel
 from ort_cpu.codegen.values import F32, I64, Index, Ptr, Val
-from ort_cpu.kernels.base import Access, NativeKernel, Size, Work
-from ort_cpu.lowering.builder import RegionBuilder, lowering
+from ort_cpu.kernels.base import Access, NativeKernel, RuntimeArg, Size, Work
+from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.loops import dense_along
 from ort_cpu.lowering.views import View
 from ort_cpu.runtime.layout import BAD_INDEX
@@ -28,6 +28,11 @@ def extend_cache(
     out, held = region.output(), past.shape[2] if past else 0
     batch, heads, capacity, depth = out.shape
     assert isinstance(depth, int)
+    if past:
+        region.may_overwrite(past)
+    # Equal lengths are a sign of a shared buffer, to which only the new tokens are written.
+    tokens = max_dim(capacity * (1 - at_most(capacity, held)), new.shape[2])
+    shares = max_dim(ceil_div(tokens, ITEM_TOKENS), 1)
     kernel = ExtendCache(
         old.access(),
         added.access(),
@@ -38,8 +43,9 @@ def extend_cache(
         new.shape[2],
         capacity,
         depth,
+        RuntimeArg(shares),
     )
-    work = Work(kernel, batch * heads * ceil_div(capacity, ITEM_TOKENS), product(out.shape) // 3)
+    work = Work(kernel, batch * heads * shares, batch * heads * tokens * depth // 3)
     failure = "seqlens_k is out of range for {} past tokens, {} new ones and a total length of {}"
     region.add(work, failure, held, new.shape[2], capacity)
     return out
@@ -50,6 +56,7 @@ class ExtendCache(NativeKernel):
     """`out` gets the `held` tokens of `past` that a batch row has, then `new`, then zeros.
 
     The three have strides for the batch, the heads and the tokens, and are dense along the depth.
+    If `out` is `past`, only `new` is written.
     """
 
     past: Access
@@ -61,16 +68,19 @@ class ExtendCache(NativeKernel):
     new_length: Size
     capacity: Size
     depth: int
+    shares: Size  # of each head
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
-        row, head, block = unravel(item, [0, self.heads, ceil_div(self.capacity, ITEM_TOKENS)])
+        row, head, share = unravel(item, [0, self.heads, self.shares])
         end = self.ends.at([row]).pointer.load().to(I64)
         held = f.max(end - self.new_length, 0)
         filled = held + self.new_length
         with f.when((end < 1) | (held > self.past_length) | (filled > self.capacity)):
             f.leave(BAD_INDEX)
-        first = f.index(block * ITEM_TOKENS)
-        last = f.min(first + ITEM_TOKENS, self.capacity)
+        is_in_place = self.past.pointer.address().equals(self.out.pointer.address())
+        origin = f.select(is_in_place, held, 0)
+        count = f.select(is_in_place, f.index(self.new_length), self.capacity)
+        first, last = (origin + count * (share + n) // self.shares for n in range(2))
         parts: list[tuple[Access | None, Index, Index]] = [
             (self.past, 0, held),
             (self.new, held, filled),

@@ -6,13 +6,23 @@ from dataclasses import replace
 
 from ort_core.provider import Value
 from ort_core.provider.loops import FusedAttention
-from ort_core.provider.shapes import Dim, ceil_div, product
-from ort_cpu.families.attention.few_queries import FewQueryAttention
+from ort_core.provider.shapes import Dim, ceil_div, max_dim, min_dim, product
+from ort_cpu.codegen.values import F32
+from ort_cpu.families.attention.few_queries import (
+    LEAST_PART,
+    MOST_PARTS,
+    MOST_QUERIES,
+    FewQueryAttention,
+    MergeParts,
+    part_length,
+)
 from ort_cpu.families.attention.many_queries import Attention, scratch_floats
 from ort_cpu.kernels.base import Access, RuntimeArg, Work
 from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.loops import copied, dense_along
 from ort_cpu.lowering.views import View
+
+_ENOUGH_ITEMS = 64
 
 
 @lowering(FusedAttention)
@@ -84,19 +94,34 @@ def _add_steps(
 ) -> None:
     """One step for each range of the number of queries. A run skips all but one."""
     lanes, depths = region.target.lanes, kernel.depth + kernel.value_depth
-    is_few = at_most(queries, lanes // 3) if is_dense else 0
-    fits_a_vector = at_most(queries, lanes)
-    with region.only_if(is_few):
-        cycles = heads * queries * (kernel.keys + 16) * (depths // lanes + 2)
-        region.add(
-            Work(FewQueryAttention(kernel), heads * queries, cycles, 4 * (kernel.keys + lanes))
-        )
+    is_few: Dim = 0
+    if is_dense:  # heads that share their keys may fill much of a vector, but cannot be split
+        is_token = at_most(kernel.queries[0], 1) * at_most(queries, MOST_QUERIES)
+        is_few = max_dim(at_most(queries, lanes // 3), is_token)
+    if is_few != 0:
+        with region.only_if(is_few):
+            _add_few(region, kernel, heads, min_dim(queries, MOST_QUERIES))
+    fits_a_vector = max_dim(at_most(queries, lanes), is_few)
     for vectors, is_chosen in ((1, fits_a_vector - is_few), (2, 1 - fits_a_vector)):
         items = heads * ceil_div(queries, vectors * lanes)
         cycles = items * vectors * (kernel.keys + 16) * (depths + 20) // 2
         scratch = 4 * scratch_floats(vectors * lanes, kernel.depth, kernel.value_depth)
         with region.only_if(is_chosen):
             region.add(Work(replace(kernel, vectors=vectors), items, cycles, scratch))
+
+
+def _add_few(region: RegionBuilder, kernel: Attention, heads: Dim, queries: Dim) -> None:
+    lanes, keys = region.target.lanes, kernel.keys
+    most = min_dim(ceil_div(_ENOUGH_ITEMS, max_dim(heads, 1)), MOST_PARTS)
+    parts = max_dim(min_dim(ceil_div(keys, LEAST_PART), most), 1)
+    partials = region.temporary(
+        F32, (heads, parts, queries, ceil_div(kernel.value_depth + 2, 16) * 16)
+    )
+    split = FewQueryAttention(kernel, partials.access(), RuntimeArg(parts), RuntimeArg(most))
+    cycles = heads * (queries + 1) * (keys + 16) * ((kernel.depth + kernel.value_depth) // lanes)
+    region.add(Work(split, heads * parts, cycles, 4 * queries * part_length(keys, most, max_dim)))
+    with region.only_if(1 - at_most(parts, 1)):
+        region.add(Work(MergeParts(split), heads, product(partials.shape) // lanes))
 
 
 def _with_fixed_strides(region: RegionBuilder, view: View) -> View:
