@@ -164,17 +164,18 @@ def _bounds(network: Network, has_16_bit_floats: bool) -> dict[str, Bound]:
         elif op.type == "CumulativeSum":
             constants = [op.source.shape[cast(int, op.parameters["axis"])]]
         name = known[0]
-        limit = int(LARGEST) if is_narrowed else _integer_limit(y)
+        limit = int(LARGEST) if is_narrowed else _integer_limit(op)
         if limit < _LARGEST_INTEGER or len(known) + len(constants) > 1:
             bounds[name := next(keys)] = Bound(op.origin, combination, known, constants, limit)
         names |= dict.fromkeys(filter(_is_integer, op.outputs), name)
     return bounds
 
 
-def _integer_limit(x: Tensor) -> int:
-    """The HTP can pass a batch of int64 images through float32."""
+def _integer_limit(op: Op) -> int:
+    """The HTP can pass top values, and a batch of int64 images, through float32."""
+    x = op.outputs[0]
     is_batch = x.dtype == np.int64 and x.rank >= USUAL_RANK and x.device_shape[0] > 1
-    return 2**24 if is_batch else _LARGEST_INTEGER
+    return 2**24 if is_batch or op.type == "TopK" else _LARGEST_INTEGER
 
 
 def _is_integer(x: Tensor) -> bool:

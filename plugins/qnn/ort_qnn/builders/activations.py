@@ -54,6 +54,7 @@ def clip(g: Emitter, x: Tensor, low: Tensor | None = None, high: Tensor | None =
 @ops.lowering("Elu")
 def elu(g: Emitter, x: Tensor, *, alpha: float) -> Tensor:
     if alpha > 0:
+        _check_rescaling(g, x)
         return g.compute("Elu", [x], x.shape, alpha=alpha)
     return _bent(g, x, x, alpha)
 
