@@ -5,8 +5,8 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from ort_cpu.kernels.pairing import Pairing
-from ort_cpu.lowering import products
+from ort_cpu.arithmetic import paired
+from ort_cpu.arithmetic.paired import Paired
 from tests.cpu.array.test_against_onnxruntime import Choices
 from tests.cpu.native import generators
 from tests.cpu.native.harness import (
@@ -23,14 +23,14 @@ pytestmark = pytest.mark.parametrize("target", PAIRING_TARGETS)
 
 @pytest.fixture(autouse=True)
 def few_rows():
-    with mock.patch.object(products, "FEWEST_ROWS", 5):
+    with mock.patch.object(paired, "FEWEST_ROWS", 5):
         yield
 
 
 @pytest.fixture
 def surveys():
     """Counts the matrices that are planned for pairing."""
-    with mock.patch.object(Pairing, "table_of", side_effect=Pairing.table_of) as table_of:
+    with mock.patch.object(Paired, "table_of", side_effect=Paired.table_of) as table_of:
         yield table_of
 
 
@@ -67,7 +67,7 @@ def test_the_sums_are_paired_and_the_same_on_any_number_of_threads(target):
     x, w = Choices(0).array(300, 192), Choices(1).array(192, 128)
     one, three = (multiplied(x, w, target, threads) for threads in (1, 3))
     assert np.array_equal(one, three)
-    with mock.patch.object(products, "FEWEST_ROWS", 301):
+    with mock.patch.object(paired, "FEWEST_ROWS", 301):
         assert (one != multiplied(x, w, target)).mean() > 0.5
 
 

@@ -5,8 +5,9 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from ort_cpu.arithmetic.paired import Paired
 from ort_cpu.kernels.winograd import Winograd
-from ort_cpu.kernels.winograd_variants import CompactWinograd, PairedWinograd
+from ort_cpu.kernels.winograd_compact import CompactWinograd
 from ort_cpu.lowering.builder import RegionBuilder
 from ort_cpu.passes import winograd as winograd_choice
 from tests.cpu.array.test_against_onnxruntime import Choices
@@ -17,11 +18,11 @@ from tests.models import model, node, one_op, random
 
 @pytest.fixture
 def kernels():
-    """The types of the kernels that sessions plan."""
+    """The types of the kernels that sessions plan, and of their arithmetics."""
     planned, add = [], RegionBuilder.add
 
     def record(region, work, *failure):
-        planned.append(type(work.kernel))
+        planned.extend(map(type, (work.kernel, getattr(work.kernel, "arithmetic", None))))
         add(region, work, *failure)
 
     with mock.patch.object(RegionBuilder, "add", record):
@@ -46,12 +47,13 @@ def test_paired_products_agree_with_onnxruntime(seed, target, kernels):
         c.choice([(3, 200), (5, 192), (7, 96), (11, 128)]),
         c.choice([128, 160]),
     )
-    x, w = c.array(2, channels, c.choice([90, 700])), c.array(filters, channels, taps) / 30
+    x, w = c.array(2, channels, c.choice([500, 700])), c.array(filters, channels, taps) / 30
     w[:5] *= c.choice([1, 1e-3])
     x[1, :, 50:80] = c.choice([0, 1e-20, np.nan])
     source, feeds = one_op("Conv", x, w, constant=[1], free=c.flag(), dilations=[c.choice([1, 3])])
     check_native(source, feeds, target=target, threads=c.randint(1, 3), rtol=1e-4, atol=1e-4)
-    assert PairedWinograd in kernels
+    assert Winograd in kernels
+    assert Paired in kernels
 
 
 def layers(widths, sizes):

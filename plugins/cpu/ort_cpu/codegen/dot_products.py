@@ -5,20 +5,13 @@ from __future__ import annotations
 from ort_cpu.codegen.values import I8, I16, I32, U8, U16, Val
 
 
-def dot2(a: Val, b: Val, total: Val) -> Val:
-    """`total` plus the products of the two bfloat16 values that each lane packs. For AVX-512."""
-    f, kind = total.f, f"<{2 * total.lanes} x bfloat>"
-    pairs = (f"{kind} {f.assign(f'bitcast {operand} to {kind}')}" for operand in (a, b))
-    return f.intrinsic("x86.avx512bf16.dpbf16ps.512", total, total, *pairs)
-
-
 def dot4(unsigned: Val, signed: Val, total: Val, is_small: bool = False) -> Val:
     """`total` plus the products of the uint8 and the int8 values that each int32 lane packs.
 
     `is_small` promises that the unsigned values are below 128.
     """
     f, features, bits = total.f, total.f.target.features, 32 * total.lanes
-    if features & {"avx512vnni", "avxvnni"}:
+    if f.target.has_vnni:
         operands = (unsigned.bits_as(U8), signed.bits_as(I8))
         return f.intrinsic(f"x86.avx512.vpdpbusd.{bits}", total, total, *operands)
     if "dotprod" in features:

@@ -34,6 +34,10 @@ class Target:
         return _BFLOAT16 in self.features
 
     @property
+    def has_vnni(self) -> bool:
+        return bool(self.features & {"avx512vnni", "avxvnni"})
+
+    @property
     def has_half(self) -> bool:
         """Whether instructions convert to and from float16."""
         return self.architecture == "aarch64" or "f16c" in self.features

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 from ort_core.provider import Value
 from ort_core.provider.loops import DenseAlong, FusibleOp, Translator, reduce_sum, typical
+from ort_cpu.arithmetic.float32 import Float32
+from ort_cpu.arithmetic.panels import panel_vectors
 from ort_cpu.array.registry import INNER
-from ort_cpu.codegen.function import Function, Variable
-from ort_cpu.codegen.values import F32, Ptr, Val
+from ort_cpu.codegen.values import F32, Val
 from ort_cpu.families.table import translations
-from ort_cpu.kernels.tile import Tile
+from ort_cpu.kernels.arithmetic import Operands
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.loops import dense_along
-from ort_cpu.lowering.packing import choose_tile, pack_panels
-from ort_cpu.lowering.products import add_product, packed_in_run
+from ort_cpu.lowering.products import add_dense, add_product, packed_in_run
 from ort_cpu.lowering.views import View
 
 
@@ -47,27 +47,20 @@ def squared_distances(t: Translator, a: Value, b: Value) -> Value:
 
 @lowering(DistancesOp)
 def distances(region: RegionBuilder, op: DistancesOp, a: Value, b: Value) -> View:
-    plain, lanes = choose_tile(region.target, int(typical(b.shape[0]))), region.target.lanes
-    tile = DistanceTile(plain.rows, plain.vectors)
-    if b.constant is None:
-        panels = packed_in_run(region, region.view(b).transposed((1, 0)), tile.vectors * lanes)
-    else:
-        panels = region.weights(pack_panels(region.store, tile, lanes, b.constant.T))
+    vectors = panel_vectors(Operands(region.target, int(typical(b.shape[0]))))
+    arithmetic = SquaredDifferences(region.target, vectors)
     rows = dense_along(region, region.view(a), -1)
-    add_product(region, tile, rows, panels, Results.of(region, range(2)))
+    if b.constant is not None:
+        return add_dense(region, arithmetic, rows, Operands.of(region.target, b.constant[None]))
+    panels = packed_in_run(region, region.view(b).transposed((1, 0)), arithmetic.columns)
+    add_product(region, arithmetic, rows, panels, Results.of(region, range(2)))
     return region.output()
 
 
 @dataclass(frozen=True)
-class DistanceTile(Tile):
+class SquaredDifferences(Float32):
     """Unlike norms less twice a product, these sums do not cancel for rows that lie close."""
 
-    def multiply_step(
-        self, f: Function, starts: list[Ptr], step: Val, block: Ptr, totals: list[Variable]
-    ) -> None:
-        others = self.weights(f, block)
-        for row, start in enumerate(starts):
-            element = (start + step).load()
-            for other, sum_ in zip(others, totals[row * self.vectors :], strict=False):
-                difference = element - other
-                sum_.set(f.fma(difference, difference, sum_.get()))
+    def add_terms(self, a: Val, b: Val, total: Val) -> Val:
+        difference = a - b
+        return total.f.fma(difference, difference, total)

@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from ort_core.provider.loops import ABSENT_TAP, MOST_ADDITIONS
-from ort_cpu.codegen.function import Function, Variable, ceil_div, dot
+from ort_cpu.codegen.function import Function, ceil_div, dot
 from ort_cpu.codegen.values import F32, F64, I64, U8, U32, Index, Ptr, Val
+from ort_cpu.kernels.arithmetic import Arithmetic, Panel
 from ort_cpu.kernels.base import CACHE_LINE, Size
-from ort_cpu.kernels.tile import Panel, Tile
+from ort_cpu.kernels.tile import Tile
 
 BLOCK_ADDITIONS = 512  # of a deeper sum, whose blocks are added in float64
 
@@ -58,7 +59,10 @@ class PlainSums:
         tile = replace(self.tile, taps=bool(self.taps))
         taps = table or addresses, math.prod(self.taps)
         rest = (self.steps, b.start, *taps, (b.ahead or b.start).address(), b.ahead_step)
-        is_deep = tile.sum_dtype == F32 and self.all_steps * tile.words_per_step > MOST_ADDITIONS
+        arithmetic = tile.arithmetic
+        is_deep = arithmetic.sum_dtype == F32 and (
+            self.all_steps * arithmetic.step_words > MOST_ADDITIONS
+        )
         if is_deep is not False:
             with f.when(is_deep):
                 f.run(_InBlocks(tile), count, addresses, sums, *rest)
@@ -66,10 +70,11 @@ class PlainSums:
             with f.when(is_deep is False or ~is_deep):
                 tile.multiply(f, count, addresses, self.steps, b, sums, taps, counts)
         if self.are_padded:  # padding only shows where it meets a NaN or an infinity
-            careful = _InBlocks(_SkippingTile(1, tile.vectors, tile.storage, taps=tile.taps))
+            skipping = _Skipping(arithmetic.target, arithmetic.vectors, arithmetic)
+            careful = _InBlocks(Tile(skipping, 1, taps=tile.taps))
             with f.loop(count) as row:
-                line = sums + row * (tile.vectors * f.lanes)
-                vectors = ((line + n * f.lanes).load(f.lanes) for n in range(tile.vectors))
+                line = sums + row * arithmetic.columns
+                vectors = ((line + n * f.lanes).load(f.lanes) for n in range(arithmetic.vectors))
                 total = reduce(operator.add, vectors)
                 with f.when(f.any(~total.equals(total))):
                     f.run(careful, 1, addresses + row, line, *rest)
@@ -87,18 +92,17 @@ class _InBlocks:
         steps, panel = f.integer_parameter(), f.pointer_parameter(U8)
         offsets, taps = f.pointer_parameter(I64), f.integer_parameter()
         ahead, ahead_step = f.pointer_parameter(U8), f.integer_parameter()
-        width, most = tile.vectors * f.lanes, max(BLOCK_ADDITIONS // tile.words_per_step, 1)
+        width, words = tile.arithmetic.columns, tile.arithmetic.step_words
+        most, step_bytes = max(BLOCK_ADDITIONS // words, 1), tile.arithmetic.step_bytes
         totals, moved = f.array(tile.rows * width, F64), f.array(tile.rows, I64)
         with f.loop(0, count * width, f.lanes) as place:
             (totals + place).store(f.constant(0, F64, f.lanes))
         together = f.max(most // steps, 1)
         with f.loop(0, taps, together) as tap, f.loop(0, steps, most) as step:
             with f.loop(count) as row:
-                (moved + row).store((addresses + row).load() + step * (4 * tile.words_per_step))
+                (moved + row).store((addresses + row).load() + step * (4 * words))
             done = tap * steps + step
-            b = Panel(
-                panel + done * tile.step_bytes(f.lanes), ahead + done * ahead_step, ahead_step
-            )
+            b = Panel(panel + done * step_bytes, ahead + done * ahead_step, ahead_step)
             window = offsets + tap, f.min(taps - tap, together)
             tile.multiply(f, count, moved, f.min(steps - step, most), b, sums, window)
             with f.loop(0, count * width, f.lanes) as place:
@@ -109,13 +113,19 @@ class _InBlocks:
 
 
 @dataclass(frozen=True)
-class _SkippingTile(Tile):
-    """One row, which leaves out the terms of `ABSENT_TAP`."""
+class _Skipping(Arithmetic):
+    """Leaves out the terms of `ABSENT_TAP`, from the panels of `stored`."""
 
-    def multiply_step(
-        self, f: Function, starts: list[Ptr], step: Val, block: Ptr, totals: list[Variable]
-    ) -> None:
-        element, padding = (starts[0] + step).load(), f.constant(ABSENT_TAP, F32).bits_as(U32)
-        for weight, total in zip(self.weights(f, block), totals, strict=True):
-            factor = f.select(weight.bits_as(U32).equals(padding), 0, element)
-            total.set(f.fma(factor, weight, total.get()))
+    stored: Arithmetic
+
+    @property
+    def step_bytes(self) -> int:
+        return self.stored.step_bytes
+
+    def load_step(self, f: Function, b: Ptr) -> list[Val]:
+        return self.stored.load_step(f, b)
+
+    def add_terms(self, a: Val, b: Val, total: Val) -> Val:
+        f = total.f
+        is_absent = b.bits_as(U32).equals(f.constant(ABSENT_TAP, F32).bits_as(U32))
+        return f.fma(f.select(is_absent, 0, a), b, total)

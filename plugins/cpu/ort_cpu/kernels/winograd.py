@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from ort_cpu.codegen.function import Function, ceil_div, dot, unravel
 from ort_cpu.codegen.values import F32, I64, U8, Index, Ptr, Val
+from ort_cpu.kernels.arithmetic import Arithmetic, Panel, Rows
 from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, NativeKernel, Size
 from ort_cpu.kernels.counting import Cursor
 from ort_cpu.kernels.plain_sums import PlainSums
 from ort_cpu.kernels.product import READ_AHEAD, store_panel_row
-from ort_cpu.kernels.tile import Panel, Tile
+from ort_cpu.kernels.tile import Tile
 from ort_cpu.kernels.winograd_check import RECORD, Check
 from ort_cpu.kernels.winograd_transforms import Back, Forward, Transform
-
-PairedTile = Callable[[Index, Ptr, Panel, Ptr], Val]  # it is false if it has left the tile undone
 
 
 @dataclass(frozen=True)
@@ -29,9 +28,6 @@ class Block:
     sums: Ptr
     panel: Index
     is_first_panel: Val
-
-    def at(self, inputs: Index, sums: Index) -> Block:
-        return replace(self, inputs=self.inputs + inputs, sums=self.sums + sums)
 
 
 @dataclass(frozen=True)
@@ -50,6 +46,7 @@ class Winograd(NativeKernel):
     summed again by `direct`, from the panels of `direct_weights`.
     """
 
+    arithmetic: Arithmetic
     tile: Tile
     down: Transform
     across: Transform
@@ -75,11 +72,14 @@ class Winograd(NativeKernel):
         return self.down.points * self.across.points
 
     def scratch_bytes(self, lanes: int) -> Size:
-        return self._scratch_ends(lanes)[-1] + 4 * self.points * sum(self._point_strides(lanes))
+        for_point = (
+            4 * sum(self._point_strides(lanes)) + self.tile_block * self.arithmetic.row_scratch
+        )
+        return self._scratch_ends(lanes)[-1] + self.points * for_point
 
     def _scratch_ends(self, lanes: int) -> list[Size]:
         """Of the taps' offsets, the direct sums, a tile's outputs and the check's records."""
-        row_bytes, outputs = 4 * self.tile.vectors * lanes, self.down.outputs * self.across.outputs
+        row_bytes, outputs = 4 * self.arithmetic.columns, self.down.outputs * self.across.outputs
         records = 4 * RECORD * (self.tile_block + self.tap_groups - 1)
         sizes = self.direct.table_bytes, self.tile.rows * row_bytes, (outputs + 1) * row_bytes
         return list(accumulate(ceil_div(n, CACHE_LINE) * CACHE_LINE for n in (*sizes, records)))
@@ -92,13 +92,13 @@ class Winograd(NativeKernel):
     def _point_strides(self, lanes: int) -> tuple[Size, Size]:
         """Of the transformed inputs, and of the sums."""
         inputs = (self.tile_block + self.tap_groups - 1) * self._row_length(lanes)
-        return inputs + 16, self.tile_block * self.tile.vectors * lanes + 16
+        return inputs + 16, self.tile_block * self.arithmetic.columns + 16
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
         down, across, spare = self.down, self.across, self.tap_groups - 1
         tiles_across = ceil_div(self.width, across.outputs * self.dilation) + spare
         grid = [self.images, ceil_div(self.height, down.outputs), tiles_across]
-        panel_width = self.tile.vectors * f.lanes
+        panel_width = self.arithmetic.columns
         panels = ceil_div(self.filters, panel_width)
         block, group, share = unravel(item, [0, self.groups, ceil_div(panels, self.panel_block)])
         first = block * self.tile_block
@@ -163,7 +163,7 @@ class Winograd(NativeKernel):
     def _redo(self, f: Function, failed: Val, x: Ptr, weights: Ptr, scratch: Ptr) -> None:
         """Sums the outputs of a tile whose bits are set in `failed` again, a few at a time."""
         sums, outputs = ((scratch + end).cast(F32) for end in self._scratch_ends(f.lanes)[:2])
-        rows, width = self.tile.rows, self.tile.vectors * f.lanes
+        rows, width = self.tile.rows, self.arithmetic.columns
         numbers, addresses, left = f.array(rows, I64), f.array(rows, I64), f.variable(failed)
         with f.repeat() as again_if:
             count = f.variable(0)
@@ -175,7 +175,7 @@ class Winograd(NativeKernel):
                 left.set(left.get() & left.get() - 1)
                 count.set(count.get() + 1)
                 next_if((left.get() > 0) & (count.get() < rows))
-            panel = Panel(weights, weights + READ_AHEAD, self.direct.tile.step_bytes(f.lanes))
+            panel = Panel(weights, weights + READ_AHEAD, self.direct.tile.arithmetic.step_bytes)
             self.direct.multiply(f, count.get(), addresses, panel, sums, scratch.cast(I64))
             with f.loop(count.get()) as row, f.loop(0, width, f.lanes) as column:
                 result = (sums + (row * width + column)).load(f.lanes)
@@ -184,35 +184,37 @@ class Winograd(NativeKernel):
 
     def _sum_panel(self, f: Function, block: Block, panel: Ptr) -> None:
         """The products at each point."""
-        input_stride, sum_stride = self._point_strides(f.lanes)
-        depth, step_bytes = self.channels * self.tap_groups, self.tile.step_bytes(f.lanes)
+        input_stride, _ = self._point_strides(f.lanes)
+        depth, step_bytes = self.channels * self.tap_groups, self.arithmetic.step_bytes
         with f.loop(self.points) as point:
             start = panel + point * (depth * step_bytes)
-            b = Panel(start, start + depth * step_bytes, step_bytes)
-            paired = self._paired(f, block, point)
-            self._multiply(f, block.at(point * input_stride, point * sum_stride), depth, b, paired)
-
-    def _paired(self, f: Function, block: Block, point: Index) -> PairedTile | None:
-        return None
-
-    def _height(self, f: Function) -> Index:
-        return self.tile.rows
+            b = Panel(start, start + depth * step_bytes, step_bytes, block.panel)
+            self._multiply(f, block, point, block.inputs + point * input_stride, depth, b)
 
     def _multiply(
-        self, f: Function, block: Block, depth: Index, b: Panel, paired: PairedTile | None = None
+        self, f: Function, block: Block, point: Index, inputs: Ptr, depth: Index, b: Panel
     ) -> None:
         """The micro-kernel's calls share the prefetching that `b` asks for."""
         assert b.ahead is not None
-        tile, height = self.tile, self._height(f)
-        share = ceil_div(b.ahead_step, ceil_div(block.count, height))
+        tile, width, sum_stride = (
+            self.tile,
+            self.arithmetic.columns,
+            self._point_strides(f.lanes)[1],
+        )
+        arithmetic = self.arithmetic.for_matrix(point, ceil_div(self.filters, width))
+        share = ceil_div(b.ahead_step, ceil_div(block.count, arithmetic.height))
         ahead_step = f.min(share, tile.prefetches * CACHE_LINE)
         fetched, addresses = f.variable(0), f.array(tile.rows, I64)
-        with f.loop(0, block.count, height) as top:
+        scratch = (block.sums + self.points * sum_stride).cast(U8)
+        with f.loop(0, block.count, arithmetic.height) as top:
             for row in range(tile.rows):
-                start = block.inputs + (top + row) * self._row_length(f.lanes)
+                start = inputs + (top + row) * self._row_length(f.lanes)
                 (addresses + row).store(start.address())
-            panel = Panel(b.start, b.ahead + fetched.get(), ahead_step)
-            sums = block.sums + top * (tile.vectors * f.lanes)
-            with f.when(~paired(top, addresses, panel, sums) if paired else True):
-                tile.multiply(f, f.min(block.count - top, height), addresses, depth, panel, sums)
+            count = f.min(block.count - top, arithmetic.height)
+            room = scratch + (point * self.tile_block + top) * arithmetic.row_scratch
+            rows = Rows(addresses, count, room, block.is_first_panel)
+            panel = replace(b, ahead=b.ahead + fetched.get(), ahead_step=ahead_step)
+            sums = block.sums + (point * sum_stride + top * width)
+            with f.when(~arithmetic.multiply_tile(f, rows, panel, sums)):
+                tile.multiply(f, count, addresses, depth, panel, sums)
             fetched.set(fetched.get() + ahead_step * depth)

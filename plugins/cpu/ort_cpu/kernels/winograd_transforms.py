@@ -13,7 +13,7 @@ import numpy as np
 from ort_core.provider import Array
 from ort_cpu.codegen.function import Function
 from ort_cpu.codegen.values import F32, U8, U32, Ptr, Val
-from ort_cpu.kernels.tile import Tile
+from ort_cpu.kernels.arithmetic import Arithmetic
 
 # With infinity as the last point. These err a third as much as the usual 0, 1, -1, 2, -2.
 _POINTS = (0, 1, -1, 0.5, -2, 2, -0.5)
@@ -169,7 +169,7 @@ class Filters:
     them. The results lie `point_stride` apart.
     """
 
-    stored: Tile
+    stored: Arithmetic
     down: Transform
     across: Transform
 
@@ -188,18 +188,18 @@ class Filters:
             for tap in range(self.across.taps)
         ]
         with f.loop(steps) as step:
-            offset = step * self.stored.step_bytes(f.lanes)
+            offset = step * self.stored.step_bytes
             taps = [self._mixed(f, lines, offset) for lines in terms]
             for vector, line in enumerate(zip(*taps, strict=True)):
-                place = out + (step * self.stored.vectors + vector) * f.lanes
+                place = out + (step * self.stored.columns + vector * f.lanes)
                 for number, point in enumerate(_applied(self.across.matrices[1], line)):
                     (place + number * point_stride).store(point)
 
     def _mixed(self, f: Function, lines: Sequence[tuple[Ptr, Val]], offset: Val) -> list[Val]:
         """One step of a column of taps, transformed downwards."""
         (start, factor), *others = lines
-        sums = [weight * factor for weight in self.stored.weights(f, start + offset)]
+        sums = [weight * factor for weight in self.stored.load_step(f, start + offset)]
         for start, factor in others:
-            weights = self.stored.weights(f, start + offset)
+            weights = self.stored.load_step(f, start + offset)
             sums = [f.fma(w, factor, total) for w, total in zip(weights, sums, strict=True)]
         return sums

@@ -72,11 +72,9 @@ class RegionBuilder:
             self.views[value] = self.constant(value.array)
         return self.views[value]
 
-    def constant(self, data: Array, keep: bool = True) -> View:
+    def constant(self, data: Array) -> View:
         """Unless the array is large and may be kept as it is, it is copied among the weights."""
-        if not keep:
-            data = self.store.copy(data)
-        elif data.nbytes < _COPIED_BELOW or not data.flags.c_contiguous:
+        if data.nbytes < _COPIED_BELOW or not data.flags.c_contiguous:
             data = self.store.once(data, "copy", partial(self.store.copy, data))
         return self.weights(data)
 

@@ -11,18 +11,16 @@ from ort_core.provider import Value
 from ort_core.provider.loops import BatchMatMul, Dense, typical
 from ort_core.provider.shapes import Dim, ceil_div, max_dim, min_dim, product
 from ort_core.provider.strides import collapse
-from ort_cpu.codegen.values import F32, U8
+from ort_cpu.arithmetic.choice import choose_arithmetic
+from ort_cpu.codegen.values import F32
+from ort_cpu.kernels.arithmetic import Arithmetic, Operands
 from ort_cpu.kernels.base import RuntimeArg, Work
-from ort_cpu.kernels.blocks import Dequantize
-from ort_cpu.kernels.pairing import Pairing
 from ort_cpu.kernels.plain_sums import PlainSums
 from ort_cpu.kernels.product import Product
 from ort_cpu.kernels.tile import Tile
 from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.epilogues import Results
 from ort_cpu.lowering.loops import add_copy, copied, dense_along
-from ort_cpu.lowering.packing import choose_tile, pack_panels
-from ort_cpu.lowering.pairing import FEWEST_ROWS, may_pair, pair_matrix
 from ort_cpu.lowering.views import View
 
 _BLOCK_BYTES = 256 << 10  # of A, kept in the second-level cache while the panels pass
@@ -46,20 +44,18 @@ _NO_TAPS = Taps()
 
 def add_product(
     region: RegionBuilder,
-    tile: Tile,
+    arithmetic: Arithmetic,
     a: View,
     panels: View,
     results: Results,
     batch_rank: int = 0,
     taps: Taps = _NO_TAPS,
-    unpacking: Dequantize | None = None,
-    pairing: Pairing | None = None,
 ) -> None:
     """`a` is [batch..., rows..., depth] and the results are [batch..., rows..., columns].
 
-    `panels` starts with the batch axes too.
+    `panels` starts with the batch axes too, and then has one for the panels.
     """
-    depth, columns, lanes = a.shape[-1], results.views[-1].shape[-1], region.target.lanes
+    depth, columns = a.shape[-1], results.views[-1].shape[-1]
     strides = [view.strides for view in (a, *results.views)]
     batch, (*batch_strides, panel_strides) = collapse(
         a.shape[:batch_rank], [steps[:batch_rank] for steps in (*strides, panels.strides)]
@@ -70,65 +66,61 @@ def add_product(
     a_strides, *result_strides = (
         (*outer, *(inner or [0])) for outer, inner in zip(batch_strides, row_strides, strict=True)
     )
-    steps = ceil_div(depth, tile.step_depth)
-    row_count, panel_count = product(rows), ceil_div(columns, tile.vectors * lanes)
-    matrices, words = product(batch), steps * tile.words_per_step
-    if pairing:
-        blocking = _paired_blocking(region, tile, pairing, row_count, panel_count)
-    else:
-        blocks = _row_blocks(region, row_count, matrices * panel_count, _fitting(tile, words))
-        blocking = _Blocking(_even_block(row_count, blocks, tile.rows))
+    steps = ceil_div(depth, arithmetic.step_depth)
+    row_count, panel_count = product(rows), ceil_div(columns, arithmetic.columns)
+    matrices = product(batch)
+    arithmetic, row_block, panel_block = _blocking(
+        region, arithmetic, matrices, row_count, panel_count, steps, product(taps.sizes)
+    )
+    is_constant = panels.buffer is not None and panels.buffer.data is not None
     tap_strides = tuple(stride * a.dtype.itemsize for stride in taps.strides)
     kernel = Product(
-        PlainSums(tile, steps, taps.sizes, tap_strides, taps.are_padded),
+        arithmetic,
+        PlainSums(
+            Tile.of(arithmetic, is_constant), steps, taps.sizes, tap_strides, taps.are_padded
+        ),
         a.access(a_strides),
-        panels.access(panel_strides),
+        panels.access([*panel_strides, RuntimeArg(panels.strides[batch_rank])]),
         results.epilogue(result_strides),
         batch,
         rows or (1,),
         columns,
-        RuntimeArg(blocking.rows),
-        blocking.panels,
-        unpacking,
-        pairing,
-        blocking.is_paired,
+        RuntimeArg(row_block),
+        panel_block,
     )
-    vectors = matrices * (row_count + 2) * panel_count * tile.vectors
-    items = matrices * ceil_div(row_count, blocking.rows) * ceil_div(panel_count, blocking.panels)
-    cycles = vectors * (words * product(taps.sizes) // 2 + results.cycles)
-    scratch = kernel.scratch_ends(lanes)[-1]
-    if pairing:
-        scratch += blocking.is_paired * blocking.rows * 4 * pairing.row_stride
-    region.add(Work(kernel, items, cycles, scratch))
+    vectors = matrices * (row_count + 2) * panel_count * arithmetic.vectors
+    items = matrices * ceil_div(row_count, row_block) * ceil_div(panel_count, panel_block)
+    cycles = steps * product(taps.sizes) * round(4 * arithmetic.cycles) // 4 + results.cycles
+    region.add(Work(kernel, items, vectors * cycles, kernel.scratch_bytes(row_block)))
 
 
-@dataclass(frozen=True)
-class _Blocking:
-    """What an item takes."""
-
-    rows: Dim
-    panels: Dim = 1
-    is_paired: Dim = 0
-
-
-def _paired_blocking(
-    region: RegionBuilder, tile: Tile, pairing: Pairing, rows: Dim, panels: Dim
-) -> _Blocking:
-    """Blocks are larger, since each scales its rows and may widen each panel."""
-    blocks = _row_blocks(region, rows, panels, max(_fitting(tile, pairing.depth * 2 // 3), 96))
-    is_paired = 1 - at_most(rows // blocks, FEWEST_ROWS - 1)
+def _blocking(
+    region: RegionBuilder,
+    arithmetic: Arithmetic,
+    matrices: Dim,
+    rows: Dim,
+    panels: Dim,
+    steps: Dim,
+    taps: Dim,
+) -> tuple[Arithmetic, Dim, Dim]:
+    """How many rows and panels an item takes, and the arithmetic for such blocks."""
+    if not arithmetic.row_scratch:
+        most = _fitting(arithmetic, steps * arithmetic.step_words)
+        blocks = _row_blocks(region, rows, matrices * panels, most)
+        return arithmetic, _even_block(rows, blocks, arithmetic.rows), 1
+    # Larger blocks, since each prepares its rows and may prepare each panel.
+    blocks = _row_blocks(region, rows, panels, max(_fitting(arithmetic, steps * taps * 2 // 3), 96))
+    arithmetic = arithmetic.for_blocks_of(rows // blocks)
     sharers = 1 + (region.threads - 1) * at_most(blocks, 1)
     shares = ceil_div(panels, _MOST_PANELS * sharers) * sharers
-    height = tile.rows + is_paired * (pairing.rows - tile.rows)
-    return _Blocking(
-        _even_block(rows, blocks, height), 1 + is_paired * (ceil_div(panels, shares) - 1), is_paired
-    )
+    panel_block = 1 + arithmetic.takes_tiles * (ceil_div(panels, shares) - 1)
+    return arithmetic, _even_block(rows, blocks, arithmetic.height), panel_block
 
 
-def _fitting(tile: Tile, words: Dim) -> int:
+def _fitting(arithmetic: Arithmetic, words: Dim) -> int:
     """How many rows the cache holds."""
     fitting = _BLOCK_BYTES // (4 * max(typical(words), 1))
-    return int(max(min(fitting, _MAX_BLOCK_ROWS), 4 * tile.rows))
+    return int(max(min(fitting, _MAX_BLOCK_ROWS), 4 * arithmetic.rows))
 
 
 def _row_blocks(region: RegionBuilder, rows: Dim, panels: Dim, most: int) -> Dim:
@@ -152,35 +144,56 @@ def with_slack(region: RegionBuilder, view: View) -> View:
     return view
 
 
+def with_rows(region: RegionBuilder, operands: Operands, rows: Dim) -> Operands:
+    """For `add_product`, which serves every arithmetic."""
+    return replace(operands, rows=rows, keep=lambda table: region.constant(table).address)
+
+
+def packed(
+    region: RegionBuilder, arithmetic: Arithmetic, operands: Operands, is_seldom_read: bool = False
+) -> View:
+    """[matrices, panels, bytes]. Layers that share their weights share these too."""
+    pack = partial(arithmetic.pack, operands, region.store)
+    if operands.weights is None:
+        return region.weights(pack())
+    form = arithmetic.stepwise, operands.run * (arithmetic.step_depth > 1)
+    return region.weights(region.store.once(operands.weights, form, pack), is_seldom_read)
+
+
+def add_dense(region: RegionBuilder, arithmetic: Arithmetic, a: View, operands: Operands) -> View:
+    """`a` times one constant matrix, as the node that is being lowered."""
+    panels, results = packed(region, arithmetic, operands), Results.of(region, range(len(a.shape)))
+    panels = replace(panels, shape=panels.shape[1:], strides=panels.strides[1:])
+    is_few: Dim = 0
+    if (few := arithmetic.for_few_rows) and a.shape[-1] % few.step_depth == 0:
+        with region.only_if(is_few := at_most(product(a.shape[:-1]), few.rows)):
+            add_product(region, few, a, panels, results)
+    with region.only_if(1 - is_few):
+        add_product(region, arithmetic, a, panels, results)
+    return region.output()
+
+
 @lowering(Dense)
 def dense(region: RegionBuilder, op: Dense, a: Value) -> View:
-    weights = op.weights
+    operands = Operands.of(region.target, op.weights.T[None])
+    operands = with_rows(region, operands, product(a.shape[:-1]))
+    arithmetic, depth = choose_arithmetic(operands), len(op.weights)
     rows = dense_along(region, region.view(a), -1)
-    if a.dtype == U8 and len(weights) % 4:
+    if depth % arithmetic.step_depth:
         rows = with_slack(region, rows)
-    tile = choose_tile(region.target, weights.shape[1], weights)
-    results = Results.of(region, range(a.rank))
-    pairing = None
-    if may_pair(region, tile, product(a.shape[:-1]), *weights.shape):
-        pairing = pair_matrix(region, tile, weights)
-    pack = partial(pack_panels, region.store, tile, region.target.lanes, weights)
-    panels = region.weights(region.store.once(weights.T, tile, pack))
-    rows = replace(rows, shape=(*rows.shape[:-1], len(weights)))
-    add_product(region, tile, rows, panels, results, pairing=pairing)
-    return region.output()
+    return add_dense(region, arithmetic, replace(rows, shape=(*a.shape[:-1], depth)), operands)
 
 
 @lowering(BatchMatMul)
 def matmul(region: RegionBuilder, op: BatchMatMul, a: Value, b: Value) -> View:
     *batch, row_count, columns = region.node.output.shape
-    tile = choose_tile(
-        region.target, int(typical(columns)) if isinstance(columns, int) else 1 << 20
-    )
+    guess = columns if isinstance(columns, int) else 1 << 20
+    arithmetic = choose_arithmetic(Operands(region.target, guess))
     rows = dense_along(region, region.view(a), -1)
-    panels = packed_in_run(region, region.view(b), tile.vectors * region.target.lanes)
+    panels = packed_in_run(region, region.view(b), arithmetic.columns)
     add_product(
         region,
-        tile,
+        arithmetic,
         rows.broadcast((*batch, row_count, a.shape[-1])),
         panels.broadcast((*batch, *panels.shape[-3:])),
         Results.of(region, range(len(batch) + 2)),

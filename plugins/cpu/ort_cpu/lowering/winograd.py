@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,19 +10,19 @@ import numpy as np
 
 from ort_core.provider import Array, Value
 from ort_core.provider.shapes import Dim, ceil_div, max_dim, min_dim, product
+from ort_cpu.arithmetic.choice import choose_arithmetic
+from ort_cpu.arithmetic.paired_bounds import may_pair, pair_points
 from ort_cpu.codegen.values import F32
+from ort_cpu.kernels.arithmetic import Arithmetic, Operands
 from ort_cpu.kernels.base import Access, Work
-from ort_cpu.kernels.pairing import Pairing
 from ort_cpu.kernels.plain_sums import PlainSums
 from ort_cpu.kernels.tile import Tile
 from ort_cpu.kernels.winograd import Winograd
-from ort_cpu.kernels.winograd_variants import CompactWinograd, PairedWinograd
+from ort_cpu.kernels.winograd_compact import CompactWinograd
 from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
-from ort_cpu.lowering.convolution import conv, filter_panels
+from ort_cpu.lowering.convolution import conv, filter_operands
 from ort_cpu.lowering.epilogues import Results
-from ort_cpu.lowering.packing import choose_tile
-from ort_cpu.lowering.pairing import FEWEST_ROWS, may_pair, pair_points
-from ort_cpu.lowering.products import with_slack
+from ort_cpu.lowering.products import packed, with_slack
 from ort_cpu.lowering.views import View
 from ort_cpu.lowering.windows import pixels_of
 from ort_cpu.lowering.winograd_bounds import plan_check
@@ -54,14 +53,14 @@ def winograd(region: RegionBuilder, op: WinogradConvolution, x: Value) -> View:
 class _Form:
     """How the filters are stored, and the kernel for that. `fitting` tiles suit the cache.
 
-    With a `pairing`, the inputs of each point are scaled to its one of the `levels`.
+    Paired products scale the inputs of each point to its `rms`.
     """
 
-    kind: Callable[..., Winograd]
+    kind: type[Winograd]
+    arithmetic: Arithmetic
     weights: Access
     fitting: int
-    pairing: Pairing | None = None
-    levels: Array | None = None
+    rms: Array | None = None
 
 
 def _work(
@@ -84,28 +83,25 @@ def _work(
     height, spare = results.views[-1].shape[1], method.tap_groups - 1
     per_row = ceil_div(width, across.outputs * method.dilation) + spare
     tiles = max_dim(images * ceil_div(height, down.outputs) * per_row - spare, 0)
-    tile = replace(choose_tile(region.target, filters), prefetches=2, accumulates=method.is_compact)
-    stored = choose_tile(region.target, filters, weights)
-    direct = filter_panels(region, stored, weights, groups, is_seldom_read=not method.is_compact)
+    plain = choose_arithmetic(Operands(region.target, filters))
+    operands = filter_operands(region.target, weights, groups)
+    stored = choose_arithmetic(operands)
+    direct = packed(region, stored, operands, is_seldom_read=not method.is_compact)
     direct_weights = direct.access(direct.strides[1:])
     if method.is_compact:
-        fitting = _SUM_BYTES // (4 * method.points * tile.vectors * lanes)
-        form = _Form(CompactWinograd, direct_weights, fitting)
+        fitting = _SUM_BYTES // (4 * method.points * plain.columns)
+        form = _Form(CompactWinograd, plain, direct_weights, fitting)
     else:
-        form = _transformed(region, tile, weights, method, groups, tiles)
+        form = _transformed(region, plain, weights, method, groups, tiles)
     window = (1, *weights.shape[2:])[-2:]
     tap_strides = tuple(4 * stride for stride in pixels.strides[1:3])
-    panels, kind = ceil_div(filters, tile.vectors * lanes), form.kind
+    panels, rows = ceil_div(filters, plain.columns), form.arithmetic.height
     threads = _threads_for_a_group(region.threads, groups)
-    rows = form.pairing.rows if form.pairing else tile.rows
     most = min(max(form.fitting // rows, 3), 16) * rows
     tile_block, panel_block = _blocks(tiles, panels, most, rows, threads)
-    if form.pairing:
-        kind = partial(
-            kind, pairing=form.pairing, is_paired=1 - at_most(tile_block, FEWEST_ROWS - 1)
-        )
-    kernel = kind(
-        tile,
+    kernel = form.kind(
+        form.arithmetic.for_blocks_of(tile_block),
+        replace(Tile.of(plain), prefetches=2, accumulates=method.is_compact),
         down,
         across,
         pixels.access(),
@@ -121,34 +117,39 @@ def _work(
         method.tap_groups,
         method.dilation,
         groups,
-        plan_check(region, tile, weights, biases, method, groups, form.levels),
-        PlainSums(stored, channels, window, tap_strides, are_padded),
+        plan_check(region, plain.columns, weights, biases, method, groups, form.rms),
+        PlainSums(Tile.of(stored), channels, window, tap_strides, are_padded),
         direct_weights,
     )
     items = ceil_div(tiles, tile_block) * groups * ceil_div(panels, panel_block)
-    vectors = groups * panels * tile.vectors
+    vectors = groups * panels * plain.vectors
     cycles = tiles * method.points * (channels * method.tap_groups + 16) * vectors // 2
     return Work(kernel, items, cycles, kernel.scratch_bytes(lanes))
 
 
 def _transformed(
-    region: RegionBuilder, tile: Tile, weights: Array, method: Method, groups: int, tiles: Dim
+    region: RegionBuilder,
+    plain: Arithmetic,
+    weights: Array,
+    method: Method,
+    groups: int,
+    tiles: Dim,
 ) -> _Form:
     """Pairing pays only for wide layers with few points, which are those along one axis."""
-    width, (filters, channels) = tile.vectors * region.target.lanes, weights.shape[:2]
+    width, (filters, channels) = plain.columns, weights.shape[:2]
     pack = partial(_transformed_panels, region.store, weights, groups, method, width)
-    packed = region.store.once(weights, (tile, groups, method.transforms), pack)
-    access, depth = region.weights(packed).access(), packed.shape[2]
+    points = region.store.once(weights, (plain, groups, method.transforms), pack)
+    access, depth = region.weights(points).access(), points.shape[2]
     is_wide = groups == 1 and filters >= _LEAST_PAIRED[0] and depth >= _LEAST_PAIRED[1]
     pays = is_wide and min(method.down.points, method.across.points) == 1
     if (
         pays
-        and may_pair(region, tile, tiles, depth, filters)
-        and (found := pair_points(region, tile, packed))
+        and may_pair(plain, tiles, depth, filters)
+        and (found := pair_points(plain, points, lambda table: region.constant(table).address))
     ):
-        return _Form(PairedWinograd, access, _PAIRED_TILES, *found)
+        return _Form(Winograd, found[0], access, _PAIRED_TILES, found[1])
     fitting = _TRANSFORMED_BYTES // (4 * method.points * (channels + width))
-    return _Form(Winograd, access, min(fitting, 8 * tile.rows))
+    return _Form(Winograd, plain, access, min(fitting, 8 * plain.rows))
 
 
 def _threads_for_a_group(threads: Dim, groups: int) -> Dim:
@@ -177,12 +178,12 @@ def _transformed_panels(
     (_, filters, channels, count), size = taps.shape, both.shape[1]
     tap_groups = -(-count // size)
     parts = [group[first : first + width] for group in taps for first in range(0, filters, width)]
-    packed = store.empty((len(parts), len(both), tap_groups * channels, width), F32)
-    for part, panel in zip(parts, packed, strict=True):
+    panels = store.empty((len(parts), len(both), tap_groups * channels, width), F32)
+    for part, panel in zip(parts, panels, strict=True):
         whole = np.pad(part, [(0, width - len(part)), (0, 0), (0, tap_groups * size - count)])
         by_tap = whole.reshape(width, channels, tap_groups, size).T.reshape(size, -1)
         np.matmul(both, by_tap, out=panel.reshape(len(both), -1))
-    return packed
+    return panels
 
 
 def _by_phase(view: View, phases: int) -> View:

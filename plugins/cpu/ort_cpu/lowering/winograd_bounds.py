@@ -9,9 +9,8 @@ from __future__ import annotations
 import numpy as np
 
 from ort_core.provider import Array
+from ort_cpu.arithmetic.magnitudes import ROUNDING, TOLERANCE, Floor
 from ort_cpu.codegen.values import F32
-from ort_cpu.kernels.magnitudes import ROUNDING, TOLERANCE, Floor
-from ort_cpu.kernels.tile import Tile
 from ort_cpu.kernels.winograd_check import BOUNDS, Check
 from ort_cpu.lowering.builder import RegionBuilder
 from ort_cpu.passes.winograd import Method
@@ -19,7 +18,7 @@ from ort_cpu.passes.winograd import Method
 # A point's error, in units of rounding. Terms of either sign give this times the norms of its
 # inputs and its filter. Terms that pile up give it times the sum and the root of the depth.
 _ERROR = 1.2 * ROUNDING / TOLERANCE
-_PAIRED = 4  # times as much, and no less than for a filter of the point's level
+_PAIRED = 4  # times as much, and no less than for a filter of the point's rms
 _LEAST = 1e-16  # of a squared bound, so that its product with an energy does not underflow
 _PARTS = 8  # of the channels, at whose ends the partial sums are looked at
 
@@ -27,22 +26,22 @@ _PARTS = 8  # of the channels, at whose ends the partial sums are looked at
 @np.errstate(all="ignore")
 def plan_check(
     region: RegionBuilder,
-    tile: Tile,
+    width: int,
     weights: Array,
     biases: Array,
     method: Method,
     groups: int,
-    levels: Array | None,
+    rms: Array | None,
 ) -> Check:
-    """Paired products have `levels`, and their errors heed no scales of the channels."""
+    """Paired products have an `rms` for each point, and their errors heed no channel scales."""
     lanes, channels, window = region.target.lanes, weights.shape[1], (1, *weights.shape[2:])[-2:]
-    count, width = len(weights) // groups, tile.vectors * lanes
+    count = len(weights) // groups
     scales = np.zeros((groups, channels + -channels % lanes), F32)
     bounds = np.zeros((groups, BOUNDS, count + -count % width), F32)
     for group, filters in enumerate(weights.reshape(groups, count, channels, -1)):
-        floor = Floor.of(filters, None if levels is None else np.ones(channels, F32))
+        floor = Floor.of(filters, None if rms is None else np.ones(channels, F32))
         swing, alike = _coherence(filters)
-        norms = _point_norms(filters / floor.scales[:, None], method, levels)
+        norms = _point_norms(filters / floor.scales[:, None], method, rms)
         depth = channels * method.tap_groups
         of_inputs = np.maximum(norms * np.square(_ERROR * swing), _LEAST)
         scales[group, :channels] = floor.scales
@@ -58,7 +57,7 @@ def plan_check(
     return Check(method.down, method.across, window, channels, width, *tables)
 
 
-def _point_norms(filters: Array, method: Method, levels: Array | None) -> Array:
+def _point_norms(filters: Array, method: Method, rms: Array | None) -> Array:
     """Each filter's largest squared norm at a point, less the gain of the transform there."""
     transform = np.kron(method.down.matrices[1], method.across.matrices[1])
     products, size = (filters.mT @ filters).astype(float), transform.shape[1]
@@ -67,8 +66,8 @@ def _point_norms(filters: Array, method: Method, levels: Array | None) -> Array:
         -1, *(method.tap_groups, size) * 2
     )
     norms = ((transform @ np.einsum("fgigj->fij", by_group)) * transform).sum(2)
-    if levels is not None:
-        norms = _PAIRED**2 * np.maximum(norms, levels**2 * filters.shape[1] * method.tap_groups)
+    if rms is not None:
+        norms = _PAIRED**2 * np.maximum(norms, rms**2 * filters.shape[1] * method.tap_groups)
     largest: Array = (norms / np.square(transform).sum(1)).max(1)
     return largest
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ort_core.provider import Value
 from ort_core.provider.loops import BlockDense, LoopOp, Rewriter
 from ort_cpu.codegen.values import F32, U8
-from ort_cpu.kernels.blocks import BLOCK_TRAILER
+from ort_cpu.kernels.quantizing import BLOCK_TRAILER
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ import numpy as np
 from ort_core.provider import Array, Graph, Value
 from ort_core.provider.loops import Convolution, Rewriter, is_a, reaching
 from ort_core.provider.shapes import Dim, Window, ceil_div
+from ort_cpu.arithmetic.magnitudes import Floor, sampled
 from ort_cpu.codegen.values import F32
-from ort_cpu.kernels.magnitudes import Floor, sampled
 from ort_cpu.kernels.winograd_transforms import Transform
 from ort_cpu.passes.padding import padded
 

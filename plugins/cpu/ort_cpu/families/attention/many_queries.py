@@ -14,12 +14,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ort_core.provider.loops import RULED_OUT, AttentionForm
+from ort_cpu.arithmetic.float32 import Float32
 from ort_cpu.codegen import float_math
 from ort_cpu.codegen.function import Function, Variable, ceil_div, is_zero, unravel
 from ort_cpu.codegen.values import BOOL, F32, I64, Index, Ptr, Val
 from ort_cpu.families.attention.masking import Masking
+from ort_cpu.kernels.arithmetic import Panel
 from ort_cpu.kernels.base import Access, NativeKernel, Size
-from ort_cpu.kernels.tile import Panel, Tile, most_rows
+from ort_cpu.kernels.tile import Tile
 from ort_cpu.kernels.transposing import ColumnsToRows, RowsToColumns
 
 KEY_BLOCK = 96
@@ -200,14 +202,14 @@ class _Sweep:
 
     def _tiles(self, count: Index) -> Iterator[tuple[Index, Index, list[int]]]:
         """(first row, rows, the values that rows can have) for each tile of `count` rows."""
-        rows = most_rows(self.f.target, self.whole.vectors)
+        rows = Float32(self.f.target, self.whole.vectors).rows
         with self.f.loop(0, count, rows) as top:
             counts = [min(rows, count), count % rows or rows] if isinstance(count, int) else []
             yield top, self.f.min(count - top, rows), counts
 
     def _tile(self, row_stride: int, depth_stride: int) -> Tile:
-        vectors = self.whole.vectors
-        return Tile(most_rows(self.f.target, vectors), vectors, "float32", row_stride, depth_stride)
+        arithmetic = Float32(self.f.target, self.whole.vectors)
+        return Tile(arithmetic, arithmetic.rows, row_stride, depth_stride)
 
     def _score(self, first: Index, keys: Index) -> None:
         tile, panel = self._tile(*self.k.strides), Panel(self.queries)

@@ -2,30 +2,25 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from ort_core.provider import Array, Unsupported, Value
+from ort_core.provider import Unsupported, Value
 from ort_core.provider.expr import variable
 from ort_core.provider.loops import LoopOp, Translator
 from ort_core.provider.qdq import BlockWeights
-from ort_core.provider.shapes import ceil_div
-from ort_cpu.array.contrib.experts import FloatLayer, Layer, QuantizedLayer
+from ort_cpu.arithmetic.choice import choose_arithmetic
+from ort_cpu.array.contrib.experts import FloatLayer, Layer
 from ort_cpu.codegen.function import Function, unravel
 from ort_cpu.codegen.values import F32, U8, Ptr, Val
 from ort_cpu.families.experts.grouping import GROUP_ROWS
+from ort_cpu.kernels.arithmetic import Arithmetic, Operands
 from ort_cpu.kernels.base import Access, Epilogue, NativeKernel, RuntimeArg, Size, Work
-from ort_cpu.kernels.blocks import BlockLayout, Dequantize
-from ort_cpu.kernels.few_rows import LevelTile
 from ort_cpu.kernels.plain_sums import PlainSums
 from ort_cpu.kernels.product import Product
 from ort_cpu.kernels.tile import Tile
-from ort_cpu.lowering.blocks import pack_blocks
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.loops import dense_along
-from ort_cpu.lowering.packing import choose_tile, exact_storage, pack_panels
+from ort_cpu.lowering.products import packed
 from ort_cpu.lowering.views import View
 
 
@@ -59,58 +54,38 @@ def _block_size(weights: BlockWeights) -> int:
 @lowering(ExpertDenseOp)
 def expert_dense(region: RegionBuilder, op: ExpertDenseOp, rows: Value, groups: Value) -> View:
     a, out = dense_along(region, region.view(rows), -1), region.output()
-    (count, depth), columns, lanes = rows.shape, out.shape[1], region.target.lanes
+    (count, depth), columns = rows.shape, out.shape[1]
     assert isinstance(depth, int) and isinstance(columns, int)
     if isinstance(op.layer, FloatLayer):
-        tile, panels = _float_panels(region, op.layer, depth, columns)
-        unpacking = None
+        weights = op.layer.weights.astype(F32, copy=False).reshape(-1, columns, depth)
+        operands = Operands.of(region.target, weights)
     else:
-        tile = choose_tile(region.target, columns)
-        layout, panels = _block_panels(region, op.layer, tile.vectors * lanes)
-        unpacking = Dequantize(layout, tile.vectors)
-    many = Product(
-        PlainSums(tile, depth),
-        a.access(),
-        region.weights(panels).access([RuntimeArg(panels[0].size)]),
-        Epilogue(variable(0, F32), (), out.access([out.strides[0], 1])),
-        batch=(),
-        rows=(),
-        columns=columns,
-        row_block=GROUP_ROWS,
-        panel_block=1,
-        unpacking=unpacking,
+        blocks = [op.layer.blocks(expert) for expert in range(len(op.layer.packed))]
+        operands = Operands(region.target, columns, blocks=blocks)
+    arithmetic = choose_arithmetic(operands)
+    panels = packed(region, arithmetic, operands)
+
+    def product(arithmetic: Arithmetic) -> Product:
+        return Product(
+            arithmetic,
+            PlainSums(Tile.of(arithmetic), depth // arithmetic.step_depth),
+            a.access(),
+            panels.access([RuntimeArg(stride) for stride in panels.strides[:2]]),
+            Epilogue(variable(0, F32), (), out.access([out.strides[0], 1])),
+            batch=(),
+            rows=(),
+            columns=columns,
+            row_block=GROUP_ROWS,
+            panel_block=1,
+        )
+
+    many, few, panel_count = product(arithmetic), arithmetic.for_few_rows, panels.shape[1]
+    kernel = ExpertProduct(
+        many, product(few) if few else None, region.view(groups).access(), panel_count
     )
-    few = None
-    if unpacking:
-        few_rows = LevelTile.of(region.target, unpacking.layout, tile.vectors)
-        few = replace(many, plain=PlainSums(few_rows, depth // few_rows.step_depth), unpacking=None)
-    panel_count = ceil_div(columns, tile.vectors * lanes)
-    kernel = ExpertProduct(many, few, region.view(groups).access(), panel_count)
-    cycles = (count + 2 * groups.shape[0]) * (panel_count * tile.vectors * depth // 2 + 1)
-    region.add(Work(kernel, groups.shape[0] * panel_count, cycles, many.scratch_ends(lanes)[-1]))
+    cycles = (count + 2 * groups.shape[0]) * (panel_count * arithmetic.vectors * depth // 2 + 1)
+    region.add(Work(kernel, groups.shape[0] * panel_count, cycles, many.scratch_bytes(GROUP_ROWS)))
     return out
-
-
-def _float_panels(
-    region: RegionBuilder, layer: FloatLayer, depth: int, columns: int
-) -> tuple[Tile, Array]:
-    weights = layer.weights.astype(F32, copy=False).reshape(-1, columns, depth)
-    tile = choose_tile(region.target, columns, weights)
-    return tile, pack_panels(region.store, tile, region.target.lanes, weights.mT)
-
-
-def _block_panels(
-    region: RegionBuilder, layer: QuantizedLayer, width: int
-) -> tuple[BlockLayout, Array]:
-    experts = [layer.blocks(expert) for expert in range(len(layer.packed))]
-    bits, storage = max(layer.bits, 4), exact_storage(region.target, layer.scales.astype(F32))
-    is_symmetric = all((weights.zeros == 1 << bits - 1).all() for weights in experts)
-    layout = BlockLayout(_block_size(experts[0]), bits, storage, is_symmetric)
-    blocks, panel_count = experts[0].depth // layout.size, math.ceil(layer.packed.shape[1] / width)
-    panels = region.store.empty((len(experts), panel_count, blocks, layout.bytes(width)), U8)
-    for place, weights in zip(panels, experts, strict=True):
-        place[...] = pack_blocks(weights, np.ascontiguousarray(weights.scales, F32), layout, width)
-    return layout, panels
 
 
 @dataclass(frozen=True)
@@ -137,7 +112,7 @@ class ExpertProduct(NativeKernel):
             own = replace(product, a=a, b=b, epilogue=epilogue, rows=(count,))
             own.emit(f, f.index(panel), scratch)
 
-        most = self.few.plain.tile.rows if self.few else 0
+        most = self.few.arithmetic.rows if self.few else 0
         with f.when(count > most):
             multiply(self.many)
         if self.few:

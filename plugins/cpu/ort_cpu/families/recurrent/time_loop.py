@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ort_core.provider import Array, Expr, Value
 from ort_core.provider.loops import LoopOp
 from ort_core.provider.shapes import max_dim, min_dim
+from ort_cpu.arithmetic.choice import choose_arithmetic
 from ort_cpu.codegen.function import Function, ceil_div, unravel
 from ort_cpu.codegen.primitives import emit_expr, round_to_int32
 from ort_cpu.codegen.values import F32, I32, I64, U8, Index, Ptr, Val
 from ort_cpu.families.recurrent.cells import Stage
+from ort_cpu.kernels.arithmetic import MOST_STEP_DEPTH, Arithmetic, Operands, Panel
 from ort_cpu.kernels.base import Access, NativeKernel, Size, Work
-from ort_cpu.kernels.blocks import int8_scales, magnitudes
 from ort_cpu.kernels.plain_sums import PlainSums
-from ort_cpu.kernels.tile import Panel, Storage, Tile, most_rows
+from ort_cpu.kernels.quantizing import int8_scales, magnitudes
+from ort_cpu.kernels.tile import Tile
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.loops import dense_along
-from ort_cpu.lowering.packing import pack_panels
 from ort_cpu.lowering.views import View
 from ort_cpu.runtime.layout import BAD_INDEX
 
@@ -47,7 +48,7 @@ def recurrence(
     lengths: Value | None = None,
 ) -> View:
     (times, batch, *_), (directions, _, units) = gates.shape, op.weights.shape
-    lanes, rows = region.target.lanes, most_rows(region.target, op.stages[0].gates)
+    lanes = region.target.lanes
 
     def by_panel(columns: Array) -> Array:
         """[directions, gates * units, n] as [directions, n, all gates for each vector of units]."""
@@ -56,10 +57,12 @@ def recurrence(
         by_vector = padded.reshape(*padded.shape[:2], -1, lanes, columns.shape[2])
         return by_vector.transpose(0, 4, 2, 1, 3).reshape(directions, columns.shape[2], -1)
 
-    packed, ends = [], np.cumsum([stage.gates * units for stage in op.stages])
+    arithmetics, weights, ends = [], [], np.cumsum([stage.gates * units for stage in op.stages])
     for stage, own in zip(op.stages, np.split(op.weights, ends[:-1], axis=1), strict=True):
-        tile = Tile(1, stage.gates, "float32" if op.scales is None else "int8")
-        packed.append(region.weights(pack_panels(region.store, tile, lanes, by_panel(own))))
+        operands = replace(Operands.of(region.target, by_panel(own).mT), vectors=stage.gates)
+        arithmetics.append(arithmetic := choose_arithmetic(operands))
+        weights.append(region.weights(arithmetic.pack(operands, region.store)).access())
+    rows = min(arithmetic.rows for arithmetic in arithmetics)
     rescaling = None
     if op.scales is not None:
         offsets = 128 * op.weights.sum(2, dtype=I32)
@@ -73,7 +76,8 @@ def recurrence(
     row_block = max_dim(min_dim(ceil_div(batch * directions, region.threads), rows), 1)
     kernel = Recurrence(
         op.stages,
-        tuple(panels.access() for panels in packed),
+        tuple(arithmetics),
+        tuple(weights),
         rescaling,
         x.access(),
         first_hidden,
@@ -87,7 +91,7 @@ def recurrence(
         op.first_reversed,
     )
     cycles = times * (batch + 2) * (op.weights.nbytes // (8 * lanes))
-    scratch = 0 if op.scales is None else rows * kernel.padded_units(lanes)
+    scratch = 0 if op.scales is None else rows * kernel.padded_units(lanes) + MOST_STEP_DEPTH
     work = Work(kernel, directions * ceil_div(batch, row_block), cycles, scratch)
     region.add(work, "sequence_lens is out of range for {} steps", times)
     return out
@@ -123,6 +127,7 @@ class Recurrence(NativeKernel):
     """
 
     stages: tuple[Stage, ...]
+    arithmetics: tuple[Arithmetic, ...]
     weights: tuple[Access, ...]
     rescaling: Access | None
     x: Access
@@ -143,7 +148,9 @@ class Recurrence(NativeKernel):
         direction, block = unravel(item, [0, ceil_div(self.batch, self.row_block)])
         top = block * self.row_block
         # These have an entry for each row. The last three hold addresses.
-        lengths, hidden, memory, between = (f.array(most_rows(f.target, 1), I64) for _ in range(4))
+        lengths, hidden, memory, between = (
+            f.array(self.arithmetics[0].rows, I64) for _ in range(4)
+        )
         rows = _Rows(f, direction, top, f.min(self.batch - top, self.row_block), lengths)
         longest = f.variable(0)
         with f.loop(rows.count) as row:
@@ -162,12 +169,10 @@ class Recurrence(NativeKernel):
         with f.loop(longest.get()) as step:
             time = f.select(direction >= self.first_reversed, longest.get() - 1 - step, step)
             gate = 0
-            for stage, weights in zip(self.stages, self.weights, strict=True):
+            for number, stage in enumerate(self.stages):
                 target = time if stage is self.stages[-1] else self.times + _BETWEEN_STAGES
                 sources = between if gate else hidden
-                for row, unit, mask, sums in self._products(
-                    rows, stage, weights, sources, time, scratch
-                ):
+                for row, unit, mask, sums in self._products(rows, number, sources, time, scratch):
                     given = self.x.at([direction, time, top + row])
                     places = [given.at([gate + n]).pointer for n in range(stage.gates)]
                     places += [f.pointer((state + row).load(), F32) for state in (hidden, memory)]
@@ -191,20 +196,20 @@ class Recurrence(NativeKernel):
             (target + unit).store((source + unit).load(f.lanes, mask) if source else zero, mask)
 
     def _products(
-        self, rows: _Rows, stage: Stage, weights: Access, sources: Ptr, time: Val, scratch: Ptr
+        self, rows: _Rows, stage: int, sources: Ptr, time: Val, scratch: Ptr
     ) -> Iterator[tuple[Index, Index, Val | None, list[Val]]]:
         """Yields the row, the first unit, the mask and the sums, inside loops over all of them."""
-        f, panels, width = rows.f, ceil_div(self.units, rows.f.lanes), stage.gates * rows.f.lanes
-        storage: Storage = "int8" if self.rescaling else "float32"
-        tile = Tile(most_rows(f.target, stage.gates), stage.gates, storage)
-        sums, steps = f.array(tile.rows * width, tile.sum_dtype), f.array(tile.rows, F32)
+        f, arithmetic, weights = rows.f, self.arithmetics[stage], self.weights[stage]
+        panels, width = ceil_div(self.units, f.lanes), arithmetic.columns
+        tile = Tile.of(arithmetic, prefetches=False)
+        sums, steps = f.array(tile.rows * width, arithmetic.sum_dtype), f.array(tile.rows, F32)
         if self.rescaling:
             sources = self._rounded(rows, sources, scratch, steps)
         with f.loop(panels) as turn:
             # To and fro, so that weights too large for the cache are partly found there.
             panel = f.select((time & 1) > 0, f.index(panels - 1 - turn), turn)
             b = Panel(weights.at([rows.direction, panel]).pointer.cast(U8))
-            plain = PlainSums(tile, ceil_div(self.units, tile.step_depth))
+            plain = PlainSums(tile, ceil_div(self.units, arithmetic.step_depth))
             plain.multiply(f, rows.count, sources, b, sums)
             unit = panel * f.lanes
             mask = f.first_lanes(self.units - unit, f.lanes) if self.units % f.lanes else None
@@ -225,7 +230,7 @@ class Recurrence(NativeKernel):
     def _rounded(self, rows: _Rows, sources: Ptr, levels: Ptr, steps: Ptr) -> Ptr:
         """A table of the rows as uint8 around 128. `steps` gets their scales."""
         f = rows.f
-        table = f.array(most_rows(f.target, 1), I64)
+        table = f.array(self.arithmetics[0].rows, I64)
         with f.loop(rows.count) as row:
             source = f.pointer((sources + row).load(), F32)
             peak = f.variable(f.constant(0, I32, f.lanes))

@@ -1,46 +1,17 @@
-"""Winograd convolutions with paired products, and with filters that are transformed in the run."""
+"""Winograd convolutions whose filters are transformed in the run."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from ort_cpu.codegen.function import Function, ceil_div, unravel
-from ort_cpu.codegen.values import BOOL, F32, U8, Index, Ptr, Val
+from ort_cpu.codegen.values import F32, U8, Ptr
+from ort_cpu.kernels.arithmetic import Panel
 from ort_cpu.kernels.base import Size
-from ort_cpu.kernels.pairing import Pairing, Rows
-from ort_cpu.kernels.tile import Panel
-from ort_cpu.kernels.winograd import Block, PairedTile, Winograd
+from ort_cpu.kernels.winograd import Block, Winograd
 from ort_cpu.kernels.winograd_transforms import Filters
 
 _CHUNK_BYTES = 128 << 10  # of filters that are transformed in the run, before they are used
-
-
-@dataclass(frozen=True)
-class PairedWinograd(Winograd):
-    """The `pairing` has a part for each point, and is used where `is_paired` is 1."""
-
-    pairing: Pairing
-    is_paired: Size
-
-    def scratch_bytes(self, lanes: int) -> Size:
-        scaled = self.points * self.tile_block * self.pairing.row_stride
-        return super().scratch_bytes(lanes) + 4 * scaled
-
-    def _height(self, f: Function) -> Index:
-        return f.select(f.index(self.is_paired) > 0, self.pairing.rows, self.tile.rows)
-
-    def _paired(self, f: Function, block: Block, point: Index) -> PairedTile:
-        pairing = self.pairing.part(f, point, ceil_div(self.filters, self.tile.vectors * f.lanes))
-        room = block.sums + self.points * self._point_strides(f.lanes)[1]
-
-        def multiply(top: Index, addresses: Ptr, b: Panel, sums: Ptr) -> Val:
-            is_done = f.variable(f.constant(False, BOOL))
-            with f.when((f.index(self.is_paired) > 0) & (top + pairing.rows <= block.count)):
-                a = Rows(addresses, room + (point * self.tile_block + top) * pairing.row_stride)
-                is_done.set(pairing.multiply(f, a, block.is_first_panel, b, block.panel, sums))
-            return is_done.get()
-
-        return multiply
 
 
 @dataclass(frozen=True)
@@ -51,21 +22,23 @@ class CompactWinograd(Winograd):
     """
 
     def scratch_bytes(self, lanes: int) -> Size:
-        return super().scratch_bytes(lanes) + 4 * self.across.points * self._chunk_stride(lanes)
+        return super().scratch_bytes(lanes) + 4 * self.across.points * self._chunk_stride
 
-    def _chunk(self, lanes: int) -> int:
-        most = _CHUNK_BYTES // (self.across.points * self.tile.step_bytes(lanes))
+    @property
+    def _chunk(self) -> int:
+        most = _CHUNK_BYTES // (self.across.points * self.arithmetic.step_bytes)
         return int(ceil_div(self.channels, ceil_div(self.channels, most)))
 
-    def _chunk_stride(self, lanes: int) -> int:
-        return self._chunk(lanes) * self.tile.vectors * lanes + 16
+    @property
+    def _chunk_stride(self) -> int:
+        return self._chunk * self.arithmetic.columns + 16
 
     def _sum_panel(self, f: Function, block: Block, panel: Ptr) -> None:
-        down, across, chunk, sums = self.down, self.across, self._chunk(f.lanes), block.sums
+        down, across, chunk, sums = self.down, self.across, self._chunk, block.sums
         input_stride, sum_stride = self._point_strides(f.lanes)
-        filters, filter_stride = sums + self.points * sum_stride, self._chunk_stride(f.lanes)
-        stored, span = self.direct.tile, self.check.window[1]
-        step_bytes, taps = stored.step_bytes(f.lanes), down.taps * span
+        filters, filter_stride = sums + self.points * sum_stride, self._chunk_stride
+        stored, span = self.direct.tile.arithmetic, self.check.window[1]
+        step_bytes, taps = stored.step_bytes, down.taps * span
         tap_bytes, parts = self.channels * step_bytes, self.points * self.tap_groups // taps
         with f.loop(0, self.points * sum_stride, f.lanes) as place:
             (sums + place).store(f.constant(0, F32, f.lanes))
@@ -96,4 +69,4 @@ class CompactWinograd(Winograd):
                 ahead = upcoming + (tap * tap_bytes + part * (chunk * step_bytes // parts))
                 b = Panel((filters + column * filter_stride).cast(U8), ahead, step_bytes // parts)
                 a = point * input_stride + group * self._row_length(f.lanes) + first
-                self._multiply(f, block.at(a, point * sum_stride), steps, b)
+                self._multiply(f, block, point, block.inputs + a, steps, b)

@@ -1,0 +1,68 @@
+"""Multiply-adds of float32, with weights that are stored in 16 bits where that is exact."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from ort_core.provider import Array
+from ort_cpu.arithmetic.panels import as_bytes, by_panel, panel_vectors, stored
+from ort_cpu.codegen.function import Function
+from ort_cpu.codegen.target import Target
+from ort_cpu.codegen.values import F16, F32, U32, Ptr, Val
+from ort_cpu.kernels.arithmetic import Arithmetic, Operands
+from ort_cpu.runtime.memory import WeightStore
+
+Storage: TypeAlias = Literal["float32", "float16", "bfloat16"]
+
+_NARROWED_FROM = 1 << 12  # weights: fewer than this stay in the cache anyway
+
+
+def offers(operands: Operands) -> Iterator[Arithmetic]:
+    if operands.dtype == F32 and not operands.blocks:
+        target, weights, vectors = operands.target, operands.weights, panel_vectors(operands)
+        is_even = vectors % 2 == 0
+        storage = "float32" if weights is None else exact_storage(target, weights, is_even)
+        yield Float32(target, vectors, storage)
+
+
+def exact_storage(target: Target, weights: Array, bfloat16: bool = True) -> Storage:
+    if weights.size >= _NARROWED_FROM:
+        parts = weights.flat[:256], weights  # the first few settle most cases
+        if bfloat16 and not any((part.view(U32) & 0xFFFF).any() for part in parts):
+            return "bfloat16"
+        with np.errstate(over="ignore"):
+            if target.has_half and all((part.astype(F16) == part).all() for part in parts):
+                return "float16"
+    return "float32"
+
+
+@dataclass(frozen=True)
+class Float32(Arithmetic):
+    """As bfloat16, two vectors are stored in one, the first in the low halves."""
+
+    storage: Storage = "float32"
+
+    @property
+    def step_bytes(self) -> int:
+        return (4 if self.storage == "float32" else 2) * self.columns
+
+    def pack(self, operands: Operands, store: WeightStore) -> Array:
+        panels = by_panel(self, operands.matrices)
+        if self.storage != "bfloat16":
+            return stored(store, panels, F16 if self.storage == "float16" else F32)
+        halves = panels.view(U32).reshape(*panels.shape[:-2], -1, 2, self.target.lanes)
+        packed = store.empty(halves[..., 0, :].shape, U32)
+        np.right_shift(halves[..., 0, :], 16, out=packed)
+        packed |= halves[..., 1, :]
+        return as_bytes(packed)
+
+    def load_step(self, f: Function, b: Ptr) -> list[Val]:
+        if self.storage == "bfloat16":
+            pairs = ((b.cast(U32) + n * f.lanes).load(f.lanes) for n in range(self.vectors // 2))
+            return [half.bits_as(F32) for pair in pairs for half in (pair << 16, pair & 0xFFFF0000)]
+        start = b.cast(F16 if self.storage == "float16" else F32)
+        return [(start + n * f.lanes).load(f.lanes).to(F32) for n in range(self.vectors)]

@@ -1,0 +1,136 @@
+"""Whether a constant matrix suits the paired micro-kernel, and the tables that this then needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ort_core.provider import Array
+from ort_core.provider.loops import MOST_ADDITIONS
+from ort_core.provider.shapes import Dim, bounds
+from ort_cpu.arithmetic.magnitudes import ROUNDING, TOLERANCE, Floor
+from ort_cpu.arithmetic.paired import FEWEST_ROWS, SIGNS, Paired
+from ort_cpu.codegen.values import F32
+from ort_cpu.kernels.arithmetic import Arithmetic, Operands
+from ort_cpu.kernels.base import Pointer
+
+_LEAST_DEPTH, _LEAST_COLUMNS = 96, 64  # for less, scaling the rows costs what pairing scales
+_SANE = 1e-6, 1e6  # the largest column's root mean square
+_EVEN = 8  # columns may differ in size by this factor without being scaled
+_MOST_SCALE = 2.0**40
+_MOST_SURVEYED = 8 << 20  # bytes of quantized weights, since they are all dequantized for that
+_DENSE, _SPARSE = 1 / 8, 1 / 2  # shares of a column's weights that are missing
+_POINT_PEAKS = 12  # the most that own terms may pile up to, in units of a usual sum
+
+# The sums pass through values up to the peaks of the row's and the column's own terms, and each of
+# 2/3 depth additions rounds by 0.42 units of that, in root mean square. This is six deviations.
+_ERROR = 2 * ROUNDING
+
+
+def offers_around(plain: Arithmetic, operands: Operands) -> list[Arithmetic]:
+    weights, blocks, columns = operands.weights, operands.blocks, operands.columns
+    if operands.dtype != F32 or operands.keep is None:
+        return []
+    depth = 0
+    if weights is not None and len(weights) == 1:
+        depth = weights[0, 0].size
+    elif len(blocks) == 1 and blocks[0].packed.nbytes <= _MOST_SURVEYED:
+        depth = blocks[0].depth
+    if not may_pair(plain, operands.rows, depth, columns):
+        return []
+    matrix = blocks[0].dequantized().T if blocks else operands.matrices.reshape(depth, columns)
+    return _pair_matrix(plain, matrix, operands.keep)
+
+
+def may_pair(plain: Arithmetic, rows: Dim, depth: int, columns: int) -> bool:
+    is_possible = plain.target.has_adders and plain.vectors > 1
+    is_large = depth >= _LEAST_DEPTH and columns >= _LEAST_COLUMNS
+    is_shallow = 2 * depth <= 3 * MOST_ADDITIONS
+    return is_possible and is_large and is_shallow and bounds(rows)[1] >= FEWEST_ROWS
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """Those of a matrix times their `scales`, all powers of two. Rows are scaled to `rms`."""
+
+    rms: float
+    scales: Array
+    sizes: Array  # the columns' root mean squares
+    own_terms: Array
+    peaks: Array  # of the own terms, as they are summed
+
+    @staticmethod
+    def of(matrix: Array, may_scale: bool) -> _Columns | None:
+        depth, period = len(matrix), len(SIGNS)
+        sizes = np.sqrt(np.einsum("kn,kn->n", matrix, matrix) / depth).astype(float)
+        if not _SANE[0] < (top := sizes.max()) < _SANE[1]:
+            return None
+        scales = np.ones_like(sizes)
+        if may_scale and sizes[sizes > 0].min() * _EVEN < top:
+            scales = np.exp2(np.log2(top / np.maximum(sizes, top / _MOST_SCALE)).round())
+        sizes *= scales
+        rms = np.sqrt(sizes[sizes * _EVEN >= top].min() * sizes.max())
+        whole = matrix[: depth - depth % period]
+        (a, b), (c, d) = (
+            (whole[n::period], whole[n + 1 :: period]) for n in map(SIGNS.index, (1, -1))
+        )
+        left = (a * b - c * d)[::-1].cumsum(0, dtype=float)
+        peaks = np.maximum(left.max(0), -left.min(0))
+        return _Columns(rms, scales, sizes, left[-1] * scales**2, peaks * scales**2)
+
+
+@np.errstate(all="ignore")
+def _pair_matrix(
+    plain: Arithmetic, matrix: Array, keep: Callable[[Array], Pointer]
+) -> list[Arithmetic]:
+    """A row is paired with a panel where each column's floor is above its error over the tolerance.
+
+    A matrix that selects rather than mixes, such as an identity or a filter bank, is not paired.
+    """
+    depth, width = len(matrix), plain.columns
+    if (columns := _Columns.of(matrix, may_scale=True)) is None:
+        return []
+    floor = Floor.of(matrix.T[..., None])
+    is_used = floor.thresholds > 0
+    per_peak = np.where(is_used, _ERROR / TOLERANCE * depth**0.5 / floor.thresholds, 0)
+    per_peak /= columns.scales
+    # Each term rounds too. A scaled row's size is at most 1.5 times the rms.
+    rest = per_peak * (columns.peaks + 1.5 * columns.rms * columns.sizes * depth**0.5)
+    limits = _by_panel(np.stack([-np.ones_like(rest), floor.shortfalls, per_peak, rest]), width)
+    if (missing := np.median(limits[:, 1]) / depth) > _SPARSE:
+        return []
+    cap = 2 if missing < _DENSE else 1
+    factors = columns.own_terms, columns.scales, is_used / columns.scales
+    table = Paired.table_of(columns.rms, cap, floor.scales, limits, np.stack(factors), width)
+    is_uneven = bool((columns.scales > 1).any())
+    return [Paired(plain.target, plain.vectors, plain, keep(table), depth, is_uneven)]
+
+
+@np.errstate(all="ignore")
+def pair_points(
+    plain: Arithmetic, panels: Array, keep: Callable[[Array], Pointer]
+) -> tuple[Arithmetic, Array] | None:
+    """For transformed filters of [panels, points, depth, columns], with the rms of each point.
+
+    Winograd's own check covers the error, as long as own terms do not pile up.
+    """
+    _, _, depth, width = panels.shape
+    tables, sizes = [], []
+    for point in panels.swapaxes(0, 1):
+        if (columns := _Columns.of(np.concatenate(list(point), 1), may_scale=False)) is None:
+            return None
+        zeros, ones = np.zeros_like(columns.scales), columns.scales
+        rest = columns.peaks - _POINT_PEAKS * columns.rms**2 * depth**0.5
+        limits = _by_panel(np.stack([zeros, zeros, ones, rest]), width)
+        factors = np.stack([columns.own_terms, ones, columns.sizes > 0])
+        tables.append(Paired.table_of(columns.rms, 1, np.ones(depth), limits, factors, width))
+        sizes.append(columns.rms)
+    table = keep(np.concatenate(tables))
+    return Paired(plain.target, plain.vectors, plain, table, depth), np.array(sizes)
+
+
+def _by_panel(limits: Array, width: int) -> Array:
+    """The strictest of each panel's columns, as [panels, limits]."""
+    return np.maximum.reduceat(limits, range(0, limits.shape[1], width), axis=1).T
