@@ -117,7 +117,8 @@ def platforms(*arguments: str) -> None:
 
 def fuzz() -> None:
     os.environ["ORT_CORE_FUZZ_ROUNDS"] = "50"
-    test("tests/loading/test_mutations.py", "tests/rewrites")
+    sweeps = "plugins/qnn/tests/test_sweep.py", "plugins/dml/tests/sweep"
+    test("tests/loading/test_mutations.py", "tests/rewrites", *sweeps)
 
 
 def operators() -> None:

@@ -46,7 +46,7 @@ class Pickler(pickle.Pickler):
         super().__init__(self._stream, protocol=5, buffer_callback=set_aside)
 
     def blocks(self) -> list[memoryview]:
-        return [self._stream.getbuffer(), *self._arrays]
+        return [memoryview(self._stream.getvalue()), *self._arrays]
 
     def reducer_override(self, item: Any) -> Any:
         if token := self.tokens.get(id(item)):
