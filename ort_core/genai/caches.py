@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
 
 from ort_core.genai.search import SearchOptions
-from ort_core.genai.signature import Signature
+from ort_core.genai.signature import CachePort, Signature
 from ort_core.graph.types import Array
 from ort_core.session.inference_session import InferenceSession
 from ort_core.session.ort_value import OrtValue
 
 _LEAST_ROOM = 256  # tokens
+_SLAB, _HUGE_PAGE, _LINE = 64 << 20, 2 << 20, 128  # bytes
 
 
 class Cache(Protocol):
+    capacity: int
+
     def reserve(self, held: int, tokens: int) -> None:
         """Makes room for `tokens`, keeping the first `held`."""
 
@@ -32,9 +37,11 @@ class GrowingCache:
         self._session, self._pasts = session, [port.past for port in signature.caches]
         self._outputs = [logits, *(port.present for port in signature.caches)]
         self._arrays = [port.zeros(search.batch_size, 0) for port in signature.caches]
+        self.capacity = 0
 
     def reserve(self, held: int, tokens: int) -> None:
         """Each run makes the arrays anew."""
+        self.capacity = tokens
 
     def run(self, feeds: dict[str, Array], held: int) -> Array:
         pasts = {n: x[:, :, :held] for n, x in zip(self._pasts, self._arrays, strict=True)}
@@ -50,24 +57,41 @@ class SharedCache:
     ) -> None:
         self._session, self._search = session, search
         self._arrays = {port: port.zeros(search.batch_size, 0) for port in signature.caches}
-        self._binding, self._capacity = session.io_binding(), 0
+        self._binding, self.capacity = session.io_binding(), 0
         self._binding.bind_output(logits)
 
     def reserve(self, held: int, tokens: int) -> None:
-        if tokens <= self._capacity:
+        if tokens <= self.capacity:
             return
         capacity = min(tokens + max(tokens // 2, _LEAST_ROOM), self._search.max_length)
-        self._capacity = 0  # so that this is done again if it is interrupted
-        for port in self._arrays:
-            array = port.zeros(self._search.batch_size, capacity)
+        self.capacity = 0  # so that this is done again if it is interrupted
+        for port, array in _buffers([*self._arrays], self._search.batch_size, capacity):
             array[:, :, :held] = self._arrays[port][:, :, :held]
             self._arrays[port] = array
             self._binding.bind_cpu_input(port.past, array)
             self._binding.bind_ortvalue_output(port.present, OrtValue(array))
-        self._capacity = capacity
+        self.capacity = capacity
 
     def run(self, feeds: dict[str, Array], held: int) -> Array:
         for name, feed in feeds.items():
             self._binding.bind_cpu_input(name, feed)
         self._session.run_with_iobinding(self._binding)
         return self._binding.get_outputs()[0].numpy()
+
+
+def _buffers(
+    ports: Sequence[CachePort], batch: int, tokens: int
+) -> Iterator[tuple[CachePort, Array]]:
+    """Aligned parts of slabs. A slab is large enough for huge pages, and small enough that a cache
+    that grows is not held twice.
+    """
+    shapes = [(batch, port.heads, tokens, port.size) for port in ports]
+    sizes = [math.prod(s) * port.dtype.itemsize for s, port in zip(shapes, ports, strict=True)]
+    sizes, free = [size + -size % _LINE for size in sizes], np.empty(0, np.uint8)
+    for number, (port, shape, size) in enumerate(zip(ports, shapes, sizes, strict=True)):
+        if size > free.size:
+            wanted = max(min(sum(sizes[number:]), _SLAB), size)
+            slab = np.zeros(wanted + _HUGE_PAGE, np.uint8)
+            free = slab[-slab.ctypes.data % _HUGE_PAGE :][:wanted]
+        yield port, np.ndarray(shape, port.dtype, free)
+        free = free[size:]

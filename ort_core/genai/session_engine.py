@@ -63,7 +63,9 @@ class SessionDecoder:
         self._cache.reserve(held, held + width)
         if not held:
             self._is_real = self._is_real[:, :0]
-        if min(map(len, rows)) == width:
+        if width == 1:
+            logits = self._run(np.array(rows), held)
+        elif min(map(len, rows)) == width:
             logits = self._run_chunks(np.array(rows), held)
         else:
             is_real = np.arange(1, width) < np.array([[len(row)] for row in rows])
@@ -90,8 +92,14 @@ class SessionDecoder:
 
     def _run(self, tokens: Array, held: int) -> Array:
         batch, count = tokens.shape
-        mask = np.ones((batch, held + count), np.int64)
-        mask[:, : self._is_real.shape[1]] = self._is_real
-        positions = mask[:, :held].sum(1, keepdims=True) + np.arange(count)
+        width = held + count
+        if count == 1 and self._signature.only_counts_mask:
+            width = self._cache.capacity
+        mask, positions = np.zeros((batch, width), np.int64), None
+        mask[:, : held + count] = 1
+        if self._is_real.size:
+            mask[:, : self._is_real.shape[1]] = self._is_real
+        if self._signature.takes_positions:
+            positions = mask[:, :held].sum(1, keepdims=True) + np.arange(count)
         logits = self._cache.run(self._signature.feeds(tokens, mask, positions), held)
         return np.asarray(logits[:, -1] if logits.ndim == 3 else logits, np.float32)

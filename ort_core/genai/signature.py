@@ -39,7 +39,9 @@ class Signature:
         self.caches = [port for arg in inputs if (port := _cache_port(spec, arg))]
         pasts = {port.past for port in self.caches}
         self._dtypes = {arg.name: _dtype(arg) for arg in inputs if arg.name not in pasts}
+        self.takes_positions = names.position_ids in self._dtypes
         self.has_capacity = CACHED_TOKENS in self._dtypes
+        self.only_counts_mask = any(a.name == CACHED_TOKENS and a.shape == [0, 0] for a in inputs)
         known = [names.input_ids, names.attention_mask, names.position_ids]
         known += _CACHE_FLAG, _KEPT_LOGITS, CACHED_TOKENS
         given = {arg.name for arg in (*inputs, *outputs)}
@@ -56,9 +58,10 @@ class Signature:
                 f"{spec.file} has no key-value cache: export it for text-generation-with-past"
             )
 
-    def feeds(self, tokens: Array, mask: Array, positions: Array) -> dict[str, Array]:
+    def feeds(self, tokens: Array, mask: Array, positions: Array | None) -> dict[str, Array]:
         """All but the caches. `mask` covers the tokens that these hold, and then the new ones."""
-        names, held = self._names, mask.shape[1] - tokens.shape[1]
+        names = self._names
+        held = 0 if self.only_counts_mask else mask.shape[1] - tokens.shape[1]
         values = {
             names.input_ids: tokens,
             names.attention_mask: mask,

@@ -46,6 +46,30 @@ def with_capacity(graph: Graph, held: Value, policy: Policy) -> Graph | None:
     return g.finish([*graph.inputs, held], outputs)
 
 
+def only_counts_mask(graph: Graph, held: Value) -> bool:
+    """Whether a graph from `with_capacity` takes its lengths from the sum of its mask alone.
+
+    The mask may then go on with zeros, so that no shape changes from one token to the next.
+    """
+    attentions = [n for n in graph.nodes if n.is_op("GroupQueryAttention", domain=_MICROSOFT)]
+    totals = {
+        node.input(6).integers if node.input(6).content is not None else () for node in attentions
+    }
+    masks = [v for v in graph.inputs if v.has_shape and totals == {v.shape[1:]} and v.rank == 2]
+
+    def is_total(value: Value, user: Node) -> bool:
+        if user in attentions:
+            return user.reads.count(value) == 1 and user.input(6) is value
+        size = user.output
+        return size.content is not None and all(is_total(size, n) for n in graph.consumers(size))
+
+    return (
+        len(masks) == 1
+        and not graph.consumers(held)
+        and all(n.is_op("ReduceSum") or is_total(masks[0], n) for n in graph.consumers(masks[0]))
+    )
+
+
 def _caches(graph: Graph) -> dict[Value, None]:
     return dict.fromkeys(v for v in graph.inputs if v.has_shape and v.rank == 4)
 

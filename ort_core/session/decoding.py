@@ -14,7 +14,7 @@ from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.graph.types import TensorType
 from ort_core.partitioning.plan import Plan
 from ort_core.passes.builder import Policy
-from ort_core.passes.cache_capacity import with_capacity
+from ort_core.passes.cache_capacity import only_counts_mask, with_capacity
 from ort_core.passes.last_position import at_last_position
 from ort_core.session.settings import CACHED_TOKENS
 
@@ -25,10 +25,15 @@ _IN_PLACE = {("", "TensorScatter"): {0: 0}, ("com.microsoft", "GroupQueryAttenti
 def for_decoding(
     graph: Graph, description: ModelDescription, logits: str, policy: Policy
 ) -> tuple[Graph, ModelDescription]:
-    """The logits are for the last token alone and, if that can be, the caches have a capacity."""
+    """The logits are for the last token alone and, if that can be, the caches have a capacity.
+
+    The session then has one more input, of the shape [0, tokens that the caches hold]. It is
+    declared as [0, 0] if the model only counts the ones of its mask.
+    """
     held = Value(CACHED_TOKENS, TensorType(np.dtype(bool), (0, symbol(CACHED_TOKENS))))
     if changed := with_capacity(graph, held, policy):
-        inputs = (*description.inputs, NodeArg(held.name, held.type))
+        shown = TensorType(held.dtype, (0, 0)) if only_counts_mask(changed, held) else held.type
+        inputs = (*description.inputs, NodeArg(held.name, shown))
         graph, description = changed, replace(description, inputs=inputs)
     for arg, value in zip(description.outputs, graph.outputs, strict=True):
         if arg.name == logits and value.has_shape and value.rank == 3:

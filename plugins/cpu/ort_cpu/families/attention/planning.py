@@ -22,7 +22,7 @@ from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.loops import copied, dense_along
 from ort_cpu.lowering.views import View
 
-_ENOUGH_ITEMS = 64
+_ENOUGH_ITEMS = 32
 
 
 @lowering(FusedAttention)
