@@ -14,7 +14,7 @@ from ort_core.provider.expr import variable
 from ort_core.provider.loops import reduce_sum
 from ort_cpu.codegen import float_math
 from ort_cpu.codegen.function import Function, Variable, ceil_div, unravel
-from ort_cpu.codegen.values import F32, I32, U8, Index, Ptr, Val
+from ort_cpu.codegen.values import F32, I32, Index, Ptr, Val
 from ort_cpu.families.attention.many_queries import Attention
 from ort_cpu.families.attention.masking import Masking
 from ort_cpu.kernels.accumulator import Accumulator
@@ -148,11 +148,12 @@ class _Part:
             f.loop(self.start, self.stop, lanes) as first,
             _queries(f, whole, self.batch) as (number, place, masking),
         ):
-            self._prefetch(self.k, self.v.at([self.start]), first, lanes, number)
+            prefetch = self._prefetcher(self.k, self.v.at([self.start]), whole.depth, first, number)
             q = whole.q.at(place).pointer
             query = [(q + start).load(lanes, kept) * whole.form.scale for start, kept in pieces]
             with f.loop(0, lanes, 4) as lane:
                 for offset in range(4):
+                    prefetch(first + lane + offset)
                     key = self.k.at([f.min(first + lane + offset, self.stop - 1)]).pointer
                     total = f.constant(0, F32, lanes)
                     for factor, (start, kept) in zip(query, pieces, strict=True):
@@ -198,19 +199,34 @@ class _Part:
             f.loop(self.start, self.stop, _KEY_BLOCK) as first,
             f.loop(math.prod(self.whole.queries)) as number,
         ):
-            self._prefetch(self.v, self.k.at([self.stop]), first, _KEY_BLOCK, number)
+            prefetch = self._prefetcher(self.v, self.k.at([self.stop]), depth, first, number)
             stop, row = f.min(first + _KEY_BLOCK, self.stop), self.rows.at([number]).pointer
             for left in range(0, depth, 4 * f.lanes):
                 pieces = _pieces(f, left, min(left + 4 * f.lanes, depth))
-                sums = self._weighted_sums(self.scores.at([number]).pointer, first, stop, pieces)
+                sums = self._weighted_sums(
+                    self.scores.at([number]).pointer,
+                    first,
+                    stop,
+                    pieces,
+                    None if left else prefetch,
+                )
                 for added, (start, kept) in zip(sums, pieces, strict=True):
                     (row + start).store((row + start).load(f.lanes, kept) + added, kept)
 
-    def _weighted_sums(self, weights: Ptr, first: Val, stop: Val, pieces: _Pieces) -> list[Val]:
+    def _weighted_sums(
+        self,
+        weights: Ptr,
+        first: Val,
+        stop: Val,
+        pieces: _Pieces,
+        prefetch: Callable[[Index], None] | None,
+    ) -> list[Val]:
         f = self.f
         evens, odds = ([f.variable(f.constant(0, F32, f.lanes)) for _ in pieces] for _ in range(2))
 
         def add(key: Index, totals: list[Variable]) -> None:
+            if prefetch:
+                prefetch(key)
             weight, row = (weights + key).load(), self.v.at([key]).pointer
             for total, (start, kept) in zip(totals, pieces, strict=True):
                 total.set(f.fma(weight, (row + start).load(f.lanes, kept), total.get()))
@@ -222,15 +238,20 @@ class _Part:
             add(stop - 1, evens)
         return [even.get() + odd.get() for even, odd in zip(evens, odds, strict=True)]
 
-    def _prefetch(self, x: Access, following: Access, first: Val, count: int, query: Index) -> None:
-        """This query's share of `count` rows further on. `following` is read after `x`."""
-        f, depth = self.f, max(self.whole.depth, self.whole.value_depth)
-        ahead = first + max(_READ_AHEAD // depth, count)
-        with f.loop(ahead + query, ahead + count, math.prod(self.whole.queries)) as key:
-            later = following.pointer + (key - self.stop) * x.strides[0]
-            address = f.select(key < self.stop, x.at([key]).pointer.address(), later.address())
-            for offset in range(0, 4 * depth, CACHE_LINE):
-                (f.pointer(address, U8) + offset).prefetch(level=2)
+    def _prefetcher(
+        self, x: Access, following: Access, depth: int, first: Val, query: Index
+    ) -> Callable[[Index], None]:
+        """For a key of `x`, fetches this query's share of a row further on, or in `following`."""
+        f, distance = self.f, ceil_div(_READ_AHEAD, _KEY_BLOCK * max(depth, 1)) * _KEY_BLOCK
+        share = ceil_div(depth, math.prod(n or 1 for n in self.whole.queries if isinstance(n, int)))
+        starts = x.pointer.address(), (following.pointer + -self.stop * x.strides[0]).address()
+        start = f.pointer(f.select(first + distance < self.stop, *starts), F32) + query * share
+
+        def prefetch(key: Index) -> None:
+            for offset in range(0, share, CACHE_LINE // 4):
+                (start + ((key + distance) * x.strides[0] + offset)).prefetch()
+
+        return prefetch
 
 
 def _pieces(f: Function, start: int, stop: int) -> _Pieces:
