@@ -5,51 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
 from uuid import uuid4
 
-import numpy as np
-
-from ort_core.provider import Graph, Node, Partition, Program, Unit, Unsupported, Value
-from ort_core.provider.per_shape import ON_HOST, PerShapeProgram
+from ort_core.provider import Graph, Node, Partition, Unit, Unsupported, Value
+from ort_core.provider.per_shape import ON_HOST
 from ort_core.provider.qdq import Quantization, is_dequantize, is_quantize
-from ort_core.provider.shapes import symbols_of
 from ort_qnn.binding.graphs import QnnContext
 from ort_qnn.binding.library import QnnError
 from ort_qnn.guards import guards_for
-from ort_qnn.network.assembly import Fragment, assemble
+from ort_qnn.network.assembly import assemble
 from ort_qnn.overflow import watched_values
 from ort_qnn.program import Feed, HostStep, QnnProgram
 from ort_qnn.provider import QnnProvider
 
 _EDGE_NOTE = "quantization at the edge, on the host"
-
-
-def compile_partition(provider: QnnProvider, partition: Partition) -> Program:
-    is_fixed = all(isinstance(built, Fragment) for built in partition.built) and not any(
-        value.content is not None or symbols_of(*value.shape) for value in partition.graph.inputs
-    )
-    fixed = _compile_fixed(provider, partition) if is_fixed else None
-    if fixed and not (provider.can_fall_back and _may_refuse_a_run(fixed)):
-        return fixed
-    on_host = (
-        u.node.name for u, b in zip(partition.units, partition.built, strict=True) if b is ON_HOST
-    )
-    compile_fixed, capacity = (
-        partial(_compile_fixed, provider),
-        provider.options.max_compiled_shapes,
-    )
-    program = PerShapeProgram(
-        partition.graph, on_host, partition.context, compile_fixed, capacity, fixed
-    )
-    program.notes = (fixed.notes if fixed else _notes(provider, partition)) | program.notes
-    return program
-
-
-def _may_refuse_a_run(program: QnnProgram) -> bool:
-    """Only then is the partition's graph kept, for the next provider."""
-    takes_int64 = any(port.dtype == np.int64 for port in program.graph.inputs)
-    return takes_int64 or program.guards.may_refuse
 
 
 def without_stray_weights(units: Sequence[Unit]) -> list[Unit]:
@@ -64,7 +33,8 @@ def without_stray_weights(units: Sequence[Unit]) -> list[Unit]:
     ]
 
 
-def _compile_fixed(provider: QnnProvider, partition: Partition) -> QnnProgram:
+def compile_fixed(partition: Partition) -> QnnProgram:
+    provider: QnnProvider = partition.context.provider
     graph = partition.graph
     for unit, built in zip(partition.units, partition.built, strict=True):
         if built is ON_HOST:
@@ -93,12 +63,12 @@ def _compile_fixed(provider: QnnProvider, partition: Partition) -> QnnProgram:
     program = QnnProgram(
         provider, compiled, guards, [feeds[key] for key in network.inputs], edge.after
     )
-    program.notes = _notes(provider, partition) | {node.name: _EDGE_NOTE for node in edge.nodes}
+    program.notes = notes_on(partition) | {node.name: _EDGE_NOTE for node in edge.nodes}
     return program
 
 
-def _notes(provider: QnnProvider, partition: Partition) -> dict[str, str]:
-    plain = provider.description
+def notes_on(partition: Partition) -> dict[str, str]:
+    plain = partition.context.provider.description
     return {
         node.name: getattr(built, "note", "") or plain
         for unit, built in zip(partition.units, partition.built, strict=True)

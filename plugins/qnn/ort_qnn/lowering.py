@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ort_core.provider import BuildContext, Node, Unsupported, Value
+from ort_core.provider import BuildContext, Node, OpRegistry, Unsupported, Value
 from ort_core.provider.op_tables import bind_attributes
-from ort_core.provider.per_shape import PerShapeRegistry
 from ort_core.provider.qdq import QDQ_DOMAIN, Quantization, is_dequantize, is_quantize
 from ort_qnn.network.assembly import Fragment
 from ort_qnn.network.dtypes import (
@@ -59,7 +58,7 @@ def _quantized_domain(domain: str) -> str:
     return f"{QDQ_DOMAIN}/{domain}"
 
 
-class QnnOps(PerShapeRegistry):
+class QnnOps(OpRegistry):
     """A registry of QNN builders. An extension of this provider returns one of its own."""
 
     def lowering(

@@ -11,20 +11,19 @@ from ort_core.provider import (
     Graph,
     Node,
     OpRegistry,
-    Partition,
     Program,
     Settings,
     Unit,
     hookimpl,
 )
-from ort_core.provider.per_shape import per_shape_groups
+from ort_core.provider.per_shape import FixedShapes
 from ort_qnn.binding.library import (
     find_library,
     is_snapdragon_capable,
     library_name,
     wheel_sdk_version,
 )
-from ort_qnn.compiling import compile_partition, without_stray_weights
+from ort_qnn.compiling import compile_fixed, notes_on, without_stray_weights
 from ort_qnn.contexts import load_context, save_context
 from ort_qnn.precision import refusals
 from ort_qnn.provider import QnnProvider
@@ -56,7 +55,7 @@ def ort_op_builders() -> OpRegistry:
 def ort_refuse_nodes(provider: QnnProvider, graph: Graph) -> dict[Node, str]:
     if not provider.is_htp:
         return {}
-    return refusals(graph, not provider.is_on("session.disable_cpu_ep_fallback"))
+    return refusals(graph, provider.settings.cpu_fallback)
 
 
 @hookimpl
@@ -68,14 +67,15 @@ def ort_group_nodes(graph: Graph) -> Iterator[Unit]:
 
 @hookimpl
 def ort_partition(provider: QnnProvider, proposed: list[list[Unit]]) -> list[list[Unit]]:
-    if not provider.is_on("session.disable_cpu_ep_fallback"):
-        proposed = list(filter(None, map(without_stray_weights, proposed)))
-    return per_shape_groups(proposed, provider.settings)
+    if not provider.settings.cpu_fallback:
+        return proposed
+    return list(filter(None, map(without_stray_weights, proposed)))
 
 
 @hookimpl
-def ort_compile(provider: QnnProvider, partition: Partition) -> Program:
-    return compile_partition(provider, partition)
+def ort_fixed_shapes(provider: QnnProvider) -> FixedShapes:
+    capacity = provider.options.max_compiled_shapes
+    return FixedShapes(compile_fixed, pickles=True, capacity=capacity, notes=notes_on)
 
 
 @hookimpl
@@ -101,8 +101,3 @@ def ort_cache_key(provider: QnnProvider) -> str:
 @hookimpl
 def ort_cache_ignores_resources() -> bool:
     return True
-
-
-@hookimpl
-def ort_save_cached(programs: Mapping[str, Program]) -> Mapping[str, Program]:
-    return programs

@@ -45,6 +45,12 @@ class QnnProgram:
         self.context_name, self.feeds, self.finishers = graph.name, feeds, finishers
         self.notes: dict[str, str] = {}
 
+    @property
+    def may_refuse(self) -> bool:
+        """Only then is the partition's graph kept, for the next provider."""
+        takes_int64 = any(port.dtype == np.int64 for port in self.graph.inputs)
+        return self.provider.can_fall_back and (takes_int64 or self.guards.may_refuse)
+
     def __reduce__(self) -> tuple[Any, ...]:
         graph = self.graph
         saved = _SavedProgram(

@@ -40,9 +40,7 @@ class QnnProvider:
     @property
     def can_fall_back(self) -> bool:
         """Whether the host may take work in a run. A context holds only the device's."""
-        return not (
-            self.is_on("ep.context_enable") or self.is_on("session.disable_cpu_ep_fallback")
-        )
+        return self.settings.cpu_fallback and not self.is_on("ep.context_enable")
 
     @property
     def description(self) -> str:

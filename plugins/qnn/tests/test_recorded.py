@@ -56,7 +56,7 @@ class StandIn:
 
     def vote(self, _voter, configs):
         config = ctypes.cast(configs, ctypes.POINTER(ctypes.POINTER(abi.PowerConfig)))[0][0]
-        self.votes.append((config.option, list(config.words)))
+        self.votes.append((config.option, memoryview(bytes(config.vote)).cast("I").tolist()))
         return self.vote_status
 
     def values(self, option):

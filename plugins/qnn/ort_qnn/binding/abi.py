@@ -145,10 +145,28 @@ OpConfig = _struct(
 )
 
 # Every config is an option number and a union. Those that may hold a pointer start at offset 8.
-_Payload = _struct("Payload", Union, words=c_uint32 * 16, pointer=c_void_p)
+_Optimization = _struct("Optimization", kind=c_uint32, value=c_float)
+_Payload = _struct(
+    "Payload", Union, words=c_uint32 * 16, pointer=c_void_p, optimization=_Optimization
+)
 Config = _struct("Config", option=c_uint32, payload=_Payload)
 DeviceConfig = _struct("DeviceConfig", option=c_uint32, words=c_uint32 * 16)
-PowerConfig = _struct("PowerConfig", option=c_uint32, words=c_uint32 * 16)
+Corners = _struct("Corners", is_set=c_uint32, least=c_uint32, target=c_uint32, most=c_uint32)
+ClockVote = _struct(
+    "ClockVote",
+    voter=c_uint32,
+    sets_scaling=c_uint32,
+    scales=c_uint32,
+    policy=c_uint32,
+    sets_sleep_latency=c_uint32,
+    sleep_latency=c_uint32,
+    sets_sleeplessness=c_uint32,
+    is_sleepless=c_uint32,
+    bus=Corners,
+    core=Corners,
+)
+PowerVote = _struct("PowerVote", Union, clocks=ClockVote, microseconds=c_uint32)
+PowerConfig = _struct("PowerConfig", option=c_uint32, vote=PowerVote)
 PowerInterface = _struct(
     "PowerInterface",
     kind=c_uint32,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import struct
 import threading
 from collections.abc import Sequence
 from ctypes import byref, c_uint64, c_void_p
@@ -140,8 +139,8 @@ class QnnContext:
         if self.library.kind != "htp":
             return None
         if effort := options.htp_graph_finalization_optimization_mode:
-            (float_bits,) = struct.unpack("I", struct.pack("f", effort))
-            configs.append(abi.config(_OPTIMIZATION, _FINALIZE_EFFORT, float_bits))
+            configs.append(config := abi.config(_OPTIMIZATION))
+            config.payload.optimization = _FINALIZE_EFFORT, effort
         if options.vtcm_mb:
             configs.append(abi.config(_VTCM, options.vtcm_mb))
         if options.enable_htp_fp16_precision:

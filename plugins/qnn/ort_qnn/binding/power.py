@@ -41,14 +41,21 @@ class PowerVotes:
 
     def _change(self, mode: PerformanceMode, rpc_latency: int | None) -> None:
         if mode != self._mode:
-            corners = (True, *[mode.corner] * 3)
-            scaling = (True, mode.scales_clocks, mode.policy)
-            sleep = (True, mode.sleep_latency, False, False)
-            self._voter.vote(CLOCKS, *scaling, *sleep, *corners, *corners)
+            corners = abi.Corners(True, mode.corner, mode.corner, mode.corner)
+            clocks = abi.ClockVote(
+                sets_scaling=True,
+                scales=mode.scales_clocks,
+                policy=mode.policy,
+                sets_sleep_latency=True,
+                sleep_latency=mode.sleep_latency,
+                bus=corners,
+                core=corners,
+            )
+            self._voter.vote(CLOCKS, abi.PowerVote(clocks=clocks))
             self._voter.poll(mode.polling)
             self._mode = mode
         if rpc_latency and rpc_latency != self._rpc_latency:
-            self._voter.vote(RPC_LATENCY, rpc_latency)
+            self._voter.vote(RPC_LATENCY, abi.PowerVote(microseconds=rpc_latency))
             self._rpc_latency = rpc_latency
 
 
@@ -60,13 +67,12 @@ class _Voter:
         self._interface: Any = None
         self._id = c_uint32()
 
-    def vote(self, option: int, *words: int) -> None:
+    def vote(self, option: int, vote: Any) -> None:
         try:
             interface = self._registered()
-            config = abi.PowerConfig(
-                option, (self._id.value, *words) if option == CLOCKS else words
-            )
-            configs = abi.pointer_list([config])
+            if option == CLOCKS:
+                vote.clocks.voter = self._id
+            configs = abi.pointer_list([abi.PowerConfig(option, vote)])
             self._backend.library.checked("setPowerConfig", interface.vote, self._id, configs)
         except QnnError as error:
             if self._warns:
@@ -80,7 +86,7 @@ class _Voter:
             is_last = pollers == {self}
             (pollers.add if microseconds else pollers.discard)(self)
             if microseconds or is_last:
-                self.vote(POLLING, microseconds)
+                self.vote(POLLING, abi.PowerVote(microseconds=microseconds))
 
     def withdraw(self) -> None:
         self.poll(0)

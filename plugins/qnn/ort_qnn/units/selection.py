@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ort_core.provider import Graph, Node, Unit, Unsupported, Value
-from ort_core.provider.per_shape import shape_arithmetic_units
 from ort_core.provider.qdq import Quantization, is_dequantize, is_quantize, qdq_units
 from ort_qnn.lowering import Encodings, quantized_node
 from ort_qnn.units.conversions import conversion_units
@@ -15,7 +14,6 @@ from ort_qnn.units.squares import square_units
 
 
 def units_of(graph: Graph) -> Iterator[Unit]:
-    yield from shape_arithmetic_units(graph)
     has_quantization = any(is_dequantize(node) or is_quantize(node) for node in graph.nodes)
     fused = list(fusions(graph))
     if has_quantization:
