@@ -3,6 +3,7 @@
 from random import Random
 
 import numpy as np
+import onnx
 
 from tests.contrib.test_attention import STEPS, grouped
 from tests.models import one_op, random
@@ -66,4 +67,9 @@ def group_query_attention(seed, **attributes):
     for name in ("x3", "x4"):  # what lies beyond the tokens is not defined
         for cache, end in zip(feeds[name], step[2], strict=True):
             cache[:, end - step[0] :] = 0
-    return source, feeds
+    model = onnx.load_from_string(source)
+    for declared in model.graph.input:  # only the batch and the lengths are ever free
+        shape = feeds[declared.name].shape
+        for axis in {3: [2], 4: [1, 3]}.get(len(shape), []):
+            declared.type.tensor_type.shape.dim[axis].dim_value = shape[axis]
+    return model.SerializeToString(), feeds

@@ -61,6 +61,16 @@ def test_a_free_axis_that_einsum_sums_may_broadcast(shapes):
         assert_same(found, [np.einsum("ij,jk", a, b)])
 
 
+@pytest.mark.parametrize("interleaved", [0, 1])
+@pytest.mark.parametrize("width", [4, 8])
+@pytest.mark.parametrize("shape", [(2, 3, 16), (2, 2, 3, 8)])
+def test_rotary_embedding(shape, width, interleaved):
+    tables = (random(5, width // 2, seed=seed) for seed in range(2))
+    operands = random(*shape), *tables, np.int64([[0, 1, 2], [4, 3, 1]])
+    form = {"num_heads": 2, "rotary_embedding_dim": width % 8, "interleaved": interleaved}
+    check(*one_op("RotaryEmbedding", *operands, opset=23, free=True, **form), [NAME], NO_FALLBACK)
+
+
 def test_weights_of_4_bits_stay_so():
     offered.clear()
     session(matmul_n_bits(0)[0], [NAME], NO_FALLBACK)

@@ -31,8 +31,6 @@ from ort_core.passes.decompositions.table import INNER, MICROSOFT, decomposition
 if TYPE_CHECKING:
     from ort_core.passes.builder import GraphBuilder
 
-_OUT_OF_RANGE = 2**31 - 1
-
 
 @dataclass(frozen=True)
 class _Step:
@@ -112,7 +110,7 @@ def group_query_attention(
     last = unsqueezed(g, g.op("Min", positions, last) if causal else last, 1, 3)
     is_seen = g.op("LessOrEqual", keys, last)
     if causal and local_window_size > 0:
-        before = g.op("Sub", last, _int32(g, min(local_window_size, _OUT_OF_RANGE)))
+        before = g.op("Sub", last, _int32(g, min(local_window_size, 2**30)))
         is_seen = g.op("And", is_seen, g.op("Greater", keys, before))
     seen = _covering(g, bias, capacity) if bias else g.constant(0, like=q)
     bias = g.op("Where", is_seen, seen, g.constant(-math.inf, like=q))
@@ -140,9 +138,9 @@ def _heads(
     if key is None or value is None:
         packed = split_last(g, query, heads + 2 * shared)
         return list(g.ops("Split", packed, integers(g, heads, shared, shared), axis=2, outputs=3))
-    q = split_last(g, query, heads)
-    sizes = g.op("Shape", q, end=2), shared, size_of(g, q, 3)
-    return [q, reshaped(g, key, *sizes), reshaped(g, value, *sizes)]
+    tokens = g.op("Shape", query, end=2)
+    k, v = (split_last(g, reshaped(g, x, tokens, size_of(g, x, 2)), shared) for x in (key, value))
+    return [split_last(g, query, heads), k, v]
 
 
 def _rotated(
@@ -153,8 +151,9 @@ def _rotated(
     if not isinstance(half := cos.shape[-1], int):
         raise Unsupported("its rotary tables have no fixed width")
     tables = (g.op("Gather", table, rows) for table in (cos, sin))
-    width = 0 if 2 * half == x.shape[-1] else 2 * half
-    return g.op("RotaryEmbedding", x, *tables, interleaved=interleaved, rotary_embedding_dim=width)
+    return g.op(
+        "RotaryEmbedding", x, *tables, interleaved=interleaved, rotary_embedding_dim=2 * half
+    )
 
 
 def _extended(g: GraphBuilder, past: Value | None, new: Value, step: _Step) -> Value:
@@ -178,8 +177,9 @@ def _extended(g: GraphBuilder, past: Value | None, new: Value, step: _Step) -> V
     count, span = g.op("Mul", batch, heads), size_of(g, source, 2)
     firsts = g.op("Mul", _int32(g, counting(g, count)), _int32(g, span))
     indices = plus(g, reshaped(g, firsts, batch, heads, 1), unsqueezed(g, chosen, 1))
-    indices = g.op("Where", unsqueezed(g, fits, 1), indices, _int32(g, _OUT_OF_RANGE))
-    return g.op("Gather", reshaped(g, source, g.op("Mul", count, span), size), indices)
+    rows = g.op("Mul", count, span)
+    indices = g.op("Where", unsqueezed(g, fits, 1), indices, _int32(g, rows))
+    return g.op("Gather", reshaped(g, source, rows, size), indices)
 
 
 def _covering(g: GraphBuilder, bias: Value, capacity: Value) -> Value:

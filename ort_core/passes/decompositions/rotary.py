@@ -1,4 +1,4 @@
-"""Rotary position embeddings, as ONNX's own op."""
+"""Rotary position embeddings: ONNX's own op, and the others as that."""
 
 from __future__ import annotations
 
@@ -12,14 +12,55 @@ from ort_core.passes.decompositions.shorthand import (
     counting,
     integers,
     plus,
+    reshaped,
     scalar,
     size_of,
+    sliced,
+    split_last,
     times,
+    unsqueezed,
 )
 from ort_core.passes.decompositions.table import MICROSOFT, decompositions
 
 if TYPE_CHECKING:
     from ort_core.passes.builder import GraphBuilder
+
+
+@decompositions.register("RotaryEmbedding")
+def rotation(
+    g: GraphBuilder,
+    x: Value,
+    cos: Value,
+    sin: Value,
+    positions: Value | None = None,
+    *,
+    interleaved: int = 0,
+    rotary_embedding_dim: int = 0,
+    num_heads: int = 0,
+) -> Value:
+    """ONNX's function makes an empty tensor of what is not rotated, which some devices refuse."""
+    heads = split_last(g, x, num_heads) if x.rank == 3 else x
+    tables = (g.op("Gather", table, positions) if positions else table for table in (cos, sin))
+    cos, sin = (unsqueezed(g, table, 2 if x.rank == 3 else 1) for table in tables)
+    is_whole = rotary_embedding_dim in (0, heads.shape[3])
+    turned = heads if is_whole else sliced(g, heads, 3, 0, rotary_embedding_dim)
+    width = size_of(g, turned, 3)
+    half = g.op("Div", width, integers(g, 2))
+    if interleaved:
+        last, step = integers(g, 3), integers(g, 2)
+        real, imaginary = (g.op("Slice", turned, integers(g, i), width, last, step) for i in (0, 1))
+    else:
+        real, imaginary = sliced(g, turned, 3, 0, half), sliced(g, turned, 3, half, width)
+    parts = [
+        g.op("Sub", g.op("Mul", real, cos), g.op("Mul", imaginary, sin)),
+        g.op("Add", g.op("Mul", imaginary, cos), g.op("Mul", real, sin)),
+    ]
+    if interleaved:
+        pairs = g.op("Concat", *(unsqueezed(g, part, 4) for part in parts), axis=4)
+        parts = [reshaped(g, pairs, g.op("Shape", turned))]
+    if not is_whole:
+        parts.append(sliced(g, heads, 3, width, size_of(g, heads, 3)))
+    return reshaped(g, g.op("Concat", *parts, axis=3), g.op("Shape", x))
 
 
 @decompositions.register("RotaryEmbedding", domain=MICROSOFT)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ort_core.provider import BuildContext, Node, OpRegistry, Unsupported, Value
-from ort_core.provider.op_tables import bind_attributes
-from ort_core.provider.qdq import QDQ_DOMAIN, Quantization, is_dequantize, is_quantize
+from ort_core.provider import BuildContext, Node, OpRegistry, Unit, Unsupported, Value
+from ort_core.provider.op_tables import OpTable, bind_attributes
+from ort_core.provider.qdq import QdqUnit, Quantization, is_dequantize, is_quantize, qdq_domain
 from ort_qnn.network.assembly import Fragment
 from ort_qnn.network.dtypes import (
     INT32,
@@ -29,76 +29,56 @@ from ort_qnn.provider import QnnProvider
 
 Lowering = Callable[..., Any]
 Function = TypeVar("Function", bound=Lowering)
-_ENCODINGS = "encodings of a QNN unit"
 _INT32_LIMITS = np.iinfo(np.int32)
-
-
-@dataclass(frozen=True)
-class Encodings:
-    """How each operand of a node is quantized, or None where it is not."""
-
-    inputs: Sequence[Quantization | None]
-    outputs: Sequence[Quantization | None]
-
-
-def quantized_node(
-    target: Node, inputs: Sequence[Value | None], outputs: Sequence[Value], encodings: Encodings
-) -> Node:
-    """A unit's node: `target`, reading and writing integers in place of some of its floats."""
-    return replace(
-        target,
-        domain=_quantized_domain(target.domain),
-        inputs=tuple(inputs),
-        outputs=tuple(outputs),
-        attributes={**target.attributes, _ENCODINGS: encodings},
-    )
-
-
-def _quantized_domain(domain: str) -> str:
-    return f"{QDQ_DOMAIN}/{domain}"
 
 
 class QnnOps(OpRegistry):
     """A registry of QNN builders. An extension of this provider returns one of its own."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lowerings: OpTable[Lowering] = OpTable()
 
     def lowering(
         self, *op_types: str, since: int = 1, domain: str = ""
     ) -> Callable[[Function], Function]:
         """Register `f(emitter, *tensors, **attributes)`, which returns a tensor or a list.
 
-        It may also ask for `node`, `shape` (of the first output), `backend`, such as "htp", and
-        `can_fall_back`, which says whether a run that overflows goes to another provider.
+        It may also ask for `node`, `context`, `shape` (of the first output), `backend`, such as
+        "htp", and `can_fall_back`: whether a run that overflows goes to another provider.
         """
 
         def decorate(function: Function) -> Function:
-            def build(node: Node, *, context: BuildContext) -> Fragment:
-                return _lower(function, node, context.provider)
+            def build(_: Node, *, unit: Unit, context: BuildContext) -> Fragment:
+                return _lower(function, unit, context)
 
-            for key in (domain, _quantized_domain(domain)):
+            for op_type in op_types:
+                self.lowerings.add(op_type, function, since=since, domain=domain)
+            for key in (domain, qdq_domain(domain)):
                 self.builder(*op_types, since=since, domain=key)(build)
             return function
 
         return decorate
 
 
-def _lower(function: Lowering, node: Node, provider: QnnProvider) -> Fragment:
+def _lower(function: Lowering, unit: Unit, context: BuildContext) -> Fragment:
     """On integers if the model's quantization and the library allow it, and otherwise in float."""
-    encodings: Encodings = node.attributes.get(_ENCODINGS) or _own_encodings(node)
-    pairs = list(zip(node.inputs, encodings.inputs, strict=True))
-    results = list(zip(node.outputs, encodings.outputs, strict=True))
+    node, qdq = unit.node, unit if isinstance(unit, QdqUnit) else _as_qdq_unit(unit.node)
+    pairs = list(zip(node.inputs, qdq.inputs, strict=True))
+    results = list(zip(node.outputs, qdq.outputs, strict=True))
     for value, encoding in (*pairs, *results):
         if value and value.name and value.constant is None:
             _check_variable(value, encoding)
     note = ""
     if any(value and value.constant is None and encoding for value, encoding in pairs):
         try:
-            return _fragment(function, node, encodings, provider, in_float=False)
+            return _fragment(function, qdq, context, in_float=False)
         except Unsupported as refusal:
             note = f"in float: {refusal}"
         ranges = [reach(e) for v, e in (*pairs, *results) if v and e and v.constant is None]
-        if provider.is_htp and max(ranges) > LARGEST and _ENCODINGS in node.attributes:
+        if context.provider.is_htp and max(ranges) > LARGEST and isinstance(unit, QdqUnit):
             raise Unsupported(f"16-bit floats cannot hold its range, and it would run {note}")
-    return replace(_fragment(function, node, encodings, provider, in_float=True), note=note)
+    return replace(_fragment(function, qdq, context, in_float=True), note=note)
 
 
 def _check_variable(value: Value, encoding: Quantization | None) -> None:
@@ -110,19 +90,21 @@ def _check_variable(value: Value, encoding: Quantization | None) -> None:
         raise Unsupported(f"QNN quantizes only constants by channel, and not {value.name!r}")
 
 
-def _own_encodings(node: Node) -> Encodings:
+def _as_qdq_unit(node: Node) -> QdqUnit:
+    """Only a QuantizeLinear or a DequantizeLinear has an encoding of its own."""
     first = Quantization.of(node) if is_dequantize(node) else None
     rest = [None] * (len(node.inputs) - 1)
     last = Quantization.of(node) if is_quantize(node) else None
-    return Encodings([first, *rest][: len(node.inputs)], [last] * len(node.outputs))
+    inputs = (first, *rest)[: len(node.inputs)]
+    return QdqUnit(node, (node,), node, inputs, (last,) * len(node.outputs))
 
 
-def _fragment(
-    function: Lowering, node: Node, encodings: Encodings, provider: QnnProvider, in_float: bool
-) -> Fragment:
-    wanted = list(map(_on_device, encodings.outputs))
+def _fragment(function: Lowering, unit: QdqUnit, context: BuildContext, in_float: bool) -> Fragment:
+    provider: QnnProvider = context.provider
+    node = unit.node
+    wanted = list(map(_on_device, unit.outputs))
     g = Emitter(node.name, None if in_float else wanted[0], provider.is_htp)
-    pairs = list(zip(node.inputs, encodings.inputs, strict=True))
+    pairs = list(zip(node.inputs, unit.inputs, strict=True))
     tensors = {
         (value, encoding): _tensor_for(g, node, value, encoding)
         for value, encoding in pairs
@@ -137,7 +119,7 @@ def _fragment(
     shape = node.output.fixed_shape if node.output.name else ()
     backend, can_fall_back = provider.backend.library.kind, provider.can_fall_back
     keywords = bind_attributes(
-        function, node, shape=shape, backend=backend, can_fall_back=can_fall_back
+        function, node, context=context, shape=shape, backend=backend, can_fall_back=can_fall_back
     )
     returned = function(g, *operands, **keywords)
     results = [returned] if isinstance(returned, Tensor) else list(returned)

@@ -16,7 +16,7 @@ from ort_qnn.precision import masks
 _GROWING = {"CumSum", "Exp", "MeanSquare", "Pow", "Reciprocal", "ReduceProd", "ReduceSum"}
 _PRODUCTS = {"Einsum", "FusedMatMul", "Gemm", "MatMul", "Mul"}
 _BOUNDED = ("Cos", "HardSigmoid", "Sigmoid", "Sin", "Softmax", "Tanh")
-_NORMS = ("Normalization", "RmsNorm", "MeanSquare")
+_NORMS = ("Normalization", "MeanSquare")
 
 
 def watched_values(graph: Graph, nodes: Iterable[Node]) -> list[Value]:

@@ -1,5 +1,7 @@
 """A model whose real values fit 16 bits does not overflow on the way, and no other goes wrong."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -170,7 +172,7 @@ def test_overflow_that_later_ops_would_hide_sends_the_run_to_the_cpu(body, x, ca
     x = random(4, 384) * 10 if x == "moderate" else ROWS[x]
     source, feeds = spelled(body, {"row": np.ones(384, np.float32)}, x=x)
     ours = check(source, feeds, config={})
-    assert "'p' is infinite or NaN" in capsys.readouterr().err
+    assert re.search("'p(/.*)?' is infinite or NaN", capsys.readouterr().err)
     tame = {"x": random(4, 384)}
     np.testing.assert_allclose(ours.run(None, tame), oracle(source, tame), 0.01, 0.01)
     assert (ours.explain()["p"].provider, capsys.readouterr().err) == (QNN, "")

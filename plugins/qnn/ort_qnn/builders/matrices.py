@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from ort_core.provider import Array, Unsupported
-from ort_core.provider.qdq import Quantization
+from ort_core.provider import Node, Unsupported
+from ort_core.provider.qdq import block_weights
 from ort_qnn.builders.functions import divide
 from ort_qnn.builders.movement import expanded
 from ort_qnn.builders.quantization import as_weights, bias_for, scaled
@@ -112,12 +112,13 @@ def _transposed(g: Emitter, x: Tensor, matrix: int, batch: int = 0) -> Tensor:
 def matmul_n_bits(
     g: Emitter,
     a: Tensor,
-    packed: Tensor,
+    _packed: Tensor,
     scales: Tensor,
     zero_points: Tensor | None = None,
     groups: Tensor | None = None,
     bias: Tensor | None = None,
     *,
+    node: Node,
     K: int,
     N: int,
     bits: int = 4,
@@ -126,24 +127,10 @@ def matmul_n_bits(
     """The weights are expanded on the host, as the HTP has no float scale for each block."""
     if groups or a.encoding or bits not in (2, 4, 8):
         raise Unsupported("QNN takes it only in float, with 2, 4 or 8 bits and blocks in order")
-    steps = scales.array.reshape(N, -1)
-    if zero_points is None:
-        zeros = np.full(steps.shape, 1 << bits - 1)
-    elif zero_points.dtype.kind == "f":
-        zeros = zero_points.array.reshape(steps.shape)
-    else:
-        zeros = _unpacked(zero_points, N, bits)[:, : steps.shape[1]]
-    weights = Quantization(steps, zeros, 1, block_size).dequantize(
-        _unpacked(packed, N, bits)[:, :K]
-    )
+    zeros = None if zero_points is None else node.input(3).array
+    layout = {"K": K, "N": N, "block_size": block_size, "bits": bits}
+    weights = block_weights(node.input(1).array, scales.array, zeros, **layout).dequantized()
     return matmul(g, a, Tensor.of(weights.astype(a.dtype, copy=False).T), bias)
-
-
-def _unpacked(packed: Tensor, rows: int, bits: int) -> Array:
-    shifts = np.arange(0, 8, bits, dtype=np.uint8)
-    return (packed.array.astype(np.uint8)[..., None] >> shifts & np.uint8((1 << bits) - 1)).reshape(
-        rows, -1
-    )
 
 
 @ops.lowering("Inverse", domain=MICROSOFT)

@@ -1,16 +1,18 @@
-"""Resize and Upsample.
+"""Resize.
 
-The positions that ONNX samples are worked out here. QNN's own ops are used where they sample the
-same ones, and otherwise each axis is resized by a Gather or a product with a constant matrix.
+QNN's own ops are used where they sample the positions that ONNX does, and otherwise each axis is
+resized by a Gather or a product with a constant matrix.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from ort_core.provider import Array, Unsupported
+from ort_core.provider import Array, Node, Unsupported
+from ort_core.provider.resizing import ResizedAxis, fixed_resize
 from ort_qnn.builders.indexing import in_usual_rank, take
 from ort_qnn.builders.matrices import matmul
 from ort_qnn.builders.registry import ops
@@ -18,12 +20,6 @@ from ort_qnn.network.dtypes import INT32
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Shape, Tensor
 
-_ROUNDINGS: Mapping[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
-}
 # The flags of ResizeBilinear and ResizeNearestNeighbor, and how the latter then rounds.
 _NATIVE = {
     "asymmetric": (False, False, "floor"),
@@ -32,92 +28,43 @@ _NATIVE = {
 }
 
 
-@ops.lowering("Upsample", since=9)
-def upsample(g: Emitter, x: Tensor, scales: Tensor, *, mode: str, shape: Shape) -> Tensor:
-    mode = "nearest" if mode == "nearest" else "linear"
-    return resize(g, x, None, scales, mode=mode, shape=shape)
-
-
 @ops.lowering("Resize", since=11)
-def resize(
-    g: Emitter,
-    x: Tensor,
-    roi: Tensor | None = None,
-    scales: Tensor | None = None,
-    sizes: Tensor | None = None,
-    *,
-    mode: str,
-    coordinate_transformation_mode: str = "asymmetric",
-    nearest_mode: str = "floor",
-    cubic_coeff_a: float = -0.75,
-    exclude_outside: int = 0,
-    antialias: int = 0,
-    axes: Sequence[int] = (),
-    shape: Shape,
-) -> Tensor:
-    factors = np.divide(shape, x.shape, dtype=np.float32)
-    if scales and scales.size:
-        factors[list(axes or range(x.rank))] = scales.array
-    if antialias and mode != "nearest" and factors.min() < 1:
-        raise Unsupported("QNN does not antialias")
-    positions = {}
-    for axis in np.flatnonzero(factors != 1).tolist():
-        at = _positions(coordinate_transformation_mode, x.shape[axis], shape[axis], factors[axis])
-        simple = "ceil" if factors[axis] < 1 else "floor"
-        rounding = simple if nearest_mode == "simple" else nearest_mode
-        positions[axis] = _sampled(at, x.shape[axis], mode, rounding)
-    if positions and (y := _natively(g, x, shape, mode, positions)):
+def resize(g: Emitter, x: Tensor, *_: Tensor | None, node: Node, mode: str, shape: Shape) -> Tensor:
+    axes = fixed_resize(node)
+    if any(axis.outside().any() for axis in axes):
+        raise Unsupported("QNN does not extrapolate")
+    if axes and (y := _natively(g, x, shape, mode, axes)):
         return y
-    for axis, at in positions.items():
+    for axis in axes:
         if mode == "nearest":
-            x = take(g, x, Tensor.of(at.astype(INT32)), axis)
-        else:
-            weights = _weights(at, x.shape[axis], mode, cubic_coeff_a, exclude_outside)
-            if mode == "cubic" and len(positions) > 1:  # room for an overshoot on the way
-                weights *= {min(positions): 0.5, max(positions): 2}.get(axis, 1)
-            lines, along = in_usual_rank(g, x, axis)
-            lines = matmul(g, g.move_axis(lines, along, -1), g.constant(weights, x))
-            x = g.reshape(
-                g.move_axis(lines, -1, along), (*x.shape[:axis], len(at), *x.shape[axis + 1 :])
-            )
+            x = take(g, x, Tensor.of(axis.nearest().astype(INT32)), axis.index)
+            continue
+        weights = _matrix(axis)
+        if mode == "cubic" and len(axes) > 1:  # room for an overshoot on the way
+            weights *= 0.5 if axis is axes[0] else 2 if axis is axes[-1] else 1
+        lines, along = in_usual_rank(g, x, axis.index)
+        lines = matmul(g, g.move_axis(lines, along, -1), g.constant(weights, x))
+        resized = (*x.shape[: axis.index], axis.new, *x.shape[axis.index + 1 :])
+        x = g.reshape(g.move_axis(lines, -1, along), resized)
     return x
 
 
-def _positions(transformation: str, size: int, length: int, factor: float) -> Array:
-    """Where each of the `length` outputs lies in the input."""
-    index, scale = np.arange(length, dtype=np.float32), np.float32(factor)
-    match transformation:
-        case "asymmetric":
-            return index / scale
-        case "align_corners":
-            return index * (size - 1) / max(length - 1, 1)
-        case "pytorch_half_pixel" if length == 1:
-            return index
-        case "half_pixel" | "pytorch_half_pixel":
-            return (index + 0.5) / scale - 0.5
-        case "half_pixel_symmetric":
-            return (index + 0.5) / scale - 0.5 + size / 2 * (1 - length / (scale * size))
-        case "tf_half_pixel_for_nn":
-            return (index + 0.5) / scale
-    raise Unsupported(f"QNN has no coordinate transformation {transformation!r}")
-
-
-def _sampled(positions: Array, size: int, mode: str, rounding: str) -> Array:
-    if mode == "cubic":
-        return positions
-    return np.clip(_ROUNDINGS[rounding](positions) if mode == "nearest" else positions, 0, size - 1)
+def _matrix(axis: ResizedAxis) -> Array:
+    """The share of each input (a row) in each output (a column)."""
+    (indices, shares), matrix = axis.taps(np.float64), np.zeros((axis.old, axis.new))
+    np.add.at(matrix, (indices, np.arange(axis.new)), shares)
+    return matrix
 
 
 def _natively(
-    g: Emitter, x: Tensor, shape: Shape, mode: str, positions: Mapping[int, Array]
+    g: Emitter, x: Tensor, shape: Shape, mode: str, axes: Sequence[ResizedAxis]
 ) -> Tensor | None:
-    if mode == "cubic" or x.rank not in (3, 4) or min(positions) < 2 or not x.is_real:
+    if mode == "cubic" or x.rank not in (3, 4) or not x.is_real:
         return None
-    if any(x.shape[axis] == 1 for axis in positions):  # which the HTP gets wrong
+    if any(axis.index < 2 or axis.old == 1 for axis in axes):  # the HTP gets the latter wrong
         return None
     for transformation, (corners, centres, rounding) in _NATIVE.items():
-        sizes = ((x.shape[axis], shape[axis], at) for axis, at in positions.items())
-        if all(_samples_same(at, transformation, n, m, mode, rounding) for n, m, at in sizes):
+        if all(_samples_same(axis, mode, transformation, rounding) for axis in axes):
             batch, channels = shape[:2]
             image = g.reshape(g.channels_last(x), (batch, *(1, *x.shape[2:])[-2:], channels))
             y = g.move(
@@ -131,28 +78,14 @@ def _natively(
     return None
 
 
-def _samples_same(
-    wanted: Array, transformation: str, size: int, length: int, mode: str, rounding: str
-) -> bool:
-    if mode == "nearest" and length % size:
-        return False  # the device's own arithmetic might round a tie the other way
-    if mode == "linear" and transformation == "asymmetric" and length > 2 * size:
+def _samples_same(axis: ResizedAxis, mode: str, transformation: str, rounding: str) -> bool:
+    form = {"coordinate_transformation_mode": transformation, "nearest_mode": rounding}
+    native = replace(axis, scale=axis.new / axis.old, attributes=form, is_sized=True)
+    if mode == "nearest":  # at any other ratio, the device might round a tie the other way
+        return not axis.new % axis.old and np.array_equal(native.nearest(), axis.nearest())
+    if axis.attributes.get("antialias") and axis.scale < 1:
+        return False
+    if transformation == "asymmetric" and axis.new > 2 * axis.old:
         return False  # the HTP gets the last columns wrong
-    native = _sampled(_positions(transformation, size, length, length / size), size, mode, rounding)
-    return np.allclose(native, wanted, rtol=1e-6, atol=1e-5)
-
-
-def _weights(positions: Array, size: int, mode: str, a: float, exclude_outside: int) -> Array:
-    """The share of each input (a row) in each output (a column)."""
-    taps = np.floor(positions).astype(np.int64) + np.arange(-1, 3)[:, None]
-    distance = abs(taps - positions)
-    if mode == "cubic":
-        near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-        shares = np.where(distance <= 1, near, a * (((distance - 5) * distance + 8) * distance - 4))
-    else:
-        shares = np.maximum(1 - distance, 0)
-    if exclude_outside:
-        shares *= (taps >= 0) & (taps < size)
-    weights = np.zeros((size, len(positions)))
-    np.add.at(weights, (taps.clip(0, size - 1), np.arange(len(positions))), shares / shares.sum(0))
-    return weights
+    theirs, wanted = (each.positions().clip(0, axis.old - 1) for each in (native, axis))
+    return np.allclose(theirs, wanted, rtol=1e-6, atol=1e-5)

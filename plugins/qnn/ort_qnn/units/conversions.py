@@ -7,9 +7,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from ort_core.provider import Graph, Node, Unit, Unsupported
-from ort_core.provider.qdq import Quantization, is_dequantize, is_quantize
-from ort_qnn.lowering import Encodings, quantized_node
+from ort_core.provider import Graph, Node, Unit, Unsupported, Value
+from ort_core.provider.qdq import QdqUnit, Quantization, Quantized, is_dequantize, is_quantize
 from ort_qnn.network.dtypes import whole_numbers
 
 
@@ -19,10 +18,10 @@ def conversion_units(graph: Graph) -> Iterator[Unit]:
         first = graph.producer(last.input(0))
         with suppress(Unsupported):
             if first and (encoding := _source_encoding(first)):
-                identity = Node("Identity", (), (), name=last.name)
-                encodings = Encodings([encoding], [Quantization.of(last)])
-                node = quantized_node(identity, first.inputs[:1], last.outputs, encodings)
-                yield Unit(node, (first, last))
+                x, y = first.output, Value(last.output.name, first.output.type)
+                sides = {x: Quantized(first.input(0), encoding, first), y: Quantized.of(last)}
+                identity = Node("Identity", (x,), (y,), name=last.name)
+                yield QdqUnit.around(identity, sides, (first, last))
 
 
 def _source_encoding(node: Node) -> Quantization | None:

@@ -1,4 +1,4 @@
-"""Patterns of float nodes that QNN has one op for.
+"""Patterns of float nodes that QNN has one op for, beyond the core's idioms.
 
 A fusion gives the node that stands for its match. If ONNX has no such op, its builder is here too.
 """
@@ -7,11 +7,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from ort_core.provider import Graph, Match, Node, Op, Pattern, Unit, Unsupported, Value, match
-from ort_core.provider.qdq import is_dequantize
+from ort_core.provider.qdq import with_shared_dequantizers
 from ort_core.provider.shapes import reduced_axes
 from ort_qnn.builders import functions
 from ort_qnn.builders.reductions import reduced
@@ -25,21 +24,7 @@ _OPSET = 21
 
 
 def fusions(graph: Graph) -> Iterator[Unit]:
-    """Each consumer has its own DequantizeLinear, so patterns are sought with the copies merged."""
-    firsts: dict[object, Value] = {}
-    same = {
-        node.output: firsts.setdefault((node.inputs, *node.attributes.items()), node.output)
-        for node in filter(is_dequantize, graph.nodes)
-    }
-    copies = {value: first for value, first in same.items() if value is not first}
-    originals = {
-        node.substituted(copies) if any(v in copies for v in node.inputs) else node: node
-        for node in graph.nodes
-    }
-    for unit in _disjoint_fusions(replace(graph, nodes=tuple(originals))):
-        members = tuple(map(originals.__getitem__, unit.members))
-        own = {same[value]: value for node in members for value in node.reads if value in same}
-        yield Unit(unit.node.substituted(own), members)
+    return with_shared_dequantizers(graph, _disjoint_fusions)
 
 
 def _disjoint_fusions(graph: Graph) -> Iterator[Unit]:
@@ -87,19 +72,6 @@ def _keeps_shape(found: Match) -> bool:
     return found["x"].shape == found.nodes[-1].output.shape
 
 
-_ERF = Op("Erf", (Op("Div", "x", math.sqrt(2)), Op("Mul", "x", math.sqrt(0.5))))
-_GATE = Op("Add", _ERF, 1.0)
-
-
-@_fusion(
-    Op("Mul", Op("Mul", "x", _GATE), 0.5),
-    Op("Mul", Op("Mul", "x", 0.5), _GATE),
-    Op("Mul", "x", Op("Mul", _GATE, 0.5)),
-)
-def gelu(found: Match) -> Node | None:
-    return _fused(found, "Gelu", found["x"]) if _keeps_shape(found) else None
-
-
 @_fusion(Op("Mul", "x", Op("HardSigmoid", "x")))
 def hard_swish(found: Match) -> Node | None:
     gate = _member(found, "HardSigmoid").attributes
@@ -119,29 +91,6 @@ def scaled_softmax(found: Match) -> Node | None:
         return None
     beta = 1 / beta if scaling.op_type == "Div" else beta
     return _fused(found, "Softmax", x, axis=softmax.attributes["axis"], beta=beta)
-
-
-_CENTRED = Op("Sub", "x", Op("ReduceMean", "x", "axes"), name="centred")
-_SQUARES = (Op("Pow", "centred", 2.0), Op("Mul", "centred", "centred"))
-_DEVIATION = Op("Sqrt", Op("Add", Op("ReduceMean", _SQUARES, "axes"), "epsilon"))
-_SCALED = Op("Mul", Op("Div", _CENTRED, _DEVIATION), "scale")
-
-
-@_fusion(Op("Add", _SCALED, "bias"), _SCALED)
-def layer_normalization(found: Match) -> Node | None:
-    x = found["x"]
-    weights = [found.values[name] for name in ("scale", "bias") if name in found.values]
-    means = [node for node in found.nodes if node.op_type == "ReduceMean"]
-    fits = (
-        found["axes"].integers in ((-1,), (x.rank - 1,))
-        and all(mean.attributes["keepdims"] for mean in means)
-        and all(weight.array.shape == x.shape[-1:] for weight in weights)
-        and _keeps_shape(found)
-    )
-    epsilon = _scalar(found["epsilon"])
-    return (
-        _fused(found, "LayerNormalization", x, *weights, axis=-1, epsilon=epsilon) if fits else None
-    )
 
 
 _ONE_PLUS_EXP = Op("Add", Op("Exp", "x"), 1.0)

@@ -8,8 +8,7 @@ from contextlib import suppress
 import numpy as np
 
 from ort_core.provider import Graph, Node, Unit, Unsupported, Value
-from ort_core.provider.qdq import Quantization, is_dequantize, is_quantize
-from ort_qnn.lowering import Encodings, quantized_node
+from ort_core.provider.qdq import QdqUnit, Quantization, Quantized, is_dequantize, is_quantize
 from ort_qnn.network.block_expansion import BlockExpansion
 
 _MAX_FACTOR = 16  # of a block of 4-bit weights, which then still fit 8 bits
@@ -35,13 +34,10 @@ def _block_expansion_unit(graph: Graph, target: Node) -> Iterator[Unit]:
     channel_axis = 0 if target.attributes.get("transB") else 1
     encoding = _block_expansion(weights, scales, channel_axis)
     integers, members = _weight_integers(graph, weights, scales)
-    inputs = [node.input(0) if node else v for node, v in zip(before, target.inputs, strict=True)]
-    encodings = [Quantization.of(n) if n and n is not weights else None for n in before]
-    inputs[1], encodings[1] = integers, encoding
-    node = quantized_node(
-        target, inputs, after.outputs, Encodings(encodings, [Quantization.of(after)])
-    )
-    yield Unit(node, tuple(dict.fromkeys((scales, *members, *readers, target, after))))
+    quantized = {node.output: Quantized.of(node) for node in readers if node is not weights}
+    quantized[weights.output] = Quantized(integers, encoding, weights)
+    quantized[target.output] = Quantized.of(after)
+    yield QdqUnit.around(target, quantized, (scales, *members, *readers, target, after))
 
 
 def _block_expansion(weights: Node, scales: Node, channel_axis: int) -> BlockExpansion:
