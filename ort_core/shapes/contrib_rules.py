@@ -105,11 +105,12 @@ def group_query_attention(
     kv_num_heads: int,
     kv_cache_bit_width: int = 8,
     sliding_window_cache: int = 0,
+    has_half_cache: bool = False,  # set where a provider widens the other values
 ) -> list[Shape | TensorType]:
     if query.rank != 3 or min(num_heads, kv_num_heads) < 1 or num_heads % kv_num_heads:
         raise ValueError("the query must have rank 3, and kv_num_heads must divide num_heads")
     is_quantized = any(map(infer.node.optional_input, (12, 13)))
-    stored = past_key if past_key and is_quantized else query
+    stored = past_key if past_key and (is_quantized or has_half_cache) else query
     _require_dtype(query, key, value)
     _require_dtype(stored, past_key, past_value)
     batch, length, width = query.shape

@@ -10,12 +10,12 @@ CAPACITY, UNUSED = 150, 7.0
 WIDTHS = [("q", 96), ("k", 32), ("v", 32)]
 
 
-def grouped_attention(*extra, has_bias=False):
-    inputs = {"q": (np.float32, [None, None, 96]), "ends": (np.int32, [None])}
-    inputs |= dict.fromkeys(["k", "v"], (np.float32, [None, None, 32]))
-    inputs |= dict.fromkeys(["past_k", "past_v"], (np.float32, [None, 2, None, 16]))
+def grouped_attention(*extra, has_bias=False, dtype=np.float32):
+    inputs = {"q": (dtype, [None, None, 96]), "ends": (np.int32, [None])}
+    inputs |= dict.fromkeys(["k", "v"], (dtype, [None, None, 32]))
+    inputs |= dict.fromkeys(["past_k", "past_v"], (dtype, [None, 2, None, 16]))
     inputs |= {"mask": (np.int64, [None, None])}
-    inputs |= {"bias": (np.float32, [None, 1, None, None])} if has_bias else {}
+    inputs |= {"bias": (dtype, [None, 1, None, None])} if has_bias else {}
     operands = [
         "q",
         "k",
@@ -36,10 +36,13 @@ def grouped_attention(*extra, has_bias=False):
     return model(nodes, inputs, ["y", "present_k", "present_v", *(n.output[0] for n in extra)])
 
 
-def step(held, new, has_bias=False):
-    feeds = {name: random(1, new, width, seed=held + n) for n, (name, width) in enumerate(WIDTHS)}
+def step(held, new, has_bias=False, dtype=np.float32):
+    feeds = {
+        name: random(1, new, width, dtype=dtype, seed=held + n)
+        for n, (name, width) in enumerate(WIDTHS)
+    }
     feeds |= {"ends": np.array([held + new - 1], np.int32), "mask": np.ones((1, held + new), int)}
-    return feeds | ({"bias": random(1, 1, new, held + new)} if has_bias else {})
+    return feeds | ({"bias": random(1, 1, new, held + new, dtype=dtype)} if has_bias else {})
 
 
 def bound(session, buffers):
@@ -60,24 +63,29 @@ def run(session, binding, feeds):
     return binding.copy_outputs_to_cpu()
 
 
-def caches():
-    return {name: np.full((1, 2, CAPACITY, 16), UNUSED, np.float32) for name in "kv"}
+def caches(dtype=np.float32):
+    return {name: np.full((1, 2, CAPACITY, 16), UNUSED, dtype) for name in "kv"}
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float16, 2e-3)])
 @pytest.mark.parametrize(("codegen", "has_bias"), [(1, False), (1, True), (0, False)])
-def test_grouped_attention_writes_only_the_new_tokens(codegen, has_bias):
-    source, buffers, held = grouped_attention(has_bias=has_bias), caches(), 0
+def test_grouped_attention_writes_only_the_new_tokens(codegen, has_bias, dtype, tolerance):
+    source, buffers, held = grouped_attention(has_bias=has_bias, dtype=dtype), caches(dtype), 0
     session = ort_core.InferenceSession(source, None, [("cpu", {"codegen": codegen})])
     binding, pasts = bound(session, buffers), [buffer[:, :, :0] for buffer in buffers.values()]
     for new in 3, 1, 1, 130, 1, 14:
-        feeds = step(held, new, has_bias)
+        feeds = step(held, new, has_bias, dtype)
         y, *pasts = oracle(source, feeds | dict(zip(["past_k", "past_v"], pasts, strict=True)))
-        assert_same(run(session, binding, feeds)[0], y)
+        assert_same(run(session, binding, feeds)[0], y, tolerance, tolerance)
         held += new
         assert_same([buffer[:, :, :held] for buffer in buffers.values()], pasts)
         assert all((buffer[:, :, held:] == UNUSED * codegen).all() for buffer in buffers.values())
     with pytest.raises(ort_core.errors.InvalidArgument, match="out of range"):
-        run(session, binding, step(held - 1, 1, has_bias) | {"ends": np.array([held], np.int32)})
+        run(
+            session,
+            binding,
+            step(held - 1, 1, has_bias, dtype) | {"ends": np.array([held], np.int32)},
+        )
 
 
 def test_a_past_that_something_else_reads_is_not_overwritten_early():

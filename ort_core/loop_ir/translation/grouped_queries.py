@@ -87,10 +87,15 @@ def group_query_attention(
     q = t.transpose(t.reshape(q, (batch, length, *groups, size)), (0, 2, 3, 1, 4))
     k, v = (t.reshape(cache, (batch, shared, 1, capacity, size)) for cache in caches)
     keys, held = capacity, ends
-    if bias and bias.rank == 4:  # a shared buffer is longer than the bias
-        t.expect(capacity, keys := bias.shape[3], "its bias is longer than the cache")
+    if bias and bias.rank == 4:
+        keys = bias.shape[3]
+    elif k.dtype != F32 and total_length.content is not None:
+        (keys,) = total_length.integers
+    if keys != capacity:  # a shared buffer has room beyond them
+        t.expect(capacity, keys, "its bias is longer than the cache")
         k, v = (t.slice(cache, 3, 0, keys) for cache in (k, v))
-        held = take(t, t.counter(0, keys + 1), ends, 0)  # fails for a row that it does not cover
+        held = take(t, t.counter(0, keys + 1), ends, 0)  # fails for a longer row
+    k, v = t.cast(k, F32), t.cast(v, F32)
     given = {"keys": t.reshape(held, (batch, 1, 1, 1, 1))}
     if form.causal:
         last = t.loop(lambda position, end: e.minimum(position, end - 1), positions, ends)
@@ -130,8 +135,8 @@ def _updated(t: Translator, past: Value | None, new: Value, ends: Value, capacit
     """`new` is [batch, length, heads, size], and the caches have their heads first."""
     batch, _, heads, size = new.shape
     held = [past] if past and past.shape[2] != 0 else []
-    inputs = [t.transpose(new, (0, 2, 1, 3)), ends, *held]
-    return t.emit(CacheUpdate(), inputs, F32, (batch, heads, capacity, size))
+    new = t.transpose(t.cast(new, (past or new).dtype), (0, 2, 1, 3))
+    return t.emit(CacheUpdate(), [new, ends, *held], new.dtype, (batch, heads, capacity, size))
 
 
 def _renumbered(t: Translator, positions: Value, given: Value, total_length: Value) -> Value:

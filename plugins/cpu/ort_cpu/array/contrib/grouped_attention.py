@@ -57,8 +57,9 @@ class GroupQueryAttention(GroupedAttentionAttributes):
                 positions = position_ids.flat[0] + positions if is_prompt else position_ids
             q = self._rotated(q, positions, cos, sin)
             k = self._rotated(k, positions[:, : k.shape[2]], cos, sin)
-        keys = _extended(past_key, k, held, capacity, query.dtype)
-        values = _extended(past_value, v, held, capacity, query.dtype)
+        stored = query.dtype if past_key is None else past_key.dtype
+        keys = _extended(past_key, k, held, capacity, stored)
+        values = _extended(past_value, v, held, capacity, stored)
         y = np.empty((batch, length, heads, size), np.float32)
         shown = np.zeros((batch, heads, length, total if self.qk_output else 0), np.float32)
         if bias is not None:

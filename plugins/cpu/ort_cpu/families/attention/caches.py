@@ -8,7 +8,7 @@ from ort_core.provider import Value
 from ort_core.provider.loops import CacheUpdate
 from ort_core.provider.shapes import max_dim
 from ort_cpu.codegen.function import Function, ceil_div, unravel
-from ort_cpu.codegen.values import F32, I64, Index, Ptr, Val
+from ort_cpu.codegen.values import I64, Index, Ptr, Val
 from ort_cpu.kernels.base import Access, NativeKernel, RuntimeArg, Size, Work
 from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.loops import dense_along
@@ -90,7 +90,7 @@ class ExtendCache(NativeKernel):
             with f.loop(f.max(first, start), f.min(last, stop)) as token:
                 target = self.out.at([row, head, token]).pointer
                 for column, mask in f.vectors(0, self.depth, 4 * f.lanes):
-                    value = f.constant(0, F32, 4 * f.lanes)
+                    value = f.constant(0, target.dtype, 4 * f.lanes)
                     if source is not None:
                         tokens = source.at([row, head, token - start]).pointer
                         value = (tokens + column).load(value.lanes, mask)
