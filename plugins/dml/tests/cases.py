@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from ort_core.testing.node_tests import node_tests
-from ort_dml.webgpu import backend, tuning
-from ort_dml.webgpu.shader import ONE_LANE, Shader
+from ort_dml.webgpu import backend, device, tuning
+from plugins.dml.tests.stand_in.windows import directml, standing_in
 from tests.models import one_op, oracle, random, session
 
 NO_FALLBACK = {"session.disable_cpu_ep_fallback": 1}
@@ -50,26 +50,18 @@ all_node_tests = functools.cache(node_tests)
 
 @contextlib.contextmanager
 def variant(name):
-    """The webgpu back end with each tuning, or running what the directml back end would get."""
-    chosen, store = tuning.GPU if name == "gpu" else tuning.SOFTWARE, Shader.store
+    """The `providers` for the webgpu back end with a tuning, or for DirectML's stand-in."""
+    if name == "directml":
+        with standing_in():
+            yield directml()
+        return
+    if not device.adapters():
+        pytest.skip("there is no WebGPU adapter: install a GPU driver or mesa-vulkan-drivers")
+    chosen = tuning.GPU if name == "gpu" else tuning.SOFTWARE
     chosen = dataclasses.replace(chosen, loop_limit=tuning.SOFTWARE.loop_limit)  # lavapipe's
-
-    def store_rounded(shader, tensor, at, value, lanes=ONE_LANE):
-        if tensor.dtype == np.float16 and lanes.width == 1:
-            value = f"to_half({value})"
-        elif tensor.dtype == np.float16:
-            body = "return vec4(to_half(v.x), to_half(v.y), to_half(v.z), to_half(v.w));"
-            value = f"{shader.function('rounded', '(v: vec4f) -> vec4f', body)}({value})"
-        return store(shader, tensor, at, value, lanes)
-
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(backend, "tuning_for", lambda _: chosen)
-        if name == "directml":
-            patch.setattr(backend.WebGpuBackend, "prefers_channels_last", False)
-            patch.setattr(backend.WebGpuBackend, "divides_exactly", False)
-            patch.setattr(backend.WebGpuBackend, "rounds_halves", True)
-            patch.setattr(Shader, "store", store_rounded)
-        yield
+        yield [("DmlExecutionProvider", {"backend": "webgpu", "allow_software_adapter": "1"})]
 
 
 def family_tests(family, supported=True):

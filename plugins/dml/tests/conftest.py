@@ -2,6 +2,7 @@ import pytest
 
 from ort_dml.webgpu import device
 from plugins.dml.tests.cases import VARIANTS, variant
+from plugins.dml.tests.stand_in.windows import standing_in
 
 
 @pytest.fixture(scope="session")
@@ -13,6 +14,18 @@ def webgpu():
 
 
 @pytest.fixture(scope="module", params=VARIANTS)
-def each_variant(request, webgpu):
-    with variant(request.param):
-        yield webgpu
+def each_variant(request):
+    with variant(request.param) as providers:
+        yield providers
+
+
+@pytest.fixture(scope="module", params=["webgpu", "directml"])
+def each_backend(request):
+    with variant("software" if request.param == "webgpu" else "directml") as providers:
+        yield providers
+
+
+@pytest.fixture
+def windows():
+    with standing_in() as system:
+        yield system

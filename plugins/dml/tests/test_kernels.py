@@ -74,7 +74,7 @@ def test_rows_of_any_length(op_type, shape, each_variant):
 
 @settings(max_examples=30)
 @given(data=st.data(), dtype=st.sampled_from([np.float32, np.float16, np.int8, np.int64]))
-def test_moves_of_transposed_tensors(data, dtype, webgpu):
+def test_moves_of_transposed_tensors(data, dtype, each_backend):
     shape = data.draw(st.lists(st.sampled_from([1, 3, 4, 8]), min_size=2, max_size=4))
     perm = data.draw(st.permutations(range(len(shape))))
     axis = data.draw(st.integers(0, len(shape) - 1))
@@ -100,16 +100,16 @@ def test_moves_of_transposed_tensors(data, dtype, webgpu):
         node(op_type, ["t", *names], "y", **attributes),
     ]
     feeds = {"x": random(*shape, dtype=dtype)}
-    check(model(nodes, feeds, "y", weights), feeds, webgpu, NO_FALLBACK, rtol=0, atol=0)
+    check(model(nodes, feeds, "y", weights), feeds, each_backend, NO_FALLBACK, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 @pytest.mark.parametrize("transformation", ["half_pixel", "asymmetric", "align_corners"])
 @pytest.mark.parametrize("scales", [(2, 3), (0.6, 1.7)])
-def test_resize(mode, transformation, scales, webgpu):
+def test_resize(mode, transformation, scales, each_backend):
     operands = random(2, 4, 9, 10), None, np.float32([1, 1, *scales])
     attributes = {"mode": mode, "coordinate_transformation_mode": transformation}
-    agrees(one_op("Resize", *operands, constant=[2], free=True, **attributes), webgpu)
+    agrees(one_op("Resize", *operands, constant=[2], free=True, **attributes), each_backend)
 
 
 def test_half_precision_convolution_and_product(each_variant):
@@ -151,10 +151,10 @@ def test_functions_keep_their_relative_accuracy(op_type, webgpu):
     check(*one_op(op_type, x), webgpu, NO_FALLBACK, rtol=1e-5, atol=atol)
 
 
-def test_int64_keeps_all_its_bits(webgpu):
+def test_int64_keeps_all_its_bits(each_backend):
     a = np.array([0, -1, 1 << 40, (1 << 40) + 1, -(1 << 50), 1 << 31, -(1 << 32)])
     for op_type in ("Add", "Sub", "Equal", "Less", "GreaterOrEqual"):
-        check(*one_op(op_type, a[:, None], a), webgpu, NO_FALLBACK)
-    check(*one_op("Cast", a, to=1), webgpu, NO_FALLBACK, rtol=1e-7)
-    check(*one_op("Cast", a, to=9), webgpu, NO_FALLBACK)
-    check(*one_op("Cast", a.astype(np.float32), to=7), webgpu, NO_FALLBACK)
+        check(*one_op(op_type, a[:, None], a), each_backend, NO_FALLBACK)
+    check(*one_op("Cast", a, to=1), each_backend, NO_FALLBACK, rtol=1e-7)
+    check(*one_op("Cast", a, to=9), each_backend, NO_FALLBACK)
+    check(*one_op("Cast", a.astype(np.float32), to=7), each_backend, NO_FALLBACK)

@@ -1,4 +1,4 @@
-"""ONNX's node tests, on the webgpu back end with fallback off."""
+"""ONNX's node tests, on each back end with fallback off."""
 
 import pytest
 
@@ -9,11 +9,11 @@ from tests.models import session
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_supported_types_pass(family, webgpu):
+def test_supported_types_pass(family, each_backend):
     tests, failures = family_tests(family), {}
     for test in tests:
         try:
-            outputs = session(test.model, webgpu, NO_FALLBACK).run(None, test.feeds)
+            outputs = session(test.model, each_backend, NO_FALLBACK).run(None, test.feeds)
             assert_same(outputs, test.expected, test.rtol, test.atol)
         except Exception as error:
             failures[test.name] = error
@@ -26,24 +26,24 @@ def test_supported_types_pass(family, webgpu):
     raises=AssertionError,
     strict=True,
 )
-def test_a_window_that_overhangs_its_padding(webgpu):
+def test_a_window_that_overhangs_its_padding(each_backend):
     (test,) = (t for t in all_node_tests() if t.name == OVERHANG)
-    outputs = session(test.model, webgpu, NO_FALLBACK).run(None, test.feeds)
+    outputs = session(test.model, each_backend, NO_FALLBACK).run(None, test.feeds)
     assert_same(outputs, test.expected, test.rtol, test.atol)
 
 
-def test_attention_with_lengths_of_keys_stays_on_the_device(webgpu):
+def test_attention_with_lengths_of_keys_stays_on_the_device(each_backend):
     (test,) = (t for t in all_node_tests() if t.name.endswith("mask4d_padded_kv"))
-    outputs = session(test.model, webgpu, NO_FALLBACK).run(None, test.feeds)
+    outputs = session(test.model, each_backend, NO_FALLBACK).run(None, test.feeds)
     assert_same(outputs, test.expected, test.rtol, test.atol)
 
 
-def test_other_types_are_refused_with_the_reason(webgpu):
+def test_other_types_are_refused_with_the_reason(each_backend):
     tests = [test for family in FAMILIES for test in family_tests(family, supported=False)]
     assert len(tests) > 100
     for test in tests:
         try:
-            refusing = session(test.model, webgpu, NO_FALLBACK)
+            refusing = session(test.model, each_backend, NO_FALLBACK)
         except errors.Fail as error:
             assert "is not supported for" in str(error), test.name
         else:  # it was simplified away

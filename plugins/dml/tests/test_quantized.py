@@ -16,17 +16,17 @@ def quantization(scale, zero, dtype=np.uint8):
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 @pytest.mark.parametrize("channels_last", [0, 1])
 @pytest.mark.parametrize("name", POOLS)
-def test_pooling_matrix(name, channels_last, dtype, webgpu):
-    check_within_a_step(*quantized_pool(*POOLS[name], channels_last, dtype), webgpu)
+def test_pooling_matrix(name, channels_last, dtype, each_backend):
+    check_within_a_step(*quantized_pool(*POOLS[name], channels_last, dtype), each_backend)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
-def test_pooling_without_zero_points(dtype, webgpu):
+def test_pooling_without_zero_points(dtype, each_backend):
     """onnxruntime cannot load such a model, so it gets zeros."""
     case, with_zeros = (
         quantized_pool(*POOLS["2d-counted"], 1, dtype, (zero, zero)) for zero in (None, 0)
     )
-    check_within_a_step(*case, webgpu, oracle(*with_zeros))
+    check_within_a_step(*case, each_backend, oracle(*with_zeros))
 
 
 def test_global_pooling_of_a_large_image(each_variant):
@@ -80,17 +80,17 @@ OF_A, OF_B, OF_Y = quantization(0.05, 128), quantization(0.01, 77), quantization
         ("QLinearConcat", (*OF_Y, A, *OF_A, A[:, :3], *OF_B), {"axis": 1}),
     ],
 )
-def test_other_qlinear_ops(op_type, operands, attributes, webgpu):
+def test_other_qlinear_ops(op_type, operands, attributes, each_backend):
     names = ["" if array is None else f"x{index}" for index, array in enumerate(operands)]
     arrays = {name: array for name, array in zip(names, operands, strict=True) if name}
     feeds = {name: array for name, array in arrays.items() if array.ndim}
     weights = {name: array for name, array in arrays.items() if not array.ndim}
     source = model([node(op_type, names, "y", **attributes, **MICROSOFT)], feeds, "y", weights)
-    check_within_a_step(source, feeds, webgpu)
+    check_within_a_step(source, feeds, each_backend)
 
 
 @pytest.mark.parametrize("bias_scale", [0.05 * 0.002, 0.01])
-def test_a_qdq_network_with_free_sizes(bias_scale, webgpu):
+def test_a_qdq_network_with_free_sizes(bias_scale, each_backend):
     """With the second scale for its bias, the convolution has to run on floats."""
 
     def requantized(name):
@@ -121,4 +121,4 @@ def test_a_qdq_network_with_free_sizes(bias_scale, webgpu):
         "bs": np.full(8, bias_scale, np.float32),
     }
     source = model(nodes, {"x": (np.uint8, ["n", 8, "h", "w"])}, "y", weights)
-    check_within_a_step(source, {"x": random(2, 8, 5, 6, dtype=np.uint8)}, webgpu)
+    check_within_a_step(source, {"x": random(2, 8, 5, 6, dtype=np.uint8)}, each_backend)

@@ -7,7 +7,7 @@ import pytest
 
 from ort_dml.lowering import partition
 from plugins.dml.tests.cases import FAMILIES, NO_FALLBACK, family_tests
-from plugins.dml.tests.test_directml import directml, windows  # noqa: F401
+from plugins.dml.tests.stand_in.windows import directml
 from plugins.dml.tests.test_sessions import TOKENS, device_bytes, ids
 from tests.cache.conftest import cache  # noqa: F401
 from tests.cache.processes import in_new_process, wait_for_writes

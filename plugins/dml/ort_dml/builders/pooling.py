@@ -37,6 +37,12 @@ def _overhang(axis: Window[int]) -> int:
     return max(reach - axis.size - axis.before - axis.after, 0)
 
 
+def _end_padding(axis: Window[int]) -> int:
+    """DirectML has no `ceil_mode`, which may add a window or drop one: the padding tells."""
+    reach = (axis.output - 1) * axis.stride + axis.span - axis.size - axis.before
+    return axis.after if 0 <= axis.after - reach < axis.stride else max(reach, 0)
+
+
 def _taps_within(axis: Window[int], low: int, high: int) -> Array:
     """For each output, how many of its taps fall on the positions from `low` up to `high`."""
     starts = np.arange(axis.output) * axis.stride - axis.before
@@ -50,8 +56,8 @@ def _has_empty_window(axes: list[Window[int]]) -> bool:
 
 
 def _pooled(emitter: Emitter, x: Tensor, axes: list[Window[int]]) -> tuple[Tensor, WindowFields]:
-    """The output, and the fields that all pools have. DirectML has more padding for `ceil_mode`."""
-    g = Geometry.of([replace(axis, after=axis.after + _overhang(axis)) for axis in axes])
+    """The output, and the fields that all pools have."""
+    g = Geometry.of([replace(axis, after=_end_padding(axis)) for axis in axes])
     output = emitter.new(x.dtype, (*x.sizes[:2], *g.outputs), lifted(x).order)
     return output, (g.strides, g.kernel, g.before, g.after, g.dilations)
 
@@ -62,7 +68,7 @@ def max_pool(emitter: Emitter, x: Tensor, *, node: Node, storage_order: int = 0)
     if _has_empty_window(axes):
         if wants_indices:
             raise Unsupported("a window lies wholly in the padding, and so has no index")
-        before, after = zip(*((a.before, a.after + _overhang(a)) for a in axes), strict=True)
+        before, after = zip(*((a.before, _end_padding(a)) for a in axes), strict=True)
         x = emitter.padded(
             x, before, after, -math.inf if x.dtype in FLOATS else np.iinfo(x.dtype).min
         )

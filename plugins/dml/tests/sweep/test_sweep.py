@@ -20,14 +20,15 @@ SEED = int(os.environ.get("ORT_CORE_FUZZ_SEED", secrets.randbits(32) if ROUNDS >
 LEAST_CASES = 9
 
 
+@pytest.mark.parametrize("names", [VARIANTS[:-1], VARIANTS[-1:]], ids=["webgpu", "directml"])
 @pytest.mark.parametrize("family", FORMS)
-def test_no_form_is_wrong(family, webgpu):
+def test_no_form_is_wrong(family, names):
     (form, op_types), counts, faults = FORMS[family], Counter(), []
     for number in range(max(len(op_types), LEAST_CASES) * ROUNDS):
         draw = Draw([SEED, number, *family.encode()])
-        case, name = form(draw, op_types[number % len(op_types)]).vary(draw), draw.pick(*VARIANTS)
-        with variant(name):
-            found = verdict(case, webgpu)
+        case, name = form(draw, op_types[number % len(op_types)]).vary(draw), draw.pick(*names)
+        with variant(name) as providers:
+            found = verdict(case, providers)
         if found in ("right", "refused", "invalid"):
             counts[found] += 1
         else:

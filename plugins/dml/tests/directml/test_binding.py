@@ -14,8 +14,10 @@ from ort_dml import operators as dml
 from ort_dml.directml import com, discovery, weights
 from ort_dml.directml.marshal import operator_desc
 from ort_dml.tensors import FLOAT16, Buffer, Tensor
-from plugins.dml.tests import published, stand_in
-from plugins.dml.tests.cases import FAMILIES, NO_FALLBACK, POOLS, family_tests, quantized_pool
+from plugins.dml.tests.cases import NO_FALLBACK, POOLS, quantized_pool
+from plugins.dml.tests.stand_in import d3d12, published
+from plugins.dml.tests.stand_in.directml import Compiled
+from plugins.dml.tests.stand_in.windows import directml
 from tests.models import assert_same, check, model, node, one_op, oracle, random, session
 
 DML = "DmlExecutionProvider"
@@ -32,21 +34,6 @@ LAYERS = model(
     "y c",
     {"w": random(6, 6), "bias": random(6)},
 )
-
-
-def directml(**options):
-    return [(DML, {"backend": "directml", **options})]
-
-
-@pytest.fixture
-def windows(monkeypatch):
-    """It also checks that each COM object is released, once."""
-    system = stand_in.Windows()
-    monkeypatch.setattr(com, "load_library", system.load_library)
-    yield system
-    gc.collect()
-    assert not system.faults, system.faults[0]
-    assert not system.live
 
 
 def sample(field, number):
@@ -114,18 +101,6 @@ def test_a_new_shape_uploads_no_weights(windows):
     assert windows.calls.count("Map") == 3  # the input and the two outputs
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_descriptions_and_bindings_are_well_formed(family, windows):
-    for test in family_tests(family)[::3]:
-        session(test.model, directml(), NO_FALLBACK).run(None, test.feeds)
-    for operator in windows.operators:
-        tensors = [tensor for tensor in operator.inputs + operator.outputs if tensor]
-        assert len({len(tensor.sizes) for tensor in tensors}) == 1, operator
-        if operator.name.startswith("ELEMENT_WISE") and "LINEAR_ADD" not in operator.name:
-            assert len({tensor.sizes for tensor in tensors}) == 1, operator
-        assert all(0 not in (tensor.strides or ()) for tensor in operator.outputs if tensor)
-
-
 def test_channels_last_pooling_is_described_by_strides(windows):
     session(quantized_pool(*POOLS["2d-counted"], 1, np.int8)[0], directml(), NO_FALLBACK)
     (fields,) = (operator.fields for operator in windows.operators)
@@ -161,8 +136,8 @@ def test_options_reach_the_libraries(windows):
     )
     ours = check(*one_op("Relu", random(3)), options)
     live = {type(item): item for item in windows.live.values()}
-    assert (live[stand_in.Device].adapter.name, live[stand_in.Device].level) == ("NPU", 0x1000)
-    assert (live[stand_in.Queue].kind, live[stand_in.Compiled].flags) == (2, 2)
+    assert (live[d3d12.Device].adapter.name, live[d3d12.Device].level) == ("NPU", 0x1000)
+    assert (live[d3d12.Queue].kind, live[Compiled].flags) == (2, 2)
     assert windows.loaded[-1] == "C:/a/DirectML.dll"
     del ours
 
@@ -173,7 +148,7 @@ def alive(windows, kind):
 
 def test_long_work_does_not_trip_the_watchdog(windows):
     ours = session(LAYERS, directml())
-    assert [queue.flags for queue in alive(windows, stand_in.Queue)] == [1]
+    assert [queue.flags for queue in alive(windows, d3d12.Queue)] == [1]
     del ours
 
 
@@ -192,7 +167,7 @@ def test_every_usable_adapter_is_listed_once(windows, knows_generic_ml):
 def test_an_npu_without_shaders_gets_the_generic_level(windows):
     windows.adapters = [("GPU", "discrete"), ("NPU", "generic-npu")]
     ours = check(LAYERS, {"x": random(3, 6)}, directml(device_filter="npu"), NO_FALLBACK)
-    assert [device.level for device in alive(windows, stand_in.Device)] == [0x100]
+    assert [device.level for device in alive(windows, d3d12.Device)] == [0x100]
     del ours
 
 
@@ -219,7 +194,7 @@ def test_operators_that_differ_in_a_field_are_compiled_apart(windows):
 def test_weights_share_resources_and_go_up_in_pieces(windows, monkeypatch, piece, sizes):
     monkeypatch.setattr(weights, "PIECE_SIZE", piece)
     ours = check(*chain(5), directml(), NO_FALLBACK)
-    held = [resource.memory.size for resource in alive(windows, stand_in.Resource)]
+    held = [resource.memory.size for resource in alive(windows, d3d12.Resource)]
     assert [size for size in held if size % 144 == 0] == sizes
     assert windows.calls.count("ExecuteCommandLists") == 2 + sum(-(-s // piece) for s in sizes)
     del ours

@@ -3,21 +3,22 @@
 import numpy as np
 import pytest
 
-from ort_dml.webgpu.backend import WebGpuBackend
+from ort_dml.directml.backend import DirectMlBackend
 from plugins.dml.tests.cases import NO_FALLBACK, POOLS, quantized_pool
+from plugins.dml.tests.stand_in.windows import directml
 from tests.models import check, model, node, random, session
 
 
 @pytest.fixture
-def operators(monkeypatch):
+def operators(monkeypatch, windows):
     """Those of each schedule that is compiled."""
-    seen, compile_schedule = [], WebGpuBackend.plan
+    seen, compile_schedule = [], DirectMlBackend.plan
 
     def recording(backend, schedule):
         seen.extend(schedule.operators)
         return compile_schedule(backend, schedule)
 
-    monkeypatch.setattr(WebGpuBackend, "plan", recording)
+    monkeypatch.setattr(DirectMlBackend, "plan", recording)
     return seen
 
 
@@ -74,24 +75,20 @@ GELU = [
                 node("Clip", "b half two", "y"),
             ],
             "y",
-            "Convolution ElementWiseIdentity",
+            "Convolution",
         ),
-        (
-            [node("Conv", "x w", "a"), node("Add", "a row", "y")],
-            "y",
-            "Convolution ElementWiseAdd ElementWiseIdentity",
-        ),
+        ([node("Conv", "x w", "a"), node("Add", "a row", "y")], "y", "Convolution ElementWiseAdd"),
         (LAYER_NORMALIZATION, "y", "MeanVarianceNormalization1"),
     ],
 )
-def test_views_and_fusions(nodes, outputs, expected, operators, webgpu):
+def test_views_and_fusions(nodes, outputs, expected, operators):
     feeds = {"x": random(2, 4, 4, 4)}
-    check(model(nodes, feeds, outputs, WEIGHTS), feeds, webgpu, NO_FALLBACK)
+    check(model(nodes, feeds, outputs, WEIGHTS), feeds, directml(), NO_FALLBACK)
     assert [type(operator).__name__ for operator in operators] == expected.split()
 
 
 @pytest.mark.parametrize("name", ["2d-counted", "1d-uncounted", "global-3x255x7"])
 @pytest.mark.parametrize("channels_last", [0, 1])
-def test_a_quantized_pool_is_one_operator(name, channels_last, operators, webgpu):
-    session(quantized_pool(*POOLS[name], channels_last, np.uint8)[0], webgpu, NO_FALLBACK)
+def test_a_quantized_pool_is_one_operator(name, channels_last, operators):
+    session(quantized_pool(*POOLS[name], channels_last, np.uint8)[0], directml(), NO_FALLBACK)
     assert [type(operator).__name__ for operator in operators] == ["QuantizedLinearAveragePooling"]
