@@ -93,7 +93,7 @@ def _joined(g: GraphBuilder, a: _Term, b: _Term, kept: Collection[str]) -> _Term
     inner = [label for label in a.labels if label not in kept]
     rows = [label for label in a.labels if label not in b.labels]
     columns = [label for label in b.labels if label not in a.labels]
-    if not inner or not (rows or columns):
+    if not (inner and rows and columns):  # no element is used often enough for a MatMul to pay
         every = [*a.labels, *columns]
         factors = (_arranged(g, term, *_singly(every)) for term in (a, b))
         return _summed(g, _Term(g.op("Mul", *factors), every), kept)
