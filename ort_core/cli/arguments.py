@@ -54,7 +54,7 @@ class SessionRecipe:
             raise InvalidArgument(f"no input has a free dimension {name!r}: they have {names}")
 
 
-def _pairs(
+def pairs(
     flag: str, metavar: str, text: str, read: Callable[[str], Any] = str
 ) -> Callable[[Command], Command]:
     def parse(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> Any:
@@ -76,15 +76,18 @@ def _shape(text: str) -> tuple[int, ...]:
     return tuple(map(_size, filter(None, text.replace("x", ",").split(","))))
 
 
+dim_option = pairs("--dim", "NAME=SIZE", "Fix a free dimension of the model.", _size)
+
+
 def session_options(command: Command) -> Command:
     """Adds the options from which the command's argument `recipe` is made."""
 
     @click.option(
         "-p", "--provider", metavar="NAME", multiple=True, help="Providers, in order, before cpu."
     )
-    @_pairs("--option", "KEY=VALUE", "An option of the first provider; NAME:KEY=VALUE for others.")
-    @_pairs("--config", "KEY=VALUE", "A session config entry.")
-    @_pairs("--dim", "NAME=SIZE", "Fix a free dimension of the model.", _size)
+    @pairs("--option", "KEY=VALUE", "An option of the first provider; NAME:KEY=VALUE for others.")
+    @pairs("--config", "KEY=VALUE", "A session config entry.")
+    @dim_option
     @click.option("--threads", type=click.IntRange(0), default=0, help="0 is one for each core.")
     @functools.wraps(command)
     def with_recipe(
@@ -118,7 +121,7 @@ def input_options(command: Command) -> Command:
         multiple=True,
         help="A .npy or .npz file, or a JSON value. Inputs that are not given are generated.",
     )
-    @_pairs("--shape", "NAME=1,3,8", "The shape of a generated input.", _shape)
+    @pairs("--shape", "NAME=1,3,8", "The shape of a generated input.", _shape)
     @click.option("--seed", type=click.IntRange(0), default=0, help="For generated inputs.")
     @functools.wraps(command)
     def with_inputs(

@@ -22,6 +22,7 @@ COMMANDS = {
     "dump": "Print a stage of the compiler.",
     "compare": "Compare each value with the cpu provider's.",
     "bench": "Measure latency, memory and the costliest steps.",
+    "quantize": "Quantize a model for a provider.",
     "compile": "Write context models.",
     "cache": "Show, clear or prepare the start-up cache.",
     "exec": "Run a Python program with ort-core as its onnxruntime.",

@@ -13,6 +13,7 @@ import pluggy
 
 from ort_core.execution.sequence import Program
 from ort_core.graph.nodes import Graph, Node
+from ort_core.plugins.quantization import QuantizationRules
 from ort_core.plugins.records import Context, Device, Partition, Settings, Unit
 from ort_core.plugins.registry import OpRegistry
 
@@ -90,6 +91,11 @@ def ort_compile(provider: Any, partition: Partition) -> Program:
 @hookspec(firstresult=True)
 def ort_fixed_shapes(provider: Any) -> ShapeStrategy | None:
     """In place of `ort_compile`, for a device that needs fixed shapes: a `FixedShapes`."""
+
+
+@hookspec(firstresult=True)
+def ort_quantization(provider: Any) -> QuantizationRules | None:
+    """The units, widths and encodings that the device runs well, for `ort quantize`."""
 
 
 @hookspec(firstresult=True)

@@ -13,6 +13,7 @@ from ort_core.execution.sequence import Program
 from ort_core.graph.nodes import Graph, Node, TypeRule
 from ort_core.plugins.discovery import load_provider
 from ort_core.plugins.hookspecs import ShapeStrategy
+from ort_core.plugins.quantization import QuantizationRules
 from ort_core.plugins.records import BuildContext, Partition, Settings, Unit
 from ort_core.plugins.registry import OpRegistry
 
@@ -79,6 +80,13 @@ class StartedProvider:
         except Exception as error:
             raise self._fault("say which nodes it supports", error) from error
         return refusals
+
+    def quantization_rules(self) -> QuantizationRules | None:
+        try:
+            rules: QuantizationRules | None = self.hooks.ort_quantization(provider=self.state)
+        except Exception as error:
+            raise self._fault("say what it runs on integers", error) from error
+        return rules
 
     def fused_units(self, graph: Graph) -> list[Unit]:
         first = list(self.fixed_shapes.units(graph)) if self.fixed_shapes else []

@@ -13,6 +13,7 @@ from ort_core.passes.qdq import (
     weight_units,
     with_shared_dequantizers,
 )
+from ort_core.plugins.quantization import QuantizationRules
 from ort_core.shapes.blocks import BlockWeights, block_weights, unpack_bits
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "BlockWeights",
     "QdqUnit",
     "Quantization",
+    "QuantizationRules",
     "Quantized",
     "block_weights",
     "integers_behind",

@@ -17,13 +17,14 @@ MAY_IMPORT_ONNXRUNTIME = ("ort_core/compat/drop_in/", "ort_core/cli/")
 ORDER = {
     "ort_core": """errors threads graph expressions loading shapes execution plugins passes loop_ir
         per_shape partitioning context provider cache compat session backend public capi
-        genai inspection testing freezing cli __main__ __init__""",
+        genai quantize inspection testing freezing cli __main__ __init__""",
     "ort_cpu": """codegen array array_program runtime kernels arithmetic options passes lowering
         families backend compiler program context plugin __init__""",
     "ort_dml": """options adapters tensors operators schedule listing checks backend program
         lowering builders directml webgpu plugin __init__""",
     "ort_qnn": """performance_modes options network binding provider precision overflow guards
-        manifest lowering builders units program compiling contexts plugin freezing __init__""",
+        manifest lowering builders units program compiling contexts quantization
+        plugin freezing __init__""",
 }
 
 

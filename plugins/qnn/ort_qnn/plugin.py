@@ -17,6 +17,7 @@ from ort_core.provider import (
     hookimpl,
 )
 from ort_core.provider.per_shape import FixedShapes
+from ort_core.provider.qdq import QuantizationRules
 from ort_qnn.binding.library import (
     find_library,
     is_snapdragon_capable,
@@ -76,6 +77,13 @@ def ort_partition(provider: QnnProvider, proposed: list[list[Unit]]) -> list[lis
 def ort_fixed_shapes(provider: QnnProvider) -> FixedShapes:
     capacity = provider.options.max_compiled_shapes
     return FixedShapes(compile_fixed, pickles=True, capacity=capacity, notes=notes_on)
+
+
+@hookimpl
+def ort_quantization(provider: QnnProvider) -> QuantizationRules:
+    from ort_qnn.quantization import rules_for
+
+    return rules_for(provider)
 
 
 @hookimpl
