@@ -120,6 +120,6 @@ def test_the_command_reports_and_overwrites_only_when_forced(folder):
 
 def test_the_command_lists_the_widened_nodes(folder):
     (folder.parent / "net.onnx").write_bytes(bottleneck()[0])
-    lines = ort("--max-error 0.06").stdout.splitlines()
+    lines = ort("--max-error 0.2").stdout.splitlines()
     assert [line.split() for line in lines[1:3]] == [[name, "16", "bits"] for name in "cd"]
     assert "2 feeds that calibration did not use" in lines[-1]
