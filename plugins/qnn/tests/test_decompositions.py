@@ -1,5 +1,10 @@
 """Ops that reach QNN through the core's decompositions, and idioms in the core's spellings."""
 
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from plugins.qnn.tests.sessions import QNN, check, qnn_ops
@@ -28,3 +33,19 @@ def test_a_norm_is_one_op(idiom, op, seed, monkeypatch):
     s = Speller(seed)
     source, feeds = s.model(SPELLINGS[idiom][0](s))
     assert {each.type for each in qnn_ops(source, monkeypatch, feeds)} - {"Reshape"} == {op}
+
+
+def test_idioms_and_decompositions_import_no_part_of_the_loop_ir():
+    s = Speller(1)
+    models = einsum(0), group_query_attention(1), s.model(SPELLINGS["LayerNormalization"][0](s))
+    script = """
+import pickle, sys
+from plugins.qnn.tests.sessions import qnn_session
+for source, feeds in pickle.load(sys.stdin.buffer):
+    qnn_session(source).run(None, feeds)
+print(*sys.modules)
+"""
+    command, root = [sys.executable, "-c", script], Path(__file__).parents[3]
+    modules = subprocess.check_output(command, input=pickle.dumps(models), cwd=root).split()
+    assert b"ort_core.passes.idioms" in modules
+    assert b"ort_core.loop_ir" not in modules
