@@ -13,7 +13,7 @@ from onnxruntime.capi._pybind_state import get_all_opkernel_def
 from benchmarks.op_cases import CASES, LARGE, MICROSOFT, ML, RANDOM, SMALL
 from benchmarks.timing import side_by_side
 from ort_core.passes.decompositions import decompositions
-from ort_cpu.array import ops
+from ort_cpu.array.builders import ops
 
 SIZES = {"small": SMALL, "large": LARGE}
 TOLERANCE = 2e-3  # float16 and requantized results are rounded in different places

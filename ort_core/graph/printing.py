@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
 
-from ort_core.graph.dims import SymbolicDim
+from ort_core.graph.dims import Atom, SymbolicDim
 from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.graph.types import TensorType, ValueType, type_name
 
@@ -23,6 +23,7 @@ class GraphPrinter:
 
     def __init__(self) -> None:
         self._numbers: dict[Value, int] = {}
+        self._symbols: dict[str, dict[Atom, int]] = {}
         self._sizes: dict[SymbolicDim, str] = {}
         self._new_sizes: list[str] = []
         self._size_numbers = itertools.count()
@@ -32,13 +33,16 @@ class GraphPrinter:
 
     def text(self, lines: Iterable[str]) -> str:
         """Each size that these lines name is defined before the entry that first has it."""
-        entries: list[list[str]] = [[]]
+        done: list[str] = []
+        entry: list[str] = []
         for line in lines:
             if not line.startswith(" "):
-                entries.append([])
-            entries[-1] = [*self._new_sizes, *entries[-1], line]
+                done += entry
+                entry = []
+            done += self._new_sizes
             self._new_sizes.clear()
-        return "\n".join(line for entry in entries for line in entry)
+            entry.append(line)
+        return "\n".join(done + entry)
 
     def lines(self, graph: Graph) -> Iterator[str]:
         for value in graph.inputs:
@@ -102,11 +106,25 @@ class GraphPrinter:
 
     def _size(self, dim: SymbolicDim) -> str:
         if dim not in self._sizes:
-            self._sizes[dim] = text = _one_line(repr(dim))
+            ordered = sorted(dim.terms.items(), key=lambda term: (not term[0], term[1] < 0))
+            terms = (self._term(atoms, factor) for atoms, factor in ordered)
+            self._sizes[dim] = text = " + ".join(terms).replace("+ -", "- ")
             if len(text) > _LONGEST_SIZE:
                 self._sizes[dim] = name = f"${next(self._size_numbers)}"
                 self._new_sizes.append(f"size {name} = {text}")
         return self._sizes[dim]
+
+    def _term(self, atoms: Sequence[Atom], factor: int) -> str:
+        text = "*".join([str(factor)] * (abs(factor) != 1 or not atoms) + [*map(self._atom, atoms)])
+        return f"-{text}" if factor == -1 and atoms else text
+
+    def _atom(self, atom: Atom) -> str:
+        """Symbols that a model names alike, or not at all, are told apart by a number."""
+        if atom.kind != "symbol":
+            return f"{atom.kind}({', '.join(map(self.attribute, atom.arguments))})"
+        namesakes = self._symbols.setdefault(name := _one_line(atom.name) or "n", {})
+        number = namesakes.setdefault(atom, len(namesakes))
+        return f"{name}.{number}" if number or not atom.name else name
 
 
 def given_fields(record: Any) -> dict[str, Any]:

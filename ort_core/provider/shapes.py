@@ -21,7 +21,7 @@ from ort_core.graph.dims import (
 from ort_core.graph.nodes import Check
 from ort_core.graph.windows import Window, transposed_windows, windows
 from ort_core.shapes.body_rules import DECLARED_SHAPE
-from ort_core.shapes.grouped_attention import GroupedAttentionAttributes
+from ort_core.shapes.contrib_rules import GroupedAttentionAttributes
 from ort_core.shapes.inference import (
     Inference,
     distinct_axes,

@@ -2,16 +2,43 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, fields
+from typing import Self
+
 import numpy as np
 
 from ort_core.errors import Unsupported
 from ort_core.graph.dims import Dim, Shape, ceil_div, max_dim, product
-from ort_core.graph.nodes import Value
+from ort_core.graph.nodes import Node, Value
 from ort_core.graph.types import TensorType, dtype_from_code, is_float
 from ort_core.shapes.inference import Inference, normal_axis, shape_rules, with_dim
 from ort_core.shapes.network_rules import pool
 
 _MICROSOFT = "com.microsoft"
+
+
+@dataclass(frozen=True)
+class GroupedAttentionAttributes:
+    """Those of GroupQueryAttention, which has no schema in onnx to give their defaults."""
+
+    num_heads: int
+    kv_num_heads: int
+    scale: float = 0.0
+    softcap: float = 0.0
+    causal: int = 1
+    local_window_size: int = -1
+    do_rotary: int = 0
+    rotary_interleaved: int = 0
+    smooth_softmax: int = 0
+    qk_output: int = 0
+    qk_norm_epsilon: float = 1e-6
+    q_norm_epsilon: float = 0.0
+    k_norm_epsilon: float = 0.0
+
+    @classmethod
+    def of(cls, node: Node) -> Self:
+        names = {field.name for field in fields(cls)}
+        return cls(**{k: v for k, v in node.attributes.items() if k in names})
 
 
 @shape_rules.register("MatMulNBits", domain=_MICROSOFT)

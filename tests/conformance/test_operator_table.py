@@ -3,7 +3,7 @@ import pytest
 
 from ort_core.loading.schemas import find_schema
 from ort_core.plugins.discovery import installed_providers
-from ort_cpu.array import ops
+from ort_cpu.array.builders import ops
 from tests.conformance.operator_table import PAGE, PROVIDERS, fallback, page
 from tests.contrib.checks import cpu_kernels
 

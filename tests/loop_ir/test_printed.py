@@ -117,3 +117,10 @@ def test_no_op_has_the_name_of_one_of_onnx():
     names = {kind.__name__ for kind in (*kinds, *lowerings) if issubclass(kind, LoopOp)}
     assert len(names) > 30
     assert names.isdisjoint(schema.name for schema in onnx.defs.get_all_schemas())
+
+
+def test_sizes_that_may_differ_print_differently():
+    inputs = {"a": (np.float32, ["rows", None]), "b": (np.float32, ["rows", None])}
+    text = stages(model([node("Concat", "a b", "y", axis=0)], inputs, "y"))["graph"]
+    assert "input %1: float32[rows.1, n.1]" in text
+    assert "%2: float32[rows + rows.1, " in text

@@ -9,7 +9,7 @@ import pytest
 import ort_core
 from ort_core.errors import Fail, InvalidArgument
 from ort_core.provider import hookimpl
-from ort_cpu.array import ops
+from ort_cpu.array.builders import ops
 from tests.models import assert_same, check, one_op, random, session
 from tests.passes.decomposed import einsum, group_query_attention, matmul_n_bits
 

@@ -16,7 +16,7 @@ from ort_core.loop_ir.translation.movement import take
 from ort_core.loop_ir.translation.normalization import rms_normalized
 from ort_core.loop_ir.translation.rotary import rotate
 from ort_core.loop_ir.translation.translator import Translator, translations
-from ort_core.shapes.grouped_attention import GroupedAttentionAttributes
+from ort_core.shapes.contrib_rules import GroupedAttentionAttributes
 
 
 @translations.register("GroupQueryAttention", domain="com.microsoft")

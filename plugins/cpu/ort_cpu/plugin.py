@@ -51,7 +51,7 @@ def ort_create_provider(options: Mapping[str, str], settings: Settings) -> CpuOp
 
 @hookimpl
 def ort_op_builders() -> OpRegistry:
-    from ort_cpu.array import ops  # a warm start may need none of them
+    from ort_cpu.array.builders import ops  # a warm start may need none of them
 
     return ops
 

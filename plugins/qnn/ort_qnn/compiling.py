@@ -14,6 +14,7 @@ from ort_qnn.binding.graphs import QnnContext
 from ort_qnn.binding.library import QnnError
 from ort_qnn.guards import guards_for
 from ort_qnn.network.assembly import assemble
+from ort_qnn.network.listing import format_network
 from ort_qnn.overflow import watched_values
 from ort_qnn.program import Feed, HostStep, QnnProgram
 from ort_qnn.provider import QnnProvider
@@ -46,6 +47,7 @@ def compile_fixed(partition: Partition) -> QnnProgram:
     watched = watched_values(graph, (unit.node for unit in partition.units)) if is_watchful else []
     inner = replace(graph, inputs=edge.inputs, outputs=edge.outputs)
     network = assemble(inner, fragments, provider.is_htp, watched)
+    partition.context.dump("source", lambda: format_network(network))
     prefix = provider.settings.config.get("ep.context_node_name_prefix", "")
     name, profiler = f"QNN_{prefix}{'_' * bool(prefix)}{uuid4().hex[:16]}", provider.profiler
     try:
