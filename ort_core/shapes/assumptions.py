@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from ort_core.graph.dims import Dim, SymbolicDim, is_symbol, symbols_of, terms_of
 from ort_core.graph.nodes import Check
@@ -14,6 +14,7 @@ class Assumptions:
     def __init__(self, symbols: Iterable[SymbolicDim]) -> None:
         self._symbols = frozenset(symbols)
         self._aliases: dict[Dim, Dim] = {}
+        self._by_role: dict[Hashable, Dim] = {}
         self.guards: dict[Check, None] = {}
 
     def resolve(self, dim: Dim) -> Dim:
@@ -38,6 +39,11 @@ class Assumptions:
         self._aliases[dropped] = kept
         self.guards[Check(a - b, True, "")] = None
         return kept
+
+    def assume_alike(self, role: Hashable, dim: Dim) -> Dim:
+        """Assume that an input's free size equals the others that have this role."""
+        first = self._by_role.setdefault(role, dim) if dim in self._symbols else dim
+        return self.assume_equal(first, dim) or dim
 
     def assume_natural(self, slack: Dim) -> bool:
         """Assume that `slack` is at least 0, if that can be guarded."""

@@ -156,7 +156,8 @@ def group_query_attention(
         _require_shape(infer, infer.node.input(4), past_key.shape, "past_value")
     try:
         (total,) = total_length.integers
-        capacity = max_dim(total, past)
+        is_whole = not sliding_window_cache  # all layers' caches then have one length
+        capacity = max_dim(total, infer.likely_alike(("cache", total), past) if is_whole else past)
     except Unsupported:
         total, capacity = infer.fresh(), infer.fresh()
     capacity = past if sliding_window_cache else capacity

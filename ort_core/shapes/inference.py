@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from itertools import zip_longest
 
 import numpy as np
@@ -90,6 +90,10 @@ class Inference:
         if provably_at_least(dim, floor):
             return True
         return self._assumptions is not None and self._assumptions.assume_natural(dim - floor)
+
+    def likely_alike(self, role: Hashable, dim: Dim) -> Dim:
+        """One form for sizes that never meet, but are usually equal since they have one role."""
+        return self._assumptions.assume_alike(role, dim) if self._assumptions else dim
 
     def broadcast(self, *shapes: Shape) -> Shape:
         if (half := len(shapes) // 2) > 4:  # one after another, their symbols would pile up
