@@ -23,7 +23,9 @@ def genai_form(folder: Path, file: Path | None) -> dict[str, Any]:
     generation = Fields.read(folder / "generation_config.json", optional=True)
     file = file or next((folder / name for name in EXPORT_FILES if (folder / name).exists()), None)
     if file is None:
-        raise MissingFile(f"{str(folder)!r} has none of {EXPORT_FILES}: name the ONNX file itself")
+        raise MissingFile(
+            f"{str(folder)!r} has none of {EXPORT_FILES}: name its ONNX file, or export one"
+        )
 
     def tokens(name: str) -> list[int]:
         return [*(generation.tokens(name) or config.tokens(name) or outer.tokens(name))]

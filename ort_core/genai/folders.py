@@ -13,6 +13,7 @@ GENAI_CONFIG, EXPORT_CONFIG = "genai_config.json", "config.json"
 EXPORT_FILES = [
     f"{folder}{name}.onnx" for name in ("model", "decoder_model_merged") for folder in ("", "onnx/")
 ]
+_BUILDER = "`python -m onnxruntime_genai.models.builder`"
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)((?:/\w[\w.-]*)*)/?")
 
 
@@ -57,11 +58,9 @@ def wanted_files(files: Collection[str], repository: str, inner: str) -> list[st
     if not (model := next((name for name in names if name in files), None)):
         folders = [file.rpartition("/")[0] for file in files if file.endswith(GENAI_CONFIG)]
         found = folders or [file for file in files if file.endswith(".onnx")]
-        remedy = "".join(f"\n  {repository}/{choice}" for choice in found)
-        raise MissingFile(
-            f"{str(repository / place)!r} has no ONNX model"
-            + (f" of its own. Name one of these:{remedy}" if remedy else "")
-        )
+        choices = "".join(f"\n  {repository}/{choice}" for choice in found)
+        remedy = f"Name one of these:{choices}" if found else f"Convert it with {_BUILDER}"
+        raise MissingFile(f"the hub has no ONNX model at {str(repository / place)!r}. {remedy}")
     homes = PurePosixPath(model).parents[:2]
     return [
         file
