@@ -41,16 +41,17 @@ class Model:
         return self.engine.explain()
 
     def output_for(self, name: str, tokens: Array, mask: Array) -> Array:
-        """Any output of the model as its file has it, for whole sequences in one run."""
-        session, signature = self._plain_session
+        """Any output of the model for all positions of whole sequences, in one run."""
+        session, signature = self._whole_session
         feeds = signature.feeds(tokens, mask, np.maximum(mask.cumsum(1) - 1, 0))
-        feeds |= {port.past: port.zeros(len(tokens), 0) for port in signature.caches}
+        room = tokens.shape[1] if signature.has_capacity else 0
+        feeds |= {port.past: port.zeros(len(tokens), room) for port in signature.caches}
         output: Array = session.run([name], feeds)[0]
         return output
 
     @cached_property
-    def _plain_session(self) -> tuple[InferenceSession, Signature]:
-        return open_session(self.spec, self.spec.session)
+    def _whole_session(self) -> tuple[InferenceSession, Signature]:
+        return open_session(self.spec, logits="")
 
 
 def _open_engine(spec: ModelSpec) -> Engine:

@@ -14,13 +14,15 @@ from ort_core.genai.spec import ModelSpec
 from ort_core.graph.types import Array
 from ort_core.partitioning.explanation import Explanation
 from ort_core.session.inference_session import InferenceSession
-from ort_core.session.options import SessionOptions
 from ort_core.session.settings import DECODER_LOGITS
 
 _CHUNK = 512  # tokens of all rows together
 
 
-def open_session(spec: ModelSpec, options: SessionOptions) -> tuple[InferenceSession, Signature]:
+def open_session(spec: ModelSpec, logits: str) -> tuple[InferenceSession, Signature]:
+    """The output `logits`, if there is one of that name, is for the last token alone."""
+    entries = {**spec.session.config_entries, DECODER_LOGITS: logits}
+    options = replace(spec.session, config_entries=entries)
     providers = [(name, dict(given)) for name, given in spec.providers.items()]
     session = InferenceSession(spec.file, options, providers, enable_fallback=False)
     return session, Signature(spec, session.get_inputs(), session.get_outputs())
@@ -29,9 +31,7 @@ def open_session(spec: ModelSpec, options: SessionOptions) -> tuple[InferenceSes
 class SessionEngine:
     def __init__(self, spec: ModelSpec) -> None:
         self._spec, self.context_length = spec, spec.context_length
-        entries = {DECODER_LOGITS: spec.names.logits, **spec.session.config_entries}
-        options = replace(spec.session, config_entries=entries)
-        self._session, self._signature = open_session(spec, options)
+        self._session, self._signature = open_session(spec, spec.names.logits)
 
     def decoder(self, search: SearchOptions) -> SessionDecoder:
         session, signature, logits = self._session, self._signature, self._spec.names.logits

@@ -14,7 +14,8 @@ def with_capacity(graph: Graph, held: Value, policy: Policy) -> Graph | None:
     """Each past input and its present output get the same length, which may be any that suffices.
 
     The new last input `held` has the shape [0, tokens that the pasts hold]. None if some cache is
-    extended by neither Concat nor GroupQueryAttention.
+    extended by neither Concat nor GroupQueryAttention. A cache of a sliding window holds all the
+    tokens too, so that it can be rewound.
     """
     graph = _with_concats(graph, policy)
     caches = _caches(graph)
@@ -25,6 +26,9 @@ def with_capacity(graph: Graph, held: Value, policy: Policy) -> Graph | None:
     start = size_of(g, held, 1)
     values = {past: sliced(g, past, _TOKENS, 0, start) for past in caches}
     for node in graph.nodes:
+        if node.is_op("Shape") and node.input(0) in caches:  # so that nothing else reads the past
+            values[node.output] = _held_shape(g, node, start)
+            continue
         if node not in updates:
             values.update(zip(node.outputs, g.add(node.substituted(values)), strict=True))
             continue
@@ -35,7 +39,8 @@ def with_capacity(graph: Graph, held: Value, policy: Policy) -> Graph | None:
             results = g.replace(node, "TensorScatter", [*given, starts], {"axis": _TOKENS}, 24)
             presents, stop = slice(0, 1), g.op("Add", start, size_of(g, new, _TOKENS))
         else:
-            results = g.replace(node, node.op_type, given, node.attributes, node.version)
+            form = {k: v for k, v in node.attributes.items() if k != "sliding_window_cache"}
+            results = g.replace(node, node.op_type, given, form, node.version)
             total = cast(g, values.get(node.input(6), node.input(6)), "int64")
             presents, stop = slice(1, 3), g.op("Reshape", total, integers(g, 1))
         values.update(zip(node.outputs, results, strict=True))
@@ -44,6 +49,12 @@ def with_capacity(graph: Graph, held: Value, policy: Policy) -> Graph | None:
             values[present] = sliced(g, whole[present], _TOKENS, 0, stop)
     outputs = [whole.get(value) or values.get(value, value) for value in graph.outputs]
     return g.finish([*graph.inputs, held], outputs)
+
+
+def _held_shape(g: GraphBuilder, node: Node, held: Value) -> Value:
+    past, span = node.input(0), node.attributes
+    shape = integers(g, g.op("Shape", past, end=_TOKENS), held, size_of(g, past, -1))
+    return sliced(g, shape, 0, span.get("start", 0), span.get("end", past.rank))
 
 
 def only_counts_mask(graph: Graph, held: Value) -> bool:
@@ -77,7 +88,7 @@ def _caches(graph: Graph) -> dict[Value, None]:
 def _update_of(graph: Graph, past: Value) -> Node | None:
     for node in graph.consumers(past):
         if node.is_op("GroupQueryAttention", domain=_MICROSOFT):
-            is_update = past in node.inputs[3:5] and not node.attributes.get("sliding_window_cache")
+            is_update = past in node.inputs[3:5]
             presents = node.outputs[1:3]
         else:
             is_update = node.is_op("Concat") and node.attributes["axis"] in (_TOKENS, _TOKENS - 4)

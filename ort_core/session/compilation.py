@@ -89,7 +89,7 @@ def compile_model(
         with suppress(InvalidGraph):  # a default may be a placeholder that every feed overrides
             graph, description = _assuming_defaults(model.graph, inputs, description, policy)
     graph = graph or simplify(model.graph, inputs, policy)
-    if logits := settings.config.get(DECODER_LOGITS):
+    if (logits := settings.config.get(DECODER_LOGITS)) is not None:
         graph, description = for_decoding(graph, description, logits, policy)
     node_types, files = model.node_types, model.external_files
     domains = {node.name: node.domain for node in _all_nodes(model.graph) if node.domain}

@@ -27,6 +27,7 @@ def test_a_token_is_written_into_the_cache_and_nothing_else_is(models, style):
     for buffer in buffers:
         buffer[:, :, 5:] = np.nan
     generator.append_tokens([7])
+    assert len(models(style).engine._session._description.in_place) == len(buffers)
     assert np.isfinite(generator.get_logits()).all() and len(buffers) == len(tiny.CACHES)
     assert all(np.isfinite(x[:, :, :6]).all() and np.isnan(x[:, :, 6:]).all() for x in buffers)
 
@@ -116,6 +117,20 @@ def test_float16(folders, tmp_path, style):
 
     folder = changed(folders, tmp_path, style, halve)
     check_steps(folder, tiny.reference(folders(style)), [9, 1, -4, 2], tolerance=0.05)
+
+
+def test_a_cache_of_a_sliding_window_can_be_rewound(folders, tmp_path):
+    def windowed(name, **attributes):
+        def change(proto):
+            first = next(n for n in proto.graph.node if n.op_type == "GroupQueryAttention")
+            first.attribute.extend(onnx.helper.make_attribute(*item) for item in attributes.items())
+
+        return changed(folders, tmp_path / name, "grouped", change)
+
+    whole = tiny.reference(windowed("whole", local_window_size=6))
+    check_steps(
+        windowed("ring", local_window_size=6, sliding_window_cache=1), whole, [30, 1, -20, 2]
+    )
 
 
 def test_positions_that_change_with_the_length_are_encoded_anew(folders, tmp_path):
