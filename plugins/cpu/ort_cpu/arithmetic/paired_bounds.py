@@ -51,6 +51,14 @@ def may_pair(plain: Arithmetic, rows: Dim, depth: int, columns: int) -> bool:
     return is_possible and is_large and is_shallow and bounds(rows)[1] >= FEWEST_ROWS
 
 
+@np.errstate(all="ignore")
+def equalizing_scales(sizes: Array) -> Array:
+    """The powers of two that bring each of the `sizes` nearest to the largest."""
+    ratios = np.fmin(sizes.max() / sizes, _MOST_SCALE)
+    scales: Array = np.exp2(np.log2(np.fmax(ratios, 1)).round())
+    return scales
+
+
 @dataclass(frozen=True)
 class _Columns:
     """Those of a matrix times their `scales`, all powers of two. Rows are scaled to `rms`."""
@@ -67,9 +75,8 @@ class _Columns:
         sizes = np.sqrt(np.einsum("kn,kn->n", matrix, matrix) / depth).astype(float)
         if not _SANE[0] < (top := sizes.max()) < _SANE[1]:
             return None
-        scales = np.ones_like(sizes)
-        if may_scale and sizes[sizes > 0].min() * _EVEN < top:
-            scales = np.exp2(np.log2(top / np.maximum(sizes, top / _MOST_SCALE)).round())
+        is_uneven = may_scale and sizes[sizes > 0].min() * _EVEN < top
+        scales = equalizing_scales(sizes) if is_uneven else np.ones_like(sizes)
         sizes *= scales
         rms = np.sqrt(sizes[sizes * _EVEN >= top].min() * sizes.max())
         whole = matrix[: depth - depth % period]

@@ -10,7 +10,7 @@ from itertools import accumulate
 from ort_cpu.codegen.function import Function, ceil_div, dot, unravel
 from ort_cpu.codegen.values import F32, I64, U8, Index, Ptr, Val
 from ort_cpu.kernels.arithmetic import Arithmetic, Panel, Rows
-from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, NativeKernel, Size
+from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, NativeKernel, Pointer, Size
 from ort_cpu.kernels.counting import Cursor
 from ort_cpu.kernels.plain_sums import PlainSums
 from ort_cpu.kernels.product import READ_AHEAD, store_panel_row
@@ -36,7 +36,8 @@ class Winograd(NativeKernel):
 
     `x` is padded to whole tiles and dense along the channels, and like the epilogue it has strides
     for the images, rows and columns. `weights` are laid out by panel, point and input channel.
-    `channels` and `filters` count those of one group.
+    `channels` and `filters` count those of one group. If each filter was scaled, its
+    `inverse_scales` undo that.
 
     A long 1-D kernel is cut into `tap_groups`, each as long as a tile's outputs. The input of a
     tile's next group is then the next tile, so the groups are just more depth. With a `dilation`,
@@ -52,6 +53,7 @@ class Winograd(NativeKernel):
     across: Transform
     x: Access
     weights: Access
+    inverse_scales: Pointer | None
     epilogue: Epilogue
     images: Size
     height: Size
@@ -139,10 +141,11 @@ class Winograd(NativeKernel):
             self._sum_panel(f, Block(count, inputs, sums, panel, is_first), weights)
             for number, corner in tiles(count):
                 f.run(
-                    Back(down, across, panel_width),
+                    Back(down, across, panel_width, self.inverse_scales is not None),
                     sums + number * panel_width,
                     sum_stride,
                     outputs,
+                    (self.inverse_scales or outputs) + panel * panel_width,
                 )
                 sizes = self._sizes(f, corner)
                 failed = check.failures(f, outputs, records + number * RECORD, panel, sizes)

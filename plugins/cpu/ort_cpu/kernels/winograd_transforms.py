@@ -135,16 +135,18 @@ class Back:
     """Transforms one tile's sums, `width` channels of them, into a dense block of outputs.
 
     After those comes each channel's energy: the sum of its sums' squares, by their influences.
+    If it `rescales`, the sums count as multiplied by a factor for each channel.
     """
 
     down: Transform
     across: Transform
     width: int
+    rescales: bool
 
     def write(self, f: Function) -> None:
         sums = f.pointer_parameter(F32)
         point_stride = f.integer_parameter()
-        out = f.pointer_parameter(F32)
+        out, factors = f.pointer_parameter(F32), f.pointer_parameter(F32)
         with f.loop(0, self.width, f.lanes) as channel:
             numbers = itertools.count()
             grid = [
@@ -157,6 +159,9 @@ class Back:
             outputs = _applied_to_grid(self.down.matrices[2], self.across.matrices[2], grid)
             points = [point for row in grid for point in row]
             energy = _energy(points, influences(self.down, self.across)[0])
+            if self.rescales:
+                factor = (factors + channel).load(f.lanes)
+                outputs, energy = [output * factor for output in outputs], energy * factor * factor
             for number, output in enumerate([*outputs, energy]):
                 (out + (channel + number * self.width)).store(output)
 

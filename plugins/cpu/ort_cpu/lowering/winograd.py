@@ -11,10 +11,10 @@ import numpy as np
 from ort_core.provider import Array, Value
 from ort_core.provider.shapes import Dim, ceil_div, max_dim, min_dim, product
 from ort_cpu.arithmetic.choice import choose_arithmetic
-from ort_cpu.arithmetic.paired_bounds import may_pair, pair_points
+from ort_cpu.arithmetic.paired_bounds import equalizing_scales, may_pair, pair_points
 from ort_cpu.codegen.values import F32
 from ort_cpu.kernels.arithmetic import Arithmetic, Operands
-from ort_cpu.kernels.base import Access, Work
+from ort_cpu.kernels.base import Access, Pointer, Work
 from ort_cpu.kernels.plain_sums import PlainSums
 from ort_cpu.kernels.tile import Tile
 from ort_cpu.kernels.winograd import Winograd
@@ -53,13 +53,15 @@ def winograd(region: RegionBuilder, op: WinogradConvolution, x: Value) -> View:
 class _Form:
     """How the filters are stored, and the kernel for that. `fitting` tiles suit the cache.
 
-    Paired products scale the inputs of each point to its `rms`.
+    Paired products have filters of one size, which `inverse_scales` undo. They scale the inputs of
+    each point to the filters' size there, which is `rms` for each filter as it was, and each point.
     """
 
     kind: type[Winograd]
     arithmetic: Arithmetic
     weights: Access
     fitting: int
+    inverse_scales: Pointer | None = None
     rms: Array | None = None
 
 
@@ -99,13 +101,15 @@ def _work(
     threads = _threads_for_a_group(region.threads, groups)
     most = min(max(form.fitting // rows, 3), 16) * rows
     tile_block, panel_block = _blocks(tiles, panels, most, rows, threads)
+    arithmetic = form.arithmetic.for_blocks_of(tile_block)
     kernel = form.kind(
-        form.arithmetic.for_blocks_of(tile_block),
+        arithmetic,
         replace(Tile.of(plain), prefetches=2, accumulates=method.is_compact),
         down,
         across,
         pixels.access(),
         form.weights,
+        form.inverse_scales,
         results.epilogue(),
         images,
         height,
@@ -117,7 +121,7 @@ def _work(
         method.tap_groups,
         method.dilation,
         groups,
-        plan_check(region, plain.columns, weights, biases, method, groups, form.rms),
+        plan_check(region, arithmetic, weights, biases, method, groups, form.rms),
         PlainSums(Tile.of(stored), channels, window, tap_strides, are_padded),
         direct_weights,
     )
@@ -137,19 +141,28 @@ def _transformed(
 ) -> _Form:
     """Pairing pays only for wide layers with few points, which are those along one axis."""
     width, (filters, channels) = plain.columns, weights.shape[:2]
-    pack = partial(_transformed_panels, region.store, weights, groups, method, width)
-    points = region.store.once(weights, (plain, groups, method.transforms), pack)
-    access, depth = region.weights(points).access(), points.shape[2]
+    depth, fitting = (
+        channels * method.tap_groups,
+        min(_TRANSFORMED_BYTES // (4 * method.points * (channels + width)), 8 * plain.rows),
+    )
     is_wide = groups == 1 and filters >= _LEAST_PAIRED[0] and depth >= _LEAST_PAIRED[1]
     pays = is_wide and min(method.down.points, method.across.points) == 1
-    if (
-        pays
-        and may_pair(plain, tiles, depth, filters)
-        and (found := pair_points(plain, points, lambda table: region.constant(table).address))
-    ):
-        return _Form(Winograd, found[0], access, _PAIRED_TILES, found[1])
-    fitting = _TRANSFORMED_BYTES // (4 * method.points * (channels + width))
-    return _Form(Winograd, plain, access, min(fitting, 8 * plain.rows))
+    pairs = pays and may_pair(plain, tiles, depth, filters)
+    scales = np.ones(filters, F32)
+    if pairs:
+        by_filter = weights.reshape(filters, -1)
+        scales = equalizing_scales(np.sqrt(np.einsum("fk,fk->f", by_filter, by_filter))).astype(F32)
+    pack = partial(_transformed_panels, region.store, weights, scales, groups, method, width)
+    points = region.store.once(weights, (plain, groups, method.transforms, pairs), pack)
+    form = _Form(Winograd, plain, region.weights(points).access(), fitting)
+    if not pairs:
+        return form
+    inverses = region.constant(np.pad(1 / scales, (0, -filters % width))).address
+    form = replace(form, inverse_scales=inverses)
+    if found := pair_points(plain, points, lambda table: region.constant(table).address):
+        rms = found[1] / scales[:, None]
+        return replace(form, arithmetic=found[0], fitting=_PAIRED_TILES, rms=rms)
+    return form
 
 
 def _threads_for_a_group(threads: Dim, groups: int) -> Dim:
@@ -170,7 +183,7 @@ def _blocks(tiles: Dim, panels: Dim, most: int, rows: int, threads: Dim) -> tupl
 
 @np.errstate(all="ignore")
 def _transformed_panels(
-    store: WeightStore, weights: Array, groups: int, method: Method, width: int
+    store: WeightStore, weights: Array, scales: Array, groups: int, method: Method, width: int
 ) -> Array:
     """[panels, points, tap groups and channels, width]. A panel at a time stays in the cache."""
     both = np.kron(method.down.matrices[1], method.across.matrices[1]).astype(F32)
@@ -179,8 +192,11 @@ def _transformed_panels(
     tap_groups = -(-count // size)
     parts = [group[first : first + width] for group in taps for first in range(0, filters, width)]
     panels = store.empty((len(parts), len(both), tap_groups * channels, width), F32)
+    done = 0
     for part, panel in zip(parts, panels, strict=True):
-        whole = np.pad(part, [(0, width - len(part)), (0, 0), (0, tap_groups * size - count)])
+        whole = np.zeros((width, channels, tap_groups * size), F32)
+        np.multiply(part, scales[done:][: len(part), None, None], out=whole[: len(part), :, :count])
+        done += len(part)
         by_tap = whole.reshape(width, channels, tap_groups, size).T.reshape(size, -1)
         np.matmul(both, by_tap, out=panel.reshape(len(both), -1))
     return panels

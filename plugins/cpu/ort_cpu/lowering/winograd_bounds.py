@@ -11,6 +11,7 @@ import numpy as np
 from ort_core.provider import Array
 from ort_cpu.arithmetic.magnitudes import ROUNDING, TOLERANCE, Floor
 from ort_cpu.codegen.values import F32
+from ort_cpu.kernels.arithmetic import Arithmetic
 from ort_cpu.kernels.winograd_check import BOUNDS, Check
 from ort_cpu.lowering.builder import RegionBuilder
 from ort_cpu.passes.winograd import Method
@@ -26,50 +27,49 @@ _PARTS = 8  # of the channels, at whose ends the partial sums are looked at
 @np.errstate(all="ignore")
 def plan_check(
     region: RegionBuilder,
-    width: int,
+    arithmetic: Arithmetic,
     weights: Array,
     biases: Array,
     method: Method,
     groups: int,
     rms: Array | None,
 ) -> Check:
-    """Paired products have an `rms` for each point, and their errors heed no channel scales."""
+    """Paired products have an `rms` by filter and point. Their errors heed no channel scales."""
     lanes, channels, window = region.target.lanes, weights.shape[1], (1, *weights.shape[2:])[-2:]
-    count = len(weights) // groups
+    count, width, depth = len(weights) // groups, arithmetic.columns, channels * method.tap_groups
     scales = np.zeros((groups, channels + -channels % lanes), F32)
-    bounds = np.zeros((groups, BOUNDS, count + -count % width), F32)
+    bounds = np.zeros((1 if rms is None else 2, groups, BOUNDS, count + -count % width), F32)
+    gains = np.square(np.kron(method.down.matrices[1], method.across.matrices[1])).sum(1)
     for group, filters in enumerate(weights.reshape(groups, count, channels, -1)):
         floor = Floor.of(filters, None if rms is None else np.ones(channels, F32))
-        swing, alike = _coherence(filters)
-        norms = _point_norms(filters / floor.scales[:, None], method, rms)
-        depth = channels * method.tap_groups
-        of_inputs = np.maximum(norms * np.square(_ERROR * swing), _LEAST)
-        scales[group, :channels] = floor.scales
-        bounds[group, :, :count] = (
-            np.where(floor.thresholds == 0, 0, of_inputs),
-            depth * np.square(_ERROR * (1 + alike * depth**0.5 / 3)),
-            floor.thresholds,
-            floor.thresholds * floor.shortfalls,
-            np.abs(biases.reshape(groups, count)[group]),
-        )
-    by_panel = bounds.reshape(groups, BOUNDS, -1, width).swapaxes(1, 2)
-    tables = (region.constant(table).address for table in (scales, by_panel))
+        scales[group, :channels], (swing, alike) = floor.scales, _coherence(filters)
+        norms = [_point_norms(filters / floor.scales[:, None], method)]
+        if rms is not None:
+            norms.append(_PAIRED**2 * np.maximum(norms[0], rms**2 * depth))
+        for own, table in zip(norms, bounds, strict=True):
+            of_inputs = np.maximum((own / gains).max(1) * np.square(_ERROR * swing), _LEAST)
+            table[group, :, :count] = (
+                np.where(floor.thresholds == 0, 0, of_inputs),
+                depth * np.square(_ERROR * (1 + alike * depth**0.5 / 3)),
+                floor.thresholds,
+                floor.thresholds * floor.shortfalls,
+                np.abs(biases.reshape(groups, count)[group]),
+            )
+    by_panel = region.constant(bounds.reshape(*bounds.shape[:3], -1, width).swapaxes(2, 3))
+    tables = region.constant(scales).address, by_panel.sliced(0, arithmetic.takes_tiles, 1).address
     return Check(method.down, method.across, window, channels, width, *tables)
 
 
-def _point_norms(filters: Array, method: Method, rms: Array | None) -> Array:
-    """Each filter's largest squared norm at a point, less the gain of the transform there."""
+def _point_norms(filters: Array, method: Method) -> Array:
+    """Each filter's squared norm at each point."""
     transform = np.kron(method.down.matrices[1], method.across.matrices[1])
     products, size = (filters.mT @ filters).astype(float), transform.shape[1]
     padding = (0, method.tap_groups * size - filters.shape[2])
     by_group = np.pad(products, [(0, 0), padding, padding]).reshape(
         -1, *(method.tap_groups, size) * 2
     )
-    norms = ((transform @ np.einsum("fgigj->fij", by_group)) * transform).sum(2)
-    if rms is not None:
-        norms = _PAIRED**2 * np.maximum(norms, rms**2 * filters.shape[1] * method.tap_groups)
-    largest: Array = (norms / np.square(transform).sum(1)).max(1)
-    return largest
+    norms: Array = ((transform @ np.einsum("fgigj->fij", by_group)) * transform).sum(2)
+    return norms
 
 
 def _coherence(filters: Array) -> tuple[Array, Array]:
