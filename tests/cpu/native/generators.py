@@ -40,6 +40,14 @@ def weights(c, *shape, depth=None):
     return values
 
 
+def int8_weights(c, *shape):
+    """Even over the whole range, or mostly small, as those of trained models are."""
+    spread = c.choice([0, 6, 18, 27])
+    if not spread:
+        return c.array(*shape, dtype=np.int8)
+    return (c.array(*shape) * spread).clip(-128, 127).astype(np.int8)
+
+
 def finished(c, nodes, feeds, constants, shape, channel_axis):
     """Adds a bias, a residual and an activation, or some of them, from "p" to "y"."""
     last = "p"
@@ -273,7 +281,8 @@ def resize(c):
 @generator
 def integer_product(c):
     kind, (depth, columns) = c.choice([np.uint8, np.int8]), c.choices(WIDTHS, k=2)
-    a, b = c.array(c.randint(1, 40), depth, dtype=np.uint8), c.array(depth, columns, dtype=kind)
+    a, b = c.array(c.randint(1, 40), depth, dtype=np.uint8), int8_weights(c, depth, columns)
+    b = b if kind is np.int8 else b.view(kind) ^ 128
     zeros = c.array(dtype=np.uint8), c.array(*c.choice([(), (columns,)]), dtype=kind)
     source, feeds = one_op("MatMulInteger", a, b, *zeros, constant=[1, 3], free=c.flag())
     exact = (a.astype(np.int32) - zeros[0]) @ (b.astype(np.int32) - zeros[1])
@@ -288,11 +297,8 @@ def quantized_conv(c):
     if c.flag():
         filters, attributes["group"] = channels, channels
     constants = {
-        "w": c.array(
-            filters,
-            1 if "group" in attributes else channels,
-            *attributes["kernel_shape"],
-            dtype=np.int8,
+        "w": int8_weights(
+            c, filters, 1 if "group" in attributes else channels, *attributes["kernel_shape"]
         ),
         "w_scale": np.abs(c.array(filters)) / 500,
         "x_scale": np.float32(0.02),

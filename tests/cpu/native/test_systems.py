@@ -112,10 +112,15 @@ def test_an_emulated_python_compiles_for_itself(monkeypatch, fresh_targets):
 
 @pytest.mark.parametrize(
     "system, features, target",
-    [("win32", {43}, "neon-dot"), ("win32", {34, 44}, "neon"), ("darwin", set(), "neon-dot")],
+    [
+        ("win32", {43, 66}, "neon-i8mm"),
+        ("win32", {43}, "neon-dot"),
+        ("win32", {34, 44}, "neon"),
+        ("darwin", set(), "neon-dot"),
+    ],
 )
 def test_dotprod_is_detected(monkeypatch, fresh_targets, system, features, target):
-    """43 is PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE in winnt.h."""
+    """43 and 66 are PF_ARM_V82_DP_ and PF_ARM_V82_I8MM_INSTRUCTIONS_AVAILABLE in winnt.h."""
     triple = {"win32": "aarch64-pc-windows-msvc", "darwin": "arm64-apple-darwin23.0.0"}[system]
     kernel = SimpleNamespace(IsProcessorFeaturePresent=features.__contains__)
     monkeypatch.setattr(host, "sys", SimpleNamespace(platform=system))

@@ -31,6 +31,10 @@ class Dequantized(BlockArithmetic):
         return Float32(self.target, self.vectors)
 
     @property
+    def rows(self) -> int:
+        return self.stepwise.rows
+
+    @property
     def step_depth(self) -> int:
         return 1
 

@@ -93,8 +93,8 @@ class BlockArithmetic(Arithmetic):
         """Four levels a lane, for the depths from `4 * quad` on."""
         words = self._vectors(f, block.cast(U32) + quad * self.layout.bits // 8 * self.columns)
         if self.layout.bits == 4:
-            words = [(word >> 4 if quad % 2 else word) & 0x0F0F0F0F for word in words]
-        return [word.to(I32) for word in words]
+            words = [w.bits_as(U8) >> 4 if quad % 2 else w.bits_as(U8) & 15 for w in words]
+        return [word.bits_as(I32) for word in words]
 
     def scales(self, f: Function, block: Ptr) -> list[Val]:
         start = block + self._scales_start

@@ -13,10 +13,13 @@ from ort_cpu.kernels.arithmetic import Arithmetic, Operands
 
 def choose_arithmetic(operands: Operands) -> Arithmetic:
     """The cheapest offer, or what a module makes of that."""
-    offers = (offer for offers in _functions("offers") for offer in offers(operands))
-    best = min(offers, key=lambda offer: offer.cost(operands))
-    rivals = (offer for around in _functions("offers_around") for offer in around(best, operands))
-    return min([best, *rivals], key=lambda offer: offer.cost(operands))
+    best = min(offers_for(operands), key=lambda offer: offer.cost(operands))
+    rivals = [offer for around in _functions("offers_around") for offer in around(best, operands)]
+    return min([best, *rivals], key=lambda offer: offer.cost(operands)) if rivals else best
+
+
+def offers_for(operands: Operands) -> list[Arithmetic]:
+    return [offer for offers in _functions("offers") for offer in offers(operands)]
 
 
 @cache

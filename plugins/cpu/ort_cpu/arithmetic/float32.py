@@ -50,6 +50,10 @@ class Float32(Arithmetic):
     def step_bytes(self) -> int:
         return (4 if self.storage == "float32" else 2) * self.columns
 
+    @property
+    def unrolled(self) -> int:
+        return 4 if self.target.architecture == "aarch64" else 1
+
     def pack(self, operands: Operands, store: WeightStore) -> Array:
         panels = by_panel(self, operands.matrices)
         if self.storage != "bfloat16":

@@ -80,6 +80,10 @@ class Paired(Arithmetic):
         return self.plain.stepwise
 
     @property
+    def rows(self) -> int:
+        return self.plain.rows
+
+    @property
     def prefetches(self) -> int:
         return self.plain.prefetches
 

@@ -21,17 +21,35 @@ def dot4(unsigned: Val, signed: Val, total: Val, is_small: bool = False) -> Val:
             total = f.intrinsic(name, total, total, part, signed.bits_as(I8))
         return total
     if is_small and "ssse3" in features:
-        names = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
-        ones = f.constant(1, I16, 2 * total.lanes)
-        pairs = f.intrinsic(
-            f"x86.{names[total.lanes]}", ones, unsigned.bits_as(U8), signed.bits_as(I8)
-        )
-        return total + _pair_sums(pairs, ones, total)
+        return total + widened_pair_sums(byte_pair_sums(unsigned, signed))
     # In 16 bits, even and odd bytes apart, since pmaddubsw would saturate.
     a, b = unsigned.bits_as(U16), signed.bits_as(I16)
     for x, y in ((a & 0xFF, (b << 8) >> 8), (a >> 8, b >> 8)):
         total = total + _pair_sums(x.bits_as(I16), y, total)
     return total
+
+
+def signed_dot4(a: Val, b: Val, total: Val) -> Val:
+    """As `dot4`, for int8 values in both. For ARM's dotprod."""
+    operands = a.bits_as(I8), b.bits_as(I8)
+    return total.f.intrinsic("aarch64.neon.sdot.v4i32.v16i8", total, total, *operands)
+
+
+def less_128(unsigned: Val) -> Val:
+    """Each uint8 value in the int32 lanes, moved down into the range of int8."""
+    return unsigned ^ 0x80808080 - (1 << 32)
+
+
+def byte_pair_sums(unsigned: Val, signed: Val) -> Val:
+    """The products of neighbouring bytes, added in int16 with saturation. For SSSE3 and later."""
+    name = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
+    f, like = signed.f, signed.bits_as(I16)
+    return f.intrinsic(f"x86.{name[signed.lanes]}", like, unsigned.bits_as(U8), signed.bits_as(I8))
+
+
+def widened_pair_sums(halves: Val) -> Val:
+    """The sum of the two int16 values in each int32 lane."""
+    return _pair_sums(halves, halves.like(1), halves.bits_as(I32))
 
 
 def _pair_sums(x: Val, y: Val, like: Val) -> Val:

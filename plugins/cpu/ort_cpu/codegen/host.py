@@ -11,7 +11,8 @@ from typing import Any
 from ort_cpu.codegen.loader import Library, Unloadable
 
 _ARCHITECTURES = {"x86_64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
-_PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE = 43
+_WINDOWS_FEATURES = {"dotprod": 43, "i8mm": 66}  # PF_ARM_V82_DP_ and _I8MM_INSTRUCTIONS_AVAILABLE
+_LINUX_FEATURES = {"dotprod": (16, 20), "i8mm": (26, 13)}  # a bit of AT_HWCAP or of AT_HWCAP2
 
 
 @cache
@@ -37,17 +38,18 @@ def host_features() -> set[str]:
     """By LLVM's names."""
     if host_architecture() == "x86_64":
         return {name for name, present in _llvm().get_host_cpu_features().items() if present}
-    return {"dotprod"} if _has_dot_product() else set()
+    return _arm_features()
 
 
-def _has_dot_product() -> bool:
-    """LLVM does not report it everywhere, and NumPy asks only Linux."""
+def _arm_features() -> set[str]:
+    """LLVM does not report them everywhere."""
     if sys.platform == "win32":
         has_feature = ctypes.WinDLL("kernel32").IsProcessorFeaturePresent
-        return bool(has_feature(_PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE))
-    if sys.platform == "darwin":
-        return True  # every Mac with an ARM CPU has it
-    return bool(import_module("numpy._core._multiarray_umath").__cpu_features__.get("ASIMDDP"))
+        return {name for name, number in _WINDOWS_FEATURES.items() if has_feature(number)}
+    if sys.platform == "linux":
+        flags = ctypes.CDLL(None).getauxval
+        return {name for name, (word, bit) in _LINUX_FEATURES.items() if flags(word) >> bit & 1}
+    return {"dotprod"} if sys.platform == "darwin" else set()  # every Mac with an ARM CPU has it
 
 
 def _llvm() -> Any:

@@ -56,6 +56,7 @@ TARGETS = (
     Target("avx512", "x86_64", 16, 32, _AVX512, "x86-64-v4"),
     Target("avx2-vnni", "x86_64", 8, 16, _AVX2 | {"avxvnni"}, "x86-64-v3"),
     Target("avx2", "x86_64", 8, 16, _AVX2, "x86-64-v3"),
+    Target("neon-i8mm", "aarch64", 4, 32, frozenset({"dotprod", "i8mm"})),
     Target("neon-dot", "aarch64", 4, 32, frozenset({"dotprod"})),
     Target("neon", "aarch64", 4, 32),
 )

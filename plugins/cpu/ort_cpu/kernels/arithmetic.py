@@ -108,7 +108,9 @@ class Arithmetic:
 
     @property
     def rows(self) -> int:
-        """Registers hold the sums, a step of the panel and an element of A."""
+        """Registers hold the sums, a step of the panel, and an element of A or of each row."""
+        if self.unrolled > 1:
+            return min((self.target.registers - self.vectors - 1) // (self.vectors + 1), 12)
         spare = 2 if self.target.architecture == "x86_64" else 4
         return min((self.target.registers - self.vectors - spare) // self.vectors, 12)
 
@@ -154,7 +156,7 @@ class Arithmetic:
         """Adds the terms of one step, which lies at `a` in each row and at `b` in the panel."""
         weights = self.load_step(f, b)
         for row, totals in zip(a, sums, strict=True):
-            word = row.load().spread(f.lanes)
+            word = self.load_words(row, 0).spread(f.lanes)
             for weight, total in zip(weights, totals, strict=True):
                 total.set(self.add_terms(word, weight, total.get()))
 
@@ -162,8 +164,26 @@ class Arithmetic:
         """The instruction of a step that is one word deep."""
         return total.f.fma(a, b, total)
 
+    @property
+    def unrolled(self) -> int:
+        """If more than 1, so many steps at a time go to `multiply_unrolled`."""
+        return 1
+
+    def multiply_unrolled(self, f: Function, a: Sequence[Ptr], b: Ptr, sums: Sums) -> None:
+        """One load of each row serves all those steps, which multiply by its lanes."""
+        rows = [self.load_words(row, self.unrolled) for row in a]
+        for step in range(self.unrolled):
+            for vector, weight in enumerate(self.load_step(f, b + step * self.step_bytes)):
+                for row, totals in zip(rows, sums, strict=True):
+                    lane = row.shuffle([step] * f.lanes)
+                    totals[vector].set(self.add_terms(lane, weight, totals[vector].get()))
+
     def finish(self, f: Function, a: Callable[[Val], list[Ptr]], end: Ptr, sums: Sums) -> None:
         """Completes the sums from what follows a panel's steps. `a` gives the rows of a run."""
+
+    def load_words(self, a: Ptr, count: int) -> Val:
+        """A vector of `count` words of a row, or for 0 a scalar."""
+        return a.load(count)
 
     def load_step(self, f: Function, b: Ptr) -> list[Val]:
         """The vectors of a step that is one word deep."""

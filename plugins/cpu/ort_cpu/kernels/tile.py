@@ -59,16 +59,23 @@ class Tile:
             for line in places
         ]
         panel, upcoming = f.variable(b.address()), f.variable(ahead)
-        with f.loop(taps if self.taps else 1) as tap:
-            starts = at_tap(tap)
-            with f.loop(steps) as step:
-                for line in range(self.prefetches):
+        unrolled = arithmetic.unrolled if self.depth_stride == 1 else 1
+
+        def sweep(starts: list[Ptr], first: Index, last: Index, count: int) -> None:
+            multiply = arithmetic.multiply_step if count == 1 else arithmetic.multiply_unrolled
+            with f.loop(first, last, count) as step:
+                for line in range(self.prefetches * count):
                     (f.pointer(upcoming.get(), U8) + line * CACHE_LINE).prefetch(level=2)
                 depth = step * (self.depth_stride * arithmetic.step_words)
-                here = [start + depth for start in starts]
-                arithmetic.multiply_step(f, here, f.pointer(panel.get(), U8), sums)
-                panel.set(panel.get() + arithmetic.step_bytes)
-                upcoming.set(upcoming.get() + ahead_step)
+                multiply(f, [start + depth for start in starts], f.pointer(panel.get(), U8), sums)
+                panel.set(panel.get() + count * arithmetic.step_bytes)
+                upcoming.set(upcoming.get() + count * ahead_step)
+
+        with f.loop(taps if self.taps else 1) as tap:
+            starts, whole = at_tap(tap), steps - steps % unrolled
+            sweep(starts, 0, whole, unrolled)
+            if unrolled > 1:
+                sweep(starts, whole, steps, 1)
         arithmetic.finish(f, at_tap, f.pointer(panel.get(), U8), sums)
         for row_places, row_sums in zip(places, sums, strict=True):
             for place, total in zip(row_places, row_sums, strict=True):
