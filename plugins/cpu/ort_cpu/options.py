@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ort_core.provider import InvalidArgument, Settings
-from ort_cpu.runtime.pool import MemoryPool
+from ort_cpu.runtime.memory_pool import MemoryPool
 from ort_cpu.runtime.region import Resources
 
 

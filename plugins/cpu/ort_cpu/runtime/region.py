@@ -17,7 +17,7 @@ from ort_core.provider import Array, DType, Event, Fail, InvalidArgument, RunSta
 from ort_core.provider.shapes import DimFunction
 from ort_cpu.codegen.loader import Library
 from ort_cpu.runtime.layout import ADDRESS, FIRST_OPERAND, HEADER
-from ort_cpu.runtime.pool import RECYCLED_FROM, MemoryPool
+from ort_cpu.runtime.memory_pool import RECYCLED_FROM, MemoryPool
 from ort_cpu.runtime.thread_pool import shared_pool
 
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64)
