@@ -20,6 +20,7 @@ class DmlOptions:
     allow_software_adapter: bool = False
     disable_metacommands: bool = False
     library_path: str = ""
+    allow_half_precision_sums: bool = False
 
     @staticmethod
     def parse(given: Mapping[str, str]) -> DmlOptions:
@@ -44,4 +45,5 @@ class DmlOptions:
             _FLAG[choice("allow_software_adapter", *_FLAG)],
             _FLAG[choice("disable_metacommands", *_FLAG)],
             given.get("library_path", ""),
+            _FLAG[choice("allow_half_precision_sums", *_FLAG)],
         )

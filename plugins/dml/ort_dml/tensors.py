@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ort_core.provider import Array, DType, Unsupported
+from ort_core.provider import Array, DType, Unsupported, dtype_from_code
 from ort_core.provider.qdq import Quantization
 from ort_core.provider.strides import collapse, dense_strides, memory_order, reshaped_strides
 
@@ -17,6 +17,7 @@ Sizes = tuple[int, ...]
 FLOAT32, FLOAT16 = np.dtype(np.float32), np.dtype(np.float16)
 INT64, INT32, UINT32 = np.dtype(np.int64), np.dtype(np.int32), np.dtype(np.uint32)
 INT8, UINT8, BOOL = np.dtype(np.int8), np.dtype(np.uint8), np.dtype(bool)
+UINT4, INT4 = dtype_from_code(21), dtype_from_code(22)
 
 
 def device_dtype(dtype: DType) -> DType:
@@ -68,6 +69,10 @@ class Buffer:
     count: int
     computed: bool = False
     content: Content | None = None
+
+    @property
+    def byte_count(self) -> int:
+        return (self.count + 1) // 2 if self.dtype == UINT4 else self.count * self.dtype.itemsize
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from ort_core.provider import Node, Unsupported, dtype_from_code
+from ort_core.provider import Node, Unsupported
 from ort_core.provider.qdq import Quantization
 from ort_core.provider.shapes import normal_axis
 from ort_dml import operators as dml
 from ort_dml.builders.registry import BYTES, FLOATS, INTEGERS, MICROSOFT, lowers
 from ort_dml.lowering.emitter import Emitter, constant
-from ort_dml.tensors import FLOAT32, INT32, Tensor
+from ort_dml.tensors import FLOAT32, INT4, INT32, UINT4, Tensor
 
-_NIBBLES = dtype_from_code(21), dtype_from_code(22)  # uint4 and int4
+_NIBBLES = UINT4, INT4
 
 
 def scalar(parameter: Tensor, rank: int) -> Tensor:

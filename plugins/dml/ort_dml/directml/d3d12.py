@@ -7,10 +7,12 @@ ends, so the only transitions are those within one list.
 from __future__ import annotations
 
 import ctypes
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from ctypes import c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +25,7 @@ from ort_dml.directml.com import NULL, ComObject, c_array, pointer_to
 _LEVEL_11_0, _LEVEL_1_0_CORE, _LEVEL_1_0_GENERIC = 0xB000, 0x1000, 0x100
 _DISABLE_GPU_TIMEOUT = 1
 _DIRECT_LIST, _COMPUTE_LIST = 0, 2
-_TRANSITION_BARRIER, _UAV_BARRIER, _ALL_SUBRESOURCES = 0, 2, 0xFFFFFFFF
+_TRANSITION_BARRIER, _ALL_SUBRESOURCES = 0, 0xFFFFFFFF
 _BUFFER_DIMENSION, _ROW_MAJOR, _ALLOW_UNORDERED_ACCESS = 1, 1, 4
 _VIEW_DESCRIPTORS, _SHADER_VISIBLE = 0, 1
 
@@ -54,22 +56,25 @@ class Resource:
     handle: ComObject
     size: int
 
-    def write(self, array: Array) -> None:
-        data = np.ascontiguousarray(array)
-        assert data.nbytes <= self.size
-        ctypes.memmove(self._map(), data.ctypes.data, data.nbytes)
-        self.handle.call(api.ID3D12Resource.Unmap, 0, NULL)
+    def write(self, arrays: Iterable[tuple[int, Array]]) -> None:
+        """Each at its offset."""
+        with self._mapped() as memory:
+            for offset, array in arrays:
+                np.ndarray(array.shape, array.dtype, memory, offset)[...] = array
 
-    def read(self, dtype: DType, shape: tuple[int, ...]) -> Array:
-        array = np.empty(shape, dtype)
-        ctypes.memmove(array.ctypes.data, self._map(), array.nbytes)
-        self.handle.call(api.ID3D12Resource.Unmap, 0, NULL)
-        return array
+    def read(self, arrays: Iterable[tuple[int, DType, tuple[int, ...]]]) -> list[Array]:
+        """Each from its offset."""
+        with self._mapped() as memory:
+            return [np.ndarray(shape, dtype, memory, at).copy() for at, dtype, shape in arrays]
 
-    def _map(self) -> c_void_p:
+    @contextmanager
+    def _mapped(self) -> Iterator[Any]:
         address = c_void_p()
         self.handle.checked(api.ID3D12Resource.Map, 0, NULL, pointer_to(address))
-        return address
+        try:
+            yield (ctypes.c_ubyte * self.size).from_address(address.value or 0)
+        finally:
+            self.handle.call(api.ID3D12Resource.Unmap, 0, NULL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +93,6 @@ class Descriptors:
     handle: ComObject
     cpu_start: int
     gpu_start: int
-    increment: int
 
 
 @dataclass(frozen=True)
@@ -98,23 +102,19 @@ class CommandList:
     handle: ComObject
     allocator: ComObject
 
-    def copy(self, source: Resource, target: Resource, offset: int = 0) -> None:
-        """As much as fits, to `offset` in `target`."""
-        size = c_uint64(min(source.size, target.size - offset))
-        method = api.ID3D12GraphicsCommandList.CopyBufferRegion
-        self.handle.call(method, target.handle, c_uint64(offset), source.handle, c_uint64(0), size)
+    def copy(self, source: Resource, target: Resource, size: int) -> None:
+        method, start = api.ID3D12GraphicsCommandList.CopyBufferRegion, c_uint64(0)
+        self.handle.call(method, target.handle, start, source.handle, start, c_uint64(size))
 
     def transition(self, resource: Resource, before: State, after: State) -> None:
-        self._barrier(
+        barrier = structs.ResourceBarrier(
             type=_TRANSITION_BARRIER,
             resource=resource.handle.pointer,
             subresource=_ALL_SUBRESOURCES,
             before=before,
             after=after,
         )
-
-    def wait_for_writes(self) -> None:
-        self._barrier(type=_UAV_BARRIER)
+        self.handle.call(api.ID3D12GraphicsCommandList.ResourceBarrier, 1, barrier)
 
     def use(self, descriptors: Descriptors) -> None:
         heaps = c_array([descriptors.handle.pointer])
@@ -122,10 +122,6 @@ class CommandList:
 
     def close(self) -> None:
         self.handle.checked(api.ID3D12GraphicsCommandList.Close)
-
-    def _barrier(self, **members: object) -> None:
-        barrier = structs.ResourceBarrier(**members)
-        self.handle.call(api.ID3D12GraphicsCommandList.ResourceBarrier, 1, barrier)
 
 
 class Device:
@@ -171,10 +167,7 @@ class Device:
                 api.ID3D12DescriptorHeap.GetGPUDescriptorHandleForHeapStart,
             )
         )
-        method = api.ID3D12Device.GetDescriptorHandleIncrementSize
-        return Descriptors(
-            heap, cpu, gpu, self.handle.call(method, _VIEW_DESCRIPTORS, returns=c_uint32)
-        )
+        return Descriptors(heap, cpu, gpu)
 
     def command_list(self) -> CommandList:
         create, kind = self.handle.create, self._list_type

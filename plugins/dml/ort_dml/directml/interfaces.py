@@ -13,11 +13,16 @@ DESCRIPTOR_HEAP = "8efb471d-616c-4f49-90f7-127bb763fa51"
 FENCE = "0a753dcf-c4d8-4b91-adf6-be5a60d95a76"
 RESOURCE = "696442be-a72e-4059-bc79-5b5c98040fad"
 DML_DEVICE = "6dbd6437-96fd-423f-a98c-ae5e7c2a573f"
+DML_DEVICE1 = "a0884f9a-d2be-4355-aa5d-5901281ad1d2"
 DML_OPERATOR = "26caae7a-3081-4633-9581-226fbe57695d"
 DML_COMPILED_OPERATOR = "6b15e56a-bf5c-4902-92d8-da3a650afea4"
 DML_OPERATOR_INITIALIZER = "427c1113-435c-469c-8676-4d5dd072f813"
 DML_COMMAND_RECORDER = "e6857a76-2e3e-4fdd-bff4-5d2ba10fb453"
 DML_BINDING_TABLE = "29c687dc-de74-4e3b-ab00-1168f2fc3cfc"
+
+
+class IUnknown(IntEnum):
+    QueryInterface = 0
 
 
 class IDXCoreAdapterFactory(IntEnum):
@@ -40,7 +45,6 @@ class ID3D12Device(IntEnum):
     CreateCommandAllocator = 9
     CreateCommandList = 12
     CreateDescriptorHeap = 14
-    GetDescriptorHandleIncrementSize = 15
     CreateCommittedResource = 27
     CreateFence = 36
     GetDeviceRemovedReason = 37
@@ -73,12 +77,13 @@ class ID3D12Resource(IntEnum):
 
 
 class IDMLDevice(IntEnum):
+    CheckFeatureSupport = 7
     CreateOperator = 8
-    CompileOperator = 9
     CreateOperatorInitializer = 10
     CreateCommandRecorder = 11
     CreateBindingTable = 12
     GetDeviceRemovedReason = 15
+    CompileGraph = 17  # of IDMLDevice1
 
 
 class IDMLDispatchable(IntEnum):

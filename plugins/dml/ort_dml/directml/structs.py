@@ -58,7 +58,9 @@ ResourceBarrier = _struct(  # its union, as a transition, which is the largest
 )
 
 TypedDesc = _struct("DML_DESC", type=c_uint32, desc=c_void_p)
-"""The layout of DML_OPERATOR_DESC, DML_TENSOR_DESC and DML_BINDING_DESC."""
+"""The layout of the descriptions of an operator, a tensor, a binding, a node and an edge."""
+CountedArray = _struct("DML_ARRAY", count=c_uint32, items=c_void_p)
+"""The layout of DML_BUFFER_ARRAY_BINDING and DML_FEATURE_QUERY_FEATURE_LEVELS."""
 BufferTensorDesc = _struct(
     "DML_BUFFER_TENSOR_DESC",
     data_type=c_uint32,
@@ -82,4 +84,32 @@ BindingTableDesc = _struct(
     cpu_handle=c_uint64,
     gpu_handle=c_uint64,
     descriptor_count=c_uint32,
+)
+OperatorNode = _struct("DML_OPERATOR_GRAPH_NODE_DESC", operator=c_void_p, label=c_void_p)
+InputEdge = _struct(
+    "DML_INPUT_GRAPH_EDGE_DESC", input=c_uint32, node=c_uint32, port=c_uint32, label=c_void_p
+)
+OutputEdge = _struct(
+    "DML_OUTPUT_GRAPH_EDGE_DESC", node=c_uint32, port=c_uint32, output=c_uint32, label=c_void_p
+)
+IntermediateEdge = _struct(
+    "DML_INTERMEDIATE_GRAPH_EDGE_DESC",
+    from_node=c_uint32,
+    from_port=c_uint32,
+    to_node=c_uint32,
+    to_port=c_uint32,
+    label=c_void_p,
+)
+GraphDesc = _struct(
+    "DML_GRAPH_DESC",
+    input_count=c_uint32,
+    output_count=c_uint32,
+    node_count=c_uint32,
+    nodes=c_void_p,
+    input_edge_count=c_uint32,
+    input_edges=c_void_p,
+    output_edge_count=c_uint32,
+    output_edges=c_void_p,
+    intermediate_edge_count=c_uint32,
+    intermediate_edges=c_void_p,
 )

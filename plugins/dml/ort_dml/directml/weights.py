@@ -2,49 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ort_core.provider import Array
 from ort_dml.directml.d3d12 import Device, Heap, Region, Resource
-from ort_dml.tensors import Content
+from ort_dml.directml.memory import bound_size
+from ort_dml.tensors import Buffer, Content
 
 PIECE_SIZE = 32 << 20
 
 
 class Weights:
-    """Small ones share a resource, which takes 64 KiB at least. They go up a piece at a time."""
+    """Small ones share a resource, which takes 64 KiB at least."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
         self._regions: WeakValueDictionary[Content, Region] = WeakValueDictionary()
 
-    def uploaded(self, sizes: Mapping[Content, int]) -> dict[Content, Region]:
-        """`sizes` are in bytes, and multiples of the alignment that a binding needs."""
-        known = dict(self._regions.items())  # held, as another thread may drop their runner
-        for pool in _pools({c: size for c, size in sizes.items() if c not in known}):
-            data, offsets = np.zeros(sum(pool.values()), np.uint8), [0]
-            for content, size in pool.items():
-                elements = np.ascontiguousarray(content.load()).reshape(-1).view(np.uint8)
-                data[offsets[-1] :][: elements.size] = elements
-                offsets.append(offsets[-1] + size)
-            resource = self._filled(data)
-            for (content, size), offset in zip(pool.items(), offsets, strict=False):
-                known[content] = self._regions[content] = Region(resource, offset, size)
-        return known
+    def __contains__(self, content: Content) -> bool:
+        return content in self._regions
 
-    def _filled(self, data: Array) -> Resource:
-        resource = self._device.buffer(data.size)
-        staging = self._device.buffer(min(data.size, PIECE_SIZE), Heap.UPLOAD)
-        for offset in range(0, data.size, PIECE_SIZE):
-            staging.write(data[offset : offset + PIECE_SIZE])
-            commands = self._device.command_list()
-            commands.copy(staging, resource, offset)
+    def staged(self, buffers: Iterable[Buffer]) -> dict[Content, Region]:
+        """In the host's memory, from which an initializer takes what DirectML is to own."""
+        regions: dict[Content, Region] = {}
+        for pool in _pools(_sizes(buffers)):
+            regions |= _regions(self._staging(pool), pool)
+        return regions
+
+    def pooled(self, buffers: Iterable[Buffer]) -> dict[Content, Region]:
+        """In the device's memory, for as long as a graph uses them. One pool goes up at a time."""
+        known = dict(self._regions.items())  # held, as another thread may drop their runner
+        for pool in _pools({c: size for c, size in _sizes(buffers).items() if c not in known}):
+            staging = self._staging(pool)
+            resource, commands = self._device.buffer(staging.size), self._device.command_list()
+            commands.copy(staging, resource, staging.size)
             commands.close()
             self._device.run(commands)
-        return resource
+            known |= (regions := _regions(resource, pool))
+            self._regions.update(regions)
+        return known
+
+    def _staging(self, pool: Mapping[Content, int]) -> Resource:
+        staging = self._device.buffer(sum(pool.values()), Heap.UPLOAD)
+        with np.errstate(all="ignore"):
+            staging.write((r.offset, c.load()) for c, r in _regions(staging, pool).items())
+        return staging
+
+
+def _sizes(buffers: Iterable[Buffer]) -> dict[Content, int]:
+    return {buffer.content: bound_size(buffer) for buffer in buffers if buffer.content}
+
+
+def _regions(resource: Resource, pool: Mapping[Content, int]) -> dict[Content, Region]:
+    offsets = accumulate(pool.values(), initial=0)
+    return {c: Region(resource, at, pool[c]) for c, at in zip(pool, offsets, strict=False)}
 
 
 def _pools(sizes: Mapping[Content, int]) -> Iterator[dict[Content, int]]:

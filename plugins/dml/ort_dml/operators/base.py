@@ -22,7 +22,8 @@ CountedTensors: TypeAlias = tuple[Tensor, ...]
 TypedScalar: TypeAlias = np.generic  # a data type field, then a DML_SCALAR_UNION
 ScaleBias: TypeAlias = None  # DML_SCALE_BIAS, which is never used
 
-_OUTPUT_FIELDS = ("output_tensor", "output_indices_tensor")
+_OUTPUT_PARAMETERS = ("output_scale_tensor", "output_zero_point_tensor")  # which are inputs
+_FIRST_CODES = {0x6300: 171, 0x6200: 165, 0x6100: 164, 0x5100: 157, 0x5000: 0}
 
 
 @dataclass_transform(frozen_default=True)
@@ -39,6 +40,11 @@ class Description:
 
 class Operator(Description):
     """`ElementWiseAdd1` is DML_ELEMENT_WISE_ADD1_OPERATOR_DESC, with its fields in their order."""
+
+    @property
+    def level(self) -> int:
+        """The least DML_FEATURE_LEVEL that has it, from 5.0 on."""
+        return next(level for level, first in _FIRST_CODES.items() if self.code >= first)
 
     @property
     def inputs(self) -> list[Tensor | None]:
@@ -59,12 +65,16 @@ class Operator(Description):
 
     def _tensors(self, outputs: bool) -> list[Tensor | None]:
         names = (field.name for field in fields(self) if "Tensor" in str(field.type))
-        values = (getattr(self, name) for name in names if (name in _OUTPUT_FIELDS) == outputs)
+        values = (getattr(self, name) for name in names if _is_output(name) == outputs)
         return [item for v in values for item in (v if isinstance(v, tuple) else (v,))]
 
     def __repr__(self) -> str:
         operands = (f"{tensor.dtype}{list(tensor.sizes)}" for tensor in self.reads)
         return f"{type(self).__name__}({', '.join(operands)})"
+
+
+def _is_output(field: str) -> bool:
+    return field.startswith("output_") and field not in _OUTPUT_PARAMETERS
 
 
 class ReduceFunction(IntEnum):

@@ -11,7 +11,7 @@ import pytest
 
 from ort_core import errors
 from ort_dml import operators as dml
-from ort_dml.directml import com, discovery, weights
+from ort_dml.directml import com, discovery
 from ort_dml.directml.marshal import operator_desc
 from ort_dml.tensors import FLOAT16, Buffer, Tensor
 from plugins.dml.tests.cases import NO_FALLBACK, POOLS, quantized_pool
@@ -42,12 +42,13 @@ def sample(field, number):
     tensor = Tensor.dense(Buffer(FLOAT16, 3 * number), (3, number), order=(1, 0))
     desc = published.TensorDesc(FLOAT16, (3, number), (1, 3), (6 * number + 3) // 4 * 4)
     fields = {"InputTensor": None, "OutputTensor": None, "Alpha": 0.25}
-    fused = published.OperatorDesc("ACTIVATION_ELU", fields, [None], [None])
+    fused = published.OperatorDesc(35, "ACTIVATION_ELU", fields, [None], [None])
     integers, floats = (number, 7), (number / 2, -1.5)
     return {
         "Tensor": (tensor, [desc]),
         "CountedTensors": ((tensor, tensor), [2, [desc, desc]]),
         "Unary": (dml.ActivationElu(tensor, tensor, 0.25), [fused]),
+        "CountedActivations": ((dml.ActivationElu(tensor, tensor, 0.25),) * 2, [2, [fused] * 2]),
         "ScaleBias": (None, [0]),
         "TypedScalar": (np.int8(-2), [8, 0xFE]),
         "float": (number / 4, [number / 4]),
@@ -94,13 +95,6 @@ def test_a_warm_run_replays_one_command_list(windows):
     assert [call for call in windows.calls if call not in ("Map", "Unmap")] == waiting
 
 
-def test_a_new_shape_uploads_no_weights(windows):
-    ours = check(LAYERS, {"x": random(3, 6)}, directml())
-    windows.calls.clear()
-    ours.run(None, {"x": random(5, 6)})
-    assert windows.calls.count("Map") == 3  # the input and the two outputs
-
-
 def test_channels_last_pooling_is_described_by_strides(windows):
     session(quantized_pool(*POOLS["2d-counted"], 1, np.int8)[0], directml(), NO_FALLBACK)
     (fields,) = (operator.fields for operator in windows.operators)
@@ -137,18 +131,14 @@ def test_options_reach_the_libraries(windows):
     ours = check(*one_op("Relu", random(3)), options)
     live = {type(item): item for item in windows.live.values()}
     assert (live[d3d12.Device].adapter.name, live[d3d12.Device].level) == ("NPU", 0x1000)
-    assert (live[d3d12.Queue].kind, live[Compiled].flags) == (2, 2)
+    assert (live[d3d12.Queue].kind, live[Compiled].graph.flags) == (2, 2)
     assert windows.loaded[-1] == "C:/a/DirectML.dll"
     del ours
 
 
-def alive(windows, kind):
-    return [item for item in windows.live.values() if type(item) is kind]
-
-
 def test_long_work_does_not_trip_the_watchdog(windows):
     ours = session(LAYERS, directml())
-    assert [queue.flags for queue in alive(windows, d3d12.Queue)] == [1]
+    assert [queue.flags for queue in windows.alive(d3d12.Queue)] == [1]
     del ours
 
 
@@ -167,36 +157,7 @@ def test_every_usable_adapter_is_listed_once(windows, knows_generic_ml):
 def test_an_npu_without_shaders_gets_the_generic_level(windows):
     windows.adapters = [("GPU", "discrete"), ("NPU", "generic-npu")]
     ours = check(LAYERS, {"x": random(3, 6)}, directml(device_filter="npu"), NO_FALLBACK)
-    assert [device.level for device in alive(windows, d3d12.Device)] == [0x100]
-    del ours
-
-
-def chain(length):
-    nodes = [node("MatMul", f"x{n} w{n}", f"x{n + 1}") for n in range(length)]
-    constants = {f"w{n}": random(6, 6, seed=n) for n in range(length)}
-    return model(nodes, {"x0": random(3, 6)}, f"x{length}", constants), {"x0": random(3, 6)}
-
-
-def test_equal_operators_are_compiled_once(windows):
-    check(*chain(5), directml(), NO_FALLBACK)
-    assert [operator.name for operator in windows.operators] == ["GEMM"]
-
-
-def test_operators_that_differ_in_a_field_are_compiled_apart(windows):
-    nodes = [node("Elu", "x", "a", alpha=1.0), node("Elu", "a", "y", alpha=2.0)]
-    session(model(nodes, {"x": random(3)}, "y"), directml(), NO_FALLBACK)
-    assert [operator.fields["Alpha"] for operator in windows.operators] == [1, 2]
-
-
-@pytest.mark.parametrize(
-    ("piece", "sizes"), [(1024, [720]), (300, [288, 288, 144]), (64, [144] * 5)]
-)
-def test_weights_share_resources_and_go_up_in_pieces(windows, monkeypatch, piece, sizes):
-    monkeypatch.setattr(weights, "PIECE_SIZE", piece)
-    ours = check(*chain(5), directml(), NO_FALLBACK)
-    held = [resource.memory.size for resource in alive(windows, d3d12.Resource)]
-    assert [size for size in held if size % 144 == 0] == sizes
-    assert windows.calls.count("ExecuteCommandLists") == 2 + sum(-(-s // piece) for s in sizes)
+    assert [device.level for device in windows.alive(d3d12.Device)] == [0x100]
     del ours
 
 
@@ -218,7 +179,7 @@ def test_an_interrupted_run_leaves_nothing_in_flight(windows, monkeypatch, metho
     assert_same(ours.run(None, feeds), oracle(LAYERS, feeds))
 
 
-@pytest.mark.parametrize("method", ["CreateOperator", "CompileOperator"])
+@pytest.mark.parametrize("method", ["CreateOperator", "CompileGraph"])
 def test_a_device_removed_while_compiling_is_no_refusal(windows, method):
     windows.removed_by = method
     with pytest.raises(errors.EPFail, match="the device was removed"):

@@ -6,7 +6,6 @@ from plugins.dml.tests.stand_in.com import DEVICE_REMOVED, Unknown, slot, write
 from plugins.dml.tests.stand_in.published import read
 
 UAV, COPY_DEST, COPY_SOURCE = 0x8, 0x400, 0x800
-INCREMENT = 32
 
 
 class Device(Unknown):
@@ -31,10 +30,6 @@ class Device(Unknown):
         kind, count, flags, _ = read(description, "IIII")
         assert (kind, flags) == (0, 1)
         self.make(DescriptorHeap, *result, count=count, start=len(self.windows.calls) << 32)
-
-    @slot(15, "I")
-    def GetDescriptorHandleIncrementSize(self, kind):
-        return INCREMENT
 
     @slot(27, "PIPIPPP")
     def CreateCommittedResource(self, heap, heap_flags, description, state, clear, *result):
@@ -98,7 +93,7 @@ class Queue(Unknown):
     def ExecuteCommandLists(self, count, lists):
         (commands,) = (self.live[address] for address in read(lists, f"{count}P"))
         assert commands.is_closed and commands.kind == self.kind
-        commands.states, commands.is_writing, self.windows.is_busy = {}, False, True
+        commands.states, self.windows.is_busy = {}, True
         for command in commands.commands:
             command()
 
@@ -135,16 +130,11 @@ class CommandList(Unknown):
         kind, _, resource, _, before, after = read(barriers, "IIPIII")
 
         def barrier():
-            if kind == 0:
-                assert self.states[resource] == before
-                self.states[resource] = after
-            else:
-                assert (kind, resource) == (2, 0)
-                self.is_writing = False
+            assert kind == 0 and self.states[resource] == before
+            self.states[resource] = after
 
         self.commands.append(barrier)
 
     @slot(28, "IP")
     def SetDescriptorHeaps(self, count, heaps):
         (self.heap,) = read(heaps, f"{count}P")
-        self.used_descriptors = set()

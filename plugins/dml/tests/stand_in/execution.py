@@ -10,23 +10,24 @@ from plugins.dml.tests.stand_in.published import TensorDesc
 FUNCTIONS = elementwise.FUNCTIONS | structured.FUNCTIONS
 
 
-def execute(desc, inputs, outputs):
-    """`inputs` and `outputs` are the bytes that are bound.
+def execute(desc, inputs, outputs, is_half):
+    """`inputs` and `outputs` are the bytes that are bound. If `is_half`, floats take 16 bits.
 
     A function gets the struct's other fields, with the output's `shape` and `dtype`, and then the
     input tensors in their order.
     """
-    arrays = [d and _widened(d.view(memory)) for d, memory in zip(desc.inputs, inputs, strict=True)]
+    dtype, pairs = np.float16 if is_half else np.float64, zip(desc.inputs, inputs, strict=True)
+    arrays = [tensor and _as_worked(tensor.view(memory), dtype) for tensor, memory in pairs]
     with np.errstate(all="ignore"):
-        results = _results(desc, desc.outputs[0], arrays)
+        results = _results(desc, next(filter(None, desc.outputs)), arrays)
         for tensor, memory, result in zip(desc.outputs, outputs, results, strict=False):
             if tensor:
                 assert result.shape == tensor.sizes, f"{desc} gives {result.shape}"
                 tensor.view(memory)[...] = result
 
 
-def _widened(array):
-    return array.astype(np.float64) if array.dtype.kind == "f" else array
+def _as_worked(array, dtype):
+    return array.astype(dtype) if array.dtype.kind == "f" else array
 
 
 def _results(desc, output, arrays):

@@ -39,14 +39,19 @@ class Windows:
     """`faults` has what went wrong inside a callback, where no exception can pass.
 
     Besides the usual kinds, an adapter may be "generic-npu" (no shaders), "terse" (no optional
-    properties) or "broken". `removed_by` names a method at which the device is removed.
+    properties) or "broken". `level` is DirectML's feature level, and `operators` are the nodes of
+    all `graphs` that were compiled. `removed_by` names a method at which the device is removed.
     """
 
-    def __init__(self, adapters=(("Stand-in GPU", "discrete"),), refused=()):
-        self.adapters, self.refused, self.is_removed = adapters, refused, False
+    def __init__(self, adapters=(("Stand-in GPU", "discrete"),), refused=(), level=0x6400):
+        self.adapters, self.refused, self.level, self.is_removed = adapters, refused, level, False
         self.knows_generic_ml, self.removed_by, self.is_busy = True, None, False
         self.calls, self.faults, self.loaded, self.operators = [], [], [], []
+        self.graphs = []
         self.live, self._tables, self._ever_made = {}, {}, []
+
+    def alive(self, kind):
+        return [item for item in self.live.values() if type(item) is kind]
 
     def load_library(self, name, path=""):
         self.loaded.append(path or name)
