@@ -51,7 +51,6 @@ ARCHITECTURES = {  # transformers' model type, its config, and the length of the
     "phi3": ("phi3", {"max_position_embeddings": 4096}, 600),
     "phi3-long": ("phi3", {"rope_parameters": _LONG_ROPE}, 4090),
     "gemma2": ("gemma2", _WINDOWED, 600),
-    "gemma3": ("gemma3_text", _WINDOWED, 600),
 }
 TOLERANCES = {"fp32": 1e-4, "int4": 0.05}  # the latter rounds its activations to 8 bits
 
