@@ -22,6 +22,7 @@ from ort_core.quantize.interpreter import Interpreter
 from ort_core.quantize.sensitivity import Baseline
 
 Widths: TypeAlias = Mapping[Node, int]
+_LEAST_MARGIN = 0.1  # since a few feeds can agree by chance
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,12 @@ class Source:
 
 
 def is_safely_within(errors: Sequence[float], limit: float) -> bool:
-    """Whether the mean is two standard errors below `limit`, so that other feeds meet it too."""
+    """Whether the mean is so far below `limit` that other feeds are likely to meet it too."""
     if not all(map(math.isfinite, errors)):
         return False
-    doubt = statistics.stdev(errors) / math.sqrt(len(errors)) if len(errors) > 1 else 0
-    return statistics.fmean(errors) + 2 * doubt <= limit
+    mean = statistics.fmean(errors)
+    standard_error = statistics.stdev(errors) / math.sqrt(len(errors)) if len(errors) > 1 else 0
+    return mean + max(2 * standard_error, _LEAST_MARGIN * mean) <= limit
 
 
 def error_sources(

@@ -13,8 +13,11 @@ from pathlib import Path
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-def follow(page, folder, programs, environment=None):
-    """`programs` maps a command's first word to what runs it: a list of words, or a function."""
+def follow(page, folder, programs, environment=None, section=None):
+    """`programs` maps a command's first word to what runs it: a list of words, or a function.
+
+    With `section`, only the examples under that heading are run.
+    """
     environment = {**os.environ, **(environment or {})}
 
     def run(program, *arguments):
@@ -25,7 +28,10 @@ def follow(page, folder, programs, environment=None):
         assert done.returncode == 0, f"{program} {arguments}:\n{done.stdout}{done.stderr}"
         return done.stdout
 
-    blocks = re.findall(r"^```(\w+) ?(.*)\n((?:.*\n)*?)```", (DOCS / page).read_text("utf-8"), re.M)
+    content = (DOCS / page).read_text("utf-8")
+    if section:
+        content = content.split(f"\n## {section}\n")[1].split("\n## ")[0]
+    blocks = re.findall(r"^```(\w+) ?(.*)\n((?:.*\n)*?)```", content, re.M)
     assert blocks
     printed = ""
     for language, target, text in blocks:

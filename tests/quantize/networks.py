@@ -26,7 +26,7 @@ def perceptron(spread=1, dtype=np.float32, batch=32):
     return source, lambda seed: {"x": random(32, 16, dtype=dtype, seed=seed)}
 
 
-def convolutional():
+def convolutional(batch=1):
     nodes = [
         node("Conv", "x w1", "c1", pads=[1, 1, 1, 1], strides=[2, 2]),
         node("BatchNormalization", "c1 gain b1 b1 gain", "n1"),
@@ -56,7 +56,7 @@ def convolutional():
         "zero": np.float32(0),
         "six": np.float32(6),
     }
-    source = model(nodes, {"x": random(1, 3, 16, 16)}, "y", weights)
+    source = model(nodes, {"x": (np.float32, [batch, 3, 16, 16])}, "y", weights)
     return source, lambda seed: {"x": random(1, 3, 16, 16, seed=seed)}
 
 

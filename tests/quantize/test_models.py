@@ -51,6 +51,12 @@ def test_a_mask_works_whether_or_not_calibration_saw_one(
     assert max(result.error(length=length) for length in (12, 5)) < limit
 
 
+@pytest.mark.parametrize("masking", MASKINGS)
+def test_a_mask_works_without_floats(toy, quantized, masking):
+    toy(has_floats=False)
+    assert quantized(transformer(masking), activations=16).error(length=5) < 0.015
+
+
 def test_a_mask_that_is_fed_stays_out_of_the_ranges(quantized):
     def feed(seed):
         mask = np.where(np.arange(8) > 3 + seed % 5, LOWEST, np.float32(0))
