@@ -220,7 +220,7 @@ def _best_factors(
             of_weights = _ROUNDING_GAIN * np.square(weight_steps).sum(1) @ inputs
             of_inputs = (steps[x] ** 2 + typical) * (energies[node] @ own**2)
             total += (of_inputs + of_weights) / (energies[node] @ squares or math.inf)
-        return total
+        return float(total)
 
     sizes, gains = ((v / v.max()).clip(_FAINTEST) for v in (sizes, np.sqrt(gains)))
     candidates = (sizes**a / gains**b for a in (0, 0.25, 0.5, 0.75) for b in (0, 0.25, 0.5))

@@ -62,8 +62,9 @@ def fit(
             wanted = max(_FEWEST_SAMPLES, _SAMPLES_FOR_EACH_WEIGHT * moments.weights.shape[2])
             most = math.ceil(wanted / len(feeds))
             pairs = zip(exact.until(product), rounded.until(other), strict=True)
-            for seed, pair in enumerate(pairs):
-                moments.add(*(sampled_patches(product, x, most, seed) for (x,) in pair))
+            for seed, ((x,), (y,)) in enumerate(pairs):
+                pair = (x if x.shape == y.shape else y), y  # a shape may depend on the data
+                moments.add(*(sampled_patches(product, each, most, seed) for each in pair))
             fitted[product] = _weights(product, moments, encodings, chosen[product], weight_bits)
             rounded.replace_next(fitted[product].in_float(other))
         errors = map(output_error, rounded.until(None), exact.until(None))

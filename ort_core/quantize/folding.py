@@ -100,7 +100,7 @@ def _on_rows(gemm: Node, policy: Policy) -> list[Node]:
     template = replace(gemm, outputs=(Value(f"{gemm.output.name}/rows"),))
     (y,) = builder.replace(template, "Gemm", [rows, w, bias], GEMM_ATTRIBUTES, 13)
     leading = builder.op("Shape", x, end=-1)
-    shape = builder.op("Concat", leading, builder.constant(w.shape[:1], np.int64), axis=0)
+    shape = builder.op("Concat", leading, builder.constant(w.fixed_shape[:1], np.int64), axis=0)
     name = f"{gemm.name}/Reshape"
     last = Node("Reshape", (y, shape), gemm.outputs, {"allowzero": 0}, name, version=14)
     return [*builder.finish([x], [y, shape]).nodes, last]

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from ort_core.graph.nodes import Graph, Node, Value
-from ort_core.quantize.op_kinds import RESHAPES, SELECTIONS, is_real, rescaling
+from ort_core.quantize.op_kinds import RESHAPES, SELECTIONS, is_real, rescaling, scalar
 
 HUGE = 1e3
 _MASK = 1e4  # which still masks, and fits 16-bit floats
@@ -28,6 +28,7 @@ def masked_values(graph: Graph, huge_inputs: Collection[str]) -> set[Value]:
             and not graph.is_output(value)
             and all(
                 node.is_op("Softmax", "Shape")
+                or _tests_mask(node)
                 or (node.is_op(*_CARRIERS) and scores.issuperset(node.outputs))
                 for node in graph.consumers(value)
             )
@@ -51,8 +52,14 @@ def with_finite_masks(graph: Graph) -> Graph:
         for value in masked
         if value.constant is not None
     }
-    nodes = (node.substituted(smaller) if node.output in masked else node for node in graph.nodes)
-    return replace(graph, nodes=tuple(nodes))
+
+    def rewritten(node: Node) -> Node:
+        if node.is_op("Equal") and _tests_mask(node) and node.inputs[0] in masked:
+            bound = Value.of(-HUGE, np.float32)
+            return replace(node, op_type="Less", inputs=(node.input(0), bound), version=13)
+        return node.substituted(smaller) if node.output in masked else node
+
+    return replace(graph, nodes=tuple(map(rewritten, graph.nodes)))
 
 
 def applies_mask(graph: Graph, node: Node) -> bool:
@@ -76,6 +83,11 @@ def sole_reader(graph: Graph, value: Value) -> Node | None:
     """The one node that sees the numbers of `value`."""
     readers = [node for node in graph.consumers(value) if not node.is_op("Shape")]
     return readers[0] if len(readers) == 1 and not graph.is_output(value) else None
+
+
+def _tests_mask(node: Node) -> bool:
+    """As exporters do, to give zeros for a row that is wholly masked."""
+    return node.is_op("Equal", "Less") and (scalar(node.input(1)) or 0) <= -HUGE
 
 
 def _is_huge(value: Value) -> bool:

@@ -15,7 +15,7 @@ from ort_core.quantize.data import Feed, spread
 from ort_core.quantize.encodings import Encodings
 from ort_core.quantize.interpreter import Interpreter
 from ort_core.quantize.ranges import Range
-from ort_core.quantize.sensitivity import Baseline
+from ort_core.quantize.sensitivity import Baseline, work
 
 _BITS, _FEEDS = 8, 4
 _SHARES = (1, 0.6, 0.35, 0.2, 0.12)
@@ -35,8 +35,8 @@ def clip_outliers(
     if not roots:
         return
     feeds = spread(feeds, _FEEDS)
-    work = Baseline(graph, feeds[0], interpreter).work() / 2 * len(feeds) * len(_SHARES)
-    if not (roots := roots[: int(_WORK / max(work, 1))]):
+    cost = work(graph, feeds[0], interpreter) / 2 * len(feeds) * len(_SHARES)
+    if not (roots := roots[: int(_WORK / max(cost, 1))]):
         return
     candidates = {root: [_narrowed(ranges.of(root, _BITS), s) for s in _SHARES] for root in roots}
     errors, peaks = {root: np.zeros(len(_SHARES)) for root in roots}, dict.fromkeys(roots, 0.0)
@@ -47,6 +47,7 @@ def clip_outliers(
             trials = (encodings.spanning(extent, _BITS) for extent in extents)
             errors[root] += [baseline.with_rounded(root, encoding) for encoding in trials]
             peaks[root] = abs(baseline.values[root]).max(initial=peaks[root])
+        del baseline  # before the next is made
     for root, extents in candidates.items():
         has_met_outliers = peaks[root] > _SHARES[1] * extents[0].reach
         if has_met_outliers and errors[root].min() < _CLEAR_GAIN * errors[root][0]:

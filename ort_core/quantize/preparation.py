@@ -62,8 +62,9 @@ def prepared(
     free = tuple(value for value in given if value.constant is None)
     graph = replace(simplify(model.graph, given, policy), inputs=free)
     nodes = tuple(part for node in graph.nodes for part in _parts(node, policy))
-    graph = _in_32_bits(simplify(replace(graph, nodes=nodes), free, policy), policy)
-    graph = folded(_with_idioms(graph, [op for op in _IDIOMS if op in ops]), policy)
+    graph = simplify(replace(graph, nodes=nodes), free, policy)
+    graph = _with_idioms(graph, [op_type for op_type in _IDIOMS if op_type in ops])
+    graph = folded(_in_32_bits(graph, policy), policy)
     names = Names()
     return replace(graph, nodes=tuple(replace(n, name=names.unused(n.name)) for n in graph.nodes))
 
@@ -79,7 +80,9 @@ def _input(value: Value, fixed: object) -> Value:
 
 def _parts(node: Node, policy: Policy) -> list[Node]:
     """Functions and fused ops hide their products."""
-    is_composite = node.function or node.domain == "com.microsoft" or node.is_op(*_COMPOSITES)
+    is_composite = (
+        node.function or node.domain not in ("", "ai.onnx.ml") or node.is_op(*_COMPOSITES)
+    )
     try:
         parts = expand(node, policy.fold) if is_composite else None
     except Unsupported:

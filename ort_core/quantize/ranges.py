@@ -116,7 +116,7 @@ class Ranges:
         else:
             while (node := sole_reader(self._graph, value)) in coverage.moves and node:
                 value = node.output
-            readers = [node] if node else []
+            readers = [node] if node and node.is_op("Add", "Where") else []
         units = [node for node in readers if node.output in coverage.masked]
         units = [node for node in units if node in coverage.units]
         if not units:

@@ -47,7 +47,7 @@ class Moments:
 
     def covariances(self) -> tuple[Array, Array]:
         """That of the inputs, and theirs with the errors that the outputs inherit."""
-        mean, error = (np.float32(sums / self.count) for sums in (self._inputs, self._errors))
+        mean, error = ((s / self.count).astype(np.float32) for s in (self._inputs, self._errors))
         inputs = self._squares / self.count - mean.mT * mean
         errors = self._products / self.count - mean.mT * self._narrowed(error)
         return inputs, errors if self._has_few_outputs else errors @ self.weights.mT
@@ -118,7 +118,7 @@ def _with_feedback(wanted: Array, hessian: Array, top: int) -> Array:
     """
     upper = np.linalg.cholesky(hessian[:, ::-1, ::-1])[:, ::-1, ::-1]
     feedback = np.ascontiguousarray(upper.mT / np.diagonal(upper, axis1=1, axis2=2)[..., None])
-    integers, errors = np.empty((2, *wanted.shape), np.float32)
+    integers, errors = np.empty(wanted.shape, np.float32), np.empty(wanted.shape, np.float32)
     for start in range(0, wanted.shape[1], _BLOCK):
         block = slice(start, start + _BLOCK)
         targets = wanted[:, block] + feedback[:, block, :start] @ errors[:, :start]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import chain
 from typing import Any
 
 from ort_core.graph.nodes import Graph, Node, Value
@@ -14,6 +15,21 @@ from ort_core.quantize.op_kinds import PRODUCTS
 
 _ELEMENT_WORK = 100  # multiply-adds that take as long as NumPy takes to write an element
 _LARGEST_ERROR = 1e3  # in place of an infinite one, so that sums still compare
+
+
+def work(graph: Graph, feed: Feed, interpreter: Interpreter) -> int:
+    """About how many multiply-adds a run is worth."""
+    inputs = dict(zip(graph.inputs, feed.arrays(), strict=True))
+    values = chain(inputs.items(), interpreter.trace(graph.nodes, {**inputs}))
+    shapes = {value: getattr(array, "shape", ()) for value, array in values}
+    total = 0
+    for node in graph.nodes:
+        depth = 0
+        if node.is_op(*PRODUCTS):
+            a, b = (shapes.get(value) or value.fixed_shape for value in node.reads[:2])
+            depth = a[-1] if node.is_op("Gemm", "MatMul") else math.prod(b[1:])
+        total += math.prod(shapes.get(node.output, ())) * (_ELEMENT_WORK + depth)
+    return total
 
 
 class Baseline:
@@ -30,17 +46,6 @@ class Baseline:
     def with_node(self, node: Node) -> float:
         """`node` takes the place of the one with the same output."""
         return self._error(*next(Interpreter().trace([node], {**self.values})))
-
-    def work(self) -> int:
-        """About how many multiply-adds a run is worth."""
-        total = 0
-        for node in self._graph.nodes:
-            size, depth = getattr(self.values.get(node.output), "size", 0), 0
-            if node.is_op(*PRODUCTS):
-                a, b = (self.values.get(value, value.constant).shape for value in node.reads[:2])
-                depth = a[-1] if node.is_op("Gemm", "MatMul") else math.prod(b[1:])
-            total += size * (_ELEMENT_WORK + depth)
-        return total
 
     def _error(self, value: Value, array: Any) -> float:
         graph, changed, nodes = self._graph, {value}, []

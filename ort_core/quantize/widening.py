@@ -65,6 +65,7 @@ def error_sources(
                 variances[cause] += baseline.with_node(weights[cause].in_float(cause))
             else:
                 variances[cause] += baseline.with_rounded(cause, encodings.of(cause, bits))
+        del baseline  # before the next is made
     return [Source(frozenset(causes[cause]), variance) for cause, variance in variances.items()]
 
 

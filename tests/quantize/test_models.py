@@ -66,6 +66,32 @@ def test_a_mask_that_is_fed_stays_out_of_the_ranges(quantized):
     assert quantized((model(nodes, feed(0), "y", {"w": random(8, 8) / 3}), feed)).error() < 0.03
 
 
+def test_a_fused_attention_is_opened_and_a_blind_query_gives_zeros(quantized):
+    def feed(seed, lengths=(8,) * 8):
+        return {"x": random(1, 2, 8, 4, seed=seed), "mask": np.arange(8) < np.c_[list(lengths)]}
+
+    nodes = [node("MatMul", "x w", "q"), node("Attention", "q x x mask", "y")]
+    source = model(nodes, feed(0), "y", {"w": random(4, 4) / 2}, opset=23)
+    result = quantized((source, feed), activations=16)
+    assert len(result.nodes("MatMul")) == 2
+    assert result.error(lengths=range(1, 9)) < 0.01
+    assert not oracle(result.content, feed(0, range(8)))[0][:, :, 0].any()
+
+
+def test_a_shape_that_depends_on_rounded_values(quantized):
+    nodes = [
+        node("MatMul", "x w", "h"),
+        node("ReduceMax", "h axes", "peak", keepdims=0),
+        node("Greater", "peak bound", "is_kept"),
+        node("Compress", "h is_kept", "kept", axis=0),
+        node("MatMul", "kept w", "rows"),
+        node("ReduceMean", "rows", "y"),
+    ]
+    weights = {"w": abs(random(8, 8)), "axes": np.array([1]), "bound": np.float32(7)}
+    source = model(nodes, {"x": random(512, 8)}, "y", weights)
+    assert quantized((source, lambda seed: {"x": abs(random(512, 8, seed=seed))})).error() < 0.02
+
+
 def test_channels_of_very_different_sizes_are_equalized(quantized):
     assert quantized(perceptron(spread=30)).error() < 2.5 * quantized(perceptron()).error()
 

@@ -70,7 +70,8 @@ def _lower(function: Lowering, unit: Unit, context: BuildContext) -> Fragment:
         if value and value.name and value.constant is None:
             _check_variable(value, encoding)
     note = ""
-    if any(value and value.constant is None and encoding for value, encoding in pairs):
+    picks = node.op_type in ("Gather", "Where") and qdq.outputs[0]  # from quantized constants too
+    if picks or any(value and value.constant is None and encoding for value, encoding in pairs):
         try:
             return _fragment(function, qdq, context, in_float=False)
         except Unsupported as refusal:
