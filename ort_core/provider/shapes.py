@@ -38,7 +38,7 @@ from ort_core.shapes.layout_rules import (
     permutation,
     slice_end,
 )
-from ort_core.shapes.math_rules import reduced_axes
+from ort_core.shapes.math_rules import einsum_labels, reduced_axes
 
 __all__ = [
     "DECLARED_SHAPE",
@@ -56,6 +56,7 @@ __all__ = [
     "bounds",
     "ceil_div",
     "distinct_axes",
+    "einsum_labels",
     "evaluate_dims",
     "exact_quotient",
     "fixed_integers",

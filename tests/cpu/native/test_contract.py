@@ -11,8 +11,8 @@ import pytest
 from ort_cpu.codegen.target import host_targets
 from ort_cpu.passes import winograd as winograd_choice
 from tests.cpu.native import unkind
-from tests.cpu.native.harness import MADE_UP, WITH_ADDERS, native_session
-from tests.models import one_op, oracle, session
+from tests.cpu.native.harness import MADE_UP, WITH_ADDERS, native_session, on_array_tier
+from tests.models import model, node, one_op, oracle, session
 
 EXAMPLES = int(os.environ.get("ORT_CONTRACT_EXAMPLES", "2"))
 # The tiles of each kind of CPU, in this machine's instructions.
@@ -24,7 +24,7 @@ SHAPED = {
 }
 
 
-def product(x, w, transB):
+def product(x, w, transB=1):
     return x @ (w.T if transB else w)
 
 
@@ -45,7 +45,31 @@ def transposed(x, w, strides):
     return y
 
 
+def cell(x, w):
+    """One step from the state `x`."""
+    rest = np.zeros((1, len(x), 1), "f"), np.zeros((1, len(w), 1), "f")
+    nodes = [
+        node("Unsqueeze", "x0 axis", "state"),
+        node("RNN", ["inputs", "w", "r", "", "", "state"], ["", "last"], hidden_size=len(w)),
+        node("Squeeze", "last axis", "y"),
+    ]
+    constants = {"axis": np.int64([0]), "inputs": rest[0], "w": rest[1], "r": w[None]}
+    return model(nodes, {"x0": (np.float32, x.shape)}, "y", constants)
+
+
+def expert(x, w):
+    """A mixture of one, whose first layer changes nothing."""
+    operands = x, np.zeros((len(x), 1), "f"), np.eye(x.shape[1], dtype="f")[None], None, w[None]
+    attributes = {"k": 1, "activation_type": "identity", "domain": "com.microsoft"}
+    return one_op("MoE", *operands, constant=[1, 2, 4], **attributes)[0]
+
+
 EXACT = {"Gemm": product, "Conv": convolution, "ConvTranspose": transposed}
+# Ops around a product: an activation that stretches no error, and the product's shapes.
+LAYERS = {
+    "cell": (cell, np.tanh, (7, 70), (70, 70)),
+    "expert": (expert, np.positive, (7, 100), (100, 100)),
+}
 # The op, the shapes of its input and weights, and its attributes.
 CASES = {
     "paired": ("Gemm", (96, 200), (128, 200), {"transB": 1}),
@@ -61,42 +85,75 @@ CASES = {
 }
 
 
-def assert_within_contract(y, exact, x, w, note):
+def assert_within_contract(y, exact, x, w, bias, activation, note):
     with np.errstate(all="ignore"):
         x, w = x.astype(float), w.astype(float)
-        expected, terms = exact(x, w), exact(np.abs(x), np.abs(w))
+        expected, terms = exact(x, w) + bias, exact(np.abs(x), np.abs(w)) + np.abs(bias)
         assert np.array_equal(np.isnan(expected), np.isnan(y) & np.isnan(terms)), note
         underflow = (terms > 0) * 1e-38
-        is_close = np.abs(y - expected) <= 1e-4 * terms + underflow
+        is_close = np.abs(y - activation(expected)) <= 1e-4 * terms + underflow
     assert is_close[terms < 1e38].all(), note
 
 
+def weights(r, shape, number):
+    """The first are normal. Of the others, some are exact in bfloat16 or in float16."""
+    w = unkind.drawn(r, unkind.WEIGHTS, shape) if number else r.standard_normal(shape, "f")
+    narrow = w, w.clip(-6e4, 6e4).astype("f2").astype("f"), (w.view("u4") & 0xFFFF0000).view("f")
+    return narrow[r.integers(3) if number else 0]
+
+
+def check_on_unkind_inputs(
+    r, source, target, exact, shape, w, bias=0.0, growth=1 << 30, activation=np.positive
+):
+    with (
+        mock.patch.dict(MADE_UP, SHAPED),
+        mock.patch.object(winograd_choice, "_MAX_GROWTH", growth),
+    ):
+        if target in SHAPED:
+            assert not on_array_tier(ours := native_session(source, target, 1))
+        else:
+            ours = session(source, [("cpu", {"codegen": 0})])
+    for kind in unkind.INPUTS:
+        x = unkind.drawn(r, unkind.INPUTS, shape, kind)
+        if r.random() < 0.3:
+            x.flat[r.integers(x.size)] = r.choice([np.nan, np.inf])
+        (y,) = ours.run(None, {"x0": x})
+        assert_within_contract(y, exact, x, w, bias, activation, kind.__name__)
+
+
+@pytest.mark.parametrize("number", range(EXAMPLES))
 @pytest.mark.parametrize("target", [*SHAPED, "array tier"])
 @pytest.mark.parametrize("case", CASES)
-def test_each_output_is_within_its_own_terms(case, target):
+def test_each_output_is_within_its_own_terms(case, target, number):
     op_type, x_shape, w_shape, attributes = CASES[case]
-    exact = partial(EXACT[op_type], **attributes)
-    growth = 0 if case == "compact winograd" else 1 << 30
-    for number in range(EXAMPLES):
-        r = np.random.default_rng([number, *f"{case} {target}".encode()])
-        w = unkind.drawn(r, unkind.WEIGHTS, w_shape) if number else r.standard_normal(w_shape, "f")
-        source, _ = one_op(op_type, np.zeros(x_shape, "f"), w, constant=[1], **attributes)
-        with (
-            mock.patch.dict(MADE_UP, SHAPED),
-            mock.patch.object(winograd_choice, "_MAX_GROWTH", growth),
-        ):
-            is_native = target in SHAPED
-            ours = (
-                native_session(source, target, 1)
-                if is_native
-                else session(source, [("cpu", {"codegen": 0})])
-            )
-        for kind in unkind.INPUTS:
-            x = unkind.drawn(r, unkind.INPUTS, x_shape, kind)
-            if r.random() < 0.3:
-                x.flat[r.integers(x.size)] = r.choice([np.nan, np.inf])
-            (y,) = ours.run(None, {"x0": x})
-            assert_within_contract(y, exact, x, w, f"example {number}, {kind.__name__}")
+    r = np.random.default_rng([number, *f"{case} {target}".encode()])
+    w, count = weights(r, w_shape, number), w_shape[op_type == "ConvTranspose"]
+    bias = r.standard_normal(count, "f") * (r.random(count) < 0.7) * 10.0 ** int(r.integers(-6, 4))
+    operands = w, bias if (has_bias := r.random() < 0.5) else None
+    source, _ = one_op(op_type, np.zeros(x_shape, "f"), *operands, constant=[1, 2], **attributes)
+    bias = has_bias * bias.astype(float).reshape(-1, *[1] * (len(x_shape) - 2))
+    exact, growth = partial(EXACT[op_type], **attributes), (case != "compact winograd") << 30
+    check_on_unkind_inputs(r, source, target, exact, x_shape, w, bias, growth)
+
+
+@pytest.mark.parametrize("number", range(1, EXAMPLES))
+@pytest.mark.parametrize("target", [*SHAPED, "array tier"])
+@pytest.mark.parametrize("layer", LAYERS)
+def test_products_inside_other_ops_are_within_their_own_terms(layer, target, number):
+    build, activation, x_shape, w_shape = LAYERS[layer]
+    r = np.random.default_rng([number, *f"{layer} {target}".encode()])
+    w = weights(r, w_shape, number)
+    source = build(np.zeros(x_shape, "f"), w)
+    check_on_unkind_inputs(r, source, target, product, x_shape, w, activation=activation)
+
+
+@pytest.mark.parametrize("equation", ["ik,jk->ij", "...k,...k", "ik,jk,ik->j"])
+def test_deep_einsums_are_within_their_terms_on_the_array_tier(equation):
+    operands = [np.full((2, 10**6), 0.3, "f")[:, ::-1]] * (equation.count(",") + 1)
+    source, feeds = one_op("Einsum", *operands, equation=equation)
+    (y,) = session(source, [("cpu", {"codegen": 0})]).run(None, feeds)
+    assert y.dtype == np.float32
+    np.testing.assert_allclose(y, np.einsum(equation, *operands, dtype=float), rtol=1e-6)
 
 
 @pytest.mark.parametrize("codegen", [0, 1])

@@ -21,7 +21,7 @@ from ort_cpu.arithmetic.int8 import Int8
 from ort_cpu.arithmetic.panels import by_panel, panel_vectors
 from ort_cpu.codegen.dot_products import byte_pair_sums, widened_pair_sums
 from ort_cpu.codegen.function import Function
-from ort_cpu.codegen.values import I8, I16, I32, I64, U8, Ptr, Val
+from ort_cpu.codegen.values import I16, I32, I64, U8, Ptr, Val
 from ort_cpu.kernels.arithmetic import Arithmetic, Operands, Sums
 from ort_cpu.kernels.base import CACHE_LINE
 from ort_cpu.runtime.memory import WeightStore
@@ -130,12 +130,9 @@ def _saturates(steps: Array) -> Array:
 
 def _clipped(weights: Array) -> Array:
     """As much of [..., words, bytes] as 16 bits can sum, the earlier weights first."""
-    *outer, words, size = weights.shape
-    by_lane = weights.reshape(*outer, words, size // 2, 2).swapaxes(-3, -2).astype(I16)
-    terms = by_lane.reshape(*outer, size // 2, 2 * words)
-    positive, negative = (
-        np.diff(np.minimum(np.maximum(x, 0).cumsum(-1, dtype=I16), _LIMIT), prepend=np.int16(0))
-        for x in (terms, -terms)
-    )
-    kept = (positive - negative).astype(I8).reshape(by_lane.shape)
-    return kept.swapaxes(-3, -2).reshape(weights.shape)
+    kept, above, below = np.empty_like(weights), np.int16(_LIMIT), np.int16(-_LIMIT)
+    for word, byte in np.ndindex(weights.shape[-2], 2):
+        part = np.maximum(np.minimum(weights[..., word, byte::2], above), below)
+        kept[..., word, byte::2] = part
+        above, below = above - np.maximum(part, 0), below - np.minimum(part, 0)
+    return kept

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ort_core.provider import Array
+from ort_cpu.array.matrices import blocked_product
 from ort_cpu.array.precision import widened
 from ort_cpu.array.reductions import softmax
 from ort_cpu.array.registry import INNER, ops
@@ -51,7 +52,7 @@ def dot_product_attention(
     y = np.empty((batch, heads, length, v.shape[3]), v.dtype)
     for rows, queries in query_blocks(batch, length, heads * keys, size):
         own_q, own_k, own_v = (x if len(x) == 1 else x[rows] for x in (q, k, v))
-        grouped = own_q[:, :, :, queries] @ own_k[:, :, None].mT
+        grouped = blocked_product(own_q[:, :, :, queries], own_k[:, :, None].mT)
         scores = grouped.reshape(len(grouped), heads, *grouped.shape[3:])
         if softcap:
             scores = softcap * np.tanh(scores / softcap)
@@ -65,7 +66,7 @@ def dot_product_attention(
             weights = np.where(is_blind, 0, weights)
         out = y[rows, :, queries]
         grouped = weights.reshape(len(weights), *grouped.shape[1:])
-        out[...] = (grouped @ own_v[:, :, None]).reshape(out.shape)
+        out[...] = blocked_product(grouped, own_v[:, :, None]).reshape(out.shape)
     return y
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ort_core.provider import Array, BuildContext, Kernel, Node, dtype_from_code
 from ort_cpu.array.control_flow import Body
+from ort_cpu.array.matrices import blocked_product
 from ort_cpu.array.precision import wide
 from ort_cpu.array.reductions import softmax
 from ort_cpu.array.registry import ops
@@ -23,11 +24,11 @@ class _FlexAttention:
     def __call__(self, query: Array, key: Array, value: Array, *captures: Any) -> Array:
         key, value = (wide(x).repeat(query.shape[1] // x.shape[1], 1) for x in (key, value))
         scale = query.shape[-1] ** -0.5 if self.scale is None else self.scale
-        scores = wide(query) @ key.mT * scale
+        scores = blocked_product(wide(query), key.mT) * scale
         if self.precision:
             scores = scores.astype(dtype_from_code(self.precision))
         probabilities = softmax(self._modified("score_mod", scores, captures), axis=-1)
-        y = wide(self._modified("prob_mod", probabilities, captures)) @ value
+        y = blocked_product(wide(self._modified("prob_mod", probabilities, captures)), value)
         return np.asarray(y, query.dtype)
 
     def _modified(self, name: str, x: Array, captures: tuple[Any, ...]) -> Array:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ort_core.provider import Array
+from ort_core.provider.shapes import einsum_labels
 from ort_cpu.array.precision import widened
 from ort_cpu.array.registry import ops
 
@@ -71,7 +72,21 @@ def gemm(
 @ops.kernel("Einsum")
 @widened
 def einsum(first: Array, *others: Array, equation: str) -> Any:
-    equation = equation.replace(" ", "")
-    if not others and first.dtype == np.float32:  # NumPy adds one term after another
+    equation, operands = equation.replace(" ", ""), (first, *others)
+    if first.dtype == np.float32 and not others:  # NumPy adds one term after another
         return np.einsum(equation, first, dtype=np.float64)
-    return np.einsum(equation, first, *others, optimize=bool(others))
+    if first.dtype == np.float32 and _depth(equation, operands) > _BLOCK_DEPTH:
+        operands = tuple(x.astype(np.float64) for x in operands)
+    return np.einsum(equation, *operands, optimize=bool(others))
+
+
+def _depth(equation: str, operands: tuple[Array, ...]) -> int:
+    """How many terms an output has."""
+    spellings, result = einsum_labels(equation, [x.ndim for x in operands])
+    sizes = {
+        label: size
+        for labels, x in zip(spellings, operands, strict=True)
+        for label, size in zip(labels, x.shape, strict=True)
+        if size != 1 and label not in result
+    }
+    return math.prod(sizes.values())

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from ort_core.provider import Array, DType, Kernel, Node, Unsupported, dtype_from_code
+from ort_cpu.array.matrices import blocked_product
 from ort_cpu.array.registry import MICROSOFT, ops
 
 _NONLINEAR = np.array(
@@ -207,4 +208,4 @@ def matmul_q4(a: Array, packed: Array, shape: Array, *, blk_quant_type: int = 1)
     blocks = packed.reshape(columns * -(-depth // 32), start + 16)
     zeros = blocks[:, 4:5].astype(np.float32) if blk_quant_type else 8
     weights = _float(blocks, 0, "<f4") * (_fields(blocks[:, start:], 4, 16) - zeros)
-    return a @ weights.reshape(columns, -1)[:, :depth].T
+    return blocked_product(a, weights.reshape(columns, -1)[:, :depth].T)

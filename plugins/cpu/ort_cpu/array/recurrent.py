@@ -14,6 +14,7 @@ from ort_core.provider import elementwise as formulas
 from ort_core.provider import expr as e
 from ort_core.provider.elementwise import sigmoid
 from ort_cpu.array.indexing import checked, reversed_times
+from ort_cpu.array.matrices import blocked_product
 from ort_cpu.array.precision import widened
 from ort_cpu.array.registry import ops
 
@@ -64,22 +65,24 @@ class _Cell:
         return self.activations[index](x if self.clip is None else x.clip(-self.clip, self.clip))
 
     def rnn(self, gates: Array, state: State, weights: _Weights) -> State:
-        return (self.activate(0, gates + state[0] @ weights.recurrent + weights.recurrent_bias),)
+        recalled = blocked_product(state[0], weights.recurrent)
+        return (self.activate(0, gates + recalled + weights.recurrent_bias),)
 
     def gru(self, gates: Array, state: State, weights: _Weights) -> State:
         (hidden,), r, bias = state, weights.recurrent, weights.recurrent_bias
         size = hidden.shape[1]
-        both = self.activate(0, gates[:, :-size] + hidden @ r[:, :-size] + bias[:-size])
+        recalled = blocked_product(hidden, r[:, :-size])
+        both = self.activate(0, gates[:, :-size] + recalled + bias[:-size])
         update, reset = both[:, :size], both[:, size:]
         if self.variant:
-            recalled = reset * (hidden @ r[:, -size:] + bias[-size:])
+            recalled = reset * (blocked_product(hidden, r[:, -size:]) + bias[-size:])
         else:
-            recalled = (reset * hidden) @ r[:, -size:] + bias[-size:]
+            recalled = blocked_product(reset * hidden, r[:, -size:]) + bias[-size:]
         return ((1 - update) * self.activate(1, gates[:, -size:] + recalled) + update * hidden,)
 
     def lstm(self, gates: Array, state: State, weights: _Weights) -> State:
         (hidden, cell), peepholes = state, weights.peepholes
-        total = gates + hidden @ weights.recurrent + weights.recurrent_bias
+        total = gates + blocked_product(hidden, weights.recurrent) + weights.recurrent_bias
         iofc = total.reshape(len(hidden), 4, hidden.shape[1]).transpose(1, 0, 2)
         if peepholes is not None:
             iofc[::2] += peepholes[::2, None] * cell
@@ -181,7 +184,8 @@ def _run(
     y, finals = np.zeros((steps, directions, batch, size), x.dtype), []
     for index, cell in enumerate(cells):
         order: Any = (reversed_times(steps, lengths), np.arange(batch)) if backward[index] else ...
-        gates = x[order].reshape(steps * batch, features) @ w[index].T + bias[index, :width]
+        rows = x[order].reshape(steps * batch, features)
+        gates = blocked_product(rows, w[index].T) + bias[index, :width]
         peeps = None if peepholes is None else peepholes[index].reshape(3, size)
         step = partial(kind.step, cell, weights=_Weights(r[index].T, bias[index, width:], peeps))
         start = tuple(state[index] for state in initial)

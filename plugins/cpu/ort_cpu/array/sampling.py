@@ -14,6 +14,7 @@ from ort_core.provider.resizing import filter_taps
 from ort_core.provider.shapes import windows
 from ort_cpu.array.interpolation import as_floats, as_type
 from ort_cpu.array.layout import per_channel
+from ort_cpu.array.matrices import blocked_product
 from ort_cpu.array.precision import widened
 from ort_cpu.array.registry import ops
 
@@ -102,6 +103,6 @@ def deformable_conv(
         columns *= mask.reshape(images, 1, *kernel, *outputs)
     depth = math.prod(w.shape[1:])
     filters = w.reshape(group, len(w) // group, depth)
-    y: Array = filters @ columns.reshape(len(x), group, depth, math.prod(outputs))
+    y: Array = blocked_product(filters, columns.reshape(len(x), group, depth, math.prod(outputs)))
     y = y.reshape(len(x), len(w), *outputs)
     return y if bias is None else y + per_channel(bias, x.ndim)

@@ -11,7 +11,7 @@ from ort_core.provider.qdq import BlockWeights, block_weights
 from ort_cpu.arithmetic.block_floats import Dequantized
 from ort_cpu.arithmetic.block_layout import BlockLayout
 from ort_cpu.arithmetic.panels import panel_vectors
-from ort_cpu.array.contrib.blocks import CODEBOOKS, bnb4_weights
+from ort_cpu.array.contrib.block_products import CODEBOOKS, bnb4_weights
 from ort_cpu.array.registry import MICROSOFT
 from ort_cpu.codegen.function import Function
 from ort_cpu.codegen.values import F32, U8, Val

@@ -2,7 +2,7 @@
 
 from ort_cpu.array.contrib import (  # noqa: F401 (each registers its ops)
     attention_lstm,
-    blocks,
+    block_products,
     compact_caches,
     crops,
     decoding,

@@ -9,6 +9,7 @@ import numpy as np
 
 from ort_core.provider import Array, BuildContext, Kernel, Node, Unit
 from ort_cpu.array.indexing import checked, reversed_times
+from ort_cpu.array.matrices import blocked_product
 from ort_cpu.array.registry import MICROSOFT, ops
 
 
@@ -24,13 +25,18 @@ class _Memory:
     output_weights: Array | None
 
     def read(self, hidden: Array) -> Any:
-        scores = np.tanh(self.keys + (hidden @ self.query_weights)[:, None]) @ self.score_weights
+        scores = blocked_product(
+            np.tanh(self.keys + (blocked_product(hidden, self.query_weights))[:, None]),
+            self.score_weights,
+        )
         scores = np.where(self.is_held, scores, -np.inf)
         shares = np.exp(scores - scores.max(1, keepdims=True))
-        found = ((shares / shares.sum(1, keepdims=True))[:, None] @ self.values)[:, 0]
+        found = (blocked_product((shares / shares.sum(1, keepdims=True))[:, None], self.values))[
+            :, 0
+        ]
         if self.output_weights is None:
             return found
-        return np.hstack([hidden, found]) @ self.output_weights
+        return blocked_product(np.hstack([hidden, found]), self.output_weights)
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,7 @@ class _AttentionLstm:
             memory = _Memory(
                 values,
                 np.arange(size) < held[:, None],
-                values @ key_weights[index],
+                blocked_product(values, key_weights[index]),
                 query_weights[index],
                 score_weights[index],
                 None if output_weights is None else output_weights[index],

@@ -11,7 +11,8 @@ from ort_core.provider import Array, Expr, Formula, Node, Unsupported
 from ort_core.provider import expr as e
 from ort_core.provider.elementwise import gelu, swish
 from ort_core.provider.qdq import BlockWeights, block_weights, unpack_bits
-from ort_cpu.array.contrib.blocks import multiplied
+from ort_cpu.array.contrib.block_products import multiplied
+from ort_cpu.array.matrices import blocked_product
 from ort_cpu.array.registry import MICROSOFT, ops
 
 SHARES = 14  # the input of QMoE that takes the place of the router's softmax
@@ -28,7 +29,7 @@ class FloatLayer:
         return np.asarray(self.weights[expert], np.float32).reshape(-1, depth).T
 
     def apply(self, rows: Array, expert: int) -> Array:
-        return np.asarray(rows @ self.matrix(expert, rows.shape[1]))
+        return np.asarray(blocked_product(rows, self.matrix(expert, rows.shape[1])))
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 from ort_core.provider import Array, DType
 from ort_core.provider.shapes import GroupedAttentionAttributes
 from ort_cpu.array.attention import query_blocks
+from ort_cpu.array.matrices import blocked_product
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,9 @@ class GroupQueryAttention(GroupedAttentionAttributes):
         `ends`: [rows, length, heads, size], and the scores that `qk_output` asks for.
         """
         (rows, heads, length, size), (k, v), keys = q.shape, cache, cache[0].shape[2]
-        scores = (q.reshape(rows, self.kv_num_heads, -1, size) @ k.mT).reshape(*q.shape[:3], keys)
+        scores = (blocked_product(q.reshape(rows, self.kv_num_heads, -1, size), k.mT)).reshape(
+            *q.shape[:3], keys
+        )
         scores *= self.scale or size**-0.5
         if self.softcap:
             scores = self.softcap * np.tanh(scores / self.softcap)
@@ -137,7 +140,9 @@ class GroupQueryAttention(GroupedAttentionAttributes):
         weights /= weights.sum(-1, keepdims=True) + np.exp(floor - peak)
         if not is_held.all():  # a prompt's padding may hold anything
             v = np.where(is_held.mT, v, 0)
-        y = (weights.reshape(rows, self.kv_num_heads, -1, keys) @ v).reshape(q.shape)
+        y = (blocked_product(weights.reshape(rows, self.kv_num_heads, -1, keys), v)).reshape(
+            q.shape
+        )
         return y.swapaxes(1, 2), np.where(is_held, scores, 0) if self.qk_output == 1 else weights
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ort_core.provider import Array, Node, Unsupported
 from ort_core.provider.qdq import BlockWeights, block_weights, unpack_bits
+from ort_cpu.array.matrices import blocked_product
 from ort_cpu.array.registry import MICROSOFT, ops
 
 _CHUNK = 1 << 18  # weights that are widened at a time, so that they stay in the cache
@@ -27,7 +28,7 @@ def multiplied(rows: Array, weights: BlockWeights, groups: Array | None = None) 
     y = np.empty((len(rows), columns), np.float32)
     for start in range(0, columns, step):
         chunk = slice(start, start + step)
-        y[:, chunk] = rows @ weights.dequantized(chunk, groups).T
+        y[:, chunk] = blocked_product(rows, weights.dequantized(chunk, groups).T)
     return y
 
 
@@ -86,7 +87,9 @@ def matmul_bnb4(
     transB: int = 1,
 ) -> Array:
     weights = bnb4_weights(b, scales, CODEBOOKS[quant_type], block_size, N * K).reshape(N, K)
-    return np.asarray(a.astype(np.float32) @ (weights.T if transB else weights), a.dtype)
+    return np.asarray(
+        blocked_product(a.astype(np.float32), weights.T if transB else weights), a.dtype
+    )
 
 
 @ops.kernel("GatherBlockQuantized", domain=MICROSOFT)
