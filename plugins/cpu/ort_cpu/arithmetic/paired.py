@@ -193,7 +193,8 @@ class _ScaleRow:
         source, depth = f.pointer_parameter(F32), f.integer_parameter()
         table, row = f.pointer_parameter(F32), f.pointer_parameter(F32)
         zero, signs = f.constant(0, F32, _SPAN), table + _HEADER
-        squares, own_term, peak, magnitudes, capped = (f.variable(zero) for _ in range(5))
+        squares, own_term, magnitudes, capped = (f.variable(zero) for _ in range(4))
+        peak = f.variable(_folded(zero))
         weights = signs + ceil_div(depth, _SPAN) * _SPAN
 
         def total(lanes: Variable) -> Val:
@@ -204,7 +205,7 @@ class _ScaleRow:
             partner = (source + step + 1).load(_SPAN, ~sign.equals(0))
             squares.set(f.fma(x, x, squares.get()))
             own_term.set(f.fma(x, partner * sign, own_term.get()))
-            peak.set(f.max(peak.get(), f.apply("fabs", own_term.get())))
+            peak.set(f.max(peak.get(), f.apply("fabs", _folded(own_term.get()))))
             weight = (weights + step).load(_SPAN)
             magnitudes.set(f.fma(f.apply("fabs", x), weight, magnitudes.get()))
         size, cap = total(squares), total(magnitudes) * (table + 1).load()
@@ -221,6 +222,13 @@ class _ScaleRow:
         measures = total(capped) * scale, cap * scale, total(peak) * scale * scale, one
         for place, measure in enumerate(measures, _MEASURES):
             (row + place).store(measure)
+
+
+def _folded(terms: Val) -> Val:
+    """A quarter as many lanes. The signs are opposite in odd and even lanes, which must cancel."""
+    half = terms.lanes // 2
+    terms = terms.shuffle(range(half)) + terms.shuffle(range(half, 2 * half))
+    return terms.shuffle(range(0, half, 2)) + terms.shuffle(range(1, half, 2))
 
 
 def _factors(f: Function, columns: int, table: Ptr, kind: int) -> list[Val]:
