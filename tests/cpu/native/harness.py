@@ -17,7 +17,7 @@ from ort_cpu.codegen.host import host_architecture
 from ort_cpu.codegen.loader import Library
 from ort_cpu.codegen.target import TARGETS as ALL_TARGETS
 from ort_cpu.codegen.target import Target, host_targets
-from ort_cpu.runtime import memory, pool, region
+from ort_cpu.runtime import memory, memory_pool, region
 from tests.models import assert_same, oracle
 
 # NEON's vectors and registers, so that its tile shapes are also run on other machines.
@@ -64,7 +64,7 @@ def guarded_copy(array, at_start=False):
 def guard_pages():
     """Every arena, output and packed weight ends at a guard page."""
     with (
-        mock.patch.object(pool.MemoryPool, "arena", lambda _, size: guarded(size, np.uint8)),
+        mock.patch.object(memory_pool.MemoryPool, "arena", lambda _, size: guarded(size, np.uint8)),
         mock.patch.object(memory.WeightStore, "empty", lambda _, *form: guarded(*form)),
         mock.patch.object(region, "_allocator", lambda *form: partial(guarded, *form[:2])),
     ):
