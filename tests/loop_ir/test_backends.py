@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
-from ort_core.provider.passes import Policy, simplify
 
 from ort_core.loading.model import load_model
 from ort_core.loading.overrides import Overrides
+from ort_core.passes.builder import Policy
+from ort_core.passes.simplify import simplify
 from ort_core.provider import Graph, TensorType, Unsupported, Value, loops
 from ort_core.provider.expr import variable
 from ort_core.provider.loops import Backend, Capabilities, Instruction, InvalidIR, Pass
