@@ -54,6 +54,7 @@ class EncodingKind(IntEnum):
     PER_AXIS = 1
     NARROW_PER_AXIS = 3
     BLOCK_EXPANSION = 5
+    FLOAT_BLOCKS = 11
 
 
 def _struct(name: str, base: type = Structure, /, **fields: Any) -> Any:
@@ -88,6 +89,7 @@ BlockExpansion = _struct(
     scale_storage=c_uint32,
     block_scales=c_void_p,
 )
+FloatBlocks = _struct("FloatBlocks", bits=c_uint32, block_shape=c_void_p, pairs=c_void_p)
 _AnyEncoding = _struct(
     "AnyEncoding",
     Union,
@@ -95,6 +97,7 @@ _AnyEncoding = _struct(
     per_axis=PerAxis,
     narrow_per_axis=NarrowPerAxis,
     block_expansion=POINTER(BlockExpansion),
+    float_blocks=FloatBlocks,
 )
 Tensor = _struct(
     "Tensor",

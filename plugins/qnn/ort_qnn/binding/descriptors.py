@@ -13,6 +13,7 @@ from ort_core.provider import DType, Unsupported
 from ort_core.provider.qdq import Quantization
 from ort_qnn.binding import abi
 from ort_qnn.network.block_expansion import BlockExpansion
+from ort_qnn.network.float_blocks import FloatBlocks
 from ort_qnn.network.ops import Op, Parameter, Tensor
 
 _MAX_BYTES = 2**32 - 1  # a buffer's size is a uint32
@@ -99,6 +100,9 @@ def _describe_encoding(result: Any, encoding: Quantization) -> None:
         result.encoding_kind = abi.EncodingKind.PER_TENSOR
         result.encoding.per_tensor = abi.PerTensor(encoding.scale, -int(encoding.zero_point))
         return
+    if isinstance(encoding, FloatBlocks):
+        _describe_float_blocks(result, encoding)
+        return
     if encoding.block_size:
         raise Unsupported("QNN has no tensors with a float scale for each block")
     scales, offsets = encoding.scale.astype(np.float32), -encoding.zero_point.astype(np.int32)
@@ -122,3 +126,13 @@ def _describe_encoding(result: Any, encoding: Quantization) -> None:
     else:
         result.encoding_kind = abi.EncodingKind.PER_AXIS
         result.encoding.per_axis = abi.PerAxis(encoding.axis, scales.size, pairs.ctypes.data)
+
+
+def _describe_float_blocks(result: Any, encoding: FloatBlocks) -> None:
+    shape = np.ones(result.rank, np.uint32)
+    shape[encoding.axis] = encoding.block_size
+    pairs = np.stack([encoding.scale, -encoding.zero_point], -1).astype(np.float32, order="C")
+    result.keeps, result.encoding_kind = [shape, pairs], abi.EncodingKind.FLOAT_BLOCKS
+    result.encoding.float_blocks = abi.FloatBlocks(
+        encoding.bits, shape.ctypes.data, pairs.ctypes.data
+    )

@@ -6,8 +6,7 @@ import math
 
 import numpy as np
 
-from ort_core.provider import Node, Unsupported
-from ort_core.provider.qdq import block_weights
+from ort_core.provider import Unsupported
 from ort_qnn.builders.functions import divide
 from ort_qnn.builders.movement import expanded
 from ort_qnn.builders.quantization import as_weights, bias_for, scaled
@@ -106,31 +105,6 @@ def _transposed(g: Emitter, x: Tensor, matrix: int, batch: int = 0) -> Tensor:
     if batch and x.rank > 2:
         x = g.move_axis(x, 0, -2)
     return g.move_axis(x, -1, -2) if matrix and x.rank > 1 else x
-
-
-@ops.lowering("MatMulNBits", domain=MICROSOFT)
-def matmul_n_bits(
-    g: Emitter,
-    a: Tensor,
-    _packed: Tensor,
-    scales: Tensor,
-    zero_points: Tensor | None = None,
-    groups: Tensor | None = None,
-    bias: Tensor | None = None,
-    *,
-    node: Node,
-    K: int,
-    N: int,
-    bits: int = 4,
-    block_size: int,
-) -> Tensor:
-    """The weights are expanded on the host, as the HTP has no float scale for each block."""
-    if groups or a.encoding or bits not in (2, 4, 8):
-        raise Unsupported("QNN takes it only in float, with 2, 4 or 8 bits and blocks in order")
-    zeros = None if zero_points is None else node.input(3).array
-    layout = {"K": K, "N": N, "block_size": block_size, "bits": bits}
-    weights = block_weights(node.input(1).array, scales.array, zeros, **layout).dequantized()
-    return matmul(g, a, Tensor.of(weights.astype(a.dtype, copy=False).T), bias)
 
 
 @ops.lowering("Inverse", domain=MICROSOFT)
