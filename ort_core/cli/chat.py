@@ -42,7 +42,9 @@ def chat(
 
     Ctrl-C stops an answer, or else the chat. /clear starts a new conversation.
     """
-    config = _config(model, recipe)
+    config = config_for(model, recipe)
+    if not config.spec().fixed.chunk_file:
+        set_fixed_sizes(config, capacity=search["max_length"])
     with progress(f"Loading {model}"):
         session = Chat(config, **{name: x for name, x in search.items() if x is not None})
     opening = [{"role": "system", "content": system}] if system else []
@@ -53,7 +55,7 @@ def chat(
         _answer(session, [*opening, question], max_new_tokens, [])
 
 
-def _config(model: str, recipe: SessionRecipe) -> Config:
+def config_for(model: str, recipe: SessionRecipe) -> Config:
     if recipe.dims:
         raise click.UsageError("--dim does not apply to a chat: use --max-length")
     config, given = Config(model), click.get_current_context().params
@@ -64,6 +66,11 @@ def _config(model: str, recipe: SessionRecipe) -> Config:
         session["provider_options"] = [{name: options} for name, options in recipe.providers]
     config.overlay(json.dumps({"model": {"decoder": {"session_options": session}}}))
     return config
+
+
+def set_fixed_sizes(config: Config, **sizes: int | None) -> None:
+    given = {name: size for name, size in sizes.items() if size}
+    config.overlay(json.dumps({"model": {"decoder": {"fixed_shapes": given}}}))
 
 
 def _converse(session: Chat, opening: Messages, most: int | None) -> None:

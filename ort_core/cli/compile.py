@@ -11,7 +11,7 @@ from ort_core.cli.arguments import SessionRecipe, session_options
 from ort_core.cli.output import Table, json_option, progress, show
 from ort_core.context.request import WEIGHTS_KEY
 from ort_core.errors import InvalidArgument
-from ort_core.plugins.discovery import load_hooks, short_name
+from ort_core.plugins.discovery import CPU, full_name, load_hooks, short_name
 
 
 @click.command("compile")
@@ -21,10 +21,12 @@ from ort_core.plugins.discovery import load_hooks, short_name
     "-o",
     "--output-dir",
     type=click.Path(file_okay=False, path_type=Path),
-    help="By default, the first model's folder.",
+    help="By default, the first model's folder, and FOLDER_PROVIDER for a chat model.",
 )
 @click.option("--embed", is_flag=True, help="Put the binary inside the model's file.")
 @click.option("--force", is_flag=True, help="Overwrite existing files.")
+@click.option("--max-length", type=click.IntRange(2), help="A chat model's capacity in tokens.")
+@click.option("--chunk-size", type=click.IntRange(1), help="Tokens of a chat's prompt in one run.")
 @json_option
 def compile_models(
     models: tuple[Path, ...],
@@ -32,8 +34,20 @@ def compile_models(
     output_dir: Path | None,
     embed: bool,
     force: bool,
+    max_length: int | None,
+    chunk_size: int | None,
 ) -> None:
-    """Write a context model, NAME_ctx.onnx, for each of MODELS. Several share their weights."""
+    """Write a context model, NAME_ctx.onnx, for each of MODELS. Several share their weights.
+
+    For a chat model's folder, write a folder that `ort chat` loads.
+    """
+    if models[0].is_dir():
+        if embed or len(models) > 1:
+            raise InvalidArgument("a chat model's folder is compiled alone, and without --embed")
+        _compile_chat(models[0], recipe, output_dir, force, max_length, chunk_size)
+        return
+    if max_length or chunk_size:
+        raise InvalidArgument("--max-length and --chunk-size are for a chat model's folder")
     is_shared = len(models) > 1
     folder = output_dir or models[0].parent
     targets = [folder / f"{model.stem}_ctx.onnx" for model in models]
@@ -68,6 +82,30 @@ def compile_models(
             session = replace(recipe, config=recipe.config | config).load(model)
             taken[str(target)] = session.explain().counts().get(provider, 0)
     written = sorted([*targets, *(path for path, *_ in _stamps(side_files) - before)])
+    _report(provider, taken, written)
+
+
+def _compile_chat(
+    folder: Path,
+    recipe: SessionRecipe,
+    target: Path | None,
+    force: bool,
+    capacity: int | None,
+    chunk_size: int | None,
+) -> None:
+    from ort_core.cli.chat import config_for, set_fixed_sizes
+    from ort_core.genai.compiling import compile_folder
+
+    config = config_for(str(folder), recipe)
+    set_fixed_sizes(config, capacity=capacity, chunk_size=chunk_size)
+    provider = full_name(next(iter(config.spec().providers), CPU))
+    target = target or Path(f"{folder.resolve()}_{short_name(provider)}")
+    with progress(f"Compiling {folder}"):
+        written, explanation = compile_folder(config, target, force)
+    _report(provider, {str(target): explanation.counts().get(provider, 0)}, written)
+
+
+def _report(provider: str, taken: dict[str, int], written: list[Path]) -> None:
     files = [{"path": str(path), "bytes": path.stat().st_size} for path in written]
     show(
         {"nodes_taken": taken, "files": files},

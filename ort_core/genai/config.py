@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 from typing import Any
@@ -41,6 +42,10 @@ class Config:
 
     def spec(self) -> ModelSpec:
         return read_spec(self._fields, self._folder)
+
+    def values(self) -> dict[str, Any]:
+        """A copy, in the form of genai_config.json."""
+        return copy.deepcopy(self._fields.values)
 
     def overlay(self, json: str) -> None:
         """Merges a part of a genai_config.json into this one."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,12 +19,16 @@ from ort_core.session.settings import DECODER_LOGITS
 _CHUNK = 512  # tokens of all rows together
 
 
+def new_session(spec: ModelSpec, entries: Mapping[str, str]) -> InferenceSession:
+    """`entries` are more config entries."""
+    options = replace(spec.session, config_entries={**spec.session.config_entries, **entries})
+    providers = [(name, dict(given)) for name, given in spec.providers.items()]
+    return InferenceSession(spec.file, options, providers, enable_fallback=False)
+
+
 def open_session(spec: ModelSpec, logits: str) -> tuple[InferenceSession, Signature]:
     """The output `logits`, if there is one of that name, is for the last token alone."""
-    entries = {**spec.session.config_entries, DECODER_LOGITS: logits}
-    options = replace(spec.session, config_entries=entries)
-    providers = [(name, dict(given)) for name, given in spec.providers.items()]
-    session = InferenceSession(spec.file, options, providers, enable_fallback=False)
+    session = new_session(spec, {DECODER_LOGITS: logits})
     return session, Signature(spec, session.get_inputs(), session.get_outputs())
 
 

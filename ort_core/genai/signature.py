@@ -14,7 +14,7 @@ from ort_core.graph.description import NodeArg
 from ort_core.graph.types import Array, DType, TensorType
 from ort_core.session.settings import CACHED_TOKENS
 
-_CACHE_FLAG, _KEPT_LOGITS = "use_cache_branch", "num_logits_to_keep"
+CACHE_FLAG, KEPT_LOGITS = "use_cache_branch", "num_logits_to_keep"
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Signature:
         self.has_capacity = CACHED_TOKENS in self._dtypes
         self.only_counts_mask = any(a.name == CACHED_TOKENS and a.shape == [0, 0] for a in inputs)
         known = [names.input_ids, names.attention_mask, names.position_ids]
-        known += _CACHE_FLAG, _KEPT_LOGITS, CACHED_TOKENS
+        known += CACHE_FLAG, KEPT_LOGITS, CACHED_TOKENS
         given = {arg.name for arg in (*inputs, *outputs)}
         for name in (names.input_ids, names.logits, *(port.present for port in self.caches)):
             if name not in given:
@@ -67,8 +67,8 @@ class Signature:
             names.attention_mask: mask,
             names.position_ids: positions,
             CACHED_TOKENS: np.empty((0, held), bool),
-            _CACHE_FLAG: [held > 0],
-            _KEPT_LOGITS: tokens.shape[1],
+            CACHE_FLAG: [held > 0],
+            KEPT_LOGITS: tokens.shape[1],
         }
         return {name: np.asarray(values[name], dtype) for name, dtype in self._dtypes.items()}
 

@@ -12,6 +12,7 @@ from ort_core.genai.search import SearchOptions
 from ort_core.session.options import SessionOptions
 
 _OTHER_PARTS = ("encoder", "vision", "speech", "embedding")
+_CAPACITY, _CHUNK = 2048, 64  # tokens, on providers of fixed shapes
 _SHORT_CONTEXTS = {"phi3": 4096, "phimoe": 4096, "phi3small": 8192}  # their configs do not say
 
 
@@ -24,6 +25,15 @@ class DecoderNames:
     position_ids: str
     logits: str
     caches: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class FixedSizes:
+    """For providers of fixed shapes. A compiled folder has a `chunk_file` beside the token's."""
+
+    capacity: int
+    chunk_size: int
+    chunk_file: Path | None
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,7 @@ class ModelSpec:
     key_heads: int
     head_size: int
     names: DecoderNames
+    fixed: FixedSizes
     search: SearchOptions
     session: SessionOptions
     providers: Mapping[str, Mapping[str, str]]
@@ -60,29 +71,37 @@ def read_spec(config: Fields, folder: Path) -> ModelSpec:
     context, eos = model.count("context_length"), model.tokens("eos_token_id")
     search = SearchOptions(max_length=context).updated(config.section("search", optional=True))
     session = decoder.section("session_options", optional=True)
+    short = model.get("short_context_length", int, _SHORT_CONTEXTS.get(kind, 0))
     return ModelSpec(
         folder=folder,
         file=_file(decoder, folder),
         type=kind,
         vocab_size=model.count("vocab_size"),
         context_length=context,
-        short_context=model.get("short_context_length", int, _SHORT_CONTEXTS.get(kind, 0)),
+        short_context=short,
         bos_token=(*model.tokens("bos_token_id"), 0)[0],
         eos_tokens=eos,
         pad_token=(*model.tokens("pad_token_id"), *eos, 0)[0],
         key_heads=decoder.count("num_key_value_heads", 0),
         head_size=decoder.count("head_size", 0),
         names=_names(decoder),
+        fixed=_fixed(decoder.section("fixed_shapes", optional=True), folder, short or context),
         search=search,
         session=_session_options(session),
         providers=read_providers(session),
     )
 
 
-def _file(decoder: Fields, folder: Path) -> Path:
-    name = PureWindowsPath(decoder.get("filename", str))
+def _fixed(sizes: Fields, folder: Path, most: int) -> FixedSizes:
+    capacity = max(min(sizes.count("capacity", _CAPACITY), most), 2)
+    file = _file(sizes, folder, "chunk_filename") if "chunk_filename" in sizes else None
+    return FixedSizes(capacity, min(sizes.count("chunk_size", _CHUNK), capacity // 2), file)
+
+
+def _file(decoder: Fields, folder: Path, field: str = "filename") -> Path:
+    name = PureWindowsPath(decoder.get(field, str))
     if name.anchor or ".." in name.parts or not name.parts:
-        decoder.refuse("filename", "a file within the model's folder")
+        decoder.refuse(field, "a file within the model's folder")
     return folder.joinpath(*name.parts)
 
 

@@ -17,10 +17,10 @@ def with_capacity(graph: Graph, held: Value, policy: Policy) -> Graph | None:
     extended by neither Concat nor GroupQueryAttention. A cache of a sliding window holds all the
     tokens too, so that it can be rewound.
     """
-    graph = _with_concats(graph, policy)
-    caches = _caches(graph)
-    updates = {node: past for past in caches if (node := _update_of(graph, past))}
-    if not caches or not all(_update_of(graph, past) for past in caches):
+    graph = with_concats(graph, policy)
+    caches = caches_of(graph)
+    updates = {node: past for past in caches if (node := update_of(graph, past))}
+    if not caches or not all(update_of(graph, past) for past in caches):
         return None
     g, whole = GraphBuilder(policy, held.name), dict[Value, Value]()
     start = size_of(g, held, 1)
@@ -81,11 +81,11 @@ def only_counts_mask(graph: Graph, held: Value) -> bool:
     )
 
 
-def _caches(graph: Graph) -> dict[Value, None]:
+def caches_of(graph: Graph) -> dict[Value, None]:
     return dict.fromkeys(v for v in graph.inputs if v.has_shape and v.rank == 4)
 
 
-def _update_of(graph: Graph, past: Value) -> Node | None:
+def update_of(graph: Graph, past: Value) -> Node | None:
     for node in graph.consumers(past):
         if node.is_op("GroupQueryAttention", domain=_MICROSOFT):
             is_update = past in node.inputs[3:5]
@@ -99,9 +99,9 @@ def _update_of(graph: Graph, past: Value) -> Node | None:
     return None
 
 
-def _with_concats(graph: Graph, policy: Policy) -> Graph:
+def with_concats(graph: Graph, policy: Policy) -> Graph:
     """Other attention ops hide their Concats."""
-    readers = {node for past in _caches(graph) for node in graph.consumers(past)}
+    readers = {node for past in caches_of(graph) for node in graph.consumers(past)}
     hiding = {node for node in readers if node.op_type in ("Attention", "MultiHeadAttention")}
     if not hiding:
         return graph

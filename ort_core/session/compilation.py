@@ -30,6 +30,8 @@ from ort_core.plugins.discovery import CPU
 from ort_core.plugins.records import Settings, ShapeStores, is_on
 from ort_core.plugins.started import StartedProvider
 from ort_core.session.decoding import for_decoding, in_place_outputs
+from ort_core.session.fixed_decoding import for_fixed_step
+from ort_core.session.fixed_step import FIXED_STEP, FixedStep
 from ort_core.session.output_types import with_inferred_outputs
 from ort_core.session.settings import DECODER_LOGITS, INITIALIZERS_AS_INPUTS, RANDOM_SEED
 from ort_core.shapes.merging import map_dims
@@ -83,7 +85,9 @@ def compile_model(
     planner = Planner(providers, settings, shape_stores)
     inputs = [Value(value.name, map_dims(value.type, overridden)) for value in model.graph.inputs]
     policy, graph = planner.policy, None
-    if description.defaults and not (
+    if step := settings.config.get(FIXED_STEP):
+        graph, description = for_fixed_step(model.graph, description, FixedStep.parse(step), policy)
+    elif description.defaults and not (
         request or loaded or is_on(settings.config, INITIALIZERS_AS_INPUTS)
     ):
         with suppress(InvalidGraph):  # a default may be a placeholder that every feed overrides

@@ -76,7 +76,9 @@ def group_query_attention(
     qk_norm_epsilon: float = 1e-6,
     q_norm_epsilon: float = 0,
     k_norm_epsilon: float = 0,
+    past_is_left_padded: int = 0,
 ) -> list[Value]:
+    """`past_is_left_padded` is for passes/fixed_capacity.py. The presents are then just the new."""
     if key_scale or value_scale or sliding_window_cache:
         raise Unsupported("its cache is quantized, or holds only a window")
     if is_wanted(node, 3) or (key and key.shape[1] == 0):
@@ -84,6 +86,8 @@ def group_query_attention(
     batch, length = size_of(g, query, 0), size_of(g, query, 1)
     total = reshaped(g, cast(g, total_length, np.int64), 1)
     capacity = g.op("Max", total, size_of(g, past_key, 2)) if past_key else total
+    if past_key and past_is_left_padded:
+        capacity = plus(g, size_of(g, past_key, 2), length)
     ends = plus(g, reshaped(g, cast(g, last_positions, np.int32), batch, 1), _int32(g, 1))
     starts = g.op("Max", g.op("Sub", ends, _int32(g, length)), _int32(g, 0))
     step = _Step(starts, ends, length, capacity)
@@ -101,14 +105,21 @@ def group_query_attention(
 
     q, k, v = _heads(g, query, key, value, num_heads, kv_num_heads)
     q, k = prepared(q, query_norm, q_norm_epsilon), prepared(k, key_norm, k_norm_epsilon)
-    caches = _extended(g, past_key, k, step), _extended(g, past_value, _heads_first(g, v), step)
+    v = _heads_first(g, v)
     keys, last = _int32(g, counting(g, capacity)), g.op("Sub", ends, _int32(g, 1))
-    k, v = caches
-    if query.shape[1] != 1:  # a prompt's padding may hold anything
-        is_held = unsqueezed(g, g.op("Less", keys, ends), 1, 3)
-        k, v = (g.op("Where", is_held, x, g.constant(0, like=x)) for x in caches)
+    if past_is_left_padded:
+        caches = k, v
+        k, v = g.op("Concat", past_key, k, axis=2), g.op("Concat", past_value, v, axis=2)
+        keys = plus(g, keys, g.op("Sub", ends, _int32(g, capacity)))
+    else:
+        k, v = caches = _extended(g, past_key, k, step), _extended(g, past_value, v, step)
+        if query.shape[1] != 1:  # a prompt's padding may hold anything
+            is_held = unsqueezed(g, g.op("Less", keys, ends), 1, 3)
+            k, v = (g.op("Where", is_held, x, g.constant(0, like=x)) for x in caches)
     last = unsqueezed(g, g.op("Min", positions, last) if causal else last, 1, 3)
     is_seen = g.op("LessOrEqual", keys, last)
+    if past_is_left_padded:
+        is_seen = g.op("And", is_seen, g.op("GreaterOrEqual", keys, _int32(g, 0)))
     if causal and local_window_size > 0:
         before = g.op("Sub", last, _int32(g, min(local_window_size, 2**30)))
         is_seen = g.op("And", is_seen, g.op("Greater", keys, before))

@@ -25,6 +25,7 @@ _ARITHMETIC |= {"Pow", "Reciprocal", "ReduceMean", "ReduceProd", "ReduceSum", "R
 _ARITHMETIC |= {"Sqrt", "Sub", "Sum"}
 _PASS_MASKS = _SELECTIONS | {"Add", "Div", "Mul", "Neg", "Sub", "Sum"}
 _END_MASKS = {"ArgMax", "MaxPool", "Shape", "Sigmoid", "Softmax", "Attention", "MultiHeadAttention"}
+_END_MASKS |= {"DotProductAttention"}
 _ABRUPT = ("ArgMax", "ArgMin", "Ceil", "Cos", "Floor", "Round", "Sin", "Tan", "TopK")
 _LOGIC = COMPARISONS | {"And", "Not", "Or", "Sign", "Xor"}
 _CHOICES = {"Compress": 1, "If": 0, "NonZero": 0, "OneHot": 0, "Unique": 0}  # by this input
@@ -207,4 +208,8 @@ def _from_inputs_alone(graph: Graph, last: Node) -> list[Node]:
                 return []
             found[node] = None
             waiting += filter(_is_float, node.reads)
+    for cast in [node for node in found if node.is_op("Cast")]:
+        view = cast  # left on the device, these would start a partition too early
+        while (node := graph.producer(view.input(0))) and node.is_op("Reshape", "Unsqueeze"):
+            found[view := node] = None
     return list(found)

@@ -1,0 +1,66 @@
+"""A decoder as a graph of fixed shapes, which attends to a cache that its caller keeps.
+
+The mask has `capacity` columns, of which the last `tokens` are the new tokens. The pasts are the
+other columns, and are padded at their start. So all distances between tokens are the true ones, as
+sliding windows need. Each present has only the new tokens.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ort_core.errors import Unsupported
+from ort_core.graph.nodes import Graph, Node, Value
+from ort_core.graph.types import ValueType
+from ort_core.passes.builder import GraphBuilder, Policy
+from ort_core.passes.cache_capacity import caches_of, update_of, with_concats
+
+_Constants = dict[tuple[ValueType, bytes], Value]
+_BIAS = 10  # among the inputs of GroupQueryAttention
+
+
+def with_fixed_capacity(graph: Graph, has_positions: bool, policy: Policy) -> Graph:
+    """`graph` already has the fixed shapes. `has_positions` if an input gives them."""
+    graph = with_concats(graph, policy)
+    updates = {_checked_update(graph, past, has_positions) for past in caches_of(graph)}
+    g, values, new_tokens = GraphBuilder(policy), dict[Value, Value](), dict[Value, Value]()
+    constants: _Constants = {}
+    for node in graph.nodes:
+        given = node.substituted(values)
+        if node in updates and not node.is_op("Concat"):
+            results = _attention(g, given, constants)
+        else:
+            results = [*g.add(given)]
+        values.update(zip(node.outputs, results, strict=False))
+        if node in updates and node.is_op("Concat"):
+            new_tokens[node.output] = given.input(1)
+    known: Mapping[Value, Value] = values | new_tokens
+    return g.finish(graph.inputs, [known.get(value, value) for value in graph.outputs])
+
+
+def _checked_update(graph: Graph, past: Value, has_positions: bool) -> Node:
+    if (node := update_of(graph, past)) is None:
+        raise Unsupported(f"neither Concat nor GroupQueryAttention extends its cache {past.name!r}")
+    if node.is_op("Concat") and not has_positions:
+        raise Unsupported("it takes no positions, and so may count the padding of its caches")
+    if node.optional_input(_BIAS):
+        raise Unsupported(f"{node} has a bias for each token of its cache")
+    return node
+
+
+def _attention(g: GraphBuilder, node: Node, constants: _Constants) -> list[Value]:
+    """Its products keep its name, so that `explain()` says where they run.
+
+    The layers share the `constants` that it adds, and so compute their mask once.
+    """
+    inner = g.child(node.name)
+    padded = replace(node, attributes={**node.attributes, "past_is_left_padded": 1})
+    parts = inner.finish(node.reads, inner.expand(padded) or ())
+    added = {v for part in parts.nodes for v in part.reads if v.constant is not None} - {
+        *node.reads
+    }
+    shared = {v: constants.setdefault((v.type, v.array.tobytes()), v) for v in added}
+    nodes = [part.substituted(shared) for part in parts.nodes]
+    nodes = [replace(n, name=node.name) if n.op_type == "DotProductAttention" else n for n in nodes]
+    return g.inline(replace(parts, nodes=tuple(nodes)), node.reads)
