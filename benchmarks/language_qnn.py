@@ -9,6 +9,7 @@ chat   `ort compile` writes a folder with which `ort chat` names Paris.
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import shutil
 import subprocess
@@ -24,6 +25,7 @@ from ort_core.genai.fixed_engine import step_session
 from ort_qnn.binding.graphs import QnnContext
 
 QNN, STEPS, SIZE_LIMIT = "QNNExecutionProvider", 16, 1.15
+CAPACITY = 256  # where tokens are run, since the emulator is slow
 HEAVY = ("MatMul", "MatMulNBits", "GroupQueryAttention", "Softmax")
 STORY, QUESTION = "Why is the sky blue?", "What is the capital of France?"
 
@@ -45,7 +47,9 @@ def on_qnn(folder: Path) -> genai.Config:
 
 
 def steps(folder: Path, _: Path) -> bool:
-    cpu, device = genai.Model(folder), genai.Model(on_qnn(folder))
+    config = on_qnn(folder)
+    config.overlay(json.dumps({"model": {"decoder": {"fixed_shapes": {"capacity": CAPACITY}}}}))
+    cpu, device = genai.Model(folder), genai.Model(config)
     print(explanation := device.explain(), flush=True)
     heavy = [node for node in explanation if node.op_type in HEAVY and node.provider]
     places = {(node.provider, node.partition) for node in heavy}
@@ -76,8 +80,9 @@ def size(folder: Path, scratch: Path) -> bool:
 
 def chat(folder: Path, scratch: Path) -> bool:
     ort, target = [sys.executable, "-m", "ort_core"], scratch / "compiled"
-    subprocess.run([*ort, "compile", folder, "-p", "qnn", "-o", target], check=True)
-    command = [*ort, "chat", target, "-p", "qnn", "--prompt", QUESTION, "--max-new-tokens", "8"]
+    sizes = ["--max-length", str(CAPACITY)]
+    subprocess.run([*ort, "compile", folder, "-p", "qnn", "-o", target, *sizes], check=True)
+    command = [*ort, "chat", target, "-p", "qnn", "--prompt", QUESTION, "--max-new-tokens", "6"]
     print(answer := subprocess.check_output(command, text=True), flush=True)
     return "Paris" in answer
 

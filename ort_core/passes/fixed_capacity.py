@@ -15,6 +15,7 @@ from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.graph.types import ValueType
 from ort_core.passes.builder import GraphBuilder, Policy
 from ort_core.passes.cache_capacity import caches_of, update_of, with_concats
+from ort_core.passes.shared_heads import with_groups_as_rows
 
 _Constants = dict[tuple[ValueType, bytes], Value]
 _BIAS = 10  # among the inputs of GroupQueryAttention
@@ -36,7 +37,8 @@ def with_fixed_capacity(graph: Graph, has_positions: bool, policy: Policy) -> Gr
         if node in updates and node.is_op("Concat"):
             new_tokens[node.output] = given.input(1)
     known: Mapping[Value, Value] = values | new_tokens
-    return g.finish(graph.inputs, [known.get(value, value) for value in graph.outputs])
+    outputs = [known.get(value, value) for value in graph.outputs]
+    return with_groups_as_rows(g.finish(graph.inputs, outputs), policy)
 
 
 def _checked_update(graph: Graph, past: Value, has_positions: bool) -> Node:
@@ -57,9 +59,8 @@ def _attention(g: GraphBuilder, node: Node, constants: _Constants) -> list[Value
     inner = g.child(node.name)
     padded = replace(node, attributes={**node.attributes, "past_is_left_padded": 1})
     parts = inner.finish(node.reads, inner.expand(padded) or ())
-    added = {v for part in parts.nodes for v in part.reads if v.constant is not None} - {
-        *node.reads
-    }
+    read = {value for part in parts.nodes for value in part.reads}
+    added = [value for value in read.difference(node.reads) if value.constant is not None]
     shared = {v: constants.setdefault((v.type, v.array.tobytes()), v) for v in added}
     nodes = [part.substituted(shared) for part in parts.nodes]
     nodes = [replace(n, name=node.name) if n.op_type == "DotProductAttention" else n for n in nodes]
