@@ -20,6 +20,7 @@ from ort_core.graph.description import NodeArg
 from ort_core.graph.dims import symbol
 from ort_core.graph.types import Array, TensorType
 from ort_core.partitioning.explanation import Explanation
+from ort_core.per_shape.declaration import FixedShapes
 from ort_core.plugins.discovery import full_name, load_hooks
 from ort_core.plugins.started import StartedProvider
 from ort_core.session.fixed_step import FIXED_STEP, FixedStep
@@ -33,7 +34,8 @@ def needs_fixed_shapes(spec: ModelSpec) -> bool:
     for name, options in named_providers([*spec.providers.items()][:1]).items():
         if load_hooks(full_name(name)).ort_fixed_shapes.get_hookimpls():
             settings = session_settings(spec.session, spec.file)
-            return StartedProvider(name, options, settings).fixed_shapes is not None
+            declared = StartedProvider(name, options, settings).fixed_shapes
+            return type(declared) is FixedShapes  # a subclass may compile for any shapes
     return False
 
 
