@@ -17,9 +17,7 @@ from ort_core.provider import (
     Unsupported,
     hookimpl,
 )
-from ort_core.provider.idioms import idiom_units
 from ort_core.provider.per_shape import FixedShapes, PerShapeProgram
-from ort_core.provider.qdq import is_dequantize, qdq_units
 from ort_dml.adapters import Adapter, choose_adapter, fastest_first
 from ort_dml.backend import Backend, Provider
 from ort_dml.options import DmlOptions
@@ -75,21 +73,20 @@ def ort_op_builders() -> OpRegistry:
 
 @hookimpl
 def ort_refuse_nodes(provider: Provider, graph: Graph) -> dict[Node, str]:
-    """The device would hold such weights as floats, which only a user without fallback wants."""
-    narrow = filter(_has_narrow_weights, graph.nodes if provider.settings.cpu_fallback else ())
-    return dict.fromkeys(narrow, "its weights would take several times the memory on the device")
+    from ort_dml.builders.selection import refusals
 
-
-def _has_narrow_weights(node: Node) -> bool:
-    if is_dequantize(node):
-        return node.input(0).has_dtype and node.input(0).dtype.name in ("int4", "uint4")
-    return node.is_op("MatMulNBits", domain="com.microsoft")
+    refused = refusals(graph, provider.settings)
+    if provider.settings.cpu_fallback and not provider.backend.rounds_halves:
+        packed = (node for node in graph.nodes if node.op_type == "MatMulNBits")
+        refused |= dict.fromkeys(packed, "webgpu would need several times its weights' memory")
+    return refused
 
 
 @hookimpl
 def ort_group_nodes(graph: Graph) -> Iterator[Unit]:
-    yield from qdq_units(graph)
-    yield from idiom_units(graph, "Gelu", "LayerNormalization")
+    from ort_dml.builders.selection import units
+
+    return units(graph)
 
 
 @hookimpl

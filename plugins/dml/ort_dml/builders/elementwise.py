@@ -16,6 +16,8 @@ from ort_dml.tensors import BOOL, FLOAT32, INT32, INT64, UINT8, Tensor
 
 Kind = Callable[..., dml.Operator]
 
+_ARITHMETIC = (*NUMBERS, INT64)
+
 
 def _map_directly(types: Sequence[DType], since: int = 1, **kinds: Kind) -> None:
     """Register ops whose inputs and attributes are those of one operator."""
@@ -60,21 +62,19 @@ _map_directly(
     Tanh=dml.ActivationTanh,
     ThresholdedRelu=dml.ActivationThresholdedRelu,
 )
+_map_directly(NUMBERS, Relu=dml.ActivationRelu)
+_map_directly(NUMBERS, since=7, PRelu=dml.ActivationParameterizedRelu)
 _map_directly(
-    NUMBERS,
-    Abs=dml.ElementWiseAbs,
-    Neg=dml.ElementWiseNegate,
-    Relu=dml.ActivationRelu,
-    Sign=dml.ElementWiseSign,
+    _ARITHMETIC, Abs=dml.ElementWiseAbs, Neg=dml.ElementWiseNegate, Sign=dml.ElementWiseSign
 )
 _map_directly(
-    NUMBERS,
+    _ARITHMETIC,
     since=7,
+    Add=dml.ElementWiseAdd,
     Div=dml.ElementWiseDivide,
     Mul=dml.ElementWiseMultiply,
-    PRelu=dml.ActivationParameterizedRelu,
+    Sub=dml.ElementWiseSubtract,
 )
-_map_directly((*NUMBERS, INT64), since=7, Add=dml.ElementWiseAdd, Sub=dml.ElementWiseSubtract)
 _map_directly(
     MOVABLE,
     since=7,
@@ -133,7 +133,7 @@ def floor_or_ceil(emitter: Emitter, x: Tensor, *, node: Node) -> Tensor:
     return emitter.map(kind, _made_whole(emitter, x))
 
 
-@lowers("Sum", "Max", "Min", "Mean", types=NUMBERS)
+@lowers("Sum", "Max", "Min", "Mean", types=_ARITHMETIC)
 def variadic(emitter: Emitter, *inputs: Tensor, node: Node) -> Tensor:
     kinds: dict[str, Kind] = {"Max": dml.ElementWiseMax, "Min": dml.ElementWiseMin}
     result = reduce(partial(emitter.map, kinds.get(node.op_type, dml.ElementWiseAdd)), inputs)
@@ -142,7 +142,7 @@ def variadic(emitter: Emitter, *inputs: Tensor, node: Node) -> Tensor:
     return result
 
 
-@lowers("Mod", types=NUMBERS)
+@lowers("Mod", types=_ARITHMETIC)
 def mod(emitter: Emitter, a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
     return emitter.map(
         dml.ElementWiseModulusTruncate if fmod else dml.ElementWiseModulusFloor, a, b
@@ -172,7 +172,7 @@ def power(emitter: Emitter, x: Tensor, y: Tensor, *, node: Node) -> Tensor:
     return emitter.map(dml.ElementWisePow, x, emitter.cast(y, x.dtype))
 
 
-@lowers("Clip", types=NUMBERS, since=11)
+@lowers("Clip", types=_ARITHMETIC, since=11)
 def clip(
     emitter: Emitter, x: Tensor, low: Tensor | None = None, high: Tensor | None = None
 ) -> Tensor:

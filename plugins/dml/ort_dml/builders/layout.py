@@ -9,7 +9,7 @@ from ort_core.provider.shapes import Inference, axis_slices, pad_amounts, permut
 from ort_dml import operators as dml
 from ort_dml.builders.registry import MOVABLE, lowers
 from ort_dml.lowering.emitter import Emitter, constant
-from ort_dml.tensors import INT32, UINT8, Tensor
+from ort_dml.tensors import INT32, UINT8, Tensor, device_dtype
 
 _PADDING_MODES = {
     "constant": dml.PaddingMode.CONSTANT,
@@ -172,3 +172,12 @@ def trilu(emitter: Emitter, x: Tensor, k: Tensor | None = None, *, upper: int) -
         dtype=UINT8,
     )
     return emitter.map(dml.ElementWiseIf, is_kept, x, constant(0, x.dtype), dtype=x.dtype)
+
+
+@lowers("EyeLike", types=MOVABLE)
+def eye_like(emitter: Emitter, x: Tensor, *, node: Node, k: int) -> Tensor:
+    rows, columns = x.sizes
+    ones = np.arange(rows)[:, None] + np.clip(k, -rows, columns)
+    operands = constant(np.arange(columns), INT32), constant(ones, INT32)
+    is_one = emitter.map(dml.ElementWiseLogicalEquals, *operands, dtype=UINT8)
+    return emitter.cast(is_one, device_dtype(node.output.dtype))

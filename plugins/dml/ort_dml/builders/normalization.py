@@ -51,6 +51,19 @@ def layer_normalization(
     return [y, mean, emitter.map(dml.ElementWiseRecip, deviation)]
 
 
+@lowers("RMSNormalization")
+def rms_normalization(
+    emitter: Emitter, x: Tensor, scale: Tensor, *, axis: int, epsilon: float
+) -> Tensor:
+    if scale.dtype != x.dtype:
+        raise Unsupported("its scale has another type than its input")
+    axes, output = tuple(range(axis % x.rank, x.rank)), emitter.new(x.dtype, x.sizes, x.order)
+    scale = scale.broadcast(x.sizes)
+    return emitter.emit(
+        dml.MeanVarianceNormalization2(x, scale, None, output, axes, False, True, epsilon)
+    )
+
+
 @lowers("InstanceNormalization")
 def instance_normalization(
     emitter: Emitter, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float

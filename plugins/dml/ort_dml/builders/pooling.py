@@ -112,7 +112,10 @@ def average_pool(emitter: Emitter, x: Tensor, *, node: Node, count_include_pad: 
     output, fields = _pooled(emitter, x, axes)
     # ONNX counts the padding but not the overhang, and DirectML cannot tell them apart.
     is_odd = any(map(_overhang, axes)) if count_include_pad else _has_empty_window(axes)
-    emitter.emit(dml.AveragePooling1(lifted(x), output, *fields, bool(count_include_pad or is_odd)))
+    counts_padding = bool(count_include_pad or is_odd)
+    plain = dml.AveragePooling(lifted(x), output, *fields[:-1], counts_padding)  # before level 6.2
+    if max(fields[-1]) > 1 or not emitter.tried(plain):
+        emitter.emit(dml.AveragePooling1(lifted(x), output, *fields, counts_padding))
     if not is_odd:
         return unlifted(output, x.rank)
     factors = []

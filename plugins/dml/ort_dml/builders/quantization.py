@@ -41,7 +41,8 @@ def quantize(
     if node.output.dtype not in BYTES:
         raise Unsupported(f"it quantizes to {node.output.dtype}, not to int8 or uint8")
     x, scale = emitter.cast(x, FLOAT32), emitter.cast(scale, FLOAT32)
-    scale, zero = _spread(emitter, scale, x, node), zero and _spread(emitter, zero, x, node)
+    zero = zero or constant(0, node.output.dtype)  # it is optional only from level 6.2
+    scale, zero = _spread(emitter, scale, x, node), _spread(emitter, zero, x, node)
     return emitter.map(dml.ElementWiseQuantizeLinear, x, scale, zero, dtype=node.output.dtype)
 
 
@@ -55,7 +56,7 @@ def dequantize(
     elif x.dtype in _NIBBLES:
         raise Unsupported(f"DequantizeLinear is not supported for {x.dtype}, but of constants")
     else:
-        scale, zero = _spread(emitter, scale, x, node), zero and _spread(emitter, zero, x, node)
+        scale, zero = (_spread(emitter, p, x, node) for p in (scale, zero or constant(0, x.dtype)))
         y = emitter.map(dml.ElementWiseDequantizeLinear, x, scale, zero, dtype=scale.dtype)
     return emitter.cast(y, node.output.dtype)
 

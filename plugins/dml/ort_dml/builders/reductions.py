@@ -10,9 +10,9 @@ import numpy as np
 from ort_core.provider import DType, Node, Unsupported
 from ort_core.provider.shapes import normal_axis, reduced_axes
 from ort_dml import operators as dml
-from ort_dml.builders.registry import FLOATS, NUMBERS, lowers
+from ort_dml.builders.registry import FLOATS, MOVABLE, NUMBERS, lowers
 from ort_dml.lowering.emitter import Emitter, constant
-from ort_dml.tensors import BOOL, INT32, INT64, Tensor
+from ort_dml.tensors import BOOL, INT32, INT64, UINT32, Tensor
 
 _FUNCTIONS = {
     "ReduceL1": dml.ReduceFunction.L1,
@@ -26,12 +26,13 @@ _FUNCTIONS = {
     "ReduceSum": dml.ReduceFunction.SUM,
     "ReduceSumSquare": dml.ReduceFunction.SUM_SQUARE,
 }
-_SUMMED = (*FLOATS, INT32)
+_SUMMED = (*FLOATS, INT32, INT64)
 
 
 @lowers("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
-@lowers("ReduceL1", "ReduceMean", "ReduceProd", "ReduceSum", "ReduceSumSquare", types=_SUMMED)
-@lowers("ReduceMax", "ReduceMin", types=(*NUMBERS, BOOL))
+@lowers("ReduceMean", types=(*FLOATS, INT32))
+@lowers("ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare", types=_SUMMED)
+@lowers("ReduceMax", "ReduceMin", types=MOVABLE)
 def reduce_(emitter: Emitter, x: Tensor, _axes: Tensor | None = None, *, node: Node) -> Tensor:
     function, axes = _FUNCTIONS[node.op_type], reduced_axes(node)
     if not axes:
@@ -72,13 +73,23 @@ def _position(
     return emitter.emit(kind(x, output, (axis,), dml.AxisDirection(last)))
 
 
-@lowers("ArgMax", "ArgMin", types=NUMBERS)
+@lowers("ArgMax", "ArgMin", types=(*NUMBERS, INT64))
 def arg_extreme(
     emitter: Emitter, x: Tensor, *, node: Node, axis: int, select_last_index: int = 0
 ) -> Tensor:
     largest, last = node.op_type == "ArgMax", bool(select_last_index)
     positions = _position(emitter, x, axis % x.rank, INT64, largest, last)
     return emitter.reshape(positions, node.output.fixed_shape)
+
+
+@lowers("TopK", types=(*NUMBERS, INT64), since=10)
+def top_k(
+    emitter: Emitter, x: Tensor, _k: Tensor, *, node: Node, axis: int, largest: int = 1
+) -> list[Tensor]:
+    sizes, direction = node.outputs[0].fixed_shape, dml.AxisDirection(bool(largest))
+    values, indices = emitter.new(x.dtype, sizes), emitter.new(UINT32, sizes)
+    emitter.emit(dml.TopK1(x, values, indices, axis % x.rank, sizes[axis], direction))
+    return [values, emitter.cast(indices, INT64)]
 
 
 @lowers("Hardmax", since=13)

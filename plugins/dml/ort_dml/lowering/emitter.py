@@ -76,6 +76,14 @@ class Emitter:
         self.operators.append(operator)
         return operator.writes[0]
 
+    def tried(self, operator: dml.Operator) -> bool:
+        """Add `operator` if the library takes it, as one of a lower feature level may not."""
+        return (
+            self.backend.rounds_halves
+            and not self.backend.refusal(operator)
+            and bool(self.emit(operator))
+        )
+
     def map(
         self,
         kind: Callable[..., dml.Operator],

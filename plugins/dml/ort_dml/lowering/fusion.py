@@ -49,6 +49,8 @@ def _joined(
     is_in_place = operand.strides == result.strides and operand.buffer.count == result.count
     if not is_in_place or result.dtype.kind != "f" or getattr(first, "fused_activation", None):
         return None
+    if getattr(first, "trans_b", None):  # it must stay as DirectML expects one after Dequantize
+        return None
     output = replace(first.writes[0], buffer=result.buffer)
     match first, second:
         case dml.ElementWiseAdd(a, b), dml.ActivationRelu() | dml.ActivationLeakyRelu():

@@ -18,7 +18,7 @@ _WIDENED = (
     "CumSum", "Exp", "GlobalLpPool", "LpPool", "Pow", "ReduceL1", "ReduceL2", "ReduceLogSum",
     "ReduceProd", "ReduceSum", "ReduceSumSquare",
     # These are several operators, or have float32 parameters.
-    "BatchNormalization", "Expm1", "LRN", "Log1p", "LpNormalization", "Mean", "Mish",
+    "BatchNormalization", "Col2Im", "Expm1", "LRN", "Log1p", "LpNormalization", "Mean", "Mish",
     "QuantizeLinear", "Sum",
 )
 _FOLLOWING = (

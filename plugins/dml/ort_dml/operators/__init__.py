@@ -2,4 +2,5 @@
 
 from ort_dml.operators.base import *  # noqa: F403
 from ort_dml.operators.elementwise import *  # noqa: F403
+from ort_dml.operators.sequences import *  # noqa: F403
 from ort_dml.operators.structured import *  # noqa: F403

@@ -19,6 +19,7 @@ Floats: TypeAlias = tuple[float, ...]
 CountedUInts: TypeAlias = tuple[int, ...]
 CountedFloats: TypeAlias = tuple[float, ...]
 CountedTensors: TypeAlias = tuple[Tensor, ...]
+CountedActivations: TypeAlias = tuple["Operator", ...]
 TypedScalar: TypeAlias = np.generic  # a data type field, then a DML_SCALAR_UNION
 ScaleBias: TypeAlias = None  # DML_SCALE_BIAS, which is never used
 
@@ -96,7 +97,20 @@ class AxisDirection(IntEnum):
 
 
 class MatrixTransform(IntEnum):
-    NONE = 0  # strides express a transpose
+    NONE = 0
+    TRANSPOSE = 1
+
+
+class QuantizationType(IntEnum):
+    SCALE_ZERO_POINT = 2
+
+
+class Direction(IntEnum):
+    """DML_RECURRENT_NETWORK_DIRECTION."""
+
+    FORWARD = 0
+    BACKWARD = 1
+    BIDIRECTIONAL = 2
 
 
 class ConvolutionMode(IntEnum):

@@ -15,6 +15,7 @@ from ort_dml.operators.base import (
     MatrixTransform,
     Operator,
     PaddingMode,
+    QuantizationType,
     ReduceFunction,
     TypedScalar,
     UInts,
@@ -52,6 +53,15 @@ class QuantizedLinearMatrixMultiply(Operator, code=118):
     b_zero_point_tensor: Tensor | None
     output_scale_tensor: Tensor
     output_zero_point_tensor: Tensor | None
+    output_tensor: Tensor
+
+
+class Dequantize(Operator, code=174):
+    """The scale and the zero point are smaller than the input by the size of a block."""
+
+    input_tensor: Tensor
+    quantization_type: QuantizationType
+    quantization_tensors: CountedTensors
     output_tensor: Tensor
 
 
@@ -111,6 +121,16 @@ class MaxPooling2(Operator, code=110):
     start_padding: UInts
     end_padding: UInts
     dilations: UInts
+
+
+class AveragePooling(Operator, code=56):
+    input_tensor: Tensor
+    output_tensor: Tensor
+    strides: CountedUInts
+    window_size: UInts
+    start_padding: UInts
+    end_padding: UInts
+    include_padding: bool
 
 
 class LpPooling1(Operator, code=165):
@@ -177,6 +197,15 @@ class Argmax(AlongAxes, code=138):
     axis_direction: AxisDirection
 
 
+class TopK1(Operator, code=112):
+    input_tensor: Tensor
+    output_value_tensor: Tensor
+    output_index_tensor: Tensor
+    axis: int
+    k: int
+    axis_direction: AxisDirection
+
+
 class ActivationSoftmax1(AlongAxes, code=158): ...
 
 
@@ -218,6 +247,18 @@ class MeanVarianceNormalization1(Operator, code=115):
     output_tensor: Tensor
     axes: CountedUInts
     normalize_variance: bool
+    epsilon: float
+    fused_activation: Unary | None = None
+
+
+class MeanVarianceNormalization2(Operator, code=171):
+    input_tensor: Tensor
+    scale_tensor: Tensor | None
+    bias_tensor: Tensor | None
+    output_tensor: Tensor
+    axes: CountedUInts
+    use_mean: bool
+    use_variance: bool
     epsilon: float
     fused_activation: Unary | None = None
 
@@ -273,6 +314,23 @@ class GatherNd1(Operator, code=140):
     input_dimension_count: int
     indices_dimension_count: int = 3
     batch_dimension_count: int = 1
+
+
+class Scatter(Operator, code=94):
+    input_tensor: Tensor
+    indices_tensor: Tensor
+    updates_tensor: Tensor
+    output_tensor: Tensor
+    axis: int
+
+
+class ScatterNd(Operator, code=109):
+    input_tensor: Tensor
+    indices_tensor: Tensor
+    updates_tensor: Tensor
+    output_tensor: Tensor
+    input_dimension_count: int
+    indices_dimension_count: int
 
 
 class Resample2(Operator, code=161):

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from plugins.dml.tests.stand_in import elementwise, structured
+from plugins.dml.tests.stand_in import elementwise, sequences, structured
 from plugins.dml.tests.stand_in.published import TensorDesc
 
-FUNCTIONS = elementwise.FUNCTIONS | structured.FUNCTIONS
+FUNCTIONS = elementwise.FUNCTIONS | sequences.FUNCTIONS | structured.FUNCTIONS
 
 
 def execute(desc, inputs, outputs, is_half):

@@ -33,6 +33,15 @@ def quantized_linear_matrix_multiply(f, a, a_scale, a_zero, b, b_scale, b_zero, 
     return quantized(sums * a_scale * b_scale, scale, zero, f.dtype)
 
 
+@computes
+def dequantize(f, x, scale, zero):
+    """The docs are blank here. This is how onnxruntime's provider uses it."""
+    assert f.QuantizationType == 2 and zero.dtype == x.dtype and zero.shape == scale.shape
+    assert x.shape[:-1] == scale.shape[:-1]
+    blocks = x.reshape(*scale.shape, -1)
+    return (centred(blocks, zero[..., None].astype(int)) * scale[..., None]).reshape(x.shape)
+
+
 def _windows(f, x, kernel, fill=0):
     """[batch, channel, *output, tap]."""
     padding = [(0, 0), (0, 0), *zip(f.StartPadding, f.EndPadding, strict=True)]
@@ -109,6 +118,12 @@ def average_pooling1(f, x):
 
 
 @computes
+def average_pooling(f, x):
+    f.Dilations = [1] * f.DimensionCount
+    return average_pooling1(f, x)
+
+
+@computes
 def quantized_linear_average_pooling(f, x, x_scale, x_zero, scale, zero):
     return quantized(average_pooling1(f, centred(x, x_zero)) * x_scale, scale, zero, f.dtype)
 
@@ -157,6 +172,14 @@ def argmin(f, x):
 
 
 @computes
+def top_k1(f, x):
+    """Equal elements come in the order of their indices."""
+    key = x if not f.AxisDirection else -x if x.dtype.kind == "f" else ~x
+    indices = np.argsort(key, f.Axis, kind="stable").take(range(f.K), f.Axis)
+    return np.take_along_axis(x, indices, f.Axis), indices
+
+
+@computes
 def activation_log_softmax1(f, x):
     shifted = x - x.max(f.Axes, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(f.Axes, keepdims=True))
@@ -192,9 +215,15 @@ def batch_normalization(f, x, mean, variance, scale, bias):
 
 @computes
 def mean_variance_normalization1(f, x, scale, bias):
-    y = x - x.mean(f.Axes, keepdims=True)
-    if f.NormalizeVariance:
-        y /= np.sqrt((y * y).mean(f.Axes, keepdims=True) + f.Epsilon)
+    f.UseMean, f.UseVariance = True, f.NormalizeVariance
+    return mean_variance_normalization2(f, x, scale, bias)
+
+
+@computes
+def mean_variance_normalization2(f, x, scale, bias):
+    y = x - x.mean(f.Axes, keepdims=True) if f.UseMean else x
+    if f.UseVariance:
+        y = y / np.sqrt((y * y).mean(f.Axes, keepdims=True) + f.Epsilon)
     return y * (1 if scale is None else scale) + (0 if bias is None else bias)
 
 
@@ -253,6 +282,24 @@ def gather_nd1(f, x, indices):
     indices = _clamped(indices, x.shape[batch:][: indices.shape[-1]])
     leading = np.indices(indices.shape[:-1], sparse=True)[:batch]
     return _with_rank(x[*leading, *np.moveaxis(indices, -1, 0)], rank)
+
+
+@computes
+def scatter(f, x, indices, updates):
+    assert gather_elements(f, x, indices).shape == updates.shape
+    y = x.copy()
+    np.put_along_axis(y, _clamped(indices, x.shape[f.Axis]), updates, f.Axis)
+    return y
+
+
+@computes
+def scatter_nd(f, x, indices, updates):
+    y = _last_axes(x, f.InputDimensionCount).copy()
+    indices = _last_axes(indices, f.IndicesDimensionCount)
+    where = tuple(np.moveaxis(_clamped(indices, y.shape[: indices.shape[-1]]), -1, 0))
+    assert _with_rank(y[where], x.ndim).shape == updates.shape
+    y[where] = updates.reshape(y[where].shape)
+    return y.reshape(x.shape)
 
 
 @computes
