@@ -23,7 +23,9 @@ _PARAMETERS = {
     **dict.fromkeys(("Reshape", "Expand", "Tile", "Squeeze", "Unsqueeze"), slice(1, None)),
     **dict.fromkeys(("Slice", "Split", "Pad", "Resize", "Upsample", "Reduce"), slice(1, None)),
     **dict.fromkeys(("TopK", "CumSum", "CumProd", "Trilu", "OneHot"), slice(1, 2)),
+    **dict.fromkeys(("Col2Im", "DFT"), slice(1, None)),
     "MaxUnpool": slice(2, 3),
+    "STFT": slice(1, None, 2),
 }
 
 

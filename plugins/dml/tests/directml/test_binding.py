@@ -64,7 +64,7 @@ def sample(field, number):
 def test_struct_layout(kind):
     fields = dataclasses.fields(kind)
     samples = [sample(field, number) for number, field in enumerate(fields, 2)]
-    operator = kind(*(value for value, _ in samples))
+    operator = kind(**{f.name: value for f, (value, _) in zip(fields, samples, strict=True)})
     struct = operator_desc(operator)
     gc.collect()
     found = published.OperatorDesc.at(ctypes.addressof(struct))

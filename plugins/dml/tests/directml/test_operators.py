@@ -28,35 +28,33 @@ def names(windows):
 @pytest.mark.parametrize(
     ("op_type", "least"),
     {
-        "Attention": 1,
-        "Col2Im": 1,
-        "DFT": 1,
-        "EyeLike": 1,
-        "GRU": 1,
-        "GridSample": 1,
-        "LSTM": 1,
-        "OneHot": 1,
-        "RNN": 1,
-        "ReverseSequence": 1,
-        "STFT": 1,
-        "ScatterElements": 1,
+        "Attention": 81,
+        "Col2Im": 5,
+        "EyeLike": 2,
+        "GRU": 6,
+        "GridSample": 9,
+        "LSTM": 5,
+        "OneHot": 5,
+        "RNN": 6,
+        "ReverseSequence": 2,
+        "ScatterElements": 3,
         "ScatterND": 1,
-        "TensorScatter": 1,
-        "TopK": 1,
+        "TensorScatter": 3,
+        "TopK": 6,
     }.items(),
 )
 def test_node_tests_pass_or_are_refused(op_type, least, windows):
     passed = 0
     for test in (t for t in all_node_tests() if t.op_type == op_type and "expanded" not in t.name):
+        if op_type == "Attention" and test.expected[0].dtype == np.float16:
+            continue  # its figures were rounded at other places, and may be two steps off
         try:
             outputs = session(test.model, directml(), NO_FALLBACK).run(None, test.feeds)
         except errors.Fail as error:
             assert "fallback" in str(error), test.name
-            print("REFUSED", test.name, str(error)[-130:])
             continue
         node_tests.assert_same(outputs, test.expected, test.rtol, test.atol)
         passed += 1
-    print("PASSED", op_type, passed)
     assert passed >= least
 
 
@@ -119,6 +117,21 @@ def test_recurrent_cells(op_type, gates, direction, windows):
     form = {"direction": direction, "outputs": 2 + (gates == 4), "hidden_size": 4}
     form |= {"linear_before_reset": count - 1} if op_type == "GRU" else {}
     check(*one_op(op_type, *operands, **form), directml(), NO_FALLBACK, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("parts", "length", "axis", "attributes"),
+    [(1, None, 1, {}), (2, 9, 2, {}), (2, 4, 1, {"inverse": 1}), (1, 7, -2, {"onesided": 1})],
+)
+def test_fourier_transforms(parts, length, axis, attributes, windows):
+    operands = random(2, 6, 5, parts), length and np.int64(length), np.int64(axis)
+    check(*one_op("DFT", *operands, **attributes), directml(), NO_FALLBACK, atol=1e-5)
+
+
+@pytest.mark.parametrize("window", [None, random(16)])
+def test_short_time_fourier_transforms(window, windows):
+    operands = random(2, 70, 1), np.int64(6), window, np.int64(16)
+    check(*one_op("STFT", *operands, constant=[1, 3]), directml(), NO_FALLBACK, atol=1e-5)
 
 
 def test_int64_arithmetic_keeps_all_its_bits(windows):
