@@ -75,7 +75,8 @@ def _transformed(
 @lru_cache(4)
 def _matrix(samples: int, parts: int, size: int | None, inverse: int, onesided: int) -> Array:
     """The transform of each unit signal."""
-    units = np.kron(np.eye(samples), [[1], [1j]][:parts])
+    units = np.eye(samples * parts)
+    units = units.view(complex) if parts == 2 else units
     if inverse and onesided:
         return np.fft.irfft(units, size)[..., None].astype(FLOAT32)
     y = (np.fft.ifft if inverse else np.fft.rfft if onesided else np.fft.fft)(units, size)

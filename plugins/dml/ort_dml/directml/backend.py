@@ -146,7 +146,7 @@ class DirectMlBackend:
         if compiled.persistent_size >= MAX_BYTES:
             return None
         staged = self._weights.staged(graph.inputs)
-        owned = [buffer.content and staged[buffer.content] for buffer in graph.inputs]
+        owned = [staged[b.content] if b.content else None for b in graph.inputs]
         return self._library.initialized(compiled, owned)
 
     def _borrowing(self, graph: Graph) -> Dispatchable:
