@@ -15,7 +15,8 @@ from ort_core.graph.types import Array
 MAX_DEPTH = 5120  # of a product whose covariance is kept. Deeper ones round to the nearest
 _BLOCK = 64
 _DAMPING = 0.01
-_REGRESSION_PRIOR, _ROUNDING_PRIOR = 0.5, 0.05  # more damping, for each weight over each sample
+_OUTLYING = 3  # times the upper quartile of the errors
+_REGRESSION_PRIOR, _ROUNDING_PRIOR = 2, 0.2  # more damping, for each weight over each sample
 
 
 class Moments:
@@ -27,7 +28,8 @@ class Moments:
         self.has_covariance = depth <= MAX_DEPTH
         kept = depth if self.has_covariance else 0
         self._origin = np.zeros((groups, 1, depth), np.float32)  # near the mean, for accuracy
-        self._inputs, self._errors = np.zeros((2, groups, 1, depth))
+        self._total = np.full((groups, 1, 1), 1e-20, np.float32)  # of the samples' shares
+        self._inputs, self._errors = np.zeros((2, groups, 1, depth), np.float32)
         self._squares = np.zeros((groups, kept, kept), np.float32)
         self._products = np.zeros((groups, kept, min(outputs, depth)), np.float32)
 
@@ -37,26 +39,29 @@ class Moments:
             return
         if not self.count:
             self._origin = rounded.mean(1, keepdims=True)
-        x, errors = rounded - self._origin, exact - rounded
+        errors = exact - rounded
+        narrowed = self._narrowed(errors)
+        roots = _trust(narrowed)
+        x = (rounded - self._origin) * roots
         self.count += x.shape[1]
-        self._inputs += x.sum(1, keepdims=True)
-        self._errors += errors.sum(1, keepdims=True)
+        self._total += roots.mT @ roots
+        self._inputs += roots.mT @ x
+        self._errors += np.square(roots).mT @ errors
         if self.has_covariance:
             self._squares += x.mT @ x
-            self._products += x.mT @ self._narrowed(errors)
+            self._products += x.mT @ (narrowed * roots)
 
     def covariances(self) -> tuple[Array, Array]:
         """That of the inputs, and theirs with the errors that the outputs inherit."""
-        mean, error = ((s / self.count).astype(np.float32) for s in (self._inputs, self._errors))
-        inputs = self._squares / self.count - mean.mT * mean
-        errors = self._products / self.count - mean.mT * self._narrowed(error)
+        mean, error = self._inputs / self._total, self._errors / self._total
+        inputs = self._squares / self._total - mean.mT * mean
+        errors = self._products / self._total - mean.mT * self._narrowed(error)
         return inputs, errors if self._has_few_outputs else errors @ self.weights.mT
 
     def mean_error(self, weights: Array) -> Array:
         """By how much each output falls short if `weights` take the place of the float ones."""
-        mean, error = self._inputs / max(self.count, 1), self._errors / max(self.count, 1)
-        lost = np.float32(self._origin + mean) @ (self.weights - weights).mT
-        shortfall: Array = (np.float32(error) @ self.weights.mT + lost).ravel()
+        lost = (self._origin + self._inputs / self._total) @ (self.weights - weights).mT
+        shortfall: Array = ((self._errors / self._total) @ self.weights.mT + lost).ravel()
         return shortfall
 
     @property
@@ -65,6 +70,18 @@ class Moments:
 
     def _narrowed(self, errors: Array) -> Array:
         return errors @ self.weights.mT if self._has_few_outputs else errors
+
+
+def _trust(errors: Array) -> Array:
+    """The root of each sample's share in the sums.
+
+    A clipped outlier has an error far beyond the rest. Least squares would spread it over them all.
+    """
+    sizes = np.sqrt(np.vecdot(errors, errors))[..., None]
+    usual = _OUTLYING * np.quantile(sizes, 0.75, axis=1, keepdims=True).astype(np.float32)
+    is_outlier = (sizes > usual) & (usual > 0)
+    shares: Array = np.divide(usual, sizes, out=np.ones_like(sizes), where=is_outlier)
+    return shares**2
 
 
 def rounded_weights(
