@@ -106,6 +106,9 @@ def _lines() -> Iterator[str]:
                 yield line
         except EOFError:
             return
+        except KeyboardInterrupt:
+            click.echo(err=True)
+            raise SystemExit(130) from None
 
 
 def _answer(session: Chat, messages: Messages, most: int | None, pieces: list[str]) -> None:
