@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -69,6 +70,31 @@ def fused_attention(
     y = _attention(emitter, query, key, value, mask, scale)
     y = _zeroed(emitter, is_blind, y) if is_blind else y
     return emitter.reshape(y, node.output.fixed_shape)
+
+
+@lowers("RotaryEmbedding")
+def rotary_embedding(
+    emitter: Emitter,
+    x: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    positions: Tensor | None = None,
+    *,
+    interleaved: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Tensor:
+    """It is `x * cos + swapped(x) * ±sin`, in half the operators of its decomposition."""
+    if positions or x.rank != 4 or cos.rank != 3 or rotary_embedding_dim not in (0, x.sizes[3]):
+        raise Unsupported("it is not yet a rotation of whole heads")
+    half, pair_axis = cos.sizes[2], 4 if interleaved else 3
+    pairs = emitter.reshape(x, (*x.sizes[:3], *((half, 2) if interleaved else (2, half))))
+    sizes = cos.sizes[0], 1, cos.sizes[1], *((half, 1) if interleaved else (1, half))
+    cos, sin = (emitter.reshape(table, sizes) for table in (cos, sin))
+    multiply = partial(emitter.map, dml.ElementWiseMultiply)
+    sin = multiply(sin, constant([-1, 1], x.dtype).along(pair_axis, 5))
+    swapped = emitter.slice(pairs, {pair_axis: range(1, -1, -1)})
+    y = emitter.map(dml.ElementWiseAdd, multiply(pairs, cos), multiply(swapped, sin))
+    return emitter.reshape(y, x.sizes)
 
 
 def _zeroed(emitter: Emitter, where: Tensor, y: Tensor) -> Tensor:

@@ -103,7 +103,8 @@ def _step(unit: Unit, context: BuildContext) -> Step:
 def _check_for_webgpu(node: Node) -> None:
     """The webgpu back end has no kernels for these."""
     ops = """Col2Im DFT DotProductAttention FusedAttention GRU GatherBlockQuantized GridSample LSTM
-        MatMulNBits RMSNormalization RNN STFT ScatterElements ScatterND TensorScatter TopK"""
+        MatMulNBits RMSNormalization RNN RoiAlign RotaryEmbedding STFT
+        ScatterElements ScatterND TensorScatter TopK"""
     not_for_int64 = "Abs ArgMax ArgMin Clip CumProd CumSum Div Max Mean Min Mod Mul Neg Sign Sum"
     is_arithmetic = node.op_type in not_for_int64.split() or node.op_type.startswith("Reduce")
     if node.op_type in ops.split() or (is_arithmetic and node.input(0).dtype == INT64):

@@ -61,6 +61,21 @@ def grid_sample(d):
     return single("GridSample", attributes, x=x, grid=grid, rtol=2e-5, floor=1)
 
 
+def roi_align(d):
+    """Boxes may be empty, or reach out of the image."""
+    x = d.rng.standard_normal((2, 3, 7, 9)).astype(np.float32)
+    boxes = np.sort(d.rng.uniform(-4, 14, (5, 2, 2)), 1).reshape(5, 4).astype(np.float32)
+    attributes = {
+        "coordinate_transformation_mode": d.pick("half_pixel", "output_half_pixel"),
+        "output_height": d.integer(1, 3),
+        "output_width": d.integer(1, 3),
+        "sampling_ratio": d.integer(1, 3),
+        "spatial_scale": d.pick(1.0, 0.25),
+    }
+    images = np.int64(d.integers(0, 1, 5))
+    return single("RoiAlign", attributes, x=x, boxes=boxes, images=images, rtol=2e-5, floor=1)
+
+
 def column_to_image(d):
     rank = d.integer(2, 3)
     image, block = np.int64(d.integers(5, 7, rank)), np.int64(d.integers(1, 3, rank))
@@ -81,7 +96,7 @@ def rms_normalization(d):
 
 
 FORMS = [top_k, scatter_elements, scatter_nd, tensor_scatter, one_hot, reverse_sequence]
-FORMS += [grid_sample, column_to_image, rms_normalization]
+FORMS += [grid_sample, roi_align, column_to_image, rms_normalization]
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -37,6 +37,8 @@ def names(windows):
         "OneHot": 5,
         "RNN": 6,
         "ReverseSequence": 2,
+        "RoiAlign": 2,
+        "RotaryEmbedding": 8,
         "ScatterElements": 3,
         "ScatterND": 1,
         "TensorScatter": 3,
