@@ -37,7 +37,13 @@ def save_context(provider: QnnProvider, programs: Mapping[str, Program]) -> Cont
         raise Unsupported("sessions that share a context need the same back end and chip")
     binaries = [_binary(provider, chip, fixed) for chip in provider.chips]
     manifest = Manifest.of(provider.chips, binaries, {name: p.guards for name, p in fixed.items()})
-    attributes = {"ep_sdk_version": provider.backend.library.build, MANIFEST: manifest.text()}
+    library = provider.backend.library
+    attributes: dict[str, int | str] = {"ep_sdk_version": library.build, MANIFEST: manifest.text()}
+    if provider.options.enable_htp_spill_fill_buffer:
+        contents = (
+            read_contents(library.path.parent, np.frombuffer(b, np.uint8)) for b in binaries
+        )
+        attributes["max_size"] = max(each.spill_fill_size for each in contents)
     return Context(b"".join(binaries), attributes)
 
 
@@ -85,7 +91,8 @@ def _programs(
     key = None
     if context.path and provider.is_on("ep.share_ep_contexts"):
         key = provider.backend, provider.target, context.path.resolve(), *contents.graphs
-    loaded = _shared.get(key) or _loaded(provider, binary, contents)
+    spilled = max((node.attributes.get("max_size", 0) for node in nodes.values()), default=0)
+    loaded = _shared.get(key) or _loaded(provider, binary, contents, spilled)
     if key:
         _shared[key] = loaded
     programs: dict[str, Program] = {}
@@ -118,9 +125,14 @@ def _checked_contents(provider: QnnProvider, binary: Array) -> BinaryContents:
     return contents
 
 
-def _loaded(provider: QnnProvider, binary: Array, contents: BinaryContents) -> QnnContext:
+def _loaded(
+    provider: QnnProvider, binary: Array, contents: BinaryContents, spilled: int
+) -> QnnContext:
+    spill_fill = provider.spill_fill(spilled) if spilled > 0 else None
     try:
-        return QnnContext(provider.backend, provider.options, binary)
+        return QnnContext(
+            provider.backend, provider.options, binary, spill_fill=provider.spill_fill
+        )
     except QnnError as error:
         ours = provider.backend.library.build
         cause = "is damaged, or was made for another chip"

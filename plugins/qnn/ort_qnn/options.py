@@ -26,7 +26,6 @@ _NOT_BUILT_SWITCHES = [
     "enable_htp_prepare_and_load",
     "enable_htp_prepare_only",
     "enable_htp_shared_memory_allocator",
-    "enable_htp_spill_fill_buffer",
     "enable_vtcm_backup_buffer_sharing",
     "extended_udma",
     "htp_bf16_enable",
@@ -126,6 +125,7 @@ class QnnOptions:
     htp_graph_finalization_optimization_mode: int = _option(0, _numbers(0, 1, 2, 3))
     enable_htp_fp16_precision: bool = _option(True, _switch)
     enable_htp_weight_sharing: bool = _option(False, _switch)
+    enable_htp_spill_fill_buffer: bool = _option(False, _switch)
     offload_graph_io_quantization: bool = _option(True, _switch)
     qnn_context_priority: int = _option(_PRIORITIES["normal"], _choice(_PRIORITIES))
     htp_performance_mode: str = _option("default", _mode)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ort_core.provider import EPFail, InvalidArgument, Settings
 from ort_qnn.binding.backend import Validator, open_backend
-from ort_qnn.binding.graphs import target_of
+from ort_qnn.binding.graphs import SpillFill, target_of
 from ort_qnn.binding.library import find_library, library_name
 from ort_qnn.binding.power import PowerVotes
 from ort_qnn.binding.profiling import Profiler
@@ -30,6 +30,7 @@ class QnnProvider:
             self.validator = Validator(backend, self.target)
         self.power = PowerVotes(backend, options.device_id, settings.log_severity)
         self.power.set(options.htp_performance_mode, options.rpc_control_latency)
+        self.spill_fill: SpillFill | None = None  # for the contexts that a model's file holds
         level = options.profiling_level
         self.profiler = Profiler(backend, level, options.profiling_file_path) if level else None
 

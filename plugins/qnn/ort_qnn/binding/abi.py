@@ -149,8 +149,14 @@ OpConfig = _struct(
 
 # Every config is an option number and a union. Those that may hold a pointer start at offset 8.
 _Optimization = _struct("Optimization", kind=c_uint32, value=c_float)
+_Group = _struct("Group", first=c_void_p, spill_fill_size=c_uint64)
 _Payload = _struct(
-    "Payload", Union, words=c_uint32 * 16, pointer=c_void_p, optimization=_Optimization
+    "Payload",
+    Union,
+    words=c_uint32 * 16,
+    pointer=c_void_p,
+    optimization=_Optimization,
+    group=_Group,
 )
 Config = _struct("Config", option=c_uint32, payload=_Payload)
 DeviceConfig = _struct("DeviceConfig", option=c_uint32, words=c_uint32 * 16)
@@ -179,6 +185,7 @@ PowerInterface = _struct(
 )
 ProfileEvent = _struct("ProfileEvent", type=c_uint32, unit=c_uint32, value=c_uint64, name=c_char_p)
 
+HtpGraphInfo = _struct("HtpGraphInfo", version=c_uint32, spill_fill_size=c_uint64)
 GraphInfo = _struct(
     "GraphInfo",
     version=c_uint32,
@@ -187,7 +194,10 @@ GraphInfo = _struct(
     inputs=POINTER(Tensor),
     output_count=c_uint32,
     outputs=POINTER(Tensor),
-    _unused=c_uint64 * 5,
+    _updateable=c_uint64 * 2,
+    _details_size=c_uint32,
+    details=POINTER(HtpGraphInfo),  # from version 3 on
+    _ops=c_uint64,
 )
 _INFO_START = {
     "version": c_uint32,

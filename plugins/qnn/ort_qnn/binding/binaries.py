@@ -33,6 +33,7 @@ class BinaryContents:
     backend_kind: str
     build: str
     graphs: dict[str, GraphPorts]
+    spill_fill_size: int  # the most bytes that a graph needs beyond the HTP's own memory
 
 
 def read_contents(folder: Path, binary: Array) -> BinaryContents:
@@ -54,9 +55,16 @@ def read_contents(folder: Path, binary: Array) -> BinaryContents:
             for graph in info.graphs[: info.graph_count]
         }
         build = (info.build or b"").decode(errors="replace")
-        return BinaryContents(abi.BACKEND_KINDS.get(info.backend_id, "unknown"), build, graphs)
+        backend = abi.BACKEND_KINDS.get(info.backend_id, "unknown")
+        sizes = map(_spill_fill_size, info.graphs[: info.graph_count] if backend == "htp" else ())
+        return BinaryContents(backend, build, graphs, max(sizes, default=0))
     finally:
         system.call("systemContextFree", handle)
+
+
+def _spill_fill_size(graph: Any) -> int:
+    is_known = graph.version == 3 and graph.details and graph.details.contents.version == 1
+    return int(graph.details.contents.spill_fill_size) if is_known else 0
 
 
 def _ports(tensors: list[Any]) -> dict[str, Port]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
+import weakref
 from collections.abc import Sequence
 from ctypes import byref, c_uint64, c_void_p
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from ort_qnn.options import QnnOptions
 
 _EMULATED_SOC = 60  # Snapdragon X Elite
 _PRIORITY = 1  # an option of any context
-_SHARE_WEIGHTS = 1  # an option of an HTP context
+_SHARE_WEIGHTS, _JOIN_GROUP = 1, 2  # options of an HTP context
 _OPTIMIZATION, _PRECISION, _VTCM = 1, 2, 3  # the options of an HTP graph
 _FINALIZE_EFFORT, _FLOAT16 = 3, 1
 
@@ -43,6 +44,24 @@ class Port:
     descriptor: Any
 
 
+class SpillFill:
+    """One buffer of `size` bytes for several contexts, which therefore run one at a time."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.lock = size, threading.Lock()
+        self.first: weakref.ref[QnnContext] | None = None
+
+    def config_for(self, context: QnnContext) -> Any:
+        """The first context that is open owns the buffer."""
+        first = self.first() if self.first else None
+        handle = first.handle if first else None
+        if handle is None:
+            self.first = weakref.ref(context)
+        config = abi.config(_JOIN_GROUP)
+        config.payload.group = handle, self.size
+        return abi.custom_config(config)
+
+
 class QnnContext:
     """An empty context, or the one that `binary` holds. It is freed with its last graph."""
 
@@ -52,10 +71,13 @@ class QnnContext:
         options: QnnOptions,
         binary: Array | None = None,
         share_weights: bool = False,
+        spill_fill: SpillFill | None = None,
     ) -> None:
         self.backend, self.library, self._options = backend, backend.library, options
         self._binary, self._shares_weights = binary, share_weights
-        self.lock = threading.Lock()
+        self._spill_fill = spill_fill
+        self.handle: c_void_p | None = None
+        self.lock = spill_fill.lock if spill_fill else threading.Lock()
         """Held while one of its graphs runs."""
         self._open()
 
@@ -66,6 +88,8 @@ class QnnContext:
             configs.append(abi.config(_PRIORITY, self._priority))
             if self._shares_weights:
                 configs.append(abi.custom_config(abi.config(_SHARE_WEIGHTS, True)))
+            if self._spill_fill:
+                configs.append(self._spill_fill.config_for(self))
         with self.backend.compiling_for(target_of(self._options)) as device:
             start = self.backend.handle, device, abi.pointer_list(configs)
             if self._binary is None:
@@ -74,7 +98,7 @@ class QnnContext:
                 data = self._binary.ctypes.data, self._binary.nbytes
                 self.library.call("contextCreateFromBinary", *start, *data, byref(handle), None)
         free = self.library.functions["contextFree"]
-        self.handle: c_void_p | None = handle
+        self.handle = handle
         self._free = self.library.release_with(self, free, handle, None)
 
     def close(self) -> None:
