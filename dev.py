@@ -6,7 +6,7 @@ lint                   run ruff and mypy
 bench [NAME] [ARGS]    run benchmarks/NAME.py, by default the scoreboard
 zoo list|fetch|check   manage the benchmarks' models
 clients [JOB ...]      run real libraries on onnxruntime and on ort-core
-language CHECK [ARGS]  time or check chat models: speed, cache or agreement
+language CHECK [ARGS]  time or check chat models: speed, cache, agreement or qnn
 platforms [NAME ...]   check zoo models under wine and QEMU
 fuzz                   run the randomised tests with 50 times the seeds
 operators              rewrite docs/operators.md

@@ -14,6 +14,8 @@ from ort_core.genai.model import Model
 from ort_core.genai.sampling import Sampler
 from ort_core.graph.types import Array
 
+_CAPACITY_REMEDY = ", which model.decoder.fixed_shapes.capacity sets for this provider"
+
 
 class GeneratorParams:
     """It starts with the search options of the model's config."""
@@ -37,7 +39,7 @@ class Generator:
         if not 0 < search.max_length <= most:
             raise BadValue(
                 f"max_length is {search.max_length}, and must be from 1 to the model's "
-                f"context length of {most}"
+                f"context length of {most}" + _CAPACITY_REMEDY * (most < spec.context_length)
             )
         self._model, self._spec, self._search = model, spec, search
         self._stop_tokens = {*spec.eos_tokens, *search.stop_tokens}

@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from ort_core.errors import Unsupported
 from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.graph.types import ValueType
@@ -21,10 +23,14 @@ _Constants = dict[tuple[ValueType, bytes], Value]
 _BIAS = 10  # among the inputs of GroupQueryAttention
 
 
-def with_fixed_capacity(graph: Graph, has_positions: bool, policy: Policy) -> Graph:
-    """`graph` already has the fixed shapes. `has_positions` if an input gives them."""
+def with_fixed_capacity(
+    graph: Graph, capacity: int, positions: Value | None, policy: Policy
+) -> Graph:
+    """`graph` already has the fixed shapes. `positions` is the input that gives them, if any."""
     graph = with_concats(graph, policy)
-    updates = {_checked_update(graph, past, has_positions) for past in caches_of(graph)}
+    if positions:
+        graph = _with_slots_in_masks(graph, capacity, positions, policy)
+    updates = {_checked_update(graph, past, positions is not None) for past in caches_of(graph)}
     g, values, new_tokens = GraphBuilder(policy), dict[Value, Value](), dict[Value, Value]()
     constants: _Constants = {}
     for node in graph.nodes:
@@ -39,6 +45,27 @@ def with_fixed_capacity(graph: Graph, has_positions: bool, policy: Policy) -> Gr
     known: Mapping[Value, Value] = values | new_tokens
     outputs = [known.get(value, value) for value in graph.outputs]
     return with_groups_as_rows(g.finish(graph.inputs, outputs), policy)
+
+
+def _with_slots_in_masks(graph: Graph, capacity: int, positions: Value, policy: Policy) -> Graph:
+    """Some masks compare the tokens' positions with the numbers of the columns. Those must see the
+    tokens' own columns instead, which are the last.
+    """
+    columns = np.arange(capacity - positions.fixed_shape[1], capacity, dtype=positions.dtype)
+    g, values = GraphBuilder(policy), dict[Value, Value]()
+    as_columns = {positions: g.constant(columns[None])}
+    for node in graph.nodes:
+        variables = [value for value in node.reads if value.constant is None]
+        if any(value in as_columns for value in variables):
+            is_mask = node.output.has_shape and node.output.shape[-1:] == (capacity,)
+            is_mask = is_mask and node.output.dtype.kind in "biu"
+            if is_mask or all(value in as_columns for value in variables):
+                results = g.add(node.substituted(values | as_columns))
+                (values if is_mask else as_columns).update(zip(node.outputs, results, strict=True))
+            if is_mask:
+                continue
+        values.update(zip(node.outputs, g.add(node.substituted(values)), strict=True))
+    return g.finish(graph.inputs, [values.get(value, value) for value in graph.outputs])
 
 
 def _checked_update(graph: Graph, past: Value, has_positions: bool) -> Node:

@@ -30,7 +30,8 @@ def for_fixed_step(
         ]
         inputs = tuple(value for value in given if value.constant is None)
         graph = replace(simplify(graph, given, policy), inputs=inputs)
-        graph = with_fixed_capacity(graph, step.position_ids in names, policy)
+        positions = next((value for value in inputs if value.name == step.position_ids), None)
+        graph = with_fixed_capacity(graph, step.capacity, positions, policy)
     except (Unsupported, InvalidGraph) as error:
         raise NoFixedStep(f"it has no form with fixed shapes: {error}") from error
     outputs = {

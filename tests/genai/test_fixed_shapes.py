@@ -85,6 +85,16 @@ def test_forms_of_grouped_attention(folders, tmp_path, compiled, form):
     check_steps(load(folder), tiny.reference(folder), [2, 9, 1, -5, 17])
 
 
+def test_a_mask_that_compares_positions_with_columns(folders, tmp_path, compiled):
+    def change(proto):
+        queries = next(node for node in proto.graph.node if node.output[0] == "queries")
+        queries.input[:] = ["position_ids", "around"]
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(np.array([1, 3]), "around"))
+
+    folder = changed(folders, tmp_path, "concat", change)
+    check_steps(load(folder), tiny.reference(folder), [2, 9, 1, -5, 17])
+
+
 def test_rows_of_unequal_length(folders, compiled):
     loaded, logits = load(folders("concat")), tiny.reference(folders("concat"))
     params, rows = genai.GeneratorParams(loaded), [tokens(9).tolist(), tokens(2, 1).tolist()]

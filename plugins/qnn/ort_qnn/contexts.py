@@ -128,11 +128,12 @@ def _checked_contents(provider: QnnProvider, binary: Array) -> BinaryContents:
 def _loaded(
     provider: QnnProvider, binary: Array, contents: BinaryContents, spilled: int
 ) -> QnnContext:
-    spill_fill = provider.spill_fill(spilled) if spilled > 0 else None
+    if spilled > 0:
+        with suppress(QnnError):  # the emulator has no shared buffers
+            shared = provider.spill_fill(spilled)
+            return QnnContext(provider.backend, provider.options, binary, spill_fill=shared)
     try:
-        return QnnContext(
-            provider.backend, provider.options, binary, spill_fill=provider.spill_fill
-        )
+        return QnnContext(provider.backend, provider.options, binary)
     except QnnError as error:
         ours = provider.backend.library.build
         cause = "is damaged, or was made for another chip"

@@ -30,9 +30,15 @@ class QnnProvider:
             self.validator = Validator(backend, self.target)
         self.power = PowerVotes(backend, options.device_id, settings.log_severity)
         self.power.set(options.htp_performance_mode, options.rpc_control_latency)
-        self.spill_fill: SpillFill | None = None  # for the contexts that a model's file holds
+        self._spill_fill = SpillFill(0)
         level = options.profiling_level
         self.profiler = Profiler(backend, level, options.profiling_file_path) if level else None
+
+    def spill_fill(self, size: int) -> SpillFill:
+        """The buffer of the contexts that were loaded before, or a new one if that is too small."""
+        if size > self._spill_fill.size:
+            self._spill_fill = SpillFill(size)
+        return self._spill_fill
 
     def is_on(self, key: str) -> bool:
         """Whether a config entry of the session is set."""
