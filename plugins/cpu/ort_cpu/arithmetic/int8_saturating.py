@@ -86,11 +86,10 @@ class SaturatingInt8(Int8):
 
     def _take_extras(self, steps: Array) -> tuple[Array, Array]:
         """Changes `steps`. Gives the extras' matrix, panel, run, word and vector, and weights."""
-        matrix, panel, run, step, vector = where = np.nonzero(_saturates(steps).any(-1))
-        place = (*where[:4], slice(None), vector)
-        kept = _clipped(steps[place])
-        rest = steps[place] - kept
-        steps[place] = kept
+        matrix, panel, run, step, vector = np.nonzero(_saturates(steps).any(-1))
+        risky = steps[matrix, panel, run, step, :, vector]
+        steps[matrix, panel, run, step, :, vector] = kept = _clipped(risky)
+        rest = risky - kept
         first = _clipped(rest[:, :, None]).reshape(rest.shape)  # what is then left is one of a pair
         parts = np.stack([first, rest - first])
         _, found, word = used = np.nonzero(parts.any(-1))
@@ -130,7 +129,7 @@ def _saturates(steps: Array) -> Array:
 
 def _clipped(weights: Array) -> Array:
     """As much of [..., words, bytes] as 16 bits can sum, the earlier weights first."""
-    kept, above, below = np.empty_like(weights), np.int16(_LIMIT), np.int16(-_LIMIT)
+    kept, above, below = np.empty_like(weights), np.array(_LIMIT, I16), np.array(-_LIMIT, I16)
     for word, byte in np.ndindex(weights.shape[-2], 2):
         part = np.maximum(np.minimum(weights[..., word, byte::2], above), below)
         kept[..., word, byte::2] = part
