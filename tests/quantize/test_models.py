@@ -115,6 +115,17 @@ def test_an_outlier_that_a_normalization_takes_back_is_clipped(quantized):
     assert result.encoding("twice")[0] * 255 < 500
 
 
+def test_a_clipped_token_does_not_shift_the_others(quantized):
+    def feed(seed):
+        x = random(16, 64, seed=seed)
+        x[0, 0] = 1000
+        return {"x": x}
+
+    nodes = [node("MatMul", "x w", "h"), node("LayerNormalization", "h gain", "y")]
+    weights = {"w": np.eye(64, dtype="f4"), "gain": np.ones(64, "f4")}
+    assert quantized((model(nodes, feed(0), "y", weights), feed)).error() < 0.3
+
+
 def test_weights_are_rounded_against_the_data(quantized):
     """The inputs lie near a subspace, far from 0. Plain rounding ignores both."""
     w, basis = random(64, 32), random(6, 64)
