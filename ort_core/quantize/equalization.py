@@ -229,4 +229,4 @@ def _best_factors(
 
 
 def _step(extent: _Extent, factors: Array, bits: int) -> float:
-    return float((extent.high / factors).max() - (extent.low / factors).min()) / (2**bits - 1)
+    return math.ldexp((extent.high / factors).max() - (extent.low / factors).min(), -bits)

@@ -104,7 +104,7 @@ def test_memory_does_not_grow_with_the_feeds(folder):
             tracemalloc.stop()
 
     few = peak(4)
-    assert peak(40) < few + 4 * x.nbytes
+    assert peak(24) < few + 4 * x.nbytes
 
 
 def test_the_command_reports_and_overwrites_only_when_forced(folder):

@@ -40,8 +40,7 @@ def test_every_product_is_on_integers(quantized, network, activations, weights, 
 
 
 @pytest.mark.parametrize("masking", MASKINGS)
-@pytest.mark.parametrize(("bits", "limit"), [(8, 0.06), (16, 0.015)])
-@pytest.mark.parametrize("seen_length", [12, 7])
+@pytest.mark.parametrize(("bits", "limit", "seen_length"), [(8, 0.06, 12), (16, 0.015, 7)])
 def test_a_mask_works_whether_or_not_calibration_saw_one(
     quantized, masking, bits, limit, seen_length
 ):

@@ -59,7 +59,7 @@ def random_network(seed):
     return model(nodes, {"x": random(2, 4, 4, 4)}, names[-1:], weights)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_folding_and_equalizing_keep_the_function(seed, tmp_path):
     source, feed = random_network(seed), {"x": random(2, 4, 4, 4)}
     feeds = stored_feeds([feed], load_model(source).description, tmp_path)

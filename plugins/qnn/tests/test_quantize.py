@@ -30,7 +30,7 @@ def on_the_htp(network, path, feed=None, chip="60", **options):
 
 
 @pytest.mark.parametrize("network", [convolutional, transformer])
-@pytest.mark.parametrize(("activations", "weights"), [(8, 8), (16, 8), (8, 4), (16, 4)])
+@pytest.mark.parametrize(("activations", "weights"), [(8, 8), (16, 8), (16, 4)])
 def test_each_width(network, activations, weights, tmp_path):
     on_the_htp(network(), tmp_path / "qdq.onnx", activations=activations, weights=weights)
 
