@@ -16,7 +16,7 @@ from ort_core.cli.arguments import (
     model_argument,
     session_options,
 )
-from ort_core.cli.output import printable, progress
+from ort_core.cli.output import json_option, progress, show
 from ort_core.errors import InvalidArgument
 from ort_core.inspection.inputs import InputRecipe
 from ort_core.partitioning.build_context import stage_listener
@@ -55,6 +55,7 @@ class _Stages:
 )
 @session_options
 @input_options
+@json_option
 def dump(
     model: Path,
     stage: str,
@@ -84,6 +85,8 @@ def dump(
         raise InvalidArgument("; ".join(messages) or "nothing is left to compile: it all folds")
     for message in messages:
         click.echo(message, err=True)
-    for number, (provider, text) in enumerate(stages.texts, 1):
-        click.echo("\n" * (number > 1) + f"# {provider}: {stage}, {number} of {len(stages.texts)}")
-        click.echo("\n".join(map(printable, text.expandtabs().split("\n"))))
+    parts = (
+        f"# {provider}: {stage}, {number} of {len(stages.texts)}\n{text.expandtabs()}"
+        for number, (provider, text) in enumerate(stages.texts, 1)
+    )
+    show([{"provider": provider, "text": text} for provider, text in stages.texts], *parts)

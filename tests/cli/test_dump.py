@@ -40,6 +40,12 @@ def test_each_stage(ort, stage, shown):
     assert "\x1b" not in text
 
 
+def test_json_has_each_partition(ort):
+    (part,) = ort("dump model.onnx --json")
+    assert part["provider"] == "CPUExecutionProvider"
+    assert "epilogue(result):" in part["text"]
+
+
 def test_a_pass_can_be_left_out(ort):
     assert "epilogue" not in ort("dump model.onnx --disable-pass fuse_epilogues")
 
