@@ -43,10 +43,10 @@ def compile_fixed(partition: Partition) -> QnnProgram:
     edge = _host_edge(provider, partition)
     pairs = zip(partition.units, partition.built, strict=True)
     fragments = [built for unit, built in pairs if unit.node not in edge.nodes]
-    is_watchful = provider.is_htp and provider.can_fall_back
-    watched = watched_values(graph, (unit.node for unit in partition.units)) if is_watchful else []
+    watched = watched_values(graph, [u.node for u in partition.units]) if provider.is_htp else []
     inner = replace(graph, inputs=edge.inputs, outputs=edge.outputs)
-    network = assemble(inner, fragments, provider.is_htp, watched)
+    is_context = provider.is_on("ep.context_enable")
+    network = assemble(inner, fragments, provider.is_htp, watched, reports_peaks=not is_context)
     partition.context.dump("source", lambda: format_network(network))
     prefix = provider.settings.config.get("ep.context_node_name_prefix", "")
     name, profiler = f"QNN_{prefix}{'_' * bool(prefix)}{uuid4().hex[:16]}", provider.profiler

@@ -12,12 +12,19 @@ import numpy as np
 from ort_core.provider import Array, Graph, InvalidArgument, Unsupported, Value
 from ort_qnn.binding.graphs import Port
 from ort_qnn.network.assembly import Fragment
-from ort_qnn.network.dtypes import INT32, LARGEST, as_mask, is_below_16_bits, is_beyond_16_bits
+from ort_qnn.network.dtypes import (
+    INT32,
+    LARGEST,
+    SATURATED,
+    as_mask,
+    is_below_16_bits,
+    is_beyond_16_bits,
+)
 from ort_qnn.network.ops import USUAL_RANK, Network, Op, Tensor, names_other_than
 from ort_qnn.precision import COMPARISONS, masks
 
 _LARGEST_INTEGER = 2**31 - 1
-_SATURATED = LARGEST - 32  # some ops stop at the largest float
+_INT64_TILE = 2048
 _HARMLESS: dict[str, Callable[[Array], Array]] = {
     "mask": lambda floats: floats < 0,
     "infinity": np.isinf,
@@ -66,7 +73,7 @@ class Guards:
 
     @property
     def may_refuse(self) -> bool:
-        return bool(self.harmless or self.bounds or self.largest)
+        return bool(self.harmless or self.bounds or self.largest or self.watched)
 
     def admitted(self, ports: Sequence[Port], arrays: Sequence[Array]) -> list[Array]:
         admitted, peaks = list(arrays), {}
@@ -91,7 +98,7 @@ class Guards:
         named = [(port.name, result) for port, result in zip(ports, results, strict=True)]
         if self.watched:
             *results, peaks = results
-            has_overflow = is_beyond_16_bits(peaks, _SATURATED)
+            has_overflow = is_beyond_16_bits(peaks, SATURATED)
             named[-1:] = zip(self.watched, peaks, strict=True) if has_overflow else ()
         for name, x in named:
             if self.largest and x.dtype.kind == "f" and is_beyond_16_bits(x, self.largest):
@@ -130,7 +137,7 @@ def guards_for(
     mask_values = masks(graph) if floats else set()
     harmless = {value.name: _harmless(graph, value, mask_values) for value in floats}
     has_floats = any(tensor.dtype.kind == "f" for tensor in network.outputs.values())
-    largest = (_SATURATED if has_fallback else LARGEST) if has_floats else None
+    largest = (SATURATED if has_fallback else LARGEST) if has_floats else None
     bounds = _bounds(network, has_16_bit_floats=True)
     return Guards(limits, harmless, bounds, largest, network.watched, has_fallback)
 
@@ -172,10 +179,11 @@ def _bounds(network: Network, has_16_bit_floats: bool) -> dict[str, Bound]:
 
 
 def _integer_limit(op: Op) -> int:
-    """The HTP can pass top values, and a batch of int64 images, through float32."""
-    x = op.outputs[0]
-    is_batch = x.dtype == np.int64 and x.rank >= USUAL_RANK and x.device_shape[0] > 1
-    return 2**24 if is_batch or op.type == "TopK" else _LARGEST_INTEGER
+    """The HTP can pass top values through float32, and int64 values that it cuts into tiles."""
+    x, y = op.source, op.outputs[0]
+    is_batch = y.dtype == np.int64 and y.rank >= USUAL_RANK and y.device_shape[0] > 1
+    is_large = np.int64 in (x.dtype, y.dtype) and y.size > _INT64_TILE
+    return 2**24 if is_batch or is_large or op.type == "TopK" else _LARGEST_INTEGER
 
 
 def _is_integer(x: Tensor) -> bool:

@@ -368,6 +368,7 @@ for transformation in ("output_half_pixel", "half_pixel"):
             output_width=3,
             spatial_scale=0.5,
             sampling_ratio=ratio,
+            qdq=False,
             coordinate_transformation_mode=transformation,
         )
 add("STFT", random(1, 64, 1), Weight(8), Weight(np.hanning(16), np.float32), Weight(16))
@@ -393,6 +394,6 @@ add("LSTM", STEPS, weights(1, 20, 3), weights(1, 20, 5), *[None] * 4, weights(1,
 # The QDQ units that run in float between a Dequantize and a Quantize.
 IN_FLOAT = {"CumSum-0", "GRU-0", "Inverse-0", "LSTM-0", "MatMulNBits-0", "Mean-0", "ReduceL2-0"}
 IN_FLOAT |= {"Pad-0", "Pad-1", "Pad-5", "ReduceProd-0", "Resize-16", "STFT-0", "Tan-0"}
-IN_FLOAT |= {"Pow-0", "RoiAlign-0", "RoiAlign-1", "RoiAlign-2", "RoiAlign-3", "ThresholdedRelu-0"}
+IN_FLOAT |= {"Pow-0", "ThresholdedRelu-0"}
 IN_FLOAT_WITH_16_BITS = {"HardSigmoid-0", "InstanceNormalization-0", "Log-0", "LRN-0"}
 IN_FLOAT_WITH_16_BITS |= {name for name in CASES if name.startswith(("LogSoftmax", "LpNorm"))}

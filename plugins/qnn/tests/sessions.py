@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from ort_qnn import compiling
 from ort_qnn.binding.graphs import QnnContext
 from tests.models import assert_same, node, oracle, session
 
@@ -28,7 +29,10 @@ def check(source, feeds, config=NO_FALLBACK, tolerance=5e-3, expected=None, **op
 
 
 def qnn_ops(source, monkeypatch, feeds=None, **arguments):
-    """The ops that are handed to the library for a model, whose results are checked too."""
+    """The ops that are handed to the library for a model, but for those that watch for overflow.
+
+    Its results are checked too.
+    """
     seen, compile_graph = [], QnnContext.compile
 
     def recording(context, name, network, *rest):
@@ -36,6 +40,7 @@ def qnn_ops(source, monkeypatch, feeds=None, **arguments):
         return compile_graph(context, name, network, *rest)
 
     monkeypatch.setattr(QnnContext, "compile", recording)
+    monkeypatch.setattr(compiling, "watched_values", lambda *_: [])
     check(source, feeds, **arguments)
     return seen
 

@@ -86,6 +86,8 @@ def test_variance_of_which_one_square_overflows():
         "s = Softmax (x) y = Log (s)",
         "s = Sigmoid (x) y = Log (s)",
         "m = Neg (x) e = Exp (m) a = Add (one, e) y = Div (x, a)",
+        "e = Exp (x) a = Add (one, e) y = Div (e, a)",
+        "e = Exp (x) a = Add (one, e) y = Reciprocal (a)",
     ],
 )
 def test_exponentials_that_cancel(body):
@@ -144,6 +146,9 @@ def test_quantization_rounds_to_the_nearest_step(before, dtype, zero):
         ("y = Sigmoid (x)", np.float32([1, np.nan]), "'x' holds nan"),
         ("y = Mul (x, x)", np.float32([1, 1000]), "'y' is infinite or NaN"),
         ("y = Log (x)", np.float32([1, 0]), "'y' is infinite or NaN"),
+        ("y = Pow (x, minus_half)", np.float32([1, -2]), "'y' is infinite or NaN"),
+        ("y = Pow (x, x)", np.float32([-2, -1.5]), "'y' is infinite or NaN"),
+        ("y = Add (x, x)", np.full(2049, 2**24 + 1), "may reach 16777217"),
         ("y = Add (x, x)", np.int64([1, 2**40]), "'x' holds 1099511627776"),
         ("p = Mul (x, x) y = Div (p, x)", np.int64([1, 10**6]), "'p' may reach 1000000000000"),
         ("c = Cast <to = 1> (x) y = Div (c, n)", np.int32([1, 10**6]), "'c' may reach 1000000"),
@@ -164,18 +169,26 @@ def test_run_that_does_not_fit_goes_to_the_cpu_or_is_an_error(body, x, message, 
         ("p = Mul (x, x) r = Transpose (p) v = ReduceMean (r, first) y = Sqrt (v)", "outlier"),
         ('p = Einsum <equation = "ij,ij->i"> (x, x) y = Sqrt (p)', "outlier"),
         ("t = Transpose (x) p = MatMul (x, t) s = Div (p, n) y = Softmax (s)", "offset"),
-        ("p = Exp (x) a = Add (p, one) y = Div (p, a)", "moderate"),
+        ("p = Exp (x) a = Add (p, two) y = Div (p, a)", "moderate"),
+        ("p = MatMul (x, columns) y = Div (p, n)", "offset"),
+        ("p = Mul (x, n) y = Div (p, n)", "large"),
         ("p = Mul (x, n) y = RMSNormalization (p, row)", "large"),
     ],
 )
-def test_overflow_that_later_ops_would_hide_sends_the_run_to_the_cpu(body, x, capsys):
+def test_overflow_that_later_ops_would_hide_is_seen(body, x, capsys, tmp_path):
     x = random(4, 384) * 10 if x == "moderate" else ROWS[x]
-    source, feeds = spelled(body, {"row": np.ones(384, np.float32)}, x=x)
+    ones = np.ones((384, 2), np.float32)
+    source, feeds = spelled(body, {"row": ones[:, 0], "columns": ones}, x=x)
     ours = check(source, feeds, config={})
     assert re.search("'p(/.*)?' is infinite or NaN", capsys.readouterr().err)
     tame = {"x": random(4, 384)}
     np.testing.assert_allclose(ours.run(None, tame), oracle(source, tame), 0.01, 0.01)
     assert (ours.explain()["p"].provider, capsys.readouterr().err) == (QNN, "")
+    qnn_session(source, {"ep.context_enable": 1, "ep.context_file_path": tmp_path / "m_ctx.onnx"})
+    for alone in qnn_session(source), qnn_session(tmp_path / "m_ctx.onnx"):
+        with pytest.raises(errors.InvalidArgument, match="is infinite or NaN"):
+            alone.run(None, feeds)
+        np.testing.assert_allclose(alone.run(None, tame), oracle(source, tame), 0.01, 0.01)
 
 
 def test_input_that_is_too_small_sends_the_run_to_the_cpu():

@@ -24,6 +24,14 @@ def test_op_is_right_or_refused(op_type):
     assert not {name: found for name, found in faults.items() if found}
 
 
+@pytest.mark.parametrize(
+    ("op_type", "seed"),
+    [("AveragePool", 3660089023), ("RoiAlign", 3660088994), ("Where", 3660088998)],
+)
+def test_form_that_the_library_gets_wrong(op_type, seed):
+    assert not sample(op_type, seed).faults(has_fallback=seed % 2)
+
+
 def test_every_listed_op_is_swept():
     listed = set(re.findall(r"`(\w+)`", DOCS.split("<!-- ops -->")[1]))
     assert listed - set(FORMS) == {"RandomUniformLike"}

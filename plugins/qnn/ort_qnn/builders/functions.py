@@ -64,7 +64,10 @@ def logarithm(g: Emitter, x: Tensor) -> Tensor:
 
 @ops.lowering("Sqrt")
 def square_root(g: Emitter, x: Tensor) -> Tensor:
-    y = g.unary("SquareRoot", x)
+    return _undefined_below_zero(g, x, g.unary("SquareRoot", x))
+
+
+def _undefined_below_zero(g: Emitter, x: Tensor, y: Tensor) -> Tensor:
     return g.select(g.compare("Less", x, 0), g.constant(np.inf, y), y) if g.is_half(x) else y
 
 
@@ -80,16 +83,26 @@ def power(g: Emitter, x: Tensor, exponent: Tensor) -> Tensor:
         raise Unsupported("the HTP's quantized powers are not accurate")
     if number == 0.5:
         return square_root(g, x)
-    if number == -0.5 or number in range(-_MOST_FACTORS, 0):
-        inverse = reciprocal(g, square_root(g, x) if number == -0.5 else x)
-        return inverse if number == -0.5 else power(g, inverse, g.constant(-number, x))
+    if number == -0.5:
+        return _undefined_below_zero(g, x, reciprocal(g, g.unary("SquareRoot", x)))
+    if number in range(-_MOST_FACTORS, 0):
+        return power(g, reciprocal(g, x), g.constant(-number, x))
     exponent = g.cast(exponent, x.dtype)
-    y = g.binary("Power", x, exponent)
     if not g.is_half(x):
-        return y
+        return g.binary("Power", x, exponent)
+    y = _signed_power(g, x, exponent)
     of_zero = g.select(g.compare("Greater", exponent, 0), g.constant(0, x), np.inf)
     y = g.select(g.compare("NotEqual", x, 0), y, of_zero)
     return g.select(g.compare("NotEqual", exponent, 0), y, 1)
+
+
+def _signed_power(g: Emitter, x: Tensor, exponent: Tensor) -> Tensor:
+    """For a negative base the HTP gives some plain number, even where there is no power."""
+    size = g.binary("Power", g.unary("Abs", x), exponent)
+    half = g.binary("Multiply", exponent, 0.5)
+    is_even, is_whole = (g.compare("Equal", g.unary("Floor", e), e) for e in (half, exponent))
+    of_negative = g.select(is_whole, g.select(is_even, size, g.unary("Neg", size)), np.inf)
+    return g.select(g.compare("Less", x, 0), of_negative, size)
 
 
 @ops.lowering("Softplus")

@@ -92,7 +92,8 @@ def average_pool(
     if all(axis.kernel == axis.size and axis.before == axis.after == 0 for axis in axes):
         return global_pool(g, x, node=node)
     shares = reduce(np.multiply.outer, [_counted_share(axis, count_include_pad) for axis in axes])
-    is_planar = len(axes) == 2 and min(kernel_shape) > 1
+    # In an image of one channel the HTP always counts the padding.
+    is_planar = len(axes) == 2 and min(*kernel_shape, x.shape[1]) > 1
     if x.encoding and shares.min() < 1 and is_planar and all(map(_is_same_padding, axes)):
         y = _pool(
             g, "PoolAvg", as_image(g, x, axes), axes, count_pad_for_edges=bool(count_include_pad)

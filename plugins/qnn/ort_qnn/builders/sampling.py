@@ -6,7 +6,7 @@ import secrets
 
 import numpy as np
 
-from ort_core.provider import Unsupported
+from ort_core.provider import Node, Unsupported
 from ort_core.provider.qdq import Quantization
 from ort_qnn.builders.registry import ops
 from ort_qnn.network.dtypes import FLOAT32
@@ -60,10 +60,11 @@ def roi_align(
     spatial_scale: float,
     coordinate_transformation_mode: str = "output_half_pixel",
     shape: Shape,
+    node: Node,
 ) -> Tensor:
     if mode != "avg" or spatial_scale <= 0:
         raise Unsupported("QNN's RoiAlign only averages, and needs a positive spatial_scale")
-    if x.encoding or boxes.encoding:
+    if node.domain:  # a QDQ unit. In float its quantizer would hide the infinities below
         raise Unsupported("the HTP's quantized RoiAlign gives wrong numbers, or crashes")
     g.index_limits[batch_indices] = x.shape[0]
     y = g.compute(
@@ -75,6 +76,10 @@ def roi_align(
         num_samples_x=np.int32(sampling_ratio or -1),
         aligned=coordinate_transformation_mode == "half_pixel",
     )
+    if g.is_half(y):  # the HTP counts samples above the image, so such boxes get an infinity
+        tops = g.reshape(g.slice(boxes, {1: range(1, 2)}), (shape[0], 1, 1, 1))
+        highest = (-0.5 if coordinate_transformation_mode == "half_pixel" else -1) / spatial_scale
+        y = g.select(g.compare("GreaterEqual", tops, highest), y, np.inf)
     return g.channels_first(y)
 
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from ort_core.provider import Graph, Unsupported, Value
 from ort_qnn.network.adjustments import adjusted
 from ort_qnn.network.channels_last import emit_channels_last
-from ort_qnn.network.dtypes import FLOAT32, device_dtype, stored_as
+from ort_qnn.network.dtypes import FLOAT32, LARGEST, SATURATED, device_dtype, stored_as
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import USUAL_RANK, Network, Op, Tensor, names_other_than, needed_ops
 
@@ -28,9 +30,17 @@ class Fragment:
 
 
 def assemble(
-    graph: Graph, fragments: Sequence[Fragment], has_16_bit_floats: bool, watched: Sequence[Value]
+    graph: Graph,
+    fragments: Sequence[Fragment],
+    has_16_bit_floats: bool,
+    watched: Sequence[Value],
+    reports_peaks: bool,
 ) -> Network:
-    """The network for `graph`. Inputs that nothing needs are left out."""
+    """The network for `graph`. Inputs that nothing needs are left out.
+
+    A context has no place for one more output. Without `reports_peaks`, an overflow in one of the
+    `watched` values makes the smallest float output infinite.
+    """
     g = Emitter()
     inputs: dict[str, Tensor] = {}
     known: dict[Value, Tensor] = {}
@@ -46,13 +56,19 @@ def assemble(
             operands = tuple(tensor and tensors.get(tensor, tensor) for tensor in op.inputs)
             tensors.update(zip(op.outputs, _emit(g, replace(op, inputs=operands)), strict=True))
         known |= {value: tensors.get(tensor, tensor) for value, tensor in fragment.outputs.items()}
+    floats = [v for v in watched if v in known and g.is_half(known[v]) and known[v].data is None]
+    peaks = [g.concat([_peak(g, known[value]) for value in floats], 0)] if floats else []
+    if peaks and not reports_peaks:
+        has_overflow, floats = g.compare("Greater", _clipped_peak(g, peaks.pop()), SATURATED), []
+        results = (v for v in graph.outputs if g.is_half(known[v]) and known[v].data is None)
+        if smallest := min(results, key=lambda value: known[value].size, default=None):
+            y = known[smallest]
+            known[smallest] = g.select(g.reshape(has_overflow, ()), g.constant(np.inf, y), y)
     outputs: dict[str, Tensor] = {}
     taken = set(inputs.values())
     for value in graph.outputs:
         outputs[value.name] = _as_output(g, known[value], value, taken)
         taken.add(outputs[value.name])
-    floats = [v for v in watched if v in known and g.is_half(known[v]) and known[v].data is None]
-    peaks = [g.concat([_peak(g, known[value]) for value in floats], 0)] if floats else []
     ops = needed_ops(adjusted(g.ops, has_16_bit_floats), [*outputs.values(), *peaks])
     read = {tensor for op in ops for tensor in op.inputs}
     ordered = {v.name: inputs[v.name] for v in graph.inputs if inputs.get(v.name, v) in read}
@@ -71,6 +87,11 @@ def _peak(g: Emitter, x: Tensor) -> Tensor:
     if axes := [axis for axis, size in enumerate(x.shape) if size > 1]:
         x = g.compute("ReduceMax", [x], [1] * x.rank, axes=axes, keep_dims=True)
     return g.cast(g.reshape(x, [1]), FLOAT32)
+
+
+def _clipped_peak(g: Emitter, x: Tensor) -> Tensor:
+    """In a comparison the HTP takes any float beyond 16 bits' range for NaN."""
+    return g.clipped(_peak(g, x), 0.0, LARGEST)
 
 
 def _emit(g: Emitter, op: Op) -> Sequence[Tensor]:

@@ -25,8 +25,8 @@ class Rearranger:
 
     def add(self, op: Op) -> None:
         rank = max(tensor.rank for tensor in op.inputs + op.outputs if tensor)
-        if op.is_elementwise and rank > USUAL_RANK and (merged := self._with_merged_axes(op)):
-            self.add(merged)
+        if op.is_elementwise and rank > USUAL_RANK:
+            self.add(merged := self._with_merged_axes(op))
             op = Op("Reshape", merged.outputs, op.outputs, origin=op.origin)
         elif rank > MAX_RANK and op.type != "Reshape":
             raise Unsupported(f"QNN's {op.type} takes no rank above {MAX_RANK}")
@@ -106,19 +106,29 @@ class Rearranger:
         bounds = np.array([(r.start, r[-1] + np.sign(r.step), r.step) for r in kept], np.int32)
         return self.move("StridedSlice", [x], [len(r) for r in kept], ranges=bounds)
 
-    def _with_merged_axes(self, op: Op) -> Op | None:
+    def _with_merged_axes(self, op: Op) -> Op:
         """An element-wise op of lower rank: neighbouring axes that broadcast alike become one."""
         (y,), inputs = op.outputs, list(filter(None, op.inputs))
         shapes = [(1,) * (y.rank - x.rank) + x.shape for x in inputs]
         axes = (axis for axis, size in enumerate(y.shape) if size > 1)
         runs = [list(run) for _, run in groupby(axes, lambda a: [s[a] > 1 for s in shapes])]
-        if len(runs) == y.rank:
-            return None
         *merged, result = (
             [math.prod(s[a] for a in run) for run in runs] for s in [*shapes, y.shape]
         )
         operands = tuple(map(self.reshape, inputs, merged))
+        if len(runs) > USUAL_RANK:  # in which the HTP can broadcast the wrong elements
+            operands = tuple(self._with_joined_start(x, result[:2]) for x in operands)
+            result = [result[0] * result[1], *result[2:]]
         return replace(op, inputs=operands, outputs=(replace(y, shape=tuple(result)),))
+
+    def _with_joined_start(self, x: Tensor, sizes: Sequence[int]) -> Tensor:
+        """`x` with its first two axes as one, which has their `sizes` unless both broadcast."""
+        start, rest = x.shape[:2], x.shape[2:]
+        if start not in ((1, 1), tuple(sizes)):
+            x = self.reshape(x, (*start, math.prod(rest)))
+            axis = start.index(1)
+            x = self.move("Concat", [x] * sizes[axis], (*sizes, x.shape[2]), axis=axis)
+        return self.reshape(x, (x.size // math.prod(rest), *rest))
 
     def _rearrange(
         self, op_type: str, x: Tensor, shape: Shape, how: Shape, **parameters: Parameter

@@ -102,6 +102,24 @@ def softplus(found: Match) -> Node | None:
     return _fused(found, "Softplus", found["x"]) if _keeps_shape(found) else None
 
 
+@_fusion(Op("Div", "numerator", _ONE_PLUS_EXP), Op("Reciprocal", _ONE_PLUS_EXP))
+def logistic(found: Match) -> Node | None:
+    numerators = found.nodes[-1].reads[:-1]
+    if _member(found, "Exp").output in numerators:
+        return _fused(found, "Sigmoid", found["x"]) if _keeps_shape(found) else None
+    if any(node.output in numerators for node in found.nodes):
+        return None
+    return _fused(found, "OverOnePlusExp", found["x"], *numerators, domain=FUSED)
+
+
+@ops.lowering("OverOnePlusExp", domain=FUSED)
+def over_one_plus_exp(g: Emitter, x: Tensor, numerator: Tensor | None = None) -> Tensor:
+    """By `exp(-abs(x))`, which cannot overflow."""
+    tail = functions.exponential(g, g.unary("Neg", g.unary("Abs", x)))
+    y = g.binary("Divide", g.select(g.compare("Greater", x, 0), tail, 1), g.binary("Add", tail, 1))
+    return g.binary("Multiply", numerator, y) if numerator else y
+
+
 @_fusion(Op("Log", _SUM_OF_EXP))
 def log_sum_exp(found: Match) -> Node:
     attributes = _member(found, "ReduceSum").attributes
