@@ -146,6 +146,8 @@ def _harmless(graph: Graph, value: Value, mask_values: set[Value]) -> str | None
     readers = {node.op_type for node in graph.consumers(value)}
     if readers == {"IsNaN"}:
         return "nan"
+    if readers == {"IsInf"}:
+        return "infinity"
     if value not in mask_values:
         return None
     return "infinity" if readers <= COMPARISONS else "mask"
@@ -179,11 +181,12 @@ def _bounds(network: Network, has_16_bit_floats: bool) -> dict[str, Bound]:
 
 
 def _integer_limit(op: Op) -> int:
-    """The HTP can pass top values through float32, and int64 values that it cuts into tiles."""
+    """The HTP can pass integers through float32: top values, high ranks and tiles of int64."""
     x, y = op.source, op.outputs[0]
     is_batch = y.dtype == np.int64 and y.rank >= USUAL_RANK and y.device_shape[0] > 1
     is_large = np.int64 in (x.dtype, y.dtype) and y.size > _INT64_TILE
-    return 2**24 if is_batch or is_large or op.type == "TopK" else _LARGEST_INTEGER
+    is_prone = is_batch or is_large or max(x.rank, y.rank) > USUAL_RANK or op.type == "TopK"
+    return 2**24 if is_prone else _LARGEST_INTEGER
 
 
 def _is_integer(x: Tensor) -> bool:

@@ -50,7 +50,7 @@ class QnnOps(OpRegistry):
 
         def decorate(function: Function) -> Function:
             def build(_: Node, *, unit: Unit, context: BuildContext) -> Fragment:
-                return _lower(function, unit, context)
+                return lower(function, unit, context)
 
             for op_type in op_types:
                 self.lowerings.add(op_type, function, since=since, domain=domain)
@@ -61,7 +61,7 @@ class QnnOps(OpRegistry):
         return decorate
 
 
-def _lower(function: Lowering, unit: Unit, context: BuildContext) -> Fragment:
+def lower(function: Lowering, unit: Unit, context: BuildContext) -> Fragment:
     """On integers if the model's quantization and the library allow it, and otherwise in float."""
     node, qdq = unit.node, unit if isinstance(unit, QdqUnit) else _as_qdq_unit(unit.node)
     pairs = list(zip(node.inputs, qdq.inputs, strict=True))

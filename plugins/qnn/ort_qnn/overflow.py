@@ -14,7 +14,7 @@ from ort_qnn.network.dtypes import LARGEST, reach
 from ort_qnn.precision import PRODUCTS, masks
 
 _GROWING = {"CumSum", "Exp", "MeanSquare", "Reciprocal", "ReduceProd", "ReduceSum", "RoiAlign"}
-_GROWING |= {"BatchNormalization", "Inverse", "MatMulNBits", "STFT", "Tan"}
+_GROWING |= {"BatchNormalization", "Inverse", "LpPool", "MatMulNBits", "STFT", "Tan"}
 _PARTIAL = {"Asin", "Log", "Mod", "Pow", "Sqrt"}  # which give an infinity where they have no value
 _SUMS = {"Add", "Sub", "Sum"}
 _BOUNDED = ("Cos", "HardSigmoid", "Sigmoid", "Sin", "Softmax", "Tanh")

@@ -102,7 +102,7 @@ add("Clip", X, floats(-0.5), floats(1), qdq={"keep_float": (1, 2)})
 add("Clip", X, None, floats(0.3))
 add("Clip", X, np.float32(-0.2))
 add("Clip", WHOLE, Weight(-3), Weight(7))
-for op in ("And", "Or"):
+for op in ("And", "Or", "Xor"):
     add(op, FLAGS, MORE_FLAGS, qdq=False)
 for op in ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"):
     add(op, QUARTERS, QUARTERS[::-1].copy())
@@ -373,6 +373,19 @@ for transformation in ("output_half_pixel", "half_pixel"):
         )
 add("STFT", random(1, 64, 1), Weight(8), Weight(np.hanning(16), np.float32), Weight(16))
 add("STFT", random(2, 64, 1), Weight(4), None, Weight(16), onesided=0)
+
+add("MaxRoiPool", IMAGE, Weight(np.c_[[1, 0], BOXES], "f"), pooled_shape=[2, 3], qdq=False)
+add("LpPool", IMAGE, kernel_shape=[3, 2], strides=[2, 1], pads=[1, 0, 1, 1], qdq=False)
+add("IsInf", np.float32([-np.inf, -6e4, 0, 6e4, np.inf]), detect_negative=0, qdq=False)
+add("OneHot", np.int64([[0, 3], [-1, 9]]), Weight(4), floats(-1, 2), axis=1, qdq=False)
+TABLE = Weight(random(9, 16, dtype=np.uint8))
+add("GatherBlockQuantized", TABLE, np.int64([8, -2]), weights(9, 2), block_size=16, qdq=False, **MS)
+BYTES, FILTERS = random(1, 4, 5, 6, dtype=np.uint8), random(3, 4, 2, 2, dtype=np.uint8)
+ZERO, COLUMNS = Weight(120, np.uint8), Weight(random(6, 5, dtype=np.uint8))
+for op, second in ("Conv", Weight(FILTERS)), ("MatMul", COLUMNS):
+    add(f"{op}Integer", BYTES, second, ZERO, ZERO, qdq=False)
+    quantized = BYTES, floats(0.02), ZERO, second, floats(0.01), ZERO
+    add(f"QLinear{op}", *quantized, floats(0.2), ZERO, qdq=False)
 
 STEPS = random(4, 2, 3)
 for op, gates, states in (("LSTM", 4, 2), ("GRU", 3, 1)):

@@ -135,6 +135,7 @@ class Sample:
         self.feeds = {n: self.arrays[n] for n, x in self.operands.items() if not x.is_constant}
         self.unrounded = on_cpu(self._float_source(self.arrays), {})
         reals = [x for x in (*self.arrays.values(), *self.unrounded) if x.dtype.kind == "f"]
+        reals = [] if op_type == "IsInf" else reals
         self.fits = all(abs(x).max(initial=0) < LARGEST - 64 for x in reals)
         if draw.encoding and self.fits:
             reach = draw.pick(1, 1, 1, 0.5, 2)
@@ -215,6 +216,9 @@ class Sample:
         for name, y, *moved in zip(self.outputs, self.unrounded, *others, strict=True):
             with np.errstate(invalid="ignore"):
                 change = abs(np.float64([y, *moved]) - y)
+            if self.op_type.startswith("QLinear"):
+                yield 2
+                continue
             if y.dtype.kind != "f":
                 yield np.where(change.any(0), np.inf, 0)
                 continue

@@ -36,6 +36,14 @@ def function(d, _):
     return d.data(d.shape()), {}
 
 
+@form("IsInf")
+def infinities(d, _):
+    d.encoding, x = None, d.values(d.shape())
+    x = np.where(d.random.random(x.shape) < 0.3, np.copysign(np.inf, x), x).astype(x.dtype)
+    flags = {"detect_negative": d.pick(0, 1), "detect_positive": d.pick(0, 1)}
+    return d.plain(x, x.dtype, False), flags
+
+
 @form("Abs Neg Relu Sign")
 def function_of_numbers(d, _):
     return d.numbers(d.shape()), {}
@@ -190,6 +198,24 @@ def along_an_axis(d, op):
     return x, d.plain(places, constant=d.chance()), d.like(x, shape), {"axis": axis}
 
 
+@form("OneHot")
+def one_hot(d, _):
+    d.encoding, depth, shape = None, d.pick(1, 2, 10, 70), d.shape(1, 2, 3)
+    axis = d.between(-len(shape) - 1, len(shape))
+    return d.indices(depth + 2, shape), d.plain(depth), d.numbers([2], d.chance()), {"axis": axis}
+
+
+@form("GatherBlockQuantized")
+def packed_rows(d, _):
+    d.encoding, bits, block = None, d.pick(4, 8), d.pick(16, 32)
+    rows, count = d.pick(1, 7, 300), d.between(1, 4)
+    packed = d.plain(d.random.integers(0, 256, (rows, count * block * bits // 8)), np.uint8)
+    scales = d.plain(d.floats(d.random.normal(0, d.pick(0.002, 0.1), (rows, count))), d.dtype)
+    zeros = d.plain(d.random.integers(0, 256, (rows, -(-count * bits // 8))), np.uint8)
+    attributes = {"bits": bits, "block_size": block, **MS}
+    return packed, d.indices(rows, d.shape(1, 2)), scales, d.pick(zeros, None), attributes
+
+
 @form("GatherND ScatterND")
 def by_coordinates(d, op):
     x = d.numbers(d.shape())
@@ -297,12 +323,45 @@ def convolution(d, op):
     return x, w, d.weights([group * outputs], role="bias") if d.chance() else None, attributes
 
 
-@form("AveragePool GlobalAveragePool GlobalMaxPool MaxPool")
+@form("ConvInteger MatMulInteger QLinearConv QLinearMatMul")
+def integer_product(d, op):
+    def integers(shape, dtype, constant=True):
+        limits = np.iinfo(dtype)
+        return d.plain(d.random.integers(limits.min, limits.max + 1, shape), dtype, constant)
+
+    d.encoding, attributes, count = None, {}, d.pick(1, 4, 33)
+    if "Conv" in op:
+        group, inputs = d.pick(1, 1, 2), d.pick(1, 3, 8)
+        x, count = image(d, group * inputs), group * d.pick(1, 3, 8)
+        attributes = window(d, x, 1) | {"group": group}
+        shapes = x.array.shape, (count, inputs, *attributes["kernel_shape"])
+    else:
+        depth = d.pick(1, 5, 32, 260)
+        shapes = (*d.shape(1, 2), depth), (depth, count)
+    dtype, weight_type, channels = d.pick(np.uint8, np.int8), d.pick(np.uint8, np.int8), [count]
+    x, w = integers(shapes[0], dtype, False), integers(shapes[1], weight_type, d.chance(0.8))
+    x_zero, w_zero = integers((), dtype), integers(channels := d.pick((), channels), weight_type)
+    if "Integer" in op:
+        return x, w, x_zero, w_zero, attributes
+    w_zero = d.plain(np.zeros(channels), weight_type) if d.chance() else w_zero
+    step = 0.02 * 0.01 * 100 * np.sqrt(w.array.size / count) * d.pick(1, 3)
+    x_scale, w_scale, y_scale = (
+        d.plain(scale, np.float32)
+        for scale in (0.02, d.random.uniform(0.005, 0.015, channels), step)
+    )
+    bias = [d.plain(d.random.integers(-9000, 9000, count), np.int32)] * (
+        "Conv" in op and d.chance()
+    )
+    return x, x_scale, x_zero, w, w_scale, w_zero, y_scale, integers((), dtype), *bias, attributes
+
+
+@form("AveragePool GlobalAveragePool GlobalMaxPool LpPool MaxPool")
 def pool(d, op):
     x = image(d, d.pick(1, 3, 8, 33))
     if "Global" in op:
         return x, {}
     attributes = window(d, x, -1) | {"ceil_mode": d.pick(0, 1)}
+    attributes |= {"p": d.pick(1, 2, 2)} if op == "LpPool" else {}
     return x, attributes | ({"count_include_pad": d.pick(0, 1)} if op == "AveragePool" else {})
 
 
@@ -375,6 +434,15 @@ def roi_align(d, _):
     }
     images = d.plain(d.random.integers(0, len(x.array), count), constant=False)
     return x, Operand(d.floats(corners.reshape(count, 4) / scale)), images, attributes
+
+
+@form("MaxRoiPool")
+def max_roi_pool(d, _):
+    x, count, scale = d.data(d.shape(4)), d.between(1, 4), d.pick(0.25, 0.5, 1.0)
+    corners = np.sort(d.random.uniform(-0.2, 1.2, (count, 2, 2)), 1) * x.array.shape[:1:-1]
+    regions = np.c_[d.random.integers(0, len(x.array), count), corners.reshape(count, 4) / scale]
+    attributes = {"pooled_shape": [d.between(1, 4), d.between(1, 4)], "spatial_scale": scale}
+    return x, d.plain(d.floats(regions), d.dtype), attributes
 
 
 @form("STFT")

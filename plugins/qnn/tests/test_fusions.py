@@ -249,3 +249,31 @@ def test_data_stays_channels_last_between_convolutions(lowered):
 def test_constants_then_a_scalar_factor(lowered, shape):
     """The HTP's own fusion of these two is wrong."""
     lowered([node("Add", "x b", "t"), node("Mul", "t k", "y")], X, {"b": random(*shape), "k": 0.5})
+
+
+@pytest.mark.parametrize("perm", [(0, 3, 5, 1, 2, 4), (0, 1, 3, 5, 2, 4), (0, 1, 5, 3, 2, 4)])
+def test_space_to_depth(lowered, perm):
+    nodes = [
+        node("Reshape", "x split", "g"),
+        node("Transpose", "g", "t", perm=perm),
+        node("Reshape", "t joined", "y"),
+    ]
+    ops = lowered(nodes, IMAGE, {"split": [1, 8, 3, 2, 3, 2], "joined": [1, 32, 3, 3]})
+    assert ("SpaceToDepth" in types(ops)) == (perm[2:4] != (5, 3))
+
+
+@pytest.mark.parametrize(("epsilon", "is_fused"), [(1e-12, True), (3.0, False)])
+def test_l2_normalization(lowered, epsilon, is_fused):
+    nodes = [
+        node("ReduceL2", "x axes", "n"),
+        node("Clip", "n epsilon", "c"),
+        node("Expand", "c shape", "e"),
+        node("Div", "x e", "y"),
+    ]
+    x = X * np.float32([0, 1])[:, None, None]
+    ops = lowered(nodes, x, {"axes": [-1], "epsilon": epsilon, "shape": list(X.shape)})
+    assert (len({op.origin for op in ops}) == 1) == is_fused
+
+
+def test_gelu_by_tanh_is_one_op(lowered):
+    assert types(lowered([node("Gelu", "x", "y", approximate="tanh")], X * 30, {})) == ["Gelu"]

@@ -4,6 +4,7 @@ import re
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -15,12 +16,18 @@ from plugins.qnn.tests.sessions import QNN, as_qdq, check, qnn_session
 from tests.models import node, one_op, oracle, random
 
 DOCS = (Path(__file__).parents[3] / "docs" / "qnn.md").read_text("utf-8")
+RANDOM = {"RandomNormalLike", "RandomUniformLike"}
 QUANTIZED = [name for name, case in CASES.items() if case.quantized is not None]
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_op(name):
-    check(*CASES[name].build())
+    source, feeds = CASES[name].build()
+    if name.startswith("QLinear"):  # near a tie it may round to the other step
+        (result,), (expected,) = qnn_session(source).run(None, feeds), oracle(source, feeds)
+        assert abs(result.astype(int) - expected).max() <= 1
+    else:
+        check(source, feeds)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.uint8, 0.017), (np.uint16, 0.005)])
@@ -37,7 +44,7 @@ def test_qdq_unit(name, dtype, tolerance):
 def test_every_listed_op_has_a_case():
     listed = set(re.findall(r"`(\w+)`", DOCS.split("<!-- ops -->")[1]))
     assert len(listed) >= 108
-    assert listed == {case.op_type for case in CASES.values()} | {"RandomUniformLike"}
+    assert listed == {case.op_type for case in CASES.values()} | RANDOM
 
 
 def test_random_uniform_like():
@@ -46,6 +53,21 @@ def test_random_uniform_like():
     assert (values.shape, values.dtype) == ((40, 50), np.float32)
     assert 2 <= values.min() < values.max() <= 6
     assert np.abs(np.histogram(values, 4, (2, 6))[0] - 500).max() < 100
+
+
+def test_random_normal_like():
+    source, feeds = one_op("RandomNormalLike", random(100, 200), mean=2.0, scale=3.0, seed=1.0)
+    values = (qnn_session(source).run(None, feeds)[0] - 2) / 3
+    shares = [(values < bound).mean() for bound in (-2, -1, 0, 1, 2)]
+    np.testing.assert_allclose(shares, [0.023, 0.159, 0.5, 0.841, 0.977], atol=0.012)
+
+
+def test_gather_from_signed_blocks():
+    table = (np.arange(6 * 32).reshape(32, 6) % 16 - 8).astype(ml_dtypes.int4)
+    scales, rows = random(2, 6), np.int64([[4, -1]])
+    attributes = {"block_size": 16, "gather_axis": 1, "quantize_axis": 0, **MS}
+    case = one_op("GatherBlockQuantized", table, rows, scales, constant=[0, 2], **attributes)
+    check(*case, expected=[(table.astype(np.float32) * scales.repeat(16, 0))[:, rows]])
 
 
 @pytest.mark.parametrize("activation", ["", "Relu", "Sigmoid", "Tanh", "Gelu"])

@@ -11,7 +11,7 @@ import secrets
 import pytest
 
 from plugins.qnn.tests.sweep_forms import FORMS, sample
-from plugins.qnn.tests.test_ops import DOCS
+from plugins.qnn.tests.test_ops import DOCS, RANDOM
 
 ROUNDS = int(os.environ.get("ORT_CORE_FUZZ_ROUNDS", "1"))
 SEED = int(os.environ.get("ORT_CORE_FUZZ_SEED", secrets.randbits(32) if ROUNDS > 1 else 0))
@@ -26,7 +26,14 @@ def test_op_is_right_or_refused(op_type):
 
 @pytest.mark.parametrize(
     ("op_type", "seed"),
-    [("AveragePool", 3660089023), ("RoiAlign", 3660088994), ("Where", 3660088998)],
+    [
+        ("AveragePool", 3660089023),
+        ("RoiAlign", 3660088994),
+        ("Where", 3660088998),
+        ("Cast", 710490848),
+        ("Reshape", 710490857),
+        ("ScatterND", 710490870),
+    ],
 )
 def test_form_that_the_library_gets_wrong(op_type, seed):
     assert not sample(op_type, seed).faults(has_fallback=seed % 2)
@@ -34,4 +41,4 @@ def test_form_that_the_library_gets_wrong(op_type, seed):
 
 def test_every_listed_op_is_swept():
     listed = set(re.findall(r"`(\w+)`", DOCS.split("<!-- ops -->")[1]))
-    assert listed - set(FORMS) == {"RandomUniformLike"}
+    assert listed - set(FORMS) == RANDOM

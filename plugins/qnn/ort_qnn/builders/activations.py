@@ -74,7 +74,9 @@ def _bent(g: Emitter, x: Tensor, exponent: Tensor, alpha: float) -> Tensor:
 @ops.lowering("Gelu", domain=MICROSOFT)
 @ops.lowering("Gelu")
 def gelu(g: Emitter, x: Tensor, *, approximate: str = "none") -> Tensor:
-    if approximate != "none":
+    """The tanh form differs by 0.0005 at most, which is less than the error of the HTP's table."""
+    is_coarse = g.is_half(x) or (x.encoding and not x.has_16_bit_steps)
+    if approximate != "none" and not is_coarse:
         raise Unsupported("QNN's Gelu is not the tanh form")
     if x.has_16_bit_steps and _has_small_outputs(g):
         raise Unsupported("the HTP's 16-bit table is too coarse for so small a range")

@@ -117,6 +117,15 @@ def is_nan(g: Emitter, x: Tensor) -> Tensor:
     return g.emit("IsNan", [x], Tensor(BOOL, x.shape))
 
 
+@ops.lowering("IsInf")
+def is_infinite(g: Emitter, x: Tensor, *, detect_negative: int, detect_positive: int) -> Tensor:
+    """To the HTP an infinity is NaN, which cannot otherwise get there."""
+    if not g.is_half(x) or x.dtype != FLOAT32:
+        raise Unsupported("QNN tells infinities only on the HTP, and in float32")
+    wanted = g.clipped(x, -1.0 * bool(detect_negative), 1.0 * bool(detect_positive))
+    return g.binary("And", is_nan(g, x), g.compare("NotEqual", wanted, 0))
+
+
 @ops.lowering("Where")
 def where(g: Emitter, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return g.select(condition, a, b)
@@ -134,6 +143,8 @@ def cast(g: Emitter, x: Tensor, *_: Tensor, node: Node) -> Tensor:
             raise Unsupported(f"QNN saturates where a Cast to {target} wraps around")
     elif x.dtype == dtype:
         return x
+    elif x.has_16_bit_steps and dtype.kind in "iu" and g.has_16_bit_floats:
+        raise Unsupported(f"the HTP widens {source} through 16-bit floats, which is not exact")
     x = g.dequantize(x, FLOAT32)
     if dtype == BOOL:
         return g.compare("NotEqual", x, 0)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ort_core.provider import Unsupported
+import numpy as np
+
+from ort_core.provider import Array, Unsupported
 from ort_core.provider.shapes import Window
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Tensor
@@ -17,6 +19,19 @@ def widened(axes: Axes) -> Axes:
     if len(axes) > 3:
         raise Unsupported("QNN takes at most three spatial axes")
     return [_UNIT_AXIS, *axes] if len(axes) == 1 else axes
+
+
+def window_positions(axes: Axes) -> Array:
+    """For each output, the flat positions of its window's elements. Padding has -1."""
+    positions = np.zeros((1, 1), np.int64)
+    for axis in axes:
+        starts = np.arange(axis.output) * axis.stride - axis.before
+        taps = (starts[:, None] + np.arange(axis.kernel) * axis.dilation)[None, :, None]
+        outer = positions[:, None, :, None]
+        is_inside = (outer >= 0) & (taps >= 0) & (taps < axis.size)
+        positions = np.where(is_inside, outer * axis.size + taps, -1)
+        positions = positions.reshape(len(outer) * axis.output, -1)
+    return positions
 
 
 def as_image(g: Emitter, x: Tensor, axes: Axes) -> Tensor:

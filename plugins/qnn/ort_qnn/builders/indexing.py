@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ort_core.provider import Unsupported
-from ort_qnn.builders.registry import ops
-from ort_qnn.network.dtypes import INT32
+from ort_core.provider import Array, Node, Unsupported
+from ort_core.provider.qdq import unpack_bits
+from ort_qnn.builders.registry import MICROSOFT, ops
+from ort_qnn.network.dtypes import INT32, whole_numbers
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import USUAL_RANK, Shape, Tensor
 
@@ -51,6 +52,13 @@ def take(g: Emitter, x: Tensor, indices: Tensor, axis: int) -> Tensor:
         shape = (*source.shape[:along], indices.size, *source.shape[along + 1 :])
         y = g.move("Gather", [source, indices], shape, axis=np.int32(along))
     return g.reshape(y, (*x.shape[:axis], indices.size, *x.shape[axis + 1 :]))
+
+
+def take_or_zero(g: Emitter, x: Tensor, indices: Array, axis: int) -> Tensor:
+    """An index of -1 gives zeros."""
+    zeros = g.constant(np.zeros((*x.shape[:axis], 1, *x.shape[axis + 1 :])), x)
+    indices = (indices % (x.shape[axis] + 1)).astype(INT32)
+    return take(g, g.concat([x, zeros], axis), Tensor.of(indices), axis)
 
 
 @ops.lowering("Gather")
@@ -97,6 +105,56 @@ def gather_nd(g: Emitter, x: Tensor, indices: Tensor, *, batch_dims: int = 0) ->
     return take(g, g.reshape(x, (rows, x.size // rows)), flat, 0)
 
 
+@ops.lowering("GatherBlockQuantized", domain=MICROSOFT)
+def gather_block_quantized(
+    g: Emitter,
+    _data: Tensor,
+    indices: Tensor,
+    scales: Tensor,
+    *_: Tensor | None,
+    node: Node,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Tensor:
+    """The table stays integers, a byte each. Only what is gathered is scaled."""
+    levels, given = node.input(0).array, node.optional_input(3)
+    axis, blocked = gather_axis % levels.ndim, quantize_axis % levels.ndim
+    is_packed = levels.dtype == np.uint8
+    if axis == blocked or (is_packed and bits < 8 and blocked != levels.ndim - 1):
+        raise Unsupported("QNN gathers only across blocks, and packed ones along the last axis")
+    zeros = np.full(scales.shape, is_packed << (bits - 1)) if given is None else given.array
+    if is_packed:
+        levels = unpack_bits(levels, bits)
+        zeros = zeros if given is None else unpack_bits(zeros, bits)[..., : scales.shape[-1]]
+    shift = 8 * (levels.dtype.name == "int4")
+    indices = _from_start(g, indices, [levels.shape[axis]])
+    blocks = Tensor.of(np.arange(levels.shape[blocked], dtype=INT32) // block_size)
+
+    def gathered(integers: Array) -> Tensor:
+        table = (integers.astype(np.int16) + shift).astype(np.uint8)
+        taken = take(g, Tensor.of(table, whole_numbers(table.dtype)), indices, axis)
+        return g.dequantize(taken, scales.dtype)
+
+    steps = g.binary("Subtract", gathered(levels), take(g, gathered(zeros), blocks, blocked))
+    return g.binary("Multiply", steps, take(g, take(g, scales, indices, axis), blocks, blocked))
+
+
+@ops.lowering("OneHot", since=9)
+def one_hot(g: Emitter, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int) -> Tensor:
+    if indices.is_real:
+        raise Unsupported("QNN takes only int32 and int64 indices")
+    count, axis = int(depth.array.item()), axis % (indices.rank + 1)
+    indices = g.reshape(
+        indices, (math.prod(indices.shape[:axis]), 1, math.prod(indices.shape[axis:]))
+    )
+    classes = np.arange(count)[:, None]
+    matches = [g.compare("Equal", indices, g.constant(classes - n, indices)) for n in (0, count)]
+    off, on = (g.slice(values, {0: range(index, index + 1)}) for index in (0, 1))
+    return g.select(g.binary("Or", *matches), on, off)
+
+
 @ops.lowering("ScatterElements")
 def scatter_elements(
     g: Emitter,
@@ -128,6 +186,8 @@ def _scattered(
     g: Emitter, x: Tensor, indices: Tensor, updates: Tensor, reduction: str
 ) -> list[Tensor]:
     """The operands of a scatter. The HTP copies quantized integers without rescaling them."""
+    if reduction == "mul" and not x.is_real:
+        raise Unsupported("a product of integers could exceed QNN's 32 bits")
     if g.result_encoding is None:
         return [x, indices, updates]
     if reduction != "none":

@@ -14,10 +14,10 @@ from ort_core.provider.qdq import Quantization
 from ort_core.provider.shapes import Window, windows
 from ort_qnn.builders.convolution import convolved
 from ort_qnn.builders.images import Axes, as_image, from_image, widened
-from ort_qnn.builders.indexing import take
+from ort_qnn.builders.indexing import take, take_or_zero
 from ort_qnn.builders.reductions import reduced
 from ort_qnn.builders.registry import ops
-from ort_qnn.network.dtypes import INT32
+from ort_qnn.network.dtypes import INT32, LARGEST, SMALLEST_NORMAL
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Parameter, Tensor
 
@@ -99,13 +99,66 @@ def average_pool(
             g, "PoolAvg", as_image(g, x, axes), axes, count_pad_for_edges=bool(count_include_pad)
         )
         return from_image(g, y, x.rank)
-    step = np.array(1 / math.prod(kernel_shape) / _FULL_WEIGHT, np.float32)
-    integers = np.full((x.shape[1], 1, *kernel_shape), _FULL_WEIGHT, np.int8)
+    y = _window_means(g, x, axes)
+    return g.binary("Multiply", y, g.constant(1 / shares, y)) if shares.min() < 1 else y
+
+
+def _window_means(g: Emitter, x: Tensor, axes: Axes) -> Tensor:
+    """Padding counts."""
+    kernel = [axis.kernel for axis in axes]
+    step = np.array(1 / math.prod(kernel) / _FULL_WEIGHT, np.float32)
+    integers = np.full((x.shape[1], 1, *kernel), _FULL_WEIGHT, np.int8)
     filters = Tensor.of(integers, Quantization(step, np.zeros((), np.int8)))
-    y = convolved(
+    return convolved(
         g, x, filters if x.encoding else g.dequantize(filters, x.dtype), None, x.shape[1], axes
     )
-    return g.binary("Multiply", y, g.constant(1 / shares, y)) if shares.min() < 1 else y
+
+
+@ops.lowering("LpPool", since=2)
+def lp_pool(g: Emitter, x: Tensor, *, kernel_shape: Sequence[int], p: int, node: Node) -> Tensor:
+    """In units for which the largest power in each channel is 2 ** 14."""
+    if p not in (1, 2):
+        raise Unsupported("a higher power than 2 would lose small windows in 16-bit floats")
+    axes, sizes = windows(x.shape[2:], kernel_shape, node.attributes), g.unary("Abs", x)
+    if p == 1:
+        return g.binary("Multiply", _window_means(g, sizes, axes), math.prod(kernel_shape))
+    unit = g.binary("Multiply", reduced(g, "ReduceMax", sizes, range(2, x.rank)), 2**-7)
+    unit = g.clipped(unit, SMALLEST_NORMAL, LARGEST)
+    ratios = g.binary("Divide", x, unit)
+    roots = g.unary("SquareRoot", _window_means(g, g.binary("Multiply", ratios, ratios), axes))
+    return g.binary("Multiply", g.binary("Multiply", roots, math.prod(kernel_shape) ** 0.5), unit)
+
+
+@ops.lowering("MaxRoiPool")
+def max_roi_pool(
+    g: Emitter, x: Tensor, regions: Tensor, *, pooled_shape: Sequence[int], spatial_scale: float
+) -> Tensor:
+    """Each bin's pixels are gathered, the last ones several times. The regions are constant."""
+    batch, channels, height, width = x.shape
+    images, scaled = regions.array[:, 0].astype(int), regions.array[:, 1:].T * spatial_scale
+    if not np.all((images >= 0) & (images < batch)):
+        raise Unsupported(f"a region's image is out of range for a batch of {batch}")
+    left, top, right, bottom = np.trunc(scaled + np.copysign(0.5, scaled))
+    rows = _bins(top, bottom, pooled_shape[0], height)[:, :, None, :, None]
+    columns = _bins(left, right, pooled_shape[1], width)[:, None, :, None, :]
+    positions = (images.reshape(-1, 1, 1, 1, 1) * height + rows) * width + columns
+    positions[(rows < 0) | (columns < 0)] = -1
+    pixels = g.reshape(g.channels_last(x), (x.size // channels, channels))
+    shape = (math.prod(positions.shape[:3]), math.prod(positions.shape[3:]), channels)
+    y = reduced(g, "ReduceMax", g.reshape(take_or_zero(g, pixels, positions, 0), shape), [1])
+    return g.channels_first(g.reshape(y, (*positions.shape[:3], channels)))
+
+
+def _bins(first: Array, last: Array, count: int, size: int) -> Array:
+    """The indices in each region's bins along an axis. An empty bin has -1."""
+    steps = (np.maximum(last - first + 1, 1) / count).astype(np.float32)
+    edges = np.arange(count + 1, dtype=np.float32) * steps[:, None]
+    starts, ends = (
+        (first[:, None] + side).clip(0, size).astype(int)[..., None]
+        for side in (np.floor(edges[:, :-1]), np.ceil(edges[:, 1:]))
+    )
+    indices = np.minimum(starts + np.arange((ends - starts).max(initial=1)), ends - 1)
+    return np.where(starts < ends, indices, -1)
 
 
 def _is_same_padding(axis: Window[int]) -> bool:

@@ -21,6 +21,7 @@ from ort_qnn.network.ops import Tensor
 _Fuse = Callable[[Match], Node | None]
 _FUSIONS: dict[str, list[tuple[Pattern, _Fuse]]] = {}
 _OPSET = 21
+_LEAST_FLOAT = 2**-24
 
 
 def fusions(graph: Graph) -> Iterator[Unit]:
@@ -182,7 +183,43 @@ def fully_connected(found: Match) -> Node | None:
     return _fused(found, "FusedMatMul", x, weights, bias, domain=MICROSOFT) if fits else None
 
 
-@_fusion(Op("Reshape", Op("Transpose", Op("Reshape", "x", "split", name="groups")), "joined"))
+_NORM = Op("ReduceL2", "x", "axes")
+_LEAST_NORMS = (
+    Op("Clip", _NORM, "epsilon"),
+    Op("Max", _NORM, "epsilon"),
+    Op("Add", _NORM, "epsilon"),
+)
+
+
+@_fusion(
+    *(Op("Div", "x", norm) for norm in _LEAST_NORMS),
+    *(Op("Div", "x", Op("Expand", norm, "shape")) for norm in _LEAST_NORMS),
+)
+def l2_normalization(found: Match) -> Node | None:
+    """An epsilon that 16 bits cannot hold only keeps 0 / 0 at 0, as LpNormalization does."""
+    norm = _member(found, "ReduceL2")
+    axes, is_tiny = reduced_axes(norm), 0 < _scalar(found["epsilon"]) < _LEAST_FLOAT
+    fits = is_tiny and len(axes) == 1 and norm.attributes["keepdims"] and _keeps_shape(found)
+    return _fused(found, "LpNormalization", found["x"], axis=axes[0], p=2) if fits else None
+
+
+_REGROUPED = Op("Reshape", Op("Transpose", Op("Reshape", "x", "split", name="groups")), "joined")
+_BLOCK_ORDERS = {(0, 3, 5, 1, 2, 4): "DCR", (0, 1, 3, 5, 2, 4): "CRD"}
+
+
+@_fusion(_REGROUPED)
+def space_to_depth(found: Match) -> Node | None:
+    x, groups = found["x"].fixed_shape, found["groups"].fixed_shape
+    mode = _BLOCK_ORDERS.get(_member(found, "Transpose").attributes.get("perm", ()))
+    if not mode or len(x) != 4:
+        return None
+    batch, channels, rows, size, columns, width = groups
+    fits = x == (batch, channels, rows * size, columns * size) and size == width
+    fits = fits and found.nodes[-1].output.shape == (batch, channels * size**2, rows, columns)
+    return _fused(found, "SpaceToDepth", found["x"], blocksize=size, mode=mode) if fits else None
+
+
+@_fusion(_REGROUPED)
 def channel_shuffle(found: Match) -> Node | None:
     x, groups = found["x"].fixed_shape, found["groups"].fixed_shape
     fits = (
