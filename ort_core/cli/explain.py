@@ -23,7 +23,6 @@ from ort_core.inspection.inputs import InputRecipe
 from ort_core.inspection.steps import Step, timed_steps
 from ort_core.partitioning.explanation import Explanation, Placement
 from ort_core.session.inference_session import InferenceSession
-from ort_core.session.options import overrides_of
 
 _ROWS_SHOWN, _OPS_SHOWN = 20, 5
 
@@ -59,8 +58,7 @@ def explain(
             now("Running")
             steps = _steps_if_it_runs(session, inputs) if is_timed else []
             now("Drawing")
-            overrides = overrides_of(session.get_session_options())
-            html.write_text(draw_page(model, explanation, steps, overrides), "utf-8")
+            html.write_text(draw_page(session, steps), "utf-8")
     show(_as_data(explanation), *_tables(explanation, every_node), f"Wrote {html}." if html else "")
 
 

@@ -20,7 +20,7 @@ COMMANDS = {
     "chat": "Chat with a language model.",
     "explain": "Show which provider takes each node, and why.",
     "dump": "Print a stage of the compiler.",
-    "compare": "Compare each value with the cpu provider's.",
+    "compare": "Find the nodes that make two runs differ, and why.",
     "bench": "Measure latency, memory and the costliest steps.",
     "quantize": "Quantize a model for a provider.",
     "compile": "Write context models.",

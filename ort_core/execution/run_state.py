@@ -11,12 +11,16 @@ from ort_core.errors import Fail
 
 @dataclass(frozen=True)
 class Event:
-    """One timed step. Times are in seconds, on the clock of `time.perf_counter`."""
+    """One timed step. Times are in seconds, on the clock of `time.perf_counter`.
+
+    A step that fuses several nodes names the values that it `writes`.
+    """
 
     name: str
     op_type: str
     start: float
     duration: float
+    writes: tuple[str, ...] = ()
 
 
 @dataclass(slots=True)  # not frozen, which would triple the cost of making one

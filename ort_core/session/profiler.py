@@ -67,6 +67,8 @@ class Profiler:
 
     def _node(self, step: Event, thread: int, **details: Any) -> dict[str, Any]:
         details["op_name"] = step.op_type
+        if step.writes:
+            details["writes"] = step.writes
         return self._entry("Node", f"{step.name}_kernel_time", step, thread, details)
 
     def _entry(

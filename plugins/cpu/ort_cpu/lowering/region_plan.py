@@ -73,7 +73,8 @@ def plan_region(
     for step, code, arguments in steps:
         name = step.node.name
         shown = tuple(map(slots, step.shown))
-        labels[len(table)] = StepLabel(name, op_types.get(name, ""), step.failure, shown)
+        writes = tuple(value.name for value in step.node.outputs)
+        labels[len(table)] = StepLabel(name, op_types.get(name, ""), step.failure, shown, writes)
         kernels.append(len(table))
         table += layout.StepHeader(linker.add(code), layout.EFFORT + len(arguments))
         for argument in (*layout.Effort(step.work.items, step.work.cycles), *arguments):

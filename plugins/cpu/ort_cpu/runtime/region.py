@@ -46,6 +46,7 @@ class StepLabel:
     op_type: str
     failure: str = ""
     shown: tuple[int, ...] = ()
+    writes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -236,7 +237,8 @@ class Region:
             start = perf_counter()
             onward: int = self._run_steps(arrays, position if state.events is None else -position)
             if state.events is not None and (label := self._plan.labels.get(position)):
-                state.events.append(Event(label.name, label.op_type, start, perf_counter() - start))
+                seconds = perf_counter() - start
+                state.events.append(Event(label.name, label.op_type, start, seconds, label.writes))
             return onward
 
         return run_steps
