@@ -21,7 +21,7 @@ from ort_core.errors import InvalidArgument
 from ort_core.inspection.comparison import Comparison, Side, compare_runs
 from ort_core.inspection.differences import Difference, difference, distance
 from ort_core.inspection.inputs import InputRecipe
-from ort_core.inspection.probing import outputs_of
+from ort_core.inspection.probing import Values, outputs_of
 from ort_core.loading.files import FOLDER_KEY
 from ort_core.plugins.discovery import CPU, full_name
 from ort_core.session.inference_session import InferenceSession
@@ -87,12 +87,9 @@ def compare(
         with blaming(generated):
             found, drift = compare_runs(reference, candidate, feeds, tolerance / 10, now), 0.0
             if context:
-                sessions = reference.session, candidate.session, context
-                want, fresh, got = (outputs_of(session, feeds) for session in sessions)
-                outputs = [difference(name, got.get(name), want[name]) for name in want]
-                found, drift = replace(found, outputs=outputs), distance(got, fresh, want)
+                found, drift = _with_context(found, reference, candidate, context, feeds)
         error = max((output.error for output in found.outputs), default=0.0)
-        if error > tolerance and (drift > _EXPLAINED * error or found.traced_error <= tolerance):
+        if error > tolerance and (drift or found.traced_error <= tolerance):
             found = replace(found, ranking=[])
         verdict = _verdict(found, error, tolerance, drift)
         explanation = candidate.session.explain()
@@ -171,6 +168,19 @@ class _File:
         return Side(load(self.path), load)
 
 
+def _with_context(
+    found: Comparison, reference: Side, fresh: Side, context: InferenceSession, feeds: Values
+) -> tuple[Comparison, float]:
+    """The context's own outputs, and their distance from `fresh` if they are clearly worse.
+
+    Two compilations of one quantized model may round differently, and be equally good.
+    """
+    want, now, got = (outputs_of(s, feeds) for s in (reference.session, fresh.session, context))
+    outputs = [difference(name, got.get(name), want[name]) for name in want]
+    is_worse = distance(now, want, want) < _EXPLAINED * distance(got, want, want)
+    return replace(found, outputs=outputs), distance(got, now, want) if is_worse else 0.0
+
+
 def _check_inputs(*sessions: InferenceSession) -> None:
     first, second = (sorted(arg.name for arg in session.get_inputs()) for session in sessions)
     if first != second:
@@ -185,7 +195,7 @@ def _verdict(found: Comparison, error: float, tolerance: float, drift: float) ->
     if error <= tolerance:
         return f"The outputs agree within {tolerance:g}."
     outputs = f"The outputs differ by {error:.2g}, which is more than {tolerance:g}."
-    if drift > _EXPLAINED * error:
+    if drift:
         return (
             f"The context is the culprit: it is {drift:.2g} from the model compiled now, so it was "
             f"made from another model, or with other options or libraries. {outputs}"

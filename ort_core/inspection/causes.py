@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ort_core.graph.nodes import Node
@@ -94,8 +93,8 @@ def _overflow(symptom: Symptom) -> Cause | None:
 def _range_or_steps(symptom: Symptom) -> Cause | None:
     got, want, encoding = symptom.got.astype(float), symptom.want.astype(float), symptom.encoding
     low, high, step = got.min(), got.max(), 0.0
-    if encoding and encoding.dtype.name.startswith(("int", "uint")):
-        limits = ml_dtypes.iinfo(encoding.dtype)
+    if encoding and encoding.dtype.kind in "iu":
+        limits = np.iinfo(encoding.dtype)
         low, high = (
             encoding.dequantize(np.full(got.shape, end, encoding.dtype)).astype(float)
             for end in (limits.min, limits.max)

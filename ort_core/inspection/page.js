@@ -271,7 +271,10 @@ function addEntry(list, colour, label, figure, found) {
   if (colour) add(entry, "i").style.background = colour;
   add(entry, "span", {}, label);
   add(entry, "b", {}, figure);
-  entry.onclick = () => highlight(found);
+  entry.onclick = () => {
+    highlight(found.length > 1 ? found : null);
+    choose(matches[0] ?? found[0]);
+  };
 }
 
 function grouped(keysOf) {

@@ -126,6 +126,16 @@ def test_a_context_is_compared_with_its_model(ort):
     )
 
 
+def test_a_context_that_is_as_good_as_a_new_compilation_is_not_blamed(ort):
+    feed = {"x": random(64)}
+    for name, factor in ("other", 0.98), ("float", 1):
+        nodes = [node("Mul", "x factor", "scaled"), node("Neg", "scaled", "y")]
+        Path(f"{name}.onnx").write_bytes(model(nodes, feed, "y", {"factor": np.float32(factor)}))
+    ort("compile other.onnx")
+    with toy_provider({"Neg": lambda x: -1.01 * x}):
+        assert ort("compare float.onnx other_ctx.onnx -p toy", status=1).startswith("Node 'y'")
+
+
 def test_a_size_may_be_fixed_in_one_model_only(ort):
     Path("free.onnx").write_bytes(networks.perceptron(batch="n")[0])
     Path("half.onnx").write_bytes(networks.perceptron(dtype=np.float16, batch=3)[0])
