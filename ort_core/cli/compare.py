@@ -66,9 +66,9 @@ def compare(
     the tolerance.
     """
     weights = {key: value for key, value in recipe.config.items() if key == FOLDER_KEY}
-    providers = list(
-        ({full_name(against): {}, CPU: {}} | {full_name(against): against_option}).items()
-    )
+    providers = [(full_name(against), against_option)]
+    if full_name(against) != CPU:
+        providers.append((CPU, {}))
     reference_recipe = replace(recipe, providers=providers, config=weights)
     if other is None and recipe.providers == providers:
         raise click.UsageError("name a second model, or the provider to compare with --provider")

@@ -106,7 +106,8 @@ def _times(boxes: Sequence[Box], explanation: Explanation, steps: Sequence[Step]
             covered[members[0]].update(members)
     ends: dict[int, set[int]] = defaultdict(set)
     for step in steps:
-        if (number := numbers.get(step.node)) is not None and not step.is_partition:
+        if step.node in numbers and not step.is_partition:
+            number = numbers[step.node]
             seconds[number] += step.seconds
             frame = boxes[number].frame
             own = {n for name in step.writes for n in writers[name] if boxes[n].frame == frame}

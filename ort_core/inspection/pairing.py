@@ -44,8 +44,9 @@ def pair_values(
     original: Probe, derived: Probe, first: Replay, second: Replay, observed: Values
 ) -> dict[str, Twin]:
     """By their names in `original`. `first` runs that, and `second` runs `derived` unrounded."""
-    points, found = _points_by_name(original, derived), {}
-    smooth = {}
+    points, outputs = _points_by_name(original, derived), set(derived.output_names)
+    found: dict[str, Twin] = {}
+    smooth: Values = {}
     if derived.is_equalized:
         smooth = second.values({point: observed[point] for point in points.values()})
 
@@ -66,7 +67,6 @@ def pair_values(
         found[value.name] = Twin(point, given, real, original.real(value.name, exact))
         return given
 
-    outputs = set(derived.output_names)
     first.traced(pair)
     return found
 
