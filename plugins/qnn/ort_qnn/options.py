@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -25,7 +26,6 @@ _NOT_BUILT_SWITCHES = [
     "enable_htp_monolithic_lstm",
     "enable_htp_prepare_and_load",
     "enable_htp_prepare_only",
-    "enable_htp_shared_memory_allocator",
     "enable_vtcm_backup_buffer_sharing",
     "extended_udma",
     "htp_bf16_enable",
@@ -43,7 +43,6 @@ _NOT_BUILT_SETTINGS = [
     "json_qnn_graph_dir",
     "num_graph_prepare_threads",
     "op_affinity",
-    "op_packages",
     "qnn_ir_backend_path",
     "qnn_saver_path",
 ]
@@ -80,6 +79,24 @@ def _chip(text: str) -> int:
         return _CHIPS.get(text.strip().upper()) or _count(text)
     except ValueError:
         raise ValueError(f"must be a chip's number, or one of {', '.join(_CHIPS)}") from None
+
+
+@dataclass(frozen=True)
+class OpPackage:
+    """A library of the user's, which has the op `op_type`. `symbol` gives its interface."""
+
+    op_type: str
+    path: str
+    symbol: str
+    target: str = ""
+
+
+def _op_packages(text: str) -> tuple[OpPackage, ...]:
+    form = r"([^:]+):((?:[A-Za-z]:[\\/])?[^:]+):([^:]+)(?::([^:]*))?"  # a path may have a drive
+    entries = [re.fullmatch(form, entry.strip()) for entry in text.split(",") if entry.strip()]
+    if not all(entries):
+        raise ValueError("must list type:path:symbol or type:path:symbol:target, with commas")
+    return tuple(OpPackage(*entry.groups("")) for entry in filter(None, entries))
 
 
 _switch = _choice({"0": False, "1": True})
@@ -132,6 +149,8 @@ class QnnOptions:
     rpc_control_latency: int = _option(0, _count)
     profiling_level: int = _option(0, _choice({"off": 0, "basic": 1, "detailed": 2}, ["optrace"]))
     profiling_file_path: str = _option("", str)
+    enable_htp_shared_memory_allocator: bool = _option(False, _switch)
+    op_packages: tuple[OpPackage, ...] = _option((), _op_packages)
     max_compiled_shapes: int = _option(16, _count)
 
     @staticmethod

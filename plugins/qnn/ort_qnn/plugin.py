@@ -60,10 +60,10 @@ def ort_refuse_nodes(provider: QnnProvider, graph: Graph) -> dict[Node, str]:
 
 
 @hookimpl
-def ort_group_nodes(graph: Graph) -> Iterator[Unit]:
+def ort_group_nodes(provider: QnnProvider, graph: Graph) -> Iterator[Unit]:
     from ort_qnn.units import units_of
 
-    return units_of(graph)
+    return units_of(graph, {package.op_type for package in provider.options.op_packages})
 
 
 @hookimpl

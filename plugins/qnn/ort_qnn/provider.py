@@ -27,6 +27,8 @@ class QnnProvider:
         self.is_htp = backend.library.kind == "htp"
         backend.set_log_severity(settings.log_severity)
         with backend.compiling_for(self.target):
+            for package in options.op_packages:
+                backend.register(package)
             self.validator = Validator(backend, self.target)
         self.power = PowerVotes(backend, options.device_id, settings.log_severity)
         self.power.set(options.htp_performance_mode, options.rpc_control_latency)

@@ -38,7 +38,7 @@ RELU, RELU_FEEDS = one_op("Relu", random(2, 3))
         ({"soc_model": "60,69", "htp_arch": "73,75,79"}, "one value for each chip"),
         ({"htp_arch": "70"}, "must be one of 0, 68"),
         ({"backend_type": "saver"}, "not built here, and must be one of htp, gpu, cpu"),
-        ({"op_packages": "a:b:c"}, "op_packages is known to onnxruntime but not built"),
+        ({"op_packages": "a:b"}, "op_packages must list type:path:symbol"),
         ({"htp_bf16_enable": "1"}, "not built"),
         ({"backend_type": "htp", "backend_path": "libQnnHtp.so"}, "only one of"),
     ],

@@ -9,16 +9,17 @@ import os
 from functools import cache
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import ort_core
 from ort_core import errors
 from ort_qnn import provider
-from ort_qnn.binding import abi, library
+from ort_qnn.binding import abi, library, shared_memory
 from ort_qnn.binding.backend import Backend
 from ort_qnn.binding.power import CLOCKS, PERFORMANCE_MODES, POLLING, RPC_LATENCY
 from plugins.qnn.tests.sessions import QNN, qnn_session
-from tests.models import assert_same, one_op, oracle, random
+from tests.models import assert_same, model, node, one_op, oracle, random
 
 RELU, FEEDS = one_op("Relu", random(2, 3))
 BACKEND_IDS = {kind: number for number, kind in abi.BACKEND_KINDS.items()}
@@ -49,6 +50,10 @@ class StandIn:
         slot, arguments = abi.FUNCTIONS[name]
         self.callbacks.append(ctypes.CFUNCTYPE(ctypes.c_uint64, *arguments)(function))
         self.interface.functions[slot] = ctypes.cast(self.callbacks[-1], ctypes.c_void_p)
+
+    def original(self, name):
+        slot, arguments = abi.FUNCTIONS[name]
+        return ctypes.CFUNCTYPE(ctypes.c_uint64, *arguments)(self.interface.functions[slot])
 
     def write(self, address, target):
         ctypes.c_void_p.from_address(address).value = ctypes.addressof(target)
@@ -201,10 +206,7 @@ def test_the_real_library_changes_the_priority():
 
 def restarting(recorder, statuses):
     """Each run takes the next of `statuses` if any. A graph that has met one stays lost."""
-    slot, arguments = abi.FUNCTIONS["graphExecute"]
-    execute = ctypes.CFUNCTYPE(ctypes.c_uint64, *arguments)(recorder.interface.functions[slot])
-    slot, arguments = abi.FUNCTIONS["contextFree"]
-    free = ctypes.CFUNCTYPE(ctypes.c_uint64, *arguments)(recorder.interface.functions[slot])
+    execute, free = map(recorder.original, ("graphExecute", "contextFree"))
     lost = []
 
     def run(*arguments):
@@ -258,3 +260,81 @@ def test_x64_python_gets_the_library_for_the_real_machine(monkeypatch, tmp_path,
     wheel = SimpleNamespace(submodule_search_locations=[tmp_path])
     monkeypatch.setattr(library, "find_spec", lambda _: wheel)
     assert library.find_library(library.library_name("QnnHtp")).parent.name == folder
+
+
+def test_shared_memory_is_registered_once_and_outlives_a_restart(stand_in, monkeypatch):
+    recorder, memory, registered = stand_in(), {}, {}
+    restarting(recorder, statuses := [])
+    execute = recorder.original("graphExecute")
+
+    def allocate(_heap, _flags, size):
+        buffer = ctypes.create_string_buffer(size)
+        memory[ctypes.addressof(buffer)] = buffer
+        return ctypes.addressof(buffer)
+
+    def register(_context, descriptor, _count, handle):
+        address = list(memory)[abi.MemoryDescriptor.from_address(descriptor).file]
+        registered[address + 1] = memory[address]
+        ctypes.c_void_p.from_address(handle).value = address + 1
+        return 0
+
+    def deregister(handle, _count):
+        del registered[ctypes.c_void_p.from_address(handle).value]
+        return 0
+
+    def run(graph, x, _inputs, y, _outputs, *rest):
+        x, y = (abi.Tensor.from_buffer_copy(abi.Tensor.from_address(at)) for at in (x, y))
+        for tensor in x, y:
+            buffer = registered[tensor.data]
+            tensor.data, tensor.size = ctypes.addressof(buffer), len(buffer)
+            tensor.memory_kind -= 1
+        return execute(graph, ctypes.byref(x), 1, ctypes.byref(y), 1, *rest)
+
+    rpcmem = SimpleNamespace(rpcmem_alloc=allocate, rpcmem_free=memory.pop)
+    rpcmem.rpcmem_to_fd = lambda address: list(memory).index(address)
+    monkeypatch.setattr(shared_memory, "rpcmem", lambda: rpcmem)
+    recorder.exchange("memRegister", register)
+    recorder.exchange("memDeRegister", deregister)
+    recorder.exchange("graphExecute", run)
+    session, results = qnn_session(RELU, enable_htp_shared_memory_allocator="1"), []
+    for factor, lost in (1, []), (-1, []), (2, [abi.RESTARTED[0]]):
+        statuses += lost
+        results += session.run(None, {"x0": FEEDS["x0"] * factor})
+        assert len(memory) == len(registered) == 2
+    assert_same(results, [np.maximum(FEEDS["x0"] * factor, 0) for factor in (1, -1, 2)], atol=5e-3)
+    del session
+    gc.collect()
+    assert memory == registered == {}
+
+
+def test_shared_memory_without_the_driver_is_an_error():
+    with pytest.raises(errors.EPFail, match="needs the NPU's driver"):
+        qnn_session(RELU, enable_htp_shared_memory_allocator="1").run(None, FEEDS)
+
+
+def test_op_package(stand_in):
+    recorder, packages, seen = stand_in(), [], set()
+
+    def as_relu(function):
+        def call(handle, op):
+            parameter = op.parameters[0]
+            seen.add((op.package, op.type, parameter.name, parameter.value.scalar.value.int64))
+            op.package, op.type, op.parameter_count = b"qti.aisw", b"Relu", 0
+            return function(handle, op)
+
+        return call
+
+    recorder.exchange("backendRegisterOpPackage", lambda _, *texts: packages.append(texts) or 0)
+    for name in "backendValidateOpConfig", "graphAddNode":
+        recorder.exchange(name, as_relu(recorder.original(name)))
+    source = model([node("Ramp", "x0", "y", domain="Mine", k=-3)], FEEDS, {"y": FEEDS["x0"]})
+    for _ in range(2):
+        session = qnn_session(source, op_packages=r"Ramp:C:\mine.dll:Provider:HTP,Step:b.so:Other")
+        assert_same(session.run(None, FEEDS), oracle(RELU, FEEDS), atol=2e-3)
+    assert packages == [(rb"C:\mine.dll", b"Provider", b"HTP"), (b"b.so", b"Other", None)]
+    assert seen == {(b"Mine", b"Ramp", b"k", -3)}
+
+
+def test_the_real_library_refuses_a_missing_op_package(tmp_path):
+    with pytest.raises(errors.EPFail, match=r"cannot register the op package .*none\.so"):
+        qnn_session(RELU, op_packages=f"Ramp:{tmp_path / 'none.so'}:Provider")

@@ -12,6 +12,7 @@ from ctypes import (
     c_float,
     c_int,
     c_int32,
+    c_int64,
     c_uint8,
     c_uint32,
     c_uint64,
@@ -123,8 +124,19 @@ Tensor = _struct(
     is_produced=c_uint8,
 )
 
+MemoryDescriptor = _struct(
+    "MemoryDescriptor",
+    rank=c_uint32,
+    dimensions=POINTER(c_uint32),
+    layout=c_char_p,
+    type=c_uint32,
+    kind=c_uint32,
+    file=c_int32,
+    _data=c_void_p,
+)
+
 _Number = _struct(
-    "Number", Union, float32=c_float, uint32=c_uint32, int32=c_int32, bool=c_uint8, _wide=c_uint64
+    "Number", Union, float32=c_float, uint32=c_uint32, int32=c_int32, bool=c_uint8, int64=c_int64
 )
 Scalar = _struct("Scalar", type=c_uint32, value=_Number)
 Parameter = _struct(
@@ -226,6 +238,7 @@ _P = c_void_p
 FUNCTIONS: dict[str, tuple[int, tuple[Any, ...]]] = {
     "backendCreate": (1, (_P, _P, _P)),
     "backendGetBuildId": (4, (_P,)),
+    "backendRegisterOpPackage": (5, (_P, c_char_p, c_char_p, c_char_p)),
     "backendValidateOpConfig": (7, (_P, OpConfig)),
     "contextCreate": (9, (_P, _P, _P, _P)),
     "contextSetConfig": (10, (_P, _P)),
@@ -246,6 +259,8 @@ FUNCTIONS: dict[str, tuple[int, tuple[Any, ...]]] = {
     "profileGetSubEvents": (31, (c_uint64, _P, _P)),
     "profileGetEventData": (32, (c_uint64, _P)),
     "profileFree": (34, (_P,)),
+    "memRegister": (35, (_P, _P, c_uint32, _P)),
+    "memDeRegister": (36, (_P, c_uint32)),
     "deviceGetInfrastructure": (39, (_P,)),
     "deviceCreate": (40, (_P, _P, _P)),
     "deviceFree": (43, (_P,)),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from ort_qnn.binding.descriptors import describe_op, describe_tensor
 from ort_qnn.binding.library import BackendLibrary, QnnError, sdk_version
 from ort_qnn.binding.log import ERROR, level_for, log
 from ort_qnn.network.ops import Op, Tensor
+from ort_qnn.options import OpPackage
 
 _MAX_FORMS = 4096
 _WRONG_IN_32_BITS = ("PoolMax2d", "SpaceToDepth")  # later chips with no 16-bit floats refuse all
@@ -44,6 +46,7 @@ class Backend:
         self.pollers: set[object] = set()
         """The voters that want the DSP's queue polled, which is one setting for the process."""
         self._devices: dict[Target, c_void_p] = {}
+        self._packages: set[tuple[str, str, str]] = set()
         self._selected: Target | None = None
         self._lock = threading.RLock()
 
@@ -52,6 +55,20 @@ class Backend:
         if log.level != self._level:
             self.library.call("logSetLogLevel", self._logger, log.level)
             self._level = log.level
+
+    def register(self, package: OpPackage) -> None:
+        """The library keeps a package for good, and refuses to take it again."""
+        self.library.check_process()
+        with self._lock:
+            if (key := (package.path, package.symbol, package.target)) in self._packages:
+                return
+            try:
+                texts = (os.fsencode(text) or None for text in key)
+                self.library.call("backendRegisterOpPackage", self.handle, *texts)
+            except QnnError as error:
+                message = f"cannot register the op package {package.path!r}: {error}"
+                raise QnnError(message, error.code) from None
+            self._packages.add(key)
 
     @contextmanager
     def compiling_for(self, target: Target) -> Iterator[c_void_p]:

@@ -14,10 +14,16 @@ from ort_core.provider.qdq import Quantization
 from ort_qnn.binding import abi
 from ort_qnn.network.block_expansion import BlockExpansion
 from ort_qnn.network.float_blocks import FloatBlocks
-from ort_qnn.network.ops import Op, Parameter, Tensor
+from ort_qnn.network.ops import PACKAGE_SEPARATOR, Op, Parameter, Tensor
 
 _MAX_BYTES = 2**32 - 1  # a buffer's size is a uint32
-_SCALAR_TYPES = {bool: "bool", int: "uint32", float: "float32", np.int32: "int32"}
+_SCALAR_TYPES = {
+    bool: "bool",
+    int: "uint32",
+    float: "float32",
+    np.int32: "int32",
+    np.int64: "int64",
+}
 _PAIR = np.dtype([("scale", np.float32), ("offset", np.int32)])
 
 
@@ -66,11 +72,12 @@ def describe_op(op: Op, name: str, describe: Callable[[Tensor | None], Any]) -> 
             slot.is_tensor, slot.value.tensor = True, describe(tensors[-1])
     inputs = [describe(tensor) for tensor in op.inputs]
     outputs = [describe(tensor) for tensor in op.outputs]
+    package, _, op_type = op.type.rpartition(PACKAGE_SEPARATOR)
     result = abi.OpConfig(
         1,
         name.encode(),
-        b"qti.aisw",
-        op.type.encode(),
+        package.encode() or b"qti.aisw",
+        op_type.encode(),
         len(parameters),
         parameters,
         len(inputs),

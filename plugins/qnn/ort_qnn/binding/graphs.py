@@ -17,6 +17,7 @@ from ort_qnn.binding import abi
 from ort_qnn.binding.backend import Backend, Target
 from ort_qnn.binding.descriptors import describe_op, describe_tensor
 from ort_qnn.binding.library import QnnError, is_snapdragon_capable
+from ort_qnn.binding.shared_memory import SharedBuffers
 from ort_qnn.network.ops import Network, Tensor, names_other_than
 from ort_qnn.options import QnnOptions
 
@@ -79,6 +80,8 @@ class QnnContext:
         self.handle: c_void_p | None = None
         self.lock = spill_fill.lock if spill_fill else threading.Lock()
         """Held while one of its graphs runs."""
+        self.shares_memory = options.enable_htp_shared_memory_allocator
+        self.buffers: weakref.WeakSet[SharedBuffers] = weakref.WeakSet()
         self._open()
 
     def _open(self) -> None:
@@ -104,6 +107,8 @@ class QnnContext:
     def close(self) -> None:
         """Give up what an NPU has lost. The next `prepare` opens the context again."""
         self.handle = None
+        for buffers in self.buffers:
+            buffers.release()
         self._free()
 
     def prepare(self, priority: int) -> None:
@@ -189,6 +194,7 @@ class QnnGraph:
         ins = (abi.Tensor * len(inputs))(*(port.descriptor for port in inputs))
         outs = (abi.Tensor * len(outputs))(*(port.descriptor for port in outputs))
         self._arguments, self._slots = (handle, ins, len(ins), outs, len(outs)), [*ins, *outs]
+        self._shared: SharedBuffers | None = None
 
     def execute(
         self, arrays: Sequence[Array], priority: int, profile: c_void_p | None = None
@@ -203,6 +209,9 @@ class QnnGraph:
                 context.prepare(priority)
                 if self._owner is not context.handle:
                     self._renew()
+                if context.shares_memory:
+                    self._execute_in_shared_memory(buffers, results, profile)
+                    return results
                 for slot, array in zip(self._slots, buffers + results, strict=True):
                     slot.data, slot.size = array.ctypes.data, array.nbytes
                 context.library.call("graphExecute", *self._arguments, profile, None)
@@ -211,6 +220,18 @@ class QnnGraph:
                     context.close()
                 raise
         return results
+
+    def _execute_in_shared_memory(
+        self, arrays: Sequence[Array], results: Sequence[Array], profile: c_void_p | None
+    ) -> None:
+        if self._shared is None:
+            self._shared = SharedBuffers(self.context, self.inputs + self.outputs, self._slots)
+            self.context.buffers.add(self._shared)
+        for shared, array in zip(self._shared.arrays, arrays, strict=False):
+            np.copyto(shared, array)
+        self.context.library.call("graphExecute", *self._arguments, profile, None)
+        for result, shared in zip(results, self._shared.arrays[len(arrays) :], strict=True):
+            np.copyto(result, shared)
 
     def _renew(self) -> None:
         if self.network:

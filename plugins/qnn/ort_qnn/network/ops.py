@@ -17,13 +17,14 @@ from ort_qnn.network.dtypes import device_dtype
 
 MAX_RANK = 5
 USUAL_RANK = 4  # the most that many ops take on the HTP
+PACKAGE_SEPARATOR = "::"  # in the type of an op that is not from QNN's own package
 CONVOLUTIONS = ("Conv2d", "Conv3d", "DepthWiseConv2d", "TransposeConv2d")
 MATRIX_PRODUCTS = ("FullyConnected", "MatMul")
 _CONVERSIONS = ("Cast", "Convert", "Dequantize", "Quantize")
 _FUNCTIONS = ("Elu", "Gelu", "HardSwish", "IsNan", "Relu", "ReluMinMax", "Sigmoid", "Tanh")
 _ELEMENTWISE = frozenset(_CONVERSIONS + _FUNCTIONS)
 Shape: TypeAlias = tuple[int, ...]
-Parameter: TypeAlias = "bool | int | float | np.int32 | Sequence[int] | Array"
+Parameter: TypeAlias = "bool | int | float | np.int32 | np.int64 | Sequence[int] | Array"
 """An int is sent as uint32, a sequence as a tensor of uint32, and an array as it is."""
 
 
@@ -89,7 +90,7 @@ class Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Op:
-    """One op of QNN's own package. `origin` is the name of the ONNX node that it comes from."""
+    """`origin` is the name of the ONNX node that it comes from."""
 
     type: str
     inputs: tuple[Tensor | None, ...]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from ort_core.provider import Graph, Unit
 from ort_core.provider.idioms import idiom_units
@@ -10,12 +10,14 @@ from ort_core.provider.qdq import is_dequantize, is_quantize, qdq_units, weight_
 from ort_qnn.units.conversions import conversion_units
 from ort_qnn.units.fusions import fusions
 from ort_qnn.units.low_power_blocks import block_expansion_units
+from ort_qnn.units.packaged import packaged_units
 
 _IDIOMS = ("Gelu", "LayerNormalization", "MeanSquare", "RMSNormalization")
 
 
-def units_of(graph: Graph) -> Iterator[Unit]:
-    fused = [*idiom_units(graph, *_IDIOMS), *fusions(graph)]
+def units_of(graph: Graph, packaged: Collection[str]) -> Iterator[Unit]:
+    """`packaged` has the op types of the option `op_packages`."""
+    fused = [*packaged_units(graph, packaged), *idiom_units(graph, *_IDIOMS), *fusions(graph)]
     fused.sort(key=lambda unit: -len(unit.members))
     if not any(is_dequantize(node) or is_quantize(node) for node in graph.nodes):
         yield from fused
