@@ -387,6 +387,10 @@ for op, second in ("Conv", Weight(FILTERS)), ("MatMul", COLUMNS):
     quantized = BYTES, floats(0.02), ZERO, second, floats(0.01), ZERO
     add(f"QLinear{op}", *quantized, floats(0.2), ZERO, qdq=False)
 
+add("Einsum", X, Y[:, 0], equation="bij,bj->ib", qdq={})
+add("Einsum", X[0, 0], weights(5, 8, 3), equation="j,ijk->ki", qdq={})
+add("Einsum", X, Y, equation="bij,bij->i", qdq={})
+
 STEPS = random(4, 2, 3)
 for op, gates, states in (("LSTM", 4, 2), ("GRU", 3, 1)):
     for direction, count in (("forward", 1), ("reverse", 1), ("bidirectional", 2)):

@@ -57,7 +57,7 @@ class SharedBuffers:
         self._handles.append(handle)
         slot.memory_kind, slot.data = _BY_HANDLE, handle
         memory = (ctypes.c_char * size).from_address(address)
-        return np.ndarray(port.shape, port.dtype, memory)
+        return np.frombuffer(memoryview(memory), port.dtype).reshape(port.shape)
 
 
 def _release(
