@@ -53,6 +53,8 @@ def clip(g: Emitter, x: Tensor, low: Tensor | None = None, high: Tensor | None =
 
 @ops.lowering("Elu")
 def elu(g: Emitter, x: Tensor, *, alpha: float) -> Tensor:
+    if x.encoding and x.has_16_bit_steps and x.encoding.scale > 2**-8:
+        raise Unsupported("the HTP's 16-bit table goes wrong near 0 for so large a range")
     if alpha > 0:
         _check_rescaling(g, x)
         return g.compute("Elu", [x], x.shape, alpha=alpha)

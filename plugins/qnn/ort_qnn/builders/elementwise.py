@@ -99,6 +99,8 @@ def _truncated(g: Emitter, x: Tensor) -> Tensor:
 @ops.lowering("Asin")
 def arcsine(g: Emitter, x: Tensor) -> Tensor:
     """The HTP has this op only for quantized values. Floats go by the half-angle formula."""
+    if x.has_16_bit_steps:
+        raise Unsupported("the HTP's 16-bit table gives 0 at the ends of its range")
     if x.encoding and reach(x.encoding) <= 1 + x.encoding.scale:
         return g.unary("Asin", x)
     square = g.binary("Multiply", g.binary("Subtract", g.constant(1, x), x), g.binary("Add", x, 1))
