@@ -27,6 +27,7 @@ class Rewired:
         self._arguments, self._results = _picker(self.inputs), _picker(self.outputs)
         are_own = len(set(inner.outputs) & set(outer.outputs)) == len(outer.outputs)
         self.fresh_outputs = are_own and getattr(program, "fresh_outputs", False)
+        self.device = getattr(program, "device", None) if are_own else None
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
         return self._results((*self.program(*self._arguments(inputs)), *inputs, *self.constants))

@@ -29,12 +29,14 @@ class RunState:
 
     `overwritable` has the `id` of each input array that the caller wants updated in place. The one
     node that reads it, a TensorScatter or a GroupQueryAttention, may return it as its new cache.
+    `on_device` names the outputs that the caller wants left on the program's device.
     """
 
     config: Mapping[str, str] = field(default_factory=dict)
     is_cancelled: Callable[[], bool] = lambda: False
     events: list[Event] | None = None
     overwritable: Set[int] = frozenset()
+    on_device: Set[str] = frozenset()
 
     def check_cancelled(self) -> None:
         if self.is_cancelled():

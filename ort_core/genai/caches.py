@@ -1,4 +1,4 @@
-"""Key-value caches in the host's memory."""
+"""Key-value caches."""
 
 from __future__ import annotations
 
@@ -50,13 +50,16 @@ class GrowingCache:
 
 
 class SharedCache:
-    """Each past and its present are one buffer. Its capacity grows by half when it is full."""
+    """Each past and its present are one buffer. Its capacity grows by half when it is full.
+
+    If one device runs the whole model, the buffers are there, and visit the host only to grow.
+    """
 
     def __init__(
         self, session: InferenceSession, signature: Signature, logits: str, search: SearchOptions
     ) -> None:
         self._session, self._search = session, search
-        self._arrays = {port: port.zeros(search.batch_size, 0) for port in signature.caches}
+        self._values = {p: OrtValue(p.zeros(search.batch_size, 0)) for p in signature.caches}
         self._binding, self.capacity = session.io_binding(), 0
         self._binding.bind_output(logits)
 
@@ -65,11 +68,12 @@ class SharedCache:
             return
         capacity = min(tokens + max(tokens // 2, _LEAST_ROOM), self._search.max_length)
         self.capacity = 0  # so that this is done again if it is interrupted
-        for port, array in _buffers([*self._arrays], self._search.batch_size, capacity):
-            array[:, :, :held] = self._arrays[port][:, :, :held]
-            self._arrays[port] = array
-            self._binding.bind_cpu_input(port.past, array)
-            self._binding.bind_ortvalue_output(port.present, OrtValue(array))
+        for port, array in _buffers([*self._values], self._search.batch_size, capacity):
+            array[:, :, :held] = self._values[port].numpy()[:, :, :held]
+            value = OrtValue.ortvalue_from_numpy(array, *self._session.device or ("cpu", 0))
+            self._values[port] = value
+            self._binding.bind_ortvalue_input(port.past, value)
+            self._binding.bind_ortvalue_output(port.present, value)
         self.capacity = capacity
 
     def run(self, feeds: dict[str, Array], held: int) -> Array:

@@ -69,7 +69,7 @@ def element_name(dtype: DType) -> str:
 
 def is_plain(dtype: DType) -> bool:
     """Whether it is one of NumPy's own numeric types."""
-    return dtype.kind in "biuf" and dtype.isbuiltin == 1
+    return dtype.kind in "biuf" and dtype.isbuiltin != 2
 
 
 def is_float(dtype: DType) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -13,6 +13,7 @@ from ort_core.errors import InvalidArgument, Unsupported
 from ort_core.execution.sequence import Kernel, as_outputs
 from ort_core.graph.dims import Dim, SymbolicDim
 from ort_core.graph.nodes import Check, Graph, Node, Value
+from ort_core.graph.types import Array
 from ort_core.loop_ir.builder import Capabilities
 from ort_core.loop_ir.fusion.duplicates import merge_duplicates
 from ort_core.loop_ir.fusion.epilogues import fuse_epilogues
@@ -30,19 +31,24 @@ from ort_core.passes.expansion import expand
 from ort_core.passes.qdq import is_dequantize, separate_dequantizers
 from ort_core.passes.simplify import Speculation, free_inputs, specialize, speculate
 from ort_core.plugins.records import BuildContext, Unit
+from ort_core.shapes.assumptions import Assumptions
 
 
 @dataclass(frozen=True)
 class Backend:
     """All that the toolkit knows of a provider. Its `passes` run in order, before fusion.
 
-    If it `widens_half`, float16 values stay in float32 between ops.
+    If it `widens_half`, float16 values stay in float32 between ops. `last_resorts` are tried after
+    the toolkit's translations. `dequantize` folds a DequantizeLinear of constants, for a provider
+    whose builders give no kernels for the host.
     """
 
     capabilities: Capabilities
     translations: Translations = field(default_factory=Translations)
     passes: Sequence[Pass] = ()
     widens_half: bool = False
+    last_resorts: Translations = field(default_factory=Translations)
+    dequantize: Callable[[Node], Array] | None = None
 
     def all_passes(self) -> list[Pass]:
         fuse = Pass("fuse_loops", partial(fuse_loops, capabilities=self.capabilities))
@@ -92,9 +98,7 @@ class Pipeline:
         else:
             speculation = Speculation(specialize(graph, inputs, self._fold))
         graph = separate_dequantizers(self._with_extensions(speculation.graph))
-        translator = GraphTranslator(
-            graph, self.backend.capabilities, self.backend.translations, speculation.assumptions
-        )
+        translator = self._translator(graph, speculation.assumptions)
         graph, reasons = self._translate_and_fuse(translator, passes)
         graph = replace(graph, outputs=speculation.graph.outputs)
         self._dump("fused", graph, reasons)
@@ -105,6 +109,21 @@ class Pipeline:
             if isinstance(dim, SymbolicDim)
         }
         return FusedGraph(graph, tuple(free), tuple(free.values()), speculation.guards, reasons)
+
+    def refusals(self) -> Mapping[str, str]:
+        """Why nodes would be left at the graph's own shapes, by name. Nothing is fused."""
+        graph = self._decomposed
+        if self.backend.widens_half:
+            graph = widen_half(graph, self._is_translatable)
+        if graph.nodes != self.graph.nodes or any(map(is_dequantize, graph.nodes)):
+            graph = specialize(graph, graph.inputs, self._fold)
+        return self._translator(graph, None).translate({})[1]
+
+    def _translator(self, graph: Graph, assumptions: Assumptions | None) -> GraphTranslator:
+        backend = self.backend
+        return GraphTranslator(
+            graph, backend.capabilities, backend.translations, assumptions, backend.last_resorts
+        )
 
     @cached_property
     def _decomposed(self) -> Graph:
@@ -167,7 +186,8 @@ class Pipeline:
         return replace(graph, nodes=tuple(map(hidden, graph.nodes))) if self.extensions else graph
 
     def _is_translatable(self, node: Node) -> bool:
-        return node.name not in self.extensions and has_translation(node, self.backend.translations)
+        own = self.backend.translations, self.backend.last_resorts
+        return node.name not in self.extensions and has_translation(node, *own)
 
     def _fold(self, node: Node) -> Sequence[Any] | None:
         """Quantized weights stay, for the integer kernels. Biases and the like are folded."""
@@ -175,6 +195,10 @@ class Pipeline:
             return self.context.fold(node)
         x = node.input(0)
         if x.dtype.itemsize == 1 and x.rank > 1 and node.name in self._weight_names:
+            return None
+        if self.backend.dequantize:
+            with suppress(Unsupported, ValueError, IndexError):
+                return [self.backend.dequantize(node)]
             return None
         kernel = self.context.build(Unit.of(node))
         with suppress(ValueError):  # the node stays, and says what is wrong if it is run

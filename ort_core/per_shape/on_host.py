@@ -26,6 +26,7 @@ _PARAMETERS = {
     **dict.fromkeys(("Col2Im", "DFT"), slice(1, None)),
     "MaxUnpool": slice(2, 3),
     "STFT": slice(1, None, 2),
+    "AffineGrid": slice(1, 2),
 }
 
 

@@ -6,13 +6,15 @@ has refused. An implementation may leave out any argument that it does not need.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 import pluggy
 
+from ort_core.execution.device_array import DeviceArray
 from ort_core.execution.sequence import Program
 from ort_core.graph.nodes import Graph, Node
+from ort_core.graph.types import DType
 from ort_core.plugins.quantization import QuantizationRules
 from ort_core.plugins.records import Context, Device, Partition, Settings, Unit
 from ort_core.plugins.registry import OpRegistry
@@ -42,6 +44,11 @@ class ShapeStrategy(Protocol):
 def ort_devices() -> Sequence[Device]:
     """The devices that the provider can use. Raise an exception that says why there are none."""
     raise NotImplementedError
+
+
+@hookspec(firstresult=True)
+def ort_allocator(device_type: str) -> Callable[[int, tuple[int, ...], DType], DeviceArray] | None:
+    """If the provider holds values on such devices: `zeros(device_id, shape, dtype)`."""
 
 
 @hookspec(firstresult=True)

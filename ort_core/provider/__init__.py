@@ -4,6 +4,7 @@ nothing else from the core. docs/reference.md describes both.
 
 from ort_core.errors import EPFail, Fail, InvalidArgument, RuntimeException, Unsupported
 from ort_core.execution.compiling import compiling
+from ort_core.execution.device_array import DeviceArray
 from ort_core.execution.ownership import detached
 from ort_core.execution.rewiring import Rewired
 from ort_core.execution.run_state import Event, RunState, current_run
@@ -35,6 +36,7 @@ __all__ = [
     "Context",
     "DType",
     "Device",
+    "DeviceArray",
     "EPFail",
     "Event",
     "Expr",

@@ -13,7 +13,7 @@ from ort_core.expressions.activations import (
 )
 from ort_core.expressions.definitions import formula_of
 from ort_core.expressions.formula import definitions
-from ort_core.expressions.special import SHORT_SUM, remainder, sigmoid
+from ort_core.expressions.special import SHORT_SUM, integer_power, remainder, sigmoid
 from ort_core.graph.types import is_plain
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "formula_of",
     "gelu",
     "hard_sigmoid",
+    "integer_power",
     "is_plain",
     "leaky_relu",
     "relu",

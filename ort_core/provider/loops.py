@@ -56,12 +56,14 @@ from ort_core.loop_ir.primitives import (
 from ort_core.loop_ir.printer import LoopPrinter
 from ort_core.loop_ir.rewriting import Pass, Refusal, Rewriter, Rule, rewrite
 from ort_core.loop_ir.staging import RegionCompiler, Stager
-from ort_core.loop_ir.translation.convolution import unmarked
+from ort_core.loop_ir.translation.convolution import convolve_computed, unmarked
+from ort_core.loop_ir.translation.graph import translated_ops
 from ort_core.loop_ir.translation.indexing import flat_indices, index_length
-from ort_core.loop_ir.translation.movement import gather_elements, require_known, take
+from ort_core.loop_ir.translation.movement import gather_elements, pad_axes, require_known, take
 from ort_core.loop_ir.translation.normalization import softmax_of
 from ort_core.loop_ir.translation.products import dense, integer_product
-from ort_core.loop_ir.translation.quantization import dynamic_quantize
+from ort_core.loop_ir.translation.quantization import dynamic_quantize, saturated
+from ort_core.loop_ir.translation.quantized_products import requantized
 from ort_core.loop_ir.translation.translator import Translations, Translator
 from ort_core.loop_ir.translation.windows import reaching
 from ort_core.loop_ir.verifier import InvalidIR, verify
@@ -118,6 +120,7 @@ __all__ = [
     "Translations",
     "Translator",
     "ViewOp",
+    "convolve_computed",
     "dense",
     "dynamic_quantize",
     "erfc",
@@ -131,6 +134,7 @@ __all__ = [
     "integer_product",
     "is_a",
     "lookup",
+    "pad_axes",
     "reaching",
     "reduce_fmax",
     "reduce_max",
@@ -138,12 +142,15 @@ __all__ = [
     "reduce_prod",
     "reduce_sum",
     "reinterpret",
+    "requantized",
     "require_known",
     "rescale",
     "rewrite",
     "round_to_int",
+    "saturated",
     "softmax_of",
     "take",
+    "translated_ops",
     "typical",
     "unmarked",
     "verify",

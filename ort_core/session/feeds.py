@@ -10,6 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from ort_core.errors import InvalidArgument
+from ort_core.execution.device_array import DeviceArray
 from ort_core.graph.description import ModelDescription
 from ort_core.graph.types import (
     Array,
@@ -30,10 +31,10 @@ class MissingInput(InvalidArgument, ValueError):
 class _Input:
     """`shape` is that of the last array that fitted, so that most runs need one comparison."""
 
-    __slots__ = ("_fixed_sizes", "dtype", "kind", "name", "shape")
+    __slots__ = ("_fixed_sizes", "dtype", "kind", "name", "shape", "takes_device_arrays")
 
-    def __init__(self, name: str, kind: ValueType) -> None:
-        self.name, self.kind = name, kind
+    def __init__(self, name: str, kind: ValueType, takes_device_arrays: bool) -> None:
+        self.name, self.kind, self.takes_device_arrays = name, kind, takes_device_arrays
         tensor = kind if isinstance(kind, TensorType) else TensorType(None, None)
         self.dtype = tensor.dtype
         self.shape: tuple[int, ...] | None = None
@@ -47,21 +48,36 @@ class _Input:
             if len(shape) == len(last) and sizes(shape) == sizes(last):
                 self.shape = shape
                 return value
+        if self.takes_device_arrays and (held := self._on_device(value)):
+            return held
         value = _converted(self.name, self.kind, value)
         if self.dtype is not None and self.dtype.kind != "O":  # texts are looked at in each run
             self.shape = value.shape
         return value
 
+    def _on_device(self, value: Any) -> DeviceArray | None:
+        """If it fits as it is."""
+        value, kind = value.value if isinstance(value, OrtValue) else value, self.kind
+        if not isinstance(value, DeviceArray) or not isinstance(kind, TensorType):
+            return None
+        if value.shape != self.shape and kind.shape is not None:
+            if _shape_fault(value.shape, kind.shape):
+                return None
+            self.shape = value.shape
+        return value if value.dtype == kind.dtype else None
+
 
 class FeedReader:
     """Turns a dict of feeds into a program's arguments."""
 
-    def __init__(self, description: ModelDescription) -> None:
+    def __init__(self, description: ModelDescription, takes_device_arrays: bool = False) -> None:
         types = self._types = {arg.name: arg.value_type for arg in description.inputs}
         self._defaults: dict[str, Any] = {
             name: None for name, kind in types.items() if isinstance(kind, OptionalType)
         } | dict(description.defaults)
-        self._inputs = tuple(_Input(name, kind) for name, kind in types.items())
+        self._inputs = tuple(
+            _Input(name, kind, takes_device_arrays) for name, kind in types.items()
+        )
 
     def read(self, feeds: Mapping[str, Any]) -> list[Any]:
         arguments = []

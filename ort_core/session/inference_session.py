@@ -76,6 +76,7 @@ class InferenceSession:
         "_read_feeds",
         "_sess_options",
         "_write_profile",
+        "device",
         "model_files",
     )
 
@@ -119,7 +120,8 @@ class InferenceSession:
         self._description, self._explanation = prepared.description, prepared.explanation
         self._program = prepared.program
         self._has_fresh_outputs = getattr(prepared.program, "fresh_outputs", False)
-        self._read_feeds = FeedReader(prepared.description).read
+        self.device: tuple[str, int] | None = getattr(prepared.program, "device", None)
+        self._read_feeds = FeedReader(prepared.description, self.device is not None).read
         self._assumed = frozenset(arg.name for arg in prepared.description.assumed)
         self._overriding: tuple[Program, FeedReader] | None = None
         self._overriding_lock = threading.Lock()
@@ -193,13 +195,15 @@ class InferenceSession:
         inputs: list[Any],
         options: RunOptions,
         shared: Set[int] = frozenset(),
+        on_device: Set[str] = frozenset(),
     ) -> tuple[Any, ...]:
         profiler, start = self._profiler, time.perf_counter()
         events: list[Event] = []
         config = options.config_entries
         if self._dynamic_options:
             config = self._dynamic_options | config
-        state = RunState(config, lambda: options.terminate, events if profiler else None, shared)
+        recorded = events if profiler else None
+        state = RunState(config, lambda: options.terminate, recorded, shared, on_device)
         state.check_cancelled()
         token = active_run.set(state)
         try:
@@ -239,12 +243,13 @@ class InferenceSession:
     ) -> None:
         names, feeds = iobinding.request()
         shared = iobinding.shared_inputs(self._description.in_place)
-        if not shared or not self._assumed.isdisjoint(feeds):
+        on_device = iobinding.outputs_on(self.device) if self.device else frozenset()
+        if not (shared or on_device) or not self._assumed.isdisjoint(feeds):
             iobinding.deliver(InferenceSession.run(self, names, feeds, run_options))
             return
         inputs, options = self._read_feeds(feeds), run_options or RunOptions()
         try:
-            outputs = self._watched_run(self._program, inputs, options, shared)
+            outputs = self._watched_run(self._program, inputs, options, shared, on_device)
         except SESSION_ERRORS:
             raise
         except Exception as error:

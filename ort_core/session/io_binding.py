@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ort_core.errors import InvalidArgument, require_host
+from ort_core.execution.device_array import DeviceArray
 from ort_core.graph.description import NodeArg
 from ort_core.graph.types import Array
+from ort_core.session.device_memory import allocator_for
 from ort_core.session.ort_value import OrtValue
 
 
@@ -47,6 +49,7 @@ class IOBinding:
         self._feeds: dict[str, Any] = {}
         self._buffers: dict[str, OrtValue | None] = {}
         self._results: dict[str, Any] = {}
+        self._devices: dict[str, tuple[str, int]] = {}  # of the outputs that are left on one
         self._sharing = _NO_SHARING
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
@@ -78,9 +81,14 @@ class IOBinding:
         buffer_ptr: int | None = None,
     ) -> None:
         """Without `buffer_ptr`, each run gives a new value."""
-        require_host(device_type)
+        if device_type != "cpu" and buffer_ptr is None:
+            allocator_for(device_type)  # or there is no such device
+        else:
+            require_host(device_type)
         if buffer_ptr is None:
             self._buffers[_known(name, "output", self._output_names)] = None
+            self._devices.pop(name, None)
+            self._devices |= {} if device_type == "cpu" else {name: (device_type, device_id)}
             self._rebound(name, None)
         elif element_type is None or shape is None:
             raise ValueError(f"the buffer for {name!r} needs an element_type and a shape")
@@ -89,6 +97,7 @@ class IOBinding:
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._buffers[_known(name, "output", self._output_names)] = ortvalue
+        self._devices.pop(name, None)
         self._rebound(name, None)
 
     def _rebound(self, name: str, feed: Any) -> None:
@@ -102,7 +111,7 @@ class IOBinding:
     get_outputs_as_ortvaluevector = get_outputs
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        return [None if v.value is None else v.value.copy() for v in self.get_outputs()]
+        return [_copy_on_host(output.value) for output in self.get_outputs()]
 
     def clear_binding_inputs(self) -> None:
         self._feeds.clear()
@@ -111,6 +120,7 @@ class IOBinding:
     def clear_binding_outputs(self) -> None:
         self._buffers.clear()
         self._results.clear()
+        self._devices.clear()
         self._sharing = _NO_SHARING
 
     def synchronize_inputs(self) -> None:
@@ -124,15 +134,20 @@ class IOBinding:
             raise InvalidArgument("no output is bound: call bind_output first")
         return [*self._buffers], self._feeds
 
+    def outputs_on(self, device: tuple[str, int] | None) -> Set[str]:
+        return {name for name, wanted in self._devices.items() if wanted == device}
+
     def shared_inputs(self, in_place: Mapping[str, str]) -> frozenset[int]:
         """The `id` of each feed that is the buffer of the output which may overwrite it."""
         if in_place and self._sharing.in_place is not in_place:
-            arrays = {n: x for n, x in self._feeds.items() if isinstance(x, np.ndarray)}
-            uses = Counter(array.ctypes.data for array in arrays.values())
+            arrays = {
+                n: x for n, x in self._feeds.items() if isinstance(x, np.ndarray | DeviceArray)
+            }
+            uses = Counter(map(_address, arrays.values()))
             shared = (
                 id(feed)
                 for output, name in in_place.items()
-                if (feed := arrays.get(name)) is not None and uses[feed.ctypes.data] == 1
+                if (feed := arrays.get(name)) is not None and uses[_address(feed)] == 1
                 if (buffer := self._buffers.get(output)) and _is_same_memory(feed, buffer.value)
             )
             self._sharing = _Sharing(in_place, {*in_place, *in_place.values()}, frozenset(shared))
@@ -144,17 +159,35 @@ class IOBinding:
             if id(outputs[index]) in updated:
                 continue
             if buffer is None:
-                self._results[name] = outputs[index]
+                self._results[name] = _placed(outputs[index], self._devices.get(name))
                 continue
             try:
                 buffer.update_inplace(outputs[index])
             except InvalidArgument as error:
                 if not _is_scalar_of_other_rank(outputs[index], buffer.value):
                     raise InvalidArgument(f"output {name!r} does not fit: {error}") from None
-                buffer.value[...] = outputs[index].reshape(())
+                buffer.update_inplace(np.reshape(np.asarray(outputs[index]), buffer.shape()))
 
 
-def _is_same_memory(feed: Array, buffer: Any) -> bool:
+def _placed(output: Any, device: tuple[str, int] | None) -> Any:
+    if device is None or not isinstance(output, np.ndarray):
+        return output
+    return OrtValue.ortvalue_from_numpy(output, *device).value
+
+
+def _copy_on_host(value: Any) -> Any:
+    if isinstance(value, DeviceArray):
+        return value.numpy()
+    return None if value is None else value.copy()
+
+
+def _address(feed: Array | DeviceArray) -> int:
+    return id(feed) if isinstance(feed, DeviceArray) else feed.ctypes.data
+
+
+def _is_same_memory(feed: Array | DeviceArray, buffer: Any) -> bool:
+    if isinstance(feed, DeviceArray):
+        return feed is buffer
     is_same = feed.__array_interface__ == getattr(buffer, "__array_interface__", None)
     return is_same and feed.flags.carray
 

@@ -1,4 +1,4 @@
-"""onnxruntime's wrapper for a value. Here every value is in host memory."""
+"""onnxruntime's wrapper for a value, on the host or on a provider's device."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ort_core.errors import InvalidArgument, require_host
+from ort_core.errors import InvalidArgument
+from ort_core.execution.device_array import DeviceArray
 from ort_core.graph.types import Array, DType, dtype_code, dtype_from_code, element_name
+from ort_core.session.device_memory import device_zeros
 
 if TYPE_CHECKING:
     from ort_core.compat.memory import OrtMemoryInfo
@@ -20,7 +22,7 @@ _USER_DEFINED = 2  # `isbuiltin` of the types of ml_dtypes
 
 
 class OrtValue:
-    """A tensor, a sequence or a map. It shares the memory of what it is made from."""
+    """A tensor, a sequence or a map. On the host, it shares the memory of its source."""
 
     __slots__ = ("value",)
 
@@ -31,8 +33,12 @@ class OrtValue:
     def ortvalue_from_numpy(
         cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> OrtValue:
-        require_host(device_type)
-        return cls(np.asarray(numpy_obj, order="C"))
+        array = np.asarray(numpy_obj, order="C")
+        if device_type == "cpu":
+            return cls(array)
+        value = device_zeros(device_type, device_id, array.shape, array.dtype)
+        value.write(array)
+        return cls(value)
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, onnx_element_type: int) -> OrtValue:
@@ -52,8 +58,10 @@ class OrtValue:
         vendor_id: int = -1,
         memory_info: OrtMemoryInfo | None = None,
     ) -> OrtValue:
-        require_host(memory_info.name.lower() if memory_info else device_type)
-        return cls(np.zeros(shape, _dtype(element_type)))
+        device_type = memory_info.name.lower() if memory_info else device_type
+        if device_type == "cpu":
+            return cls(np.zeros(shape, _dtype(element_type)))
+        return cls(device_zeros(device_type, device_id, shape, _dtype(element_type)))
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> OrtValue:
@@ -83,59 +91,74 @@ class OrtValue:
         return cls(np.ndarray(shape, dtype, memory))
 
     def numpy(self) -> Array:
-        if not isinstance(self.value, np.ndarray):
+        """A value on a device is copied."""
+        tensor = self._tensor()
+        return tensor.numpy() if isinstance(tensor, DeviceArray) else tensor
+
+    def _tensor(self) -> Array | DeviceArray:
+        if not isinstance(self.value, np.ndarray | DeviceArray):
             raise InvalidArgument(f"the OrtValue holds a {type(self.value).__name__}, not a tensor")
         return self.value
 
+    def _on_host(self) -> Array:
+        if isinstance(tensor := self._tensor(), DeviceArray):
+            raise InvalidArgument(
+                f"a value on the device {tensor.device_type!r} has no address: numpy() copies it"
+            )
+        return tensor
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        return np.asarray(self.numpy(), dtype, copy=copy)
+        return np.asarray(self._tensor(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        if (array := self.numpy()).dtype.isbuiltin != _USER_DEFINED:
+        if (array := self._on_host()).dtype.isbuiltin != _USER_DEFINED:
             return array.__dlpack__(**options)
         from ort_core.session.dlpack import to_capsule
 
         return to_capsule(array, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.numpy().__dlpack_device__()
+        return self._on_host().__dlpack_device__()
 
     def _get_c_value(self) -> OrtValue:
         """torch.onnx hands this to DLPack, for bfloat16 and float8 outputs."""
         return self
 
     def update_inplace(self, data: Array | OrtValue) -> None:
-        source, target = np.asarray(data), self.numpy()
+        source, target = np.asarray(data), self._tensor()
         if source.shape != target.shape or source.dtype != target.dtype:
             raise InvalidArgument(
                 f"the buffer holds {target.dtype} in the shape {list(target.shape)}, "
                 f"and the data is {source.dtype} in the shape {list(source.shape)}"
             )
-        target[...] = source
+        if isinstance(target, DeviceArray):
+            target.write(source)
+        else:
+            target[...] = source
 
     def shape(self) -> list[int]:
-        return list(self.numpy().shape)
+        return list(self._tensor().shape)
 
     def data_type(self) -> str:
         return _type_name(self.value)
 
     def element_type(self) -> int:
-        return dtype_code(self.numpy().dtype)
+        return dtype_code(self._tensor().dtype)
 
     def data_ptr(self) -> int:
-        return self.numpy().ctypes.data
+        return self._on_host().ctypes.data
 
     def tensor_size_in_bytes(self) -> int:
-        return self.numpy().nbytes
+        return self._tensor().nbytes
 
     def device_name(self) -> str:
-        return "cpu"
+        return self.value.device_type if isinstance(self.value, DeviceArray) else "cpu"
 
     def has_value(self) -> bool:
         return self.value is not None
 
     def is_tensor(self) -> bool:
-        return isinstance(self.value, np.ndarray)
+        return isinstance(self.value, np.ndarray | DeviceArray)
 
     def is_tensor_sequence(self) -> bool:
         return isinstance(self.value, list) and all(isinstance(v, np.ndarray) for v in self.value)
@@ -171,7 +194,7 @@ def _dtype(element_type: DTypeLike | int) -> DType:
 
 
 def _type_name(value: Any) -> str:
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | DeviceArray):
         return f"tensor({element_name(value.dtype)})"
     if isinstance(value, list):
         return f"seq({_type_name(value[0]) if value else 'unknown'})"

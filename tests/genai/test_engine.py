@@ -23,7 +23,7 @@ from tests.models import assert_same, model, node, oracle, random, session
 def test_a_token_is_written_into_the_cache_and_nothing_else_is(models, style):
     generator = genai.Generator(models(style), genai.GeneratorParams(models(style)))
     generator.append_tokens(tokens(5))
-    buffers = [*generator._decoder._cache._arrays.values()]
+    buffers = [value.numpy() for value in generator._decoder._cache._values.values()]
     for buffer in buffers:
         buffer[:, :, 5:] = np.nan
     generator.append_tokens([7])

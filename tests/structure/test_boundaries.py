@@ -21,7 +21,7 @@ ORDER = {
     "ort_cpu": """codegen array array_program runtime kernels arithmetic options passes lowering
         families backend compiler program context plugin __init__""",
     "ort_dml": """options adapters tensors operators schedule listing checks backend program
-        lowering builders directml webgpu plugin __init__""",
+        lowering builders directml webgpu plugin webgpu_plugin __init__""",
     "ort_qnn": """performance_modes options network binding provider precision overflow guards
         manifest lowering builders units program compiling contexts quantization
         plugin freezing __init__""",

@@ -52,15 +52,21 @@ def conv(t: Translator, x: Value, w: Value, bias: Value | None = None, *, group:
             return with_bias(t, rescaled(t, sums, inputs, filters, 1), bias)
     if w.dtype != F32:
         raise Unsupported(f"its weights are {w.dtype}")
+    if (floats := float_weights(t, w)) is None:
+        return with_bias(t, convolve_computed(t, x, w, group), bias)
+    axes = node_windows(t, x, floats.shape[2:])
+    return with_bias(t, convolve(t, x, floats, axes, group, bias), bias)
+
+
+def convolve_computed(t: Translator, x: Value, w: Value, group: int) -> Value:
+    """With filters that a run gives."""
     count, depth, *kernel = w.fixed_shape
     axes = node_windows(t, x, kernel)
-    if (floats := float_weights(t, w)) is not None:
-        return with_bias(t, convolve(t, x, floats, axes, group, bias), bias)
     split = t.reshape(w, (group, count // group, depth, math.prod(kernel)))
     by_tap = t.transpose(split, (0, 3, 2, 1))
     matrices = t.reshape(by_tap, (group, depth * math.prod(kernel), count // group))
     shape = (x.shape[0], count, *(axis.output for axis in axes))
-    return with_bias(t, t.emit(Convolution(None, axes, group), [x, matrices], F32, shape), bias)
+    return t.emit(Convolution(None, axes, group), [x, matrices], x.dtype, shape)
 
 
 def convolve(

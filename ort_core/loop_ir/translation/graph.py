@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
 from pkgutil import iter_modules
@@ -11,7 +11,7 @@ from typing import Any
 
 from ort_core.errors import Unsupported
 from ort_core.expressions.definitions import formula_of
-from ort_core.expressions.formula import Formula
+from ort_core.expressions.formula import Formula, definitions
 from ort_core.graph.dims import Dim, is_symbol, symbols_of
 from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.graph.op_table import call_with_node
@@ -35,18 +35,28 @@ def dims_of(values: Sequence[Value]) -> list[Dim]:
     return [dim for dims in (*shapes, *contents) for dim in dims]
 
 
-def has_translation(node: Node, own: Translations) -> bool:
-    return bool(own.find(node) or translations.find(node) or formula_of(node))
+def has_translation(node: Node, *own: Translations) -> bool:
+    return any(table.find(node) for table in (*own, translations)) or bool(formula_of(node))
+
+
+def translated_ops(*own: Translations) -> set[tuple[str, str, int]]:
+    """The domain, the name and the first version of each op that may have a translation."""
+    entries = (
+        item for table in (*own, translations, definitions) for item in table.entries.items()
+    )
+    found = {(domain, name, min(versions)) for (domain, name), versions in entries}
+    return found | {("", "Cast", 6), ("", "CastLike", 1)}
 
 
 @dataclass(frozen=True)
 class GraphTranslator:
-    """A provider's `own` translations are tried before the toolkit's."""
+    """A provider's `own` translations are tried before the toolkit's, and `last_resorts` after."""
 
     graph: Graph
     capabilities: Capabilities
     own: Translations
     assumptions: Assumptions | None
+    last_resorts: Translations = field(default_factory=Translations)
 
     def translate(self, refused: Mapping[str, str]) -> tuple[Graph, dict[str, str]]:
         """The graph in instructions, and why each other node is left, by name.
@@ -112,6 +122,8 @@ class GraphTranslator:
         attempts: list[_Attempt] = [partial(call_with_node, f, node=node) for f in patterns + found]
         if not found and (formula := formula_of(node)):
             attempts.append(partial(_inlined, formula))
+        if function := self.last_resorts.find(node):
+            attempts.append(partial(call_with_node, function, node=node))
         if not attempts:
             raise Unsupported("generated code has no form of this op")
         return attempts

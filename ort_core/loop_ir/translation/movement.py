@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ort_core.errors import Unsupported
@@ -159,6 +161,12 @@ def pad(
     for before, after in amounts:
         if not (t.infer.likely_at_least(before, 0) and t.infer.likely_at_least(after, 0)):
             raise Unsupported("it may crop")
+    return pad_axes(t, x, amounts, fill, mode)
+
+
+def pad_axes(
+    t: Translator, x: Value, amounts: Sequence[tuple[Dim, Dim]], fill: Value | None, mode: str
+) -> Value:
     if mode == "constant":
         if fill is not None and any(dim != 1 for dim in fill.shape):
             raise Unsupported("its value is not one element")

@@ -51,7 +51,7 @@ def conv_integer(
     return t.loop(lambda y, window, offset: y - window * offset, sums, window_sums, factors)
 
 
-def _requantized(t: Translator, sums: Value, axis: int, *parameters: Value) -> Value:
+def requantized(t: Translator, sums: Value, axis: int, *parameters: Value) -> Value:
     """Takes the scales of the input, the weights and the result, and the last one's zero point."""
     x_scale, w_scale, y_scale, y_zero = parameters
     if y_zero.dtype not in (U8, I8) or w_scale.shape not in ((), (1,), (sums.shape[axis],)):
@@ -91,7 +91,7 @@ def qlinear_conv(
     group: int,
 ) -> Value:
     sums = with_bias(t, conv_integer(t, x, w, x_zero, w_zero, group=group), bias)
-    return _requantized(t, sums, 1, x_scale, w_scale, y_scale, y_zero)
+    return requantized(t, sums, 1, x_scale, w_scale, y_scale, y_zero)
 
 
 @translations.register("QLinearMatMul")
@@ -107,4 +107,4 @@ def qlinear_matmul(
     y_zero: Value,
 ) -> Value:
     sums = matmul_integer(t, a, b, a_zero, b_zero)
-    return _requantized(t, sums, sums.rank - 1, a_scale, b_scale, y_scale, y_zero)
+    return requantized(t, sums, sums.rank - 1, a_scale, b_scale, y_scale, y_zero)

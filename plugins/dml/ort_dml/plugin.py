@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from ort_core.provider import (
     Context,
     Device,
+    DeviceArray,
+    DType,
     EPFail,
     Graph,
     Node,
@@ -19,8 +22,11 @@ from ort_core.provider import (
 )
 from ort_core.provider.per_shape import FixedShapes, PerShapeProgram
 from ort_dml.adapters import Adapter, choose_adapter, fastest_first
-from ort_dml.backend import Backend, Provider
+from ort_dml.backend import Provider
 from ort_dml.options import DmlOptions
+
+if TYPE_CHECKING:
+    from ort_dml.webgpu.provider import WebGpuProvider
 
 
 def _adapters(options: DmlOptions) -> list[Adapter]:
@@ -31,19 +37,12 @@ def _adapters(options: DmlOptions) -> list[Adapter]:
     return adapters()
 
 
-def _backend(adapter: Adapter, options: DmlOptions) -> Backend:
-    if options.backend == "directml":
-        from ort_dml.directml.backend import DirectMlBackend
-
-        return DirectMlBackend(adapter, options)
-    from ort_dml.webgpu.backend import WebGpuBackend
-
-    return WebGpuBackend(adapter)
-
-
 @hookimpl
 def ort_devices() -> list[Device]:
-    options = DmlOptions()
+    return devices(DmlOptions())
+
+
+def devices(options: DmlOptions) -> list[Device]:
     if not (adapters := _adapters(options)):
         raise EPFail(f"the {options.backend} back end found no adapter; is a GPU driver installed?")
     return [
@@ -59,40 +58,64 @@ def ort_devices() -> list[Device]:
 
 
 @hookimpl
-def ort_create_provider(options: Mapping[str, str], settings: Settings) -> Provider:
+def ort_create_provider(
+    options: Mapping[str, str], settings: Settings
+) -> Provider | WebGpuProvider:
     parsed = DmlOptions.parse(options)
-    return Provider(_backend(choose_adapter(_adapters(parsed), parsed), parsed), settings)
+    adapter = choose_adapter(_adapters(parsed), parsed)
+    if parsed.backend == "directml":
+        from ort_dml.directml.backend import DirectMlBackend
+
+        return Provider(DirectMlBackend(adapter, parsed), settings)
+    from ort_dml.webgpu.provider import WebGpuProvider
+
+    return WebGpuProvider(adapter, settings)
 
 
 @hookimpl
-def ort_op_builders() -> OpRegistry:
-    from ort_dml.builders import builders
+def ort_allocator(device_type: str) -> Callable[[int, tuple[int, ...], DType], DeviceArray] | None:
+    if device_type != "webgpu":
+        return None
+    from ort_dml.webgpu.arrays import zeros
+
+    return zeros
+
+
+@hookimpl
+def ort_op_builders(provider: Provider | WebGpuProvider | None) -> OpRegistry:
+    if provider is None or isinstance(provider, Provider):
+        from ort_dml.builders import builders
+    else:
+        from ort_dml.webgpu.compiler import builders
 
     return builders
 
 
 @hookimpl
-def ort_refuse_nodes(provider: Provider, graph: Graph) -> dict[Node, str]:
-    from ort_dml.builders.selection import refusals
+def ort_refuse_nodes(provider: Provider | WebGpuProvider, graph: Graph) -> dict[Node, str]:
+    if isinstance(provider, Provider):
+        from ort_dml.builders.selection import refusals
+    else:
+        from ort_dml.webgpu.compiler import refusals
 
-    refused = refusals(graph, provider.settings)
-    if provider.settings.cpu_fallback and not provider.backend.rounds_halves:
-        packed = (node for node in graph.nodes if node.op_type == "MatMulNBits")
-        refused |= dict.fromkeys(packed, "webgpu would need several times its weights' memory")
-    return refused
+    return refusals(graph, provider.settings)
 
 
 @hookimpl
-def ort_group_nodes(graph: Graph) -> Iterator[Unit]:
+def ort_group_nodes(provider: Provider | WebGpuProvider, graph: Graph) -> Iterator[Unit]:
+    if not isinstance(provider, Provider):
+        return iter(())  # the loop IR does its own fusion
     from ort_dml.builders.selection import units
 
     return units(graph)
 
 
 @hookimpl
-def ort_check_unit(provider: Provider, unit: Unit) -> str | None:
+def ort_check_unit(provider: Provider | WebGpuProvider, unit: Unit) -> str | None:
     """Tensors that are known to be too large. Sample sizes would say nothing about that."""
     node = unit.node
+    if not isinstance(provider, Provider):
+        return provider.refusal(node)
     for value in () if node.op_type in ("Shape", "Size") else (*node.reads, *node.outputs):
         if value.constant is None and value.has_shape and value.has_dtype:
             count = math.prod(dim if isinstance(dim, int) else 1 for dim in value.shape)
@@ -104,7 +127,11 @@ def ort_check_unit(provider: Provider, unit: Unit) -> str | None:
 
 
 @hookimpl
-def ort_fixed_shapes() -> FixedShapes:
+def ort_fixed_shapes(provider: Provider | WebGpuProvider) -> FixedShapes:
+    if not isinstance(provider, Provider):
+        from ort_dml.webgpu.program import any_shapes
+
+        return any_shapes
     from ort_dml.builders.registry import untried_step
     from ort_dml.lowering.partition import compile_fixed
 
@@ -127,8 +154,8 @@ def ort_load_context(context: Context) -> Mapping[str, Graph]:
 
 
 @hookimpl
-def ort_cache_key(provider: Provider) -> str:
-    return repr(provider.backend.adapter)
+def ort_cache_key(provider: Provider | WebGpuProvider) -> str:
+    return repr(provider.backend.adapter if isinstance(provider, Provider) else provider.adapter)
 
 
 @hookimpl

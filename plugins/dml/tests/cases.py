@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ort_core.testing.node_tests import node_tests
-from ort_dml.webgpu import backend, device, tuning
+from ort_dml.webgpu import device, tuning
 from plugins.dml.tests.stand_in.windows import directml, standing_in
 from tests.models import one_op, oracle, random, session
 
@@ -49,7 +49,7 @@ all_node_tests = functools.cache(node_tests)
 
 
 @contextlib.contextmanager
-def variant(name):
+def variant(name, number=0):
     """The `providers` for the webgpu back end with a tuning, or for DirectML's stand-in."""
     if name == "directml":
         with standing_in():
@@ -58,9 +58,11 @@ def variant(name):
     if not device.adapters():
         pytest.skip("there is no WebGPU adapter: install a GPU driver or mesa-vulkan-drivers")
     chosen = tuning.GPU if name == "gpu" else tuning.SOFTWARE
-    chosen = dataclasses.replace(chosen, loop_limit=tuning.SOFTWARE.loop_limit)  # lavapipe's
+    tilings = {kind: (each[number % len(each)],) for kind, each in chosen.tilings.items()}
+    limit = tuning.SOFTWARE.loop_limit  # lavapipe's
+    chosen = dataclasses.replace(chosen, tilings=tilings, loop_limit=limit)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(backend, "tuning_for", lambda _: chosen)
+        patch.setattr(tuning, "tuning_for", lambda _: chosen)
         yield [("DmlExecutionProvider", {"backend": "webgpu", "allow_software_adapter": "1"})]
 
 

@@ -20,13 +20,13 @@ def test_with_fallback_off(draw, count, webgpu):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_weights_of_few_bits_are_not_widened_unasked(seed, webgpu):
-    assert "memory" in check(*matmul_n_bits(seed), webgpu).explain()["y0"].refusals[DML]
+def test_weights_of_few_bits_stay_on_the_device(seed, webgpu):
+    assert check(*matmul_n_bits(seed), webgpu).explain()["y0"].provider == DML
 
 
-def test_a_cache_that_grows_stays_on_the_cpu(webgpu):
+def test_a_cache_that_grows_stays_on_the_device(webgpu):
     ours = check(*group_query_attention(0, free=True, constant=[]), webgpu)
-    assert "for each token" in ours.explain()["y0"].refusals[DML]
+    assert ours.explain()["y0"].provider == DML
 
 
 @pytest.mark.parametrize("idiom", ["Gelu", "LayerNormalization"])

@@ -8,7 +8,8 @@ from tests.models import one_op, random
 
 
 @pytest.mark.parametrize(
-    ("stage", "shown"), [("plan", "%0: float32[4, 3]"), ("source", "@compute")]
+    ("stage", "shown"),
+    [("fused", "tanh(x0)"), ("plan", "%2 = shader0(%1)"), ("source", "@compute")],
 )
 def test_it_is_printed_for_a_free_shape(webgpu, tmp_path, stage, shown):
     (file := tmp_path / "model.onnx").write_bytes(one_op("Tanh", random(4, 3), free=True)[0])

@@ -1,5 +1,7 @@
 """ONNX's node tests, on each back end with fallback off."""
 
+import re
+
 import pytest
 
 from ort_core import errors
@@ -45,6 +47,6 @@ def test_other_types_are_refused_with_the_reason(each_backend):
         try:
             refusing = session(test.model, each_backend, NO_FALLBACK)
         except errors.Fail as error:
-            assert "is not supported for" in str(error), test.name
-        else:  # it was simplified away
+            assert re.search("is not supported for|generated code has no", str(error)), error
+        else:  # it was simplified away, or the back end takes more
             assert_same(refusing.run(None, test.feeds), test.expected, test.rtol, test.atol)

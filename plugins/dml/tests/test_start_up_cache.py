@@ -42,23 +42,15 @@ def test_a_second_process_compiles_nothing(webgpu, tmp_path, source, feeds):
     assert_same(outputs[0], oracle(source, feeds[0]), atol=1e-4)
 
 
-def test_found_and_new_shapes_share_their_weights(webgpu, tmp_path, monkeypatch):
+def test_new_shapes_share_their_weights_and_store_nothing(webgpu, tmp_path):
     source, weight_bytes = convolution("h", "w"), 64 * 64 * 9
-    cold = session(source, webgpu)
-    for size in 3, 4:
-        cold.run(None, image(size, size))
-    wait_for_writes()
-    sizes = [file.stat().st_size for file in tmp_path.glob("cache/*.*.entry")]
-    assert len(sizes) == 2 and max(sizes) < weight_bytes
-    lowered, emitted = [], partition._emitted
-    monkeypatch.setattr(partition, "_emitted", lambda *a: lowered.append(1) or emitted(*a))
-    warm = session(source, webgpu)
     gc.collect()
-    before = device_bytes()
+    before, ours = device_bytes(), session(source, webgpu)
     for size in 3, 4, 5:
         feeds = image(size, size)
-        assert_same(warm.run(None, feeds), oracle(source, feeds), atol=1e-4)
-    assert len(lowered) == 1
+        assert_same(ours.run(None, feeds), oracle(source, feeds), atol=1e-4)
+    wait_for_writes()
+    assert not list(tmp_path.glob("cache/*.*.entry"))
     assert 4 * weight_bytes <= device_bytes() - before < 8 * weight_bytes
 
 
@@ -75,4 +67,5 @@ def test_each_family_of_ops_can_be_stored(request, monkeypatch, family, backend)
     expected = results()
     wait_for_writes()
     monkeypatch.delattr(partition, "_emitted")
+    monkeypatch.delattr("ort_dml.webgpu.compiler.plan_region")
     assert_same(results(), expected, rtol=0, atol=0)

@@ -9,17 +9,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import wgpu
+from wgpu.backends.wgpu_native._ffi import ffi, lib
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 from ort_core.provider import EPFail, RuntimeException
 from ort_dml.adapters import Adapter, AdapterKind
 from ort_dml.webgpu.library import with_library
-
-if TYPE_CHECKING:
-    from ort_dml.webgpu.shader import Dispatch
 
 _KINDS: dict[str, AdapterKind] = {"DiscreteGPU": "discrete", "CPU": "software"}
 _KEPT_PIPELINES = 1024
@@ -107,6 +105,8 @@ class Device:
     def __init__(self, adapter: Adapter) -> None:
         self._adapter, self._lock = adapter, threading.Lock()
         self._lost: list[Any] = []  # never released, since wgpu may abort then
+        self.has_subgroups = "subgroup" in adapter.handle.features
+        self.tilings: dict[Any, Any] = {}  # those that were timed, by their candidates
         self._open()
         limits = self.handle.limits
         self.binding_limit: int = min(
@@ -116,7 +116,8 @@ class Device:
         self.uniform_alignment: int = limits["min-uniform-buffer-offset-alignment"]
 
     def _open(self) -> None:
-        handle = self._adapter.handle.request_device_sync()
+        features = ["subgroup"] * self.has_subgroups
+        handle = self._adapter.handle.request_device_sync(required_features=features)
         handle._poller.stop()
         handle._poller = _NoPoller()
         self.pipelines: dict[str, Pipeline] = {}
@@ -137,23 +138,33 @@ class Device:
         """Until all that was submitted is done."""
         self.handle._poll_wait()
 
-    def map_for_reading(self, buffers: Sequence[Any]) -> None:
+    @contextmanager
+    def mapped(self, buffer: Any, size: int) -> Iterator[memoryview]:
         self.wait()  # apart, so that Ctrl-C is raised here and not in a callback, which drops it
         # Plain READ would submit an empty command buffer.
-        promises = [buffer.map_async("READ_NOSYNC") for buffer in buffers]
+        promise = buffer.map_async("READ_NOSYNC", 0, size)
         self.wait()
-        for promise in promises:
-            if promise._state == "pending":
-                raise EPFail("the run was interrupted while its outputs were read")
-            promise.sync_wait()
+        if promise._state == "pending":
+            raise EPFail("the run was interrupted while its outputs were read")
+        promise.sync_wait()
+        try:
+            yield buffer.read_mapped(copy=False)
+        finally:
+            buffer.unmap()
 
-    def pipeline(self, dispatch: Dispatch) -> Pipeline:
+    def buffer(self, size: int, usage: str = "STORAGE|COPY_SRC|COPY_DST") -> Any:
+        """Of whole vectors, and never empty."""
+        return self.handle.create_buffer(size=max(size + -size % 16, 64), usage=usage)
+
+    def flush(self) -> None:
+        """Until a submit, wgpu keeps what was written and a staged copy, even if it is dropped."""
+        self.handle.queue.submit([self.handle.create_command_encoder().finish()])
+        self.wait()
+
+    def pipeline(self, code: str, written: Sequence[bool]) -> Pipeline:
         """The latest are kept for later sessions."""
-        if (pipeline := self.pipelines.pop(dispatch.code, None)) is None:
-            kinds = [
-                "uniform",
-                *("storage" if w else "read-only-storage" for w in dispatch.written),
-            ]
+        if (pipeline := self.pipelines.pop(code, None)) is None:
+            kinds = ["uniform", *("storage" if w else "read-only-storage" for w in written)]
             layout = self.handle.create_bind_group_layout(
                 entries=[
                     {"binding": number, "visibility": "COMPUTE", "buffer": {"type": kind}}
@@ -162,12 +173,10 @@ class Device:
             )
             handle = self.handle.create_compute_pipeline(
                 layout=self.handle.create_pipeline_layout(bind_group_layouts=[layout]),
-                compute={
-                    "module": self.handle.create_shader_module(code=with_library(dispatch.code))
-                },
+                compute={"module": self.handle.create_shader_module(code=with_library(code))},
             )
             pipeline = Pipeline(handle, layout)
-        self.pipelines[dispatch.code] = pipeline
+        self.pipelines[code] = pipeline
         if len(self.pipelines) > _KEPT_PIPELINES:
             del self.pipelines[next(iter(self.pipelines))]
         return pipeline
@@ -178,3 +187,20 @@ def device_for(adapter: Adapter) -> Device:
         if adapter not in _devices:
             _devices[adapter] = Device(adapter)
         return _devices[adapter]
+
+
+def encode_dispatches(encoder: Any, commands: Sequence[tuple[Any, Any, int, int]]) -> None:
+    """Each has wgpu's own pipeline and bind group, and its grid. Errors show in `finish`.
+
+    This goes around the Python classes, which would take twice as long as the calls themselves.
+    """
+    compute = encoder.begin_compute_pass()
+    handle, no_offsets = compute._internal, ffi.NULL
+    set_pipeline = lib.wgpuComputePassEncoderSetPipeline
+    set_bindings = lib.wgpuComputePassEncoderSetBindGroup
+    dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
+    for pipeline, bindings, width, height in commands:
+        set_pipeline(handle, pipeline)
+        set_bindings(handle, 0, bindings, 0, no_offsets)
+        dispatch(handle, width, height, 1)
+    compute.end()

@@ -28,10 +28,6 @@ fn with_sign(x: f32, like: f32) -> f32 {
 
 fn larger(a: f32, b: f32) -> f32 { return select(b, a, a > b || is_nan(a)); }
 
-fn larger_lanes(a: vec4f, b: vec4f) -> vec4f {
-  return vec4(larger(a.x, b.x), larger(a.y, b.y), larger(a.z, b.z), larger(a.w, b.w));
-}
-
 fn smaller(a: f32, b: f32) -> f32 { return select(b, a, a < b || is_nan(a)); }
 
 fn bounded(x: f32, low: f32, high: f32) -> f32 {
@@ -59,10 +55,6 @@ fn quotient(a: f32, b: f32) -> f32 {
   return select(a / b, exact, is_normal(a) && is_normal(b) && exponent > 0 && exponent < 255);
 }
 
-fn quotient_lanes(a: vec4f, b: f32) -> vec4f {
-  return vec4(quotient(a.x, b), quotient(a.y, b), quotient(a.z, b), quotient(a.w, b));
-}
-
 // Correctly rounded, in the same way.
 fn square_root(x: f32) -> f32 {
   let square = digits_of(x) << u32(1 - (exponent_of(x) & 1));
@@ -81,6 +73,8 @@ fn to_half(x: f32) -> f32 {
   let rounded = select(normal, tiny, abs(x) < 6.103515625e-5);
   return select(select(rounded, with_sign(infinity(), x), abs(x) >= 65520.0), x, is_nan(x));
 }
+
+fn exp_nonpositive(x: f32) -> f32 { return select(exp(x), 0.0, x < -104.0); }
 
 fn exp_minus_one(x: f32) -> f32 {
   let series = x * (1.0 + x * (0.5 + x * (0.16666667 + x * (0.041666667 + x * (0.008333333
@@ -151,6 +145,11 @@ fn area_sine(x: f32) -> f32 {
   return with_sign(select(near, log(a) + 0.69314718, a > 1e4), x);
 }
 
+fn area_cosine(x: f32) -> f32 {
+  let near = log_one_plus(x - 1.0 + sqrt(x - 1.0) * sqrt(x + 1.0));
+  return select(near, log(x) + 0.69314718, x > 1e4);
+}
+
 // The angle of the point (x, y), for x >= 0. Halving it twice lets a short series do.
 fn angle(y: f32, x: f32) -> f32 {
   let is_steep = abs(y) > x;
@@ -162,15 +161,23 @@ fn angle(y: f32, x: f32) -> f32 {
   return with_sign(select(flat, 1.57079633 - flat, is_steep), y);
 }
 
-// Abramowitz and Stegun's 7.1.26, and Maclaurin's series.
+// Abramowitz and Stegun's 7.1.26, for x >= 0.
+fn error_tail(x: f32) -> f32 {
+  let t = 1.0 / (1.0 + 0.3275911 * x);
+  return exp(-x * x) * t * (0.254829592 + t * (-0.284496736 + t * (1.421413741
+    + t * (-1.453152027 + t * 1.061405429))));
+}
+
 fn error_function(x: f32) -> f32 {
   let s = x * x;
-  let t = 1.0 / (1.0 + 0.3275911 * abs(x));
-  let tail = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027
-    + t * 1.061405429))));
   let series = x * (1.12837917 + s * (-0.37612639 + s * (0.11283792 + s * (-0.02686617
     + s * 0.00522398))));
-  return select(with_sign(1.0 - tail * exp(-s), x), series, s < 0.16);
+  return select(with_sign(1.0 - error_tail(abs(x)), x), series, s < 0.16);
+}
+
+fn complementary_error_function(x: f32) -> f32 {
+  let tail = error_tail(abs(x));
+  return select(tail, 2.0 - tail, x < 0.0);
 }
 
 fn power(x: f32, y: f32) -> f32 {
@@ -190,16 +197,6 @@ fn power(x: f32, y: f32) -> f32 {
   return select(size, with_sign(size, x), is_whole && floor(y * 0.5) != y * 0.5);
 }
 
-fn integer_power(x: i32, y: i32) -> i32 {
-  var result = 1;
-  var square = x;
-  for (var n = u32(abs(y)); n != 0u; n >>= 1u) {
-    result = select(result, result * square, (n & 1u) != 0u);
-    square *= square;
-  }
-  return select(result, 0, y < 0 && x != 1 && x != -1);
-}
-
 // Exact, by long division: `%` is not.
 fn truncated_remainder(a: f32, b: f32) -> f32 {
   if (is_nan(a) || is_nan(b) || is_infinite(a) || b == 0.0) { return not_a_number(); }
@@ -217,6 +214,8 @@ fn floored_remainder(a: f32, b: f32) -> f32 {
   if (left == 0.0) { return with_sign(0.0, b); }
   return select(left, left + b, is_negative(left) != is_negative(b));
 }
+
+fn integer_quotient(a: i32, b: i32) -> i32 { return select(a / b, 0, b == 0); }
 
 fn integer_remainder(a: i32, b: i32, floored: bool) -> i32 {
   let left = select(a - a / b * b, 0, b == 0);
@@ -246,19 +245,85 @@ fn long_less(a: vec2u, b: vec2u) -> bool {
   return select(i32(a.y) < i32(b.y), a.x < b.x, a.y == b.y);
 }
 
-// A negative index counts from the end. As in DirectML, one that is out of range is clamped.
-fn position(index: i32, size: u32) -> u32 {
-  return u32(clamp(select(index, index + i32(size), index < 0), 0, i32(size) - 1));
+fn long_size(x: vec2u) -> vec2u { return select(x, long_negated(x), i32(x.y) < 0); }
+
+fn long_sum(a: vec2u, b: vec2u) -> vec2u { return a + b + vec2u(0u, u32(a.x + b.x < a.x)); }
+
+fn long_product(a: vec2u, b: vec2u) -> vec2u {
+  return vec2u(a.x * b.x, high_product(a.x, b.x) + a.x * b.y + a.y * b.x);
 }
 
-fn bytes_unsigned(word: u32) -> vec4<i32> {
-  return vec4<i32>((vec4u(word) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(255u));
+fn long_shifted_left(x: vec2u, count: vec2u) -> vec2u {
+  let n = count.x & 31u;
+  let near = vec2u(x.x << n, (x.y << n) | ((x.x >> 1u) >> (31u - n)));
+  return select(vec2u(), select(near, vec2u(0u, near.x), count.x > 31u), all(count < vec2u(64, 1)));
 }
 
-fn bytes_signed(word: u32) -> vec4<i32> {
-  return (vec4<i32>(i32(word)) << vec4u(24u, 16u, 8u, 0u)) >> vec4u(24u);
+fn long_shifted_right(x: vec2u, count: vec2u) -> vec2u {
+  let n = count.x & 31u;
+  let sign = u32(i32(x.y) >> 31u);
+  let near = vec2u((x.x >> n) | ((x.y << 1u) << (31u - n)), u32(i32(x.y) >> n));
+  let far = vec2u(near.y, sign);
+  return select(vec2u(sign), select(near, far, count.x > 31u), all(count < vec2u(64, 1)));
 }
 
+fn long_quotient(a: vec2u, b: vec2u) -> vec2u {
+  var top = long_size(a);
+  let bottom = long_size(b);
+  if (all(bottom == vec2u())) { return vec2u(); }
+  if ((top.y | bottom.y) == 0u) {
+    top.x /= bottom.x;
+  } else {
+    var left = vec2u();
+    for (var i = 0; i < 64; i++) {
+      left = vec2u((left.x << 1u) | (top.y >> 31u), (left.y << 1u) | (left.x >> 31u));
+      top = long_sum(top, top);
+      if (select(left.y > bottom.y, left.x >= bottom.x, left.y == bottom.y)) {
+        left = long_sum(left, long_negated(bottom));
+        top.x |= 1u;
+      }
+    }
+  }
+  return select(top, long_negated(top), i32(a.y ^ b.y) < 0);
+}
+
+fn long_remainder(a: vec2u, b: vec2u, floored: bool) -> vec2u {
+  if (all(b == vec2u())) { return b; }
+  let left = long_sum(a, long_negated(long_product(long_quotient(a, b), b)));
+  return select(left, long_sum(left, b), floored && any(left != vec2u()) && i32(left.y ^ b.y) < 0);
+}
+
+fn long_power(x: vec2u, y: vec2u) -> vec2u {
+  var result = vec2u(1u, 0u);
+  var square = x;
+  for (var n = long_size(y); any(n != vec2u()); n = vec2u((n.x >> 1u) | (n.y << 31u), n.y >> 1u)) {
+    result = select(result, long_product(result, square), (n.x & 1u) != 0u);
+    square = long_product(square, square);
+  }
+  return select(result, vec2u(), i32(y.y) < 0 && any(long_size(x) != vec2u(1u, 0u)));
+}
+
+// To the range from -1 to the largest i32.
+fn narrowed(x: vec2u) -> i32 {
+  return select(i32(select(min(x.x, 0x7fffffffu), 0x7fffffffu, x.y != 0u)), -1, i32(x.y) < 0);
+}
+
+// The low 16 bits. WGSL's own conversions are undefined for what is not finite.
+fn from_half(bits: u32) -> f32 {
+  let odd = bitcast<f32>(((bits & 0x8000u) << 16u) | 0x7f800000u | ((bits & 0x3ffu) << 13u));
+  let is_odd = (bits & 0x7c00u) == 0x7c00u;
+  return select(unpack2x16float(select(bits & 0xffffu, 0u, is_odd)).x, odd, is_odd);
+}
+
+// Of a number that a float16 holds exactly.
+fn half_bits(x: f32) -> u32 {
+  let size = bitcast<u32>(x) & 0x7fffffffu;
+  let finite = select((size >> 13u) - 0x1c000u, u32(abs(x) * 16777216.0), size < 0x38800000u);
+  let odd = select(0x7c00u, 0x7e00u, is_nan(x));
+  return select(finite, odd, size >= 0x7f800000u) | ((bitcast<u32>(x) >> 16u) & 0x8000u);
+}
+
+// Of finite numbers.
 fn halves(words: vec2u) -> vec4<f32> {
   return vec4(unpack2x16float(words.x), unpack2x16float(words.y));
 }

@@ -1,238 +1,236 @@
-"""Writing one compute shader.
+"""Writing one kernel in WGSL.
 
-Its text depends only on an operator's structure. Sizes, strides and attributes are uniforms, so
-that another shape runs the same pipeline. Offsets are u32, and wrap around for negative steps.
+Fixed sizes and strides are literals and free ones are uniforms, so that any shape runs the same
+pipeline. Offsets are u32, and wrap around for negative steps. A kernel's own names start with `$`,
+which becomes a prefix when kernels are joined into a shader.
 """
 
 from __future__ import annotations
 
-import math
-import struct
-import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from ort_core.provider import DType, Unsupported
-from ort_dml.tensors import FLOAT16, INT8, INT64, UINT8, Buffer, Tensor
-from ort_dml.webgpu.storage import stored_dtype, wgsl_type
-from ort_dml.webgpu.tuning import Tuning
+from ort_core.provider import Expr
+from ort_core.provider.expr import INPUT, walk
+from ort_core.provider.loops import LOOKUP
+from ort_core.provider.shapes import Dim, Shape, ceil_div
+from ort_core.provider.strides import collapse
+from ort_dml.webgpu.expressions import statements, wrapped
+from ort_dml.webgpu.plan import STATUS_BYTES, Failure
+from ort_dml.webgpu.storage import BOOL, F16, F32, I32, U32, Buffer, View, wgsl_type
 
 WORKGROUP_SIZE = 64
-_MAX_WORKGROUPS = 65535  # along one dimension
+_SMALL = 5  # up to which a size is always a literal
+STATUS = Buffer(U32, STATUS_BYTES // 4)
+
+Coordinates = Sequence[str | None]
+"""A coordinate of None is 0."""
 
 
 @dataclass(frozen=True)
-class Dispatch:
-    """`block` has binding 0, and `buffers` those after it. Each of `groups` takes `steps`."""
+class Binding:
+    buffer: Buffer
+    element: str
+    is_written: bool = False
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`code` has `fn $main(group, lane)`, whose loops run `iterations` times in all.
+
+    It runs at the sizes where `condition` is 1. One that `is_light` may share a dispatch.
+    """
 
     code: str
-    uniforms: bytes
-    buffers: tuple[Buffer, ...]
-    written: tuple[bool, ...]
-    groups: range
-    steps: int
-
-    @property
-    def workgroups(self) -> tuple[int, int]:
-        rows = -(-len(self.groups) // _MAX_WORKGROUPS)
-        return -(-len(self.groups) // rows), rows
-
-    @property
-    def block(self) -> bytes:
-        first, end = self.groups.start, self.groups.stop
-        return struct.pack("<3I", first, end, self.workgroups[0]) + self.uniforms
-
-    def split(self, steps: int) -> Iterator[Dispatch]:
-        """Parts that take at most `steps`, or else have one workgroup."""
-        size = max(steps // self.steps, 1)
-        for start in range(0, len(self.groups), size):
-            yield replace(self, groups=self.groups[start : start + size])
-
-
-@dataclass(frozen=True)
-class Lanes:
-    """An invocation handles four neighbours along `axis`, or one element if that is None."""
-
-    axis: int | None = None
-
-    @staticmethod
-    def of(output: Tensor, allowed: Sequence[int], *others: Tensor) -> Lanes:
-        """Along the output's innermost axis, if that is among those `allowed`."""
-        if any(tensor.dtype == INT64 for tensor in (output, *others)):
-            return Lanes()
-        return Lanes(next((axis for axis in allowed if output.strides[axis] == 1), None))
-
-    @property
-    def width(self) -> int:
-        return 1 if self.axis is None else 4
-
-
-ONE_LANE = Lanes()
+    uniforms: tuple[Dim, ...]
+    bindings: tuple[Binding, ...]
+    size: int
+    groups: Dim
+    iterations: Dim
+    node: int
+    is_light: bool = True
+    condition: Dim = 1
+    follows: tuple[Buffer, ...] = ()  # what it writes must have been written by others first
 
 
 class Shader:
-    def __init__(self, tuning: Tuning) -> None:
-        self.tuning = tuning
-        self._uniforms: list[int] = []
-        self._bindings: list[tuple[Buffer, bool]] = []
-        self._declarations: list[str] = []
+    """In one that `is_costly` to compile, most numbers are uniforms, so that layers share it."""
 
-    def uint(self, value: int) -> str:
-        self._uniforms.append(value & 0xFFFFFFFF)
-        return f"p.v{len(self._uniforms) - 1}"
+    def __init__(self, node: int, is_costly: bool = False) -> None:
+        self._node, self._is_costly = node, is_costly
+        self._uniforms: list[Dim] = []
+        self._bindings: dict[Binding, int] = {}
+        self._declarations: dict[str, None] = {}
 
-    def real(self, value: float) -> str:
-        return f"bitcast<f32>({self.uint(int.from_bytes(struct.pack('<f', value), 'little'))})"
+    def uniform(self, dim: Dim) -> str:
+        """For a number that should not make the code differ, even if it is fixed."""
+        if isinstance(dim, int) or dim not in self._uniforms:
+            self._uniforms.append(dim & 0xFFFFFFFF if isinstance(dim, int) else dim)
+            return f"$u{len(self._uniforms) - 1}"
+        return f"$u{self._uniforms.index(dim)}"
+
+    def size(self, dim: Dim) -> str:
+        if isinstance(dim, int) and (not self._is_costly or 0 <= dim <= _SMALL):
+            return f"{dim & 0xFFFFFFFF}u"
+        return self.uniform(dim)
+
+    def long(self, dim: Dim) -> str:
+        return f"vec2u({self.size(dim)}, {self.size(dim // (1 << 32))})"
 
     def declare(self, text: str) -> None:
-        self._declarations.append(text)
+        self._declarations[text] = None
 
-    def function(self, stem: str, signature: str, body: str) -> str:
+    def function(self, signature: str, body: str) -> str:
         """Declare a function, and return its name."""
-        name = f"{stem}{len(self._declarations)}"
-        self.declare(f"fn {name}{signature} {{ {body} }}")
+        name = f"$f{len(self._declarations)}"
+        self.declare(f"fn {name}{signature} {{\n{body}\n}}")
         return name
 
-    def bind(self, buffer: Buffer, element: str, written: bool = False) -> str:
-        self._bindings.append((buffer, written))
-        number, access = len(self._bindings), "read_write" if written else "read"
-        self.declare(
-            f"@group(0) @binding({number}) var<storage, {access}> b{number}: array<{element}>;"
-        )
-        return f"b{number}"
+    def bind(self, buffer: Buffer | None, element: str, is_written: bool = False) -> str:
+        assert buffer is not None
+        binding = Binding(buffer, element, is_written)
+        return f"$b{self._bindings.setdefault(binding, len(self._bindings))}"
 
-    def offset(self, tensor: Tensor, coordinates: Sequence[str | None]) -> str:
-        """A coordinate of None is 0."""
-        terms = (
-            f"{c} * {self.uint(stride)}"
-            for c, stride in zip(coordinates, tensor.strides, strict=True)
-            if c is not None
-        )
-        return f"({' + '.join([self.uint(tensor.offset), *terms])})"
+    def fail(self, failure: Failure, value: str = "vec2u()", size: str = "0u") -> str:
+        """The statement that fails the run."""
+        status = self.bind(STATUS, "atomic<u32>", True)
+        words = f"{failure.value}u", self.uniform(self._node), f"{value}.x", f"{value}.y", size
+        stores = " ".join(f"atomicStore(&{status}[{n}], {w});" for n, w in enumerate(words))
+        return f"if (atomicExchange(&{status}[7], 1u) == 0u) {{ {stores} }}"
 
-    def reader(self, tensor: Tensor, lanes: Lanes = ONE_LANE) -> str:
-        """A function from an offset to the lanes there. Those past the axis's end are garbage.
+    def offset(self, view: View, at: Coordinates) -> str:
+        pairs = zip(at, view.shape, view.strides, strict=True)
+        terms = [f"{c} * {self.size(step)}" for c, n, step in pairs if c and n != 1 and step != 0]
+        return f"({' + '.join([self.uniform(view.offset), *terms])})"
 
-        Any offset will do. It is clamped, since a read out of bounds may end the invocation.
-        """
-        clamp = f"let i = min(offset, {self.uint(tensor.buffer.count - 1)});"
-        dtype, result = stored_dtype(tensor.buffer), wgsl_type(tensor.dtype, lanes.width)
-        if lanes.axis is not None and _is_aligned(tensor, lanes.axis):
-            element, unpack = _VECTORS.get(dtype, (result, ""))
-            body = f"{clamp} return {unpack}({self.bind(tensor.buffer, element)}[i >> 2u]);"
-            return self.function("read", f"(offset: u32) -> {result}", body)
-        scalar = wgsl_type(tensor.dtype)
-        name = self.bind(tensor.buffer, "u32" if dtype in _SCALARS else scalar)
-        body = f"{clamp} return {_SCALARS.get(dtype, '{0}[i]').format(name)};"
-        read = self.function("read", f"(offset: u32) -> {scalar}", body)
-        if lanes.axis is None:
-            return read
-        if step := tensor.strides[lanes.axis]:
-            parts = f"{read}(i), {read}(i + s), {read}(i + 2u * s), {read}(i + 3u * s)"
-            body = f"let s = {self.uint(step)}; return {result}({parts});"
+    def read(self, view: View, offset: str) -> str:
+        """The element of the view's buffer at `offset`."""
+        assert view.buffer is not None
+        stored = view.buffer.dtype
+        if stored.itemsize >= 4:
+            element = f"{self.bind(view.buffer, wgsl_type(stored))}[{offset}]"
         else:
-            body = f"return {result}({read}(i));"
-        return self.function("read", f"(i: u32) -> {result}", body)
+            words, count = self.bind(view.buffer, "u32"), 4 // stored.itemsize
+            bits = f"{words}[{offset} / {count}u] >> ({offset} % {count}u * {32 // count}u)"
+            if stored == F16:
+                return f"from_half({bits})"
+            element = f"i32(({bits}) & 255u)" if stored == BOOL else wrapped(f"i32({bits})", stored)
+        return f"({element} != 0)" if view.dtype == BOOL else element
 
-    def load(self, tensor: Tensor, at: Sequence[str | None], lanes: Lanes = ONE_LANE) -> str:
-        """The expression for the lanes at the given coordinates."""
-        if tensor.buffer.count == 1 and tensor.buffer.content and tensor.dtype != INT64:
-            value = tensor.buffer.content.load().item()
-            scalar = (
-                self.real(value) if tensor.dtype.kind == "f" else f"i32({self.uint(int(value))})"
-            )
-            return f"{wgsl_type(tensor.dtype, lanes.width)}({scalar})"
-        return f"{self.reader(tensor, lanes)}({self.offset(tensor, at)})"
+    def load(self, view: View, at: Coordinates) -> str:
+        if view.buffer is not None:
+            return self.read(view, self.offset(view, at))
+        value = self.long(view.offset)
+        for c, step in zip(at, view.strides, strict=True):
+            if c and step != 0:
+                term = f"vec2u({c}, 0u)"
+                term = term if step == 1 else f"long_product({term}, {self.long(step)})"
+                value = f"long_sum({value}, {term})"
+        return value
 
-    def store(
-        self, tensor: Tensor, at: Sequence[str | None], value: str, lanes: Lanes = ONE_LANE
-    ) -> str:
-        """The statement that writes `value`, without the lanes past the axis's end."""
-        kind, offset = wgsl_type(tensor.dtype, lanes.width), self.offset(tensor, at)
-        if lanes.axis is None:
-            return f"{self.bind(tensor.buffer, kind, True)}[{offset}] = {value};"
-        size = tensor.sizes[lanes.axis]
-        if _is_aligned(tensor, lanes.axis) and (size % 4 == 0 or size == tensor.buffer.count):
-            return f"{self.bind(tensor.buffer, kind, True)}[{offset} >> 2u] = {value};"
-        name = self.bind(tensor.buffer, wgsl_type(tensor.dtype), True)
-        step = self.uint(tensor.strides[lanes.axis])
-        body = "".join(
-            f"if (count > {n}u) {{ {name}[i + {n}u * {step}] = v[{n}]; }} " for n in range(4)
-        )
-        write = self.function("write", f"(i: u32, v: {kind}, count: u32)", body)
-        return f"{write}({offset}, {value}, {self.uint(size)} - {at[lanes.axis]});"
+    def store(self, view: View, at: Coordinates, value: str) -> str:
+        assert view.buffer is not None
+        element = wgsl_type(view.buffer.dtype)
+        name = self.bind(view.buffer, element, True)
+        return f"{name}[{self.offset(view, at)}] = {element}({value});"
 
-    def unravel(self, index: str, sizes: Sequence[int], stem: str) -> tuple[str, list[str]]:
+    def quads(self, view: View, axis: int, less: str = "", may_overrun: bool = False) -> str:
+        """A function `(start, first)` for four neighbours along `axis`, each `less` a number.
+
+        `start` is the offset of the axis's first element, and `first` a multiple of 4 which is
+        within the axis unless it `may_overrun`. Elements past the end are 0.
+        """
+        assert view.buffer is not None
+        kind, size, step = f"vec4<{wgsl_type(view.dtype)}>", view.shape[axis], view.strides[axis]
+        others = [s for n, s in enumerate(view.strides) if n != axis and view.shape[n] != 1]
+        end, less = self.size(size), less and f" - {less}"
+        is_whole = size % 4 == 0
+        is_aligned = step == 1 and all(dim % 4 == 0 for dim in (view.offset, *others))
+        if is_whole and is_aligned and view.buffer.dtype.itemsize == 4:
+            first = f"min(first, {end} - 4u)" if may_overrun else "first"
+            body = f"let x = {self.bind(view.buffer, kind)}[(start + {first}) >> 2u]{less};"
+        else:
+            elements = ", ".join(self.read(view, f"at.{lane}") for lane in "xyzw")
+            body = f"""let places = min(first + vec4u(0, 1, 2, 3), vec4u({end} - 1u));
+let at = start + places * {self.size(step)};
+let x = {kind}({elements}){less};"""
+        inside = f"first + vec4u(0, 1, 2, 3) < vec4u({end})"
+        result = "x" if is_whole and not may_overrun else f"select({kind}(), x, {inside})"
+        return self.function(f"(start: u32, first: u32) -> {kind}", f"{body}\nreturn {result};")
+
+    def unravel(self, index: str, sizes: Shape, stem: str) -> tuple[str, list[str]]:
         """Statements that turn a row-major index into coordinates, and the coordinates' names."""
-        names = [f"{stem}{axis}" for axis in range(len(sizes))]
-        lines = []
-        for name, size in zip(names[:0:-1], map(self.uint, sizes[:0:-1]), strict=True):
-            lines.append(
-                f"let {name}_up = {index} / {size}; let {name} = {index} - {name}_up * {size};"
-            )
+        names, lines = [f"{stem}{axis}" for axis in range(len(sizes))], []
+        for name, size in zip(names[:0:-1], map(self.size, sizes[:0:-1]), strict=True):
+            lines.append(f"let {name}_up = {index} / {size};")
+            lines.append(f"let {name} = {index} - {name}_up * {size};")
             index = f"{name}_up"
         return "\n".join([*lines, *(f"let {name} = {index};" for name in names[:1])]), names
 
-    def grid(self, sizes: Sequence[int], lanes: Lanes = ONE_LANE) -> Grid:
-        """One invocation for each element, or group of lanes, of a tensor of `sizes`."""
-        order = sorted(range(len(sizes)), key=lambda axis: axis == lanes.axis)
-        counts = [-(-sizes[a] // 4) if a == lanes.axis else sizes[a] for a in order]
-        code, names = self.unravel("index", counts, "c")
-        at = [names[order.index(axis)] for axis in range(len(sizes))]
-        if lanes.axis is not None:
-            at[lanes.axis] = f"({at[lanes.axis]} * 4u)"
-        return Grid(code, at, math.prod(counts))
+    def coordinates(self, index: str, view: View) -> tuple[str, list[str]]:
+        """As `unravel`, for an index that counts the view's elements as they lie in memory."""
+        order = view.order
+        code, names = self.unravel(index, view.transposed(order).shape, "c")
+        return code, [names[order.index(axis)] for axis in range(len(order))]
 
-    def each(self, count: int, body: str, iterations: int = 0) -> Dispatch:
-        """Run `body` for each `index` below `count`. Its loops run `iterations` times in all."""
+    def evaluate(
+        self, root: Expr, known: dict[Expr, str], views: Sequence[View], at: Coordinates
+    ) -> str:
+        """Statements for `root`, whose inputs are `views` at the coordinates `at`."""
+
+        def load(expr: Expr, arguments: Sequence[str]) -> str:
+            if expr.primitive == INPUT:
+                return self.load(views[expr.payload], at)
+            if expr.primitive == LOOKUP:
+                return self._looked_up(views[expr.payload], at, arguments[0])
+            body = f"if (f32(i32(x)) != x) {{ {self.fail(Failure.EXPONENT)} }}\nreturn x;"
+            return f"{self.function('(x: f32) -> f32', body)}({arguments[0]})"
+
+        for expr in walk([root], known) if self._is_costly else ():
+            if expr.value and expr.dtype in (F32, I32):
+                bits = self.uniform(int(expr.value.view(U32)))
+                known[expr] = f"bitcast<{wgsl_type(expr.dtype)}>({bits})"
+        return statements(root, known, load)
+
+    def _looked_up(self, table: View, at: Coordinates, index: str) -> str:
+        step, size = table.lookup
+        place = f"{self.position(size)}({index})"
+        if table.buffer is None:
+            moved = f"long_product(vec2u({place}, 0u), {self.long(step)})"
+            return f"long_sum({self.load(table, at)}, {moved})"
+        return self.read(table, f"({self.offset(table, at)} + {place} * {self.size(step)})")
+
+    def position(self, size: Dim) -> str:
+        """A function from an int64 index to its place. A bad one fails the run, and gives 0."""
+        body = f"""let size = {self.size(size)};
+let place = select(index, long_sum(index, vec2u(size, 0u)), i32(index.y) < 0);
+if (place.y == 0u && place.x < size) {{ return place.x; }}
+{self.fail(Failure.INDEX, "index", "size")}
+return 0u;"""
+        return self.function("(index: vec2u) -> u32", body)
+
+    def each(self, count: Dim, body: str, iterations: Dim = 0) -> Kernel:
+        """Run `body` for each `index` below `count`."""
         start = f"let index = group * {WORKGROUP_SIZE}u + lane;"
-        body = f"{start} if (index >= {self.uint(count)}) {{ return; }}\n{body}"
-        return self.each_group(-(-count // WORKGROUP_SIZE), WORKGROUP_SIZE, body, iterations)
+        body = f"{start}\nif (index >= {self.uniform(count)}) {{ return; }}\n{body}"
+        return self.each_group(ceil_div(count, WORKGROUP_SIZE), WORKGROUP_SIZE, body, iterations)
 
-    def each_group(self, count: int, size: int, body: str, iterations: int = 0) -> Dispatch:
+    def each_group(self, count: Dim, size: int, body: str, iterations: Dim = 0) -> Kernel:
         """Run `body` for each `group` below `count`, and each `lane` below `size`."""
-        if (limit := self.tuning.loop_limit) and iterations > limit:
-            raise Unsupported(f"it loops {iterations} times, and this adapter stops at {limit}")
-        main = f"""@compute @workgroup_size({size})
-fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32) {{
-let group = p.first + id.y * p.columns + id.x;
-if (group >= p.end) {{ return; }}
-{body}
-}}"""
-        names = "first", "end", "columns", *(f"v{index}" for index in range(len(self._uniforms)))
-        members = ", ".join(f"{name}: u32" for name in names)
-        header = f"struct Uniforms {{ {members} }}\n@group(0) @binding(0) var<uniform> p: Uniforms;"
-        return Dispatch(
-            sys.intern("\n".join([header, *self._declarations, main])),  # held and stored once
-            struct.pack(f"<{len(self._uniforms)}I", *self._uniforms),
-            tuple(buffer for buffer, _ in self._bindings),
-            tuple(written for _, written in self._bindings),
-            range(count),
-            size * (iterations + 1),
-        )
+        code = "\n".join([*self._declarations, f"fn $main(group: u32, lane: u32) {{\n{body}\n}}"])
+        uniforms, bindings = tuple(self._uniforms), tuple(self._bindings)
+        return Kernel(code, uniforms, bindings, size, count, iterations, self._node)
 
 
-@dataclass(frozen=True)
-class Grid:
-    """`code` sets the coordinates `at` from an `index` below `count`."""
-
-    code: str
-    at: list[str]
-    count: int
-
-
-_VECTORS: dict[DType, tuple[str, str]] = {
-    FLOAT16: ("vec2u", "halves"),
-    INT8: ("u32", "bytes_signed"),
-    UINT8: ("u32", "bytes_unsigned"),
-}
-_SCALARS: dict[DType, str] = {
-    FLOAT16: "unpack2x16float({0}[i >> 1u] >> ((i & 1u) * 16u)).x",
-    INT8: "i32({0}[i >> 2u] << (24u - (i & 3u) * 8u)) >> 24u",
-    UINT8: "i32(({0}[i >> 2u] >> ((i & 3u) * 8u)) & 255u)",
-}
-
-
-def _is_aligned(tensor: Tensor, axis: int) -> bool:
-    others = (stride for index, stride in enumerate(tensor.strides) if index != axis)
-    return tensor.strides[axis] == 1 and math.gcd(4, tensor.offset, *others) == 4
+def collapsed(views: Sequence[View], *runs: Sequence[int]) -> tuple[list[Shape], list[View]]:
+    """`views`, which have one shape, with as few axes as can be for each run of their axes."""
+    sizes: list[Shape] = []
+    strides: list[Shape] = [()] * len(views)
+    for axes in runs:
+        steps = [[view.strides[axis] for axis in axes] for view in views]
+        shape, found = collapse([views[0].shape[axis] for axis in axes], steps)
+        sizes.append(shape)
+        strides = [before + own for before, own in zip(strides, found, strict=True)]
+    whole = tuple(size for shape in sizes for size in shape)
+    pairs = zip(views, strides, strict=True)
+    return sizes, [View(v.buffer, v.dtype, whole, steps, v.offset, v.lookup) for v, steps in pairs]

@@ -1,32 +1,47 @@
-"""How elements lie in a WebGPU buffer.
+"""Buffers, views of them, and how elements lie there.
 
-Inputs and weights keep their own width. What a kernel writes has 32 bits an element (int64 has
-64), since WGSL cannot store less without a race on the word's other bytes.
+Inputs, outputs and weights keep their own width. What a kernel writes for another has 32 bits an
+element (int64 has 64), since WGSL cannot store less without a race on the word's other bytes.
 """
 
 from __future__ import annotations
 
-from ort_core.provider import DType
-from ort_dml.tensors import FLOAT32, INT32, INT64, Buffer
+from dataclasses import dataclass
 
-_VECTOR_BYTES = 16
+import numpy as np
+
+from ort_core.provider import DType
+from ort_core.provider.loops import StridedView
+from ort_core.provider.shapes import Dim
+from ort_dml.webgpu.weights import Weights
+
+BOOL, I8, U8, I16, U16, I32, U32, I64, F16, F32 = DTYPES = tuple(map(np.dtype, "?bBhHiIqef"))
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """`dtype` is the type as it is stored."""
+
+    dtype: DType
+    count: Dim
+    weights: Weights | None = None
+
+    @property
+    def size(self) -> Dim:
+        return self.count * self.dtype.itemsize
+
+
+class View(StridedView[Buffer]):
+    """A tensor in a buffer."""
 
 
 def wide_dtype(dtype: DType) -> DType:
-    """The type that kernels compute in and write."""
-    return FLOAT32 if dtype.kind == "f" else INT64 if dtype == INT64 else INT32
+    """The type that kernels write."""
+    return F32 if dtype.kind == "f" else dtype if dtype.itemsize >= 4 else I32
 
 
-def stored_dtype(buffer: Buffer) -> DType:
-    return wide_dtype(buffer.dtype) if buffer.computed else buffer.dtype
-
-
-def stored_size(buffer: Buffer) -> int:
-    """In bytes, with room for a last vector that is only partly used."""
-    return -(-buffer.count * stored_dtype(buffer).itemsize // _VECTOR_BYTES) * _VECTOR_BYTES
-
-
-def wgsl_type(dtype: DType, width: int = 1) -> str:
-    """An int64 is its low and its high word, and is never part of a vector."""
-    scalar = "f32" if dtype.kind == "f" else "vec2u" if dtype == INT64 else "i32"
-    return scalar if width == 1 else f"vec4<{scalar}>"
+def wgsl_type(dtype: DType) -> str:
+    """The type that kernels compute in. An int64 is its low and its high word."""
+    return (
+        "f32" if dtype.kind == "f" else {BOOL: "bool", U32: "u32", I64: "vec2u"}.get(dtype, "i32")
+    )

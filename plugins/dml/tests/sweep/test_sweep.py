@@ -27,7 +27,7 @@ def test_no_form_is_wrong(family, names):
     for number in range(max(len(op_types), LEAST_CASES) * ROUNDS):
         draw = Draw([SEED, number, *family.encode()])
         case, name = form(draw, op_types[number % len(op_types)]).vary(draw), draw.pick(*names)
-        with variant(name) as providers:
+        with variant(name, number) as providers:
             found = verdict(case, providers)
         if found in ("right", "refused", "invalid"):
             counts[found] += 1

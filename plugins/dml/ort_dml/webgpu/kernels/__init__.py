@@ -1,6 +1,5 @@
-"""The WGSL for each description. Importing a module here registers its kernels."""
+"""A lowering for each op of the loop IR. Importing a module registers what it has."""
 
-from ort_dml.webgpu.kernels import elementwise, moves, pooling, products, rows  # noqa: F401
-from ort_dml.webgpu.kernels.table import dispatches
+from ort_dml.webgpu.kernels import attention, caches, loops, moves, products, scans, stencils
 
-__all__ = ["dispatches"]
+__all__ = ["attention", "caches", "loops", "moves", "products", "scans", "stencils"]

@@ -1,168 +1,198 @@
-"""Matrix products and convolutions, each turned into a `Product`."""
+"""Matrix products and convolutions, of floats, of integers and with block-quantized weights."""
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from ort_dml import operators as dml
-from ort_dml.tensors import Tensor
-from ort_dml.webgpu.kernels.epilogue import Epilogue
-from ort_dml.webgpu.kernels.sums import BLOCK, Sum
-from ort_dml.webgpu.kernels.table import dispatches
-from ort_dml.webgpu.kernels.tiling import Product, tiled
-from ort_dml.webgpu.kernels.windows import Slide, loop_count, slides, tap_coordinates, window_loops
-from ort_dml.webgpu.shader import Dispatch, Lanes, Shader
-from ort_dml.webgpu.storage import wgsl_type
-from ort_dml.webgpu.tuning import Tuning
+from ort_core.provider import DType, Value
+from ort_core.provider.loops import (
+    BatchMatMul,
+    BlockDense,
+    Convolution,
+    Dense,
+    IntegerConvolution,
+    IntegerDense,
+)
+from ort_core.provider.shapes import Dim, Shape, Window, ceil_div, product
+from ort_dml.webgpu.kernels.blocks import Blocks, declare_right
+from ort_dml.webgpu.kernels.epilogues import Results
+from ort_dml.webgpu.kernels.loops import copied, in_memory
+from ort_dml.webgpu.kernels.tiles import Product
+from ort_dml.webgpu.lowering import RegionBuilder, lowering
+from ort_dml.webgpu.shader import Shader, collapsed
+from ort_dml.webgpu.storage import F32, I32, View, wgsl_type, wide_dtype
 
-Convolution = dml.Convolution | dml.ConvolutionInteger | dml.QuantizedLinearConvolution
+_ROW = "fn $row(batch: u32, row: u32, tap: u32) -> u32"
+_IN_PADDING = "0xffffffffu"
 
 
-@dispatches.register
-def gemm(operator: dml.Gemm, tuning: Tuning) -> Iterator[Dispatch]:
-    epilogue = Epilogue(
-        operator.output_tensor,
-        operator.c_tensor,
-        operator.alpha,
-        operator.beta,
-        operator.fused_activation,
+@lowering(Dense)
+def dense(region: RegionBuilder, op: Dense, a: Value) -> View:
+    return _dense(region, a, Blocks(op.weights[None, None]))
+
+
+@lowering(IntegerDense)
+def integer_dense(region: RegionBuilder, op: IntegerDense, a: Value, zero: Value) -> View:
+    zeros = op.zero_points.reshape(-1) if op.zero_points.any() else None
+    return _dense(region, a, Blocks(op.weights[None, None], zeros), zero)
+
+
+@lowering(BlockDense)
+def block_dense(region: RegionBuilder, op: BlockDense, a: Value) -> View:
+    w = op.weights
+    return _dense(
+        region, a, Blocks(w.packed.transpose(1, 2, 0)[None], w.zeros.T, w.scales.T, w.bits)
     )
-    yield tiled(Product(operator.a_tensor, operator.b_tensor, epilogue), tuning)
 
 
-@dispatches.register
-def integer_product(
-    operator: dml.MatrixMultiplyInteger | dml.QuantizedLinearMatrixMultiply, tuning: Tuning
-) -> Iterator[Dispatch]:
-    output = operator.output_tensor
-    epilogue = Epilogue(output)
-    if isinstance(operator, dml.QuantizedLinearMatrixMultiply):
-        scales = operator.a_scale_tensor, operator.b_scale_tensor, operator.output_scale_tensor
-        epilogue = Epilogue(output, scales=scales, zero_point=operator.output_zero_point_tensor)
-    zeros = operator.a_zero_point_tensor, operator.b_zero_point_tensor
-    yield tiled(Product(operator.a_tensor, operator.b_tensor, epilogue, *zeros), tuning)
+def _dense(region: RegionBuilder, x: Value, weights: Blocks, zero: Value | None = None) -> View:
+    out, dtype, taps = region.output(), I32 if zero else F32, weights.matrices.shape[1]
+    (sizes, _), (a,) = collapsed([region.view(x)], range(x.rank - 1), [])
+    a = replace(a, shape=(*sizes, x.shape[-1]), strides=(*a.strides, region.view(x).strides[-1]))
+
+    def declare(s: Shader) -> None:
+        code, at = s.unravel("row", sizes, "r")
+        s.declare(f"{_ROW} {{\n{code}\nreturn {s.offset(a, [*at, None])};\n}}")
+        may_overrun = taps * weights.quads != ceil_div(x.shape[-1], 4)
+        quads = s.quads(a, len(sizes), _scalar(region, s, zero), may_overrun)
+        _declare_left(s, dtype, f"{quads}(at, (tap * {s.size(weights.quads)} + quad) * 4u)")
+        weights.declare(s)
+        _declare_finish(s, Results.of(region, out), dtype, [], range(x.rank - 1), x.rank - 1)
+
+    Product(dtype, 1, product(sizes), out.shape[-1], taps, weights.quads, declare).add_to(region)
+    return out
 
 
-@dispatches.register
-def convolution(operator: Convolution, tuning: Tuning) -> Iterator[Dispatch]:
-    x, w, output = operator.input_tensor, operator.filter_tensor, operator.output_tensor
-    axes = tuple(slides(w.sizes[2:], operator.strides, operator.dilations, operator.start_padding))
-    zeros: tuple[Tensor | None, Tensor | None] = (None, None)
-    if isinstance(operator, dml.Convolution):
-        epilogue = Epilogue(output, operator.bias_tensor, activation=operator.fused_activation)
-        if operator.direction == dml.ConvolutionDirection.BACKWARD:
-            yield from _transposed(operator, epilogue, tuning)
-            return
+@lowering(BatchMatMul)
+def batch_matmul(region: RegionBuilder, op: BatchMatMul, left: Value, right: Value) -> View:
+    out, dtype, depth = region.output(), left.dtype, left.shape[-1]
+    *batch, rows, columns = out.shape
+    a = in_memory(region, left).broadcast((*batch, *left.shape[-2:]))
+    b = in_memory(region, right).broadcast((*batch, *right.shape[-2:]))
+
+    def declare(s: Shader) -> None:
+        code, at = s.unravel("batch", tuple(batch), "n")
+        s.declare(f"{_ROW} {{\n{code}\nreturn {s.offset(a, [*at, 'row', None])};\n}}")
+        _declare_left(s, dtype, f"{s.quads(a, len(batch) + 1)}(at, quad * 4u)")
+        _declare_computed(s, b, depth, f"{code}\nreturn {s.offset(b, [*at, None, None])};")
+        rank = len(batch)
+        _declare_finish(s, Results.of(region, out), dtype, range(rank), [rank], rank + 1)
+
+    Product(dtype, product(batch), rows, columns, 1, ceil_div(depth, 4), declare).add_to(region)
+    return out
+
+
+@lowering(Convolution, IntegerConvolution)
+def convolution(
+    region: RegionBuilder,
+    op: Convolution | IntegerConvolution,
+    x: Value,
+    second: Value | None = None,
+) -> View:
+    """A row is a pixel, a batch is a group, and the output has its channels last."""
+    out, group = region.output((0, *range(2, x.rank), 1)), op.group
+    dtype, zero = wide_dtype(x.dtype), second if isinstance(op, IntegerConvolution) else None
+    taps, channels = math.prod(axis.kernel for axis in op.axes), x.shape[1] // group
+    source = in_memory(region, x)
+    if channels % 4 == 0 and taps > 1 and not source.is_dense_along(1):
+        source = copied(region, source, (0, *range(2, x.rank), 1))
+    source = _grouped(source, group)
+    right: Callable[[Shader], None]
+    if op.weights is not None:
+        filters = op.weights.reshape(group, len(op.weights) // group, op.weights.shape[1], taps)
+        right = Blocks(filters.transpose(0, 3, 2, 1)).declare
     else:
-        epilogue = Epilogue(output)
-        zeros = operator.input_zero_point_tensor, operator.filter_zero_point_tensor
-    if isinstance(operator, dml.QuantizedLinearConvolution):
-        scales = (
-            operator.input_scale_tensor,
-            operator.filter_scale_tensor,
-            operator.output_scale_tensor,
-        )
-        zero_point = operator.output_zero_point_tensor
-        epilogue = Epilogue(output, operator.bias_tensor, scales=scales, zero_point=zero_point)
-    if operator.group_count == x.sizes[1] == output.sizes[1] > 1:
-        yield _depthwise(Product(x, w, epilogue, *zeros, axes), tuning)
-        return
-    group, filters, depth, *taps = range(w.rank + 1)
-    b = _grouped(w, 0, operator.group_count).permuted([group, *taps, depth, filters])
-    yield tiled(_as_product(Product(x, b, epilogue, *zeros, axes), operator.group_count), tuning)
+        assert second is not None
+        b = in_memory(region, second)
+
+        def right(s: Shader) -> None:
+            start = s.offset(b, ["batch", f"(tap * {s.size(channels)})", None])
+            _declare_computed(s, b, channels, f"return {start};")
+
+    def declare(s: Shader) -> None:
+        _declare_windows(s, source, op.axes)
+        quads = s.quads(source, 2, _scalar(region, s, zero))
+        is_inside = f"at != {_IN_PADDING}"
+        element = f"{quads}(select({s.uniform(source.offset)}, at, {is_inside}), quad * 4u)"
+        _declare_left(s, dtype, f"select(vec4<{wgsl_type(dtype)}>(), {element}, {is_inside})")
+        right(s)
+        results = Results.of(region, out).changed(lambda view: _grouped(view, group))
+        _declare_finish(s, results, dtype, [1], [0, *range(3, x.rank + 1)], 2)
+
+    rows, columns = product((out.shape[0], *out.shape[2:])), out.shape[1] // group
+    absent, steps = isinstance(op, Convolution) and op.are_padded, ceil_div(channels, 4)
+    is_small = all(isinstance(size, int) for size in out.shape[2:])  # or else it is an image
+    Product(dtype, group, rows, columns, taps, steps, declare, absent, is_small).add_to(region)
+    return out
 
 
-def _grouped(tensor: Tensor, axis: int, groups: int) -> Tensor:
-    """With `axis` split into the groups and what is in each."""
-    sizes = tensor.sizes
-    view = tensor.viewed([*sizes[:axis], groups, sizes[axis] // groups, *sizes[axis + 1 :]])
-    assert view is not None
-    return view
+def _grouped(view: View, group: int) -> View:
+    """[batch, group, channels, ...]."""
+    (batch, channels, *sizes), (outer, step, *inner) = view.shape, view.strides
+    shape = (batch, group, channels // group, *sizes)
+    return replace(view, shape=shape, strides=(outer, step * shape[2], step, *inner))
 
 
-def _as_product(conv: Product, groups: int) -> Product:
-    """`conv` has images with the axes NCHW, and filters with groups, taps, depth and columns."""
-    output = conv.epilogue.output
+def window_places(
+    s: Shader, axes: Sequence[Window[Dim]], outputs: Sequence[str], tap: str
+) -> tuple[str, list[str], str]:
+    """Statements for one tap of a window, its coordinates, and whether those are in the input."""
+    code, taps = s.unravel(tap, tuple(axis.kernel for axis in axes), "k")
+    lines, inside = [code], []
+    for number, (axis, output, k) in enumerate(zip(axes, outputs, taps, strict=True)):
+        place = f"{output} * {axis.stride}u + {k} * {axis.dilation}u - {s.size(axis.before)}"
+        lines.append(f"let x{number} = {place};")
+        inside.append(f"(x{number} < {s.size(axis.size)})")
+    return "\n".join(lines), [f"x{number}" for number in range(len(axes))], " & ".join(inside)
 
-    def pixels_as_rows(image: Tensor) -> Tensor:
-        grouped = _grouped(image, 1, groups)
-        return grouped.permuted([1, 0, *range(3, grouped.rank), 2]).with_rank(grouped.rank + 1)
 
-    a_zero, b_zero = (
-        z and pixels_as_rows(z.broadcast(output.sizes)) for z in (conv.a_zero, conv.b_zero)
+def _declare_windows(s: Shader, x: View, axes: Sequence[Window[Dim]]) -> None:
+    code, (image, *outputs) = s.unravel("row", (x.shape[0], *(axis.output for axis in axes)), "o")
+    places, at, inside = window_places(s, axes, outputs, "tap")
+    offset = s.offset(x, [image, "batch", None, *at])
+    s.declare(f"{_ROW} {{\n{code}\n{places}\nreturn select({_IN_PADDING}, {offset}, {inside});\n}}")
+
+
+def _scalar(region: RegionBuilder, s: Shader, value: Value | None) -> str:
+    if value is not None and value.constant is not None:
+        return f"i32({s.uniform(int(value.constant.item()))})"
+    return s.load(region.view(value), [None] * value.rank) if value else ""
+
+
+def _declare_left(s: Shader, dtype: DType, result: str) -> None:
+    signature = f"(at: u32, tap: u32, quad: u32) -> vec4<{wgsl_type(dtype)}>"
+    s.declare(f"fn $left{signature} {{\nreturn {result};\n}}")
+
+
+def _declare_computed(s: Shader, b: View, depth: Dim, start: str) -> None:
+    """`b` is [..., depth, columns], and `start` returns the offset of a tap's first row."""
+    quads, step, end = s.quads(b, len(b.shape) - 1), s.size(b.strides[-2]), s.size(depth)
+    rows = []
+    for k in range(4):
+        row = f"{quads}(scales + min(quad * 4u + {k}u, {end} - 1u) * {step}, column * 4u)"
+        masked = f"select(vec4<{wgsl_type(b.dtype)}>(), {row}, quad * 4u + {k}u < {end})"
+        rows.append(row if depth % 4 == 0 else masked)
+    declare_right(s, f"return $Block({', '.join(rows)});", "u32", start)
+
+
+def _declare_finish(
+    s: Shader,
+    results: Results,
+    dtype: DType,
+    batch: Sequence[int],
+    rows: Sequence[int],
+    column: int,
+) -> None:
+    """The last three say which axes of the results those are."""
+    sizes: list[Shape]
+    sizes, views = collapsed(results.views, batch, rows, [column])
+    parts = [
+        s.unravel(name, shape, name) for name, shape in zip(("g", "m", "n"), sizes, strict=True)
+    ]
+    at = [name for _, names in parts for name in names]
+    body = "\n".join(
+        [*(code for code, _ in parts), replace(results, views=views).store(s, at, "value", dtype)]
     )
-    a, b = pixels_as_rows(conv.a), conv.b.with_rank(conv.b.rank + 1)
-    product = Product(a, b, conv.epilogue.viewed(pixels_as_rows), a_zero, b_zero, conv.axes)
-    is_pointwise = all((axis.taps, axis.stride, axis.start) == (1, 1, 0) for axis in conv.axes)
-    return (
-        _flattened(product)
-        if is_pointwise and a.sizes[:-1] == product.output.sizes[:-1]
-        else product
-    )
-
-
-def _flattened(product: Product) -> Product:
-    """A 1x1 convolution as a plain matrix product, if its pixels are evenly spaced."""
-
-    def flat(tensor: Tensor) -> Tensor | None:
-        return tensor.viewed([*tensor.sizes[:2], math.prod(tensor.sizes[2:-1]), tensor.sizes[-1]])
-
-    def surely_flat(tensor: Tensor) -> Tensor:
-        return flat(tensor) or tensor
-
-    if not (flat(product.a) and flat(product.output)):
-        return product
-    a_zero, b_zero = (zero and surely_flat(zero) for zero in (product.a_zero, product.b_zero))
-    a, b = surely_flat(product.a), surely_flat(product.b)
-    return Product(a, b, product.epilogue.viewed(surely_flat), a_zero, b_zero)
-
-
-def _transposed(
-    operator: dml.Convolution, epilogue: Epilogue, tuning: Tuning
-) -> Iterator[Dispatch]:
-    """Outputs that are a stride apart use the same taps, and so form an ordinary convolution."""
-    x, w, output = operator.input_tensor, operator.filter_tensor, operator.output_tensor
-    group, depth, filters, *taps = range(w.rank + 1)
-    all_taps = _grouped(w, 0, operator.group_count).permuted([group, *taps, depth, filters])
-    phases = (
-        range(min(s, size)) for s, size in zip(operator.strides, output.sizes[2:], strict=True)
-    )
-    for firsts in itertools.product(*phases):
-        b, part, axes = all_taps, epilogue, []
-        for n, first in enumerate(firsts):
-            stride, dilation = operator.strides[n], operator.dilations[n]
-            reach, common = first + operator.start_padding[n], math.gcd(stride, dilation)
-            used = [k for k in range(w.sizes[2 + n]) if (reach - k * dilation) % stride == 0]
-            tap = used[0] if used else 0
-            b = b.sliced(1 + n, tap, max(len(used), 1), stride // common)
-            axes.append(
-                Slide(len(used), 1, -dilation // common, (reach - tap * dilation) // stride)
-            )
-            length = len(range(first, output.sizes[2 + n], stride))
-            part = part.viewed(
-                partial(Tensor.sliced, axis=2 + n, start=first, length=length, step=stride)
-            )
-        product = Product(x, b, part, axes=tuple(axes))
-        yield tiled(_as_product(product, operator.group_count), tuning)
-
-
-def _depthwise(conv: Product, tuning: Tuning) -> Dispatch:
-    """Each channel has its own filter, so lanes run along the channels and nothing is shared."""
-    shader, output = Shader(tuning), conv.output
-    lanes = Lanes.of(output, [1])
-    grid, kind = shader.grid(output.sizes, lanes), wgsl_type(conv.a.dtype, lanes.width)
-    pixel = shader.load(conv.a, tap_coordinates(grid.at), lanes)
-    at_tap = [None, grid.at[1], *(f"k{n}" for n in range(len(conv.axes)))]
-    weight = shader.load(conv.b.permuted([1, 0, *range(2, output.rank)]), at_tap, lanes)
-    total = Sum("total", kind, conv.taps > BLOCK)
-    lines = [grid.code, total.start]
-    for name, zero in (("a_zero", conv.a_zero), ("b_zero", conv.b_zero)):
-        value = shader.load(zero.broadcast(output.sizes), grid.at, lanes) if zero else f"{kind}()"
-        lines.append(f"let {name} = {value};")
-    body = total.add(f"({pixel} - a_zero) * ({weight} - b_zero)")
-    lines.append(window_loops(shader, conv.a, grid.at, conv.axes, body))
-    lines.append(conv.epilogue.store(shader, grid.at, total.value, lanes))
-    return shader.each(grid.count, "\n".join(lines), loop_count(conv.axes))
+    s.declare(f"fn $finish(g: u32, m: u32, n: u32, value: {wgsl_type(dtype)}) {{\n{body}\n}}")

@@ -1,0 +1,81 @@
+"""Running sums and products."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ort_core.provider import Expr, Value
+from ort_core.provider.loops import LoopOp, identity
+from ort_core.provider.shapes import ceil_div, product
+from ort_dml.webgpu.expressions import applied, literal
+from ort_dml.webgpu.kernels.loops import BLOCK
+from ort_dml.webgpu.lowering import RegionBuilder, lowering
+from ort_dml.webgpu.shader import Kernel, collapsed
+from ort_dml.webgpu.storage import View, wgsl_type
+
+_LANES = 256
+
+
+@dataclass(frozen=True)
+class Scan(LoopOp):
+    """The `reduction` of `x` along `axis`, up to each element, or up to the one before it."""
+
+    reduction: Expr
+    axis: int
+    exclusive: bool
+
+
+@lowering(Scan)
+def scan(region: RegionBuilder, op: Scan, x: Value) -> View:
+    """In a long row each lane totals a segment, and starts from the totals of those before it."""
+    result, length = region.output(region.view(x).order), x.shape[op.axis]
+    others = [axis for axis in result.order if axis != op.axis]
+    (rows, line), (source, out) = collapsed([region.view(x), result], others, [op.axis])
+    start = literal(identity(op.reduction), x.dtype)
+
+    def joined(a: str, b: str) -> str:
+        return applied(op.reduction.primitive.name, x.dtype, a, b)
+
+    def kernel(lanes: int) -> Kernel:
+        s, segment = region.shader(), ceil_div(length, lanes)
+        code, row = s.unravel("index" if lanes == 1 else "group", rows, "r")
+        at = [*row, *["j"] * len(line)]
+
+        def walk(before: str = "", after: str = "") -> str:
+            return f"""for (var block = first; block < end; block += {BLOCK}u) {{
+var part = {start};
+for (var j = block; j < min(block + {BLOCK}u, end); j++) {{
+let term = {s.load(source, at)};
+{before}
+part = {joined("part", "term")};
+{after}
+}}
+total = {joined("total", "part")};
+}}"""
+
+        store = s.store(out, at, joined("total", "part"))
+        writing = walk(before=store) if op.exclusive else walk(after=store)
+        head = f"""{code}
+let first = {"0u" if lanes == 1 else f"lane * {s.size(segment)}"};
+let end = min(first + {s.size(segment)}, {s.size(length)});
+var total = {start};"""
+        if lanes == 1:
+            return s.each(product(rows), f"{head}\n{writing}", 2 * length)
+        s.declare(f"var<workgroup> $totals: array<{wgsl_type(x.dtype)}, {lanes}>;")
+        body = f"""{head}
+{walk()}
+for (var reach = 1u; reach < {lanes}u; reach *= 2u) {{
+$totals[lane] = total;
+workgroupBarrier();
+if (lane >= reach) {{ let earlier = $totals[lane - reach]; total = {joined("earlier", "total")}; }}
+workgroupBarrier();
+}}
+$totals[lane] = total;
+workgroupBarrier();
+total = select({start}, $totals[max(lane, 1u) - 1u], lane > 0u);
+{writing}"""
+        return s.each_group(product(rows), lanes, body, 3 * segment + 8)
+
+    limit = max(region.target.tuning.serial_row, _LANES)
+    region.add_either(length, limit, lambda: kernel(1), lambda: kernel(_LANES))
+    return result
