@@ -55,12 +55,9 @@ def main(
         error = max(map(relative_error, ours.run(None, feeds), oracle.run(None, feeds)))
         del oracle
         agrees &= error <= zoo.tolerance(name)
-        on_host = sum("host" in node.note for node in ours.explain())
-        on_device = ours.explain().counts()[DML] - on_host
+        on_device = ours.explain().counts()[DML]
         line = f"{name:14} error {error:.1e} of {zoo.tolerance(name):.0e}; "
-        line += (
-            f"{on_device} nodes on the device, {on_host} shape arithmetic; first run {first:.1f} s"
-        )
+        line += f"{on_device} nodes on the device; first run {first:.1f} s"
         if not check:
             peer = open_session("onnxruntime", DML, path, software)
             line += f" (peer {timed(peer.run, feeds):.1f} s)"

@@ -93,10 +93,7 @@ def ort_op_builders(provider: Provider | WebGpuProvider | None) -> OpRegistry:
 
 @hookimpl
 def ort_refuse_nodes(provider: Provider | WebGpuProvider, graph: Graph) -> dict[Node, str]:
-    if isinstance(provider, Provider):
-        from ort_dml.builders.selection import refusals
-    else:
-        from ort_dml.webgpu.compiler import refusals
+    from ort_dml.builders.selection import refusals
 
     return refusals(graph, provider.settings)
 

@@ -15,8 +15,8 @@ import wgpu
 from ort_core import errors
 from ort_dml.adapters import choose_adapter
 from ort_dml.options import DmlOptions
-from ort_dml.webgpu import tuning
 from ort_dml.webgpu import device as webgpu_device
+from ort_dml.webgpu import tuning
 from plugins.dml.tests.cases import NO_FALLBACK
 from tests.models import assert_same, check, model, node, one_op, oracle, random, session
 

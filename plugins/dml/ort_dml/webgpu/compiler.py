@@ -16,13 +16,12 @@ from ort_core.provider import (
     Node,
     OpRegistry,
     Partition,
-    Settings,
     Unit,
     Unsupported,
     Value,
 )
 from ort_core.provider.loops import Backend, Capabilities, Pipeline, Stager, translated_ops
-from ort_core.provider.qdq import Quantization, is_dequantize
+from ort_core.provider.qdq import Quantization
 from ort_core.provider.shapes import Dim, DimFunction, shape_rules
 from ort_dml.webgpu.expressions import can_emit
 from ort_dml.webgpu.frames import Frame
@@ -100,14 +99,6 @@ def compile_graph(partition: Partition) -> Variant:
 
 def _no_kernel(node: Node) -> NoReturn:
     raise Unsupported(f"{node} is not generated")
-
-
-def refusals(graph: Graph, settings: Settings) -> dict[Node, str]:
-    """The device would hold such weights as floats, which only a user without fallback wants."""
-    sources = ((node, node.input(0)) for node in graph.nodes if is_dequantize(node))
-    narrow = (node for node, x in sources if x.has_dtype and x.dtype.name in ("int4", "uint4"))
-    reason = "its weights would take several times the memory on the device"
-    return dict.fromkeys(narrow, reason) if settings.cpu_fallback else {}
 
 
 def untried(unit: Unit, context: BuildContext) -> None:
