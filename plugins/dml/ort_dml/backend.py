@@ -21,9 +21,6 @@ class Backend(Protocol):
     """One session's use of an adapter. Its device memory is freed when it and its runners go."""
 
     adapter: Adapter
-    prefers_channels_last: bool
-    divides_exactly: bool
-    rounds_halves: bool  # whether each float16 result is stored in 16 bits
 
     def check_size(self, dtype: DType, count: int, computed: bool) -> None:
         """Raise `Unsupported` if the device cannot hold such a buffer."""

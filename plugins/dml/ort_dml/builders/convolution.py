@@ -11,9 +11,7 @@ from ort_dml.builders.geometry import Geometry, lifted, unlifted
 from ort_dml.builders.quantization import scalar
 from ort_dml.builders.registry import BYTES, lowers
 from ort_dml.lowering.emitter import Emitter
-from ort_dml.tensors import INT32, Sizes, Tensor, channels_last
-
-_FEW_CHANNELS = 4  # up to here, reading across planes costs less than a copy
+from ort_dml.tensors import INT32, Sizes, Tensor
 
 
 @dataclass(frozen=True)
@@ -36,11 +34,7 @@ class _Operands:
         geometry = Geometry.of(axes)
         channels = w.sizes[1] * groups if is_transposed else w.sizes[0]
         x, w = lifted(x), lifted(w)
-        if emitter.backend.prefers_channels_last:
-            w = emitter.arranged(w, [*range(2, w.rank), *((0, 1) if is_transposed else (1, 0))])
-            if x.sizes[1] > _FEW_CHANNELS and x.strides[1] != 1:
-                x = emitter.arranged(x, channels_last(x.rank))
-        output = emitter.new_image(dtype, (x.sizes[0], channels, *geometry.outputs))
+        output = emitter.new(dtype, (x.sizes[0], channels, *geometry.outputs))
         return _Operands(x, w, output, geometry, groups)
 
     @property

@@ -111,7 +111,7 @@ def shifted(emitter: Emitter, x: Tensor, addend: float) -> Tensor:
 
 def _made_whole(emitter: Emitter, x: Tensor) -> Tensor:
     """If `x` is a quotient that should be a whole number, it is. DirectML's may fall just short."""
-    if emitter.backend.divides_exactly or x.dtype not in FLOATS:
+    if x.dtype not in FLOATS:
         return x
     division = next(
         (op for op in reversed(emitter.operators) if op.writes[0].buffer is x.buffer), None

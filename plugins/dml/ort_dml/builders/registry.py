@@ -88,8 +88,6 @@ def _step(unit: Unit, context: BuildContext) -> Step:
     node = unit.node
     rule = rules.find(node)
     assert rule is not None
-    if not context.provider.backend.rounds_halves:
-        _check_for_webgpu(node)
     on_host = parameters(node)
     for value in (*node.reads, *node.outputs):
         types = list(dict.fromkeys((*(() if value is node.inputs[0] else MOVABLE), *rule.types)))
@@ -98,17 +96,6 @@ def _step(unit: Unit, context: BuildContext) -> Step:
             names = ", ".join(dtype.name for dtype in types)
             raise Unsupported(f"{node.op_type} is not supported for {value.dtype}, only {names}")
     return Step(rule.lower, node, bind_attributes(rule.lower, node, unit=unit, context=context))
-
-
-def _check_for_webgpu(node: Node) -> None:
-    """The webgpu back end has no kernels for these."""
-    ops = """Col2Im DFT DotProductAttention FusedAttention GRU GatherBlockQuantized GridSample LSTM
-        MatMulNBits RMSNormalization RNN RoiAlign RotaryEmbedding STFT
-        ScatterElements ScatterND TensorScatter TopK"""
-    not_for_int64 = "Abs ArgMax ArgMin Clip CumProd CumSum Div Max Mean Min Mod Mul Neg Sign Sum"
-    is_arithmetic = node.op_type in not_for_int64.split() or node.op_type.startswith("Reduce")
-    if node.op_type in ops.split() or (is_arithmetic and node.input(0).dtype == INT64):
-        raise Unsupported(f"{node.op_type} is not supported for {node.input(0).dtype} on webgpu")
 
 
 builders = OpRegistry()

@@ -57,10 +57,6 @@ class DirectMlRunner:
 
 
 class DirectMlBackend:
-    prefers_channels_last = False
-    divides_exactly = False
-    rounds_halves = True
-
     def __init__(self, adapter: Adapter, options: DmlOptions) -> None:
         self.adapter, self._options, self._device = adapter, options, Device(adapter)
         self._library = Library(self._device, options.library_path)

@@ -14,17 +14,7 @@ from ort_core.provider import DType, InvalidArgument, Unsupported
 from ort_dml import operators as dml
 from ort_dml.backend import Backend
 from ort_dml.checks import Check
-from ort_dml.tensors import (
-    FLOAT16,
-    FLOAT32,
-    Buffer,
-    Given,
-    Sizes,
-    Tensor,
-    channels_last,
-    device_dtype,
-    merge_axes,
-)
+from ort_dml.tensors import FLOAT16, FLOAT32, Buffer, Given, Sizes, Tensor, device_dtype, merge_axes
 
 MAX_RANK = 8
 
@@ -51,11 +41,6 @@ class Emitter:
         buffer = Buffer(device_dtype(dtype), math.prod(sizes), computed=True)
         return Tensor.dense(buffer, sizes, order)
 
-    def new_image(self, dtype: DType, sizes: Sequence[int]) -> Tensor:
-        """A tensor with the axes NCHW, in the memory order that the back end prefers."""
-        order = channels_last(len(sizes)) if self.backend.prefers_channels_last else None
-        return self.new(dtype, sizes, order)
-
     def check(self, check: Check) -> None:
         """Of a constant now, and of other values in each run."""
         if not check.tensor.is_constant:
@@ -78,11 +63,7 @@ class Emitter:
 
     def tried(self, operator: dml.Operator) -> bool:
         """Add `operator` if the library takes it, as one of a lower feature level may not."""
-        return (
-            self.backend.rounds_halves
-            and not self.backend.refusal(operator)
-            and bool(self.emit(operator))
-        )
+        return not self.backend.refusal(operator) and bool(self.emit(operator))
 
     def map(
         self,
@@ -114,17 +95,16 @@ class Emitter:
             return x
         if x.is_constant and x.count == 1:
             return constant(x.array(), FLOAT32)
-        wide = self.unrounded.get(x.buffer) or self._converted(dml.Cast, x.buffer, FLOAT32)
+        wide = self.unrounded.get(x.buffer) or self._converted(x.buffer, FLOAT32)
         return replace(x, buffer=wide)
 
     def narrowed(self, x: Tensor) -> Tensor:
-        kind = dml.Cast if self.backend.rounds_halves else dml.ElementWiseIdentity
-        buffer = self._converted(kind, x.buffer, FLOAT16)
+        buffer = self._converted(x.buffer, FLOAT16)
         self.unrounded[buffer] = x.buffer
         return replace(x, buffer=buffer)
 
-    def _converted(self, kind: Callable[..., dml.Operator], buffer: Buffer, dtype: DType) -> Buffer:
-        return self.map(kind, Tensor.dense(buffer, [buffer.count]), dtype=dtype).buffer
+    def _converted(self, buffer: Buffer, dtype: DType) -> Buffer:
+        return self.map(dml.Cast, Tensor.dense(buffer, [buffer.count]), dtype=dtype).buffer
 
     def copy(self, x: Tensor, order: Sequence[int] | None = None) -> Tensor:
         output = self.new(x.dtype, x.sizes, order)

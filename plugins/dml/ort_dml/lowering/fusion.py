@@ -32,7 +32,7 @@ def fused(
     for operator in reversed(needed):
         for operand in operator.reads:
             first = by_output.get(operand.buffer) if readers[operand.buffer] == 1 else None
-            both = first and _joined(first, operator, operand, backend.rounds_halves)
+            both = first and _joined(first, operator, operand)
             if both and not backend.refusal(both):
                 del by_output[operand.buffer]
                 operator = both
@@ -41,9 +41,7 @@ def fused(
     return list(by_output.values())
 
 
-def _joined(
-    first: dml.Operator, second: dml.Operator, operand: Tensor, rounds_halves: bool
-) -> dml.Operator | None:
+def _joined(first: dml.Operator, second: dml.Operator, operand: Tensor) -> dml.Operator | None:
     """One operator for the two, of which `second` reads the result of `first` as `operand`."""
     result = second.writes[0]
     is_in_place = operand.strides == result.strides and operand.buffer.count == result.count
@@ -57,7 +55,7 @@ def _joined(
             return dml.ElementWiseAdd1(a, b, output, second)
         case dml.Convolution() | dml.Gemm(), dml.ElementWiseClip():
             return replace(first, output_tensor=output, fused_activation=second)
-        case dml.Gemm(c_tensor=None), _ if rounds_halves and (factor := _factor(second, operand)):
+        case dml.Gemm(c_tensor=None), _ if factor := _factor(second, operand):
             return replace(first, output_tensor=output, alpha=first.alpha * factor)
         case _, dml.Activation() if isinstance(first, _TAKE_ACTIVATIONS):
             return replace(first, output_tensor=output, fused_activation=second)
