@@ -215,7 +215,7 @@ def test_refused_nodes_run_on_the_cpu(webgpu):
 
 def test_bad_input_is_named_and_does_no_harm(webgpu):
     ours = session(TOKENS, webgpu, NO_FALLBACK)
-    with pytest.raises(errors.InvalidArgument, match=r"'embedded'.* index 50 is out of bounds"):
+    with pytest.raises(errors.InvalidArgument, match=r"'x'.* fused .* index 50 is out of bounds"):
         ours.run(None, {"ids": np.array([[3, 50]])})
     with pytest.raises(errors.Fail, match=r"'x' \(Add\).* 40 and 32 do not broadcast"):
         ours.run(None, ids(1, 40))
@@ -233,7 +233,8 @@ def test_indices_computed_on_the_device_are_checked(webgpu, op_type, to):
     source = model(nodes, feeds, "y i", {"table": random(5, 3)})
     ours = check(source, feeds, webgpu, NO_FALLBACK)
     for index in (5, -6):
-        with pytest.raises(errors.InvalidArgument, match=rf"'y'.* index {index} is out of bounds"):
+        shown = "" if op_type == "GatherND" else f" {index}"
+        with pytest.raises(errors.InvalidArgument, match=rf"'y'.* index{shown} is out of bounds"):
             ours.run(None, {"x": np.float32([[0, index, 0], [0, 0, 0]])})
     assert_same(ours.run(None, feeds), oracle(source, feeds))
 

@@ -51,9 +51,9 @@ def _dequantized(node: Node) -> Array:
 def _tried(node: Node, *, context: BuildContext) -> None:
     """The capability query is a trial of the translation."""
     inputs = tuple(dict.fromkeys(value for value in node.reads if value.constant is None))
-    outputs = tuple(value for value in node.outputs if value.name)
+    outputs = tuple(value for value in node.outputs if value.name and 0 not in value.shape)
     is_empty = [0 in value.shape for value in node.reads if value.constant is None]
-    if all(0 in value.shape for value in outputs) or (is_empty and all(is_empty)):
+    if not outputs or (is_empty and all(is_empty)):
         return  # it folds away
     for reason in _pipeline(Graph(inputs, outputs, (node,)), context).refusals().values():
         _require_types((*inputs, *outputs))

@@ -153,6 +153,8 @@ def _error(failure: Failure, name: str, value: int, size: int) -> Exception:
         return Unsupported(f"node {name!r}: an integer's exponent is not whole")
     if failure == Failure.LENGTH:
         reason = f"a length of {value} is out of range for its past and a cache of {size} tokens"
+    elif value == np.iinfo(np.int64).max:  # what an index of several parts becomes
+        reason = "an index is out of bounds"
     else:
         reason = f"index {value} is out of bounds for an axis of size {size}"
-    return InvalidArgument(f"node {name!r} failed: {reason}")
+    return InvalidArgument(f"node {name!r}, or one that was fused into it, failed: {reason}")

@@ -66,9 +66,9 @@ GPU = Tuning(
 # Mesa's llvmpipe leaves its loops silently once they have run 65,535 times in all.
 SOFTWARE = Tuning(
     {
-        "product": (Tiling(8, 2),),
+        "product": (Tiling(8),),
         "few_rows": (Tiling(),),
-        "attention": (Tiling(2),),
+        "attention": (Tiling(),),
         "few_queries": (Tiling(),),
     },
     few_rows=2,
