@@ -136,8 +136,9 @@ def selected_providers(
     if (kind := _PREFERRED_KINDS.get(OrtExecutionProviderDevicePolicy(policy))) is None:
         return []
     fitting = [device for device in get_ep_devices() if device.device.type == kind]
-    # DirectML reaches every vendor's device, and the vendor's own provider is the better way.
-    fitting.sort(key=lambda device: device.ep_name == "DmlExecutionProvider")
+    # These reach every vendor's device, and the vendor's own provider is the better way.
+    general = {"DmlExecutionProvider": 1, "WebGpuExecutionProvider": 2}
+    fitting.sort(key=lambda device: general.get(device.ep_name, 0))
     return [*((device.ep_name, device.ep_options) for device in fitting[:1]), (CPU, {})]
 
 

@@ -70,7 +70,7 @@ class SharedCache:
         self.capacity = 0  # so that this is done again if it is interrupted
         for port, array in _buffers([*self._values], self._search.batch_size, capacity):
             array[:, :, :held] = self._values[port].numpy()[:, :, :held]
-            value = OrtValue.ortvalue_from_numpy(array, *self._session.device or ("cpu", 0))
+            value = OrtValue.ortvalue_from_numpy(array, *self._session.values_device or ("cpu", 0))
             self._values[port] = value
             self._binding.bind_ortvalue_input(port.past, value)
             self._binding.bind_ortvalue_output(port.present, value)

@@ -17,7 +17,11 @@ from ort_core.plugins import defaults, hookspecs
 from ort_core.plugins.records import Device
 
 CPU = "CPUExecutionProvider"
-_PACKAGES = {"QNNExecutionProvider": "ort-qnn-plugin", "DmlExecutionProvider": "ort-dml-plugin"}
+_PACKAGES = {
+    "QNNExecutionProvider": "ort-qnn-plugin",
+    "DmlExecutionProvider": "ort-dml-plugin",
+    "WebGpuExecutionProvider": "ort-dml-plugin",
+}
 _SUFFIX = "ExecutionProvider"
 # The providers of onnxruntime, by which a name is told from a misspelling of it.
 _PUBLISHED = [

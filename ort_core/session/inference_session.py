@@ -76,8 +76,8 @@ class InferenceSession:
         "_read_feeds",
         "_sess_options",
         "_write_profile",
-        "device",
         "model_files",
+        "values_device",
     )
 
     def __init__(
@@ -120,8 +120,8 @@ class InferenceSession:
         self._description, self._explanation = prepared.description, prepared.explanation
         self._program = prepared.program
         self._has_fresh_outputs = getattr(prepared.program, "fresh_outputs", False)
-        self.device: tuple[str, int] | None = getattr(prepared.program, "device", None)
-        self._read_feeds = FeedReader(prepared.description, self.device is not None).read
+        self.values_device: tuple[str, int] | None = getattr(prepared.program, "device", None)
+        self._read_feeds = FeedReader(prepared.description, self.values_device is not None).read
         self._assumed = frozenset(arg.name for arg in prepared.description.assumed)
         self._overriding: tuple[Program, FeedReader] | None = None
         self._overriding_lock = threading.Lock()
@@ -243,7 +243,7 @@ class InferenceSession:
     ) -> None:
         names, feeds = iobinding.request()
         shared = iobinding.shared_inputs(self._description.in_place)
-        on_device = iobinding.outputs_on(self.device) if self.device else frozenset()
+        on_device = iobinding.outputs_on(self.values_device) if self.values_device else frozenset()
         if not (shared or on_device) or not self._assumed.isdisjoint(feeds):
             iobinding.deliver(InferenceSession.run(self, names, feeds, run_options))
             return
