@@ -60,13 +60,13 @@ def main(folder):
     print("The tutorial works, and its provider passes the kit", flush=True)
     model = "ort-acme-plugin/model.onnx"
     run(scripts / "ort", "explain", model, "--html", "page.html", folder=folder)
-    remaining = {"acme", "cpu", "dml", "qnn"}
+    remaining = {"acme", "cpu", "dml", "qnn", "webgpu"}
     assert providers() == remaining
     for name, option in ("qnn", "soc_model=60"), ("dml", "allow_software_adapter=1"), ("acme", ""):
         chosen = ["--provider", name, *(["--option", option] if option else [])]
         run(scripts / "ort", "compare", model, *chosen, "--tolerance", "0.01", folder=folder)
         run(scripts / "pip", "uninstall", "-y", f"ort-{name}-plugin", folder=folder)
-        remaining.remove(name)
+        remaining -= {name, "webgpu"} if name == "dml" else {name}
         assert providers() == remaining
         print(f"{name} runs a model, and removing it leaves {sorted(remaining)}", flush=True)
     run(scripts / "ort", "run", model, folder=folder)
