@@ -40,8 +40,8 @@ def zeros(device_id, shape, dtype):
 def test_only_other_providers_copy(provider, reads):
     plugin = Plugin(
         ort_allocator=lambda device_type: zeros if device_type == "remote" else None,
-        ort_query_support=dict,
-        ort_compile=lambda: Negation(),
+        ort_query_support=lambda graph: {},
+        ort_compile=lambda partition: Negation(),
     )
     source, feeds = one_op("Neg", np.float32([1, 2]))
     with registered(Remote=plugin):
