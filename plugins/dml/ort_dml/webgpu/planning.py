@@ -44,7 +44,7 @@ def plan_region(graph: Graph, symbols: Sequence[Dim], target: Target) -> RegionP
     def port(value: Value) -> Port:
         source = region.in_place[value][0] if value in region.in_place else None
         shape = tuple(map(number, value.shape))
-        return Port(value.name, value.dtype, shape, source and graph.inputs.index(source))
+        return Port(value.name, value.dtype, shape, graph.inputs.index(source) if source else None)
 
     steps: list[Step] = []
     uniforms: list[Dim] = []

@@ -36,7 +36,7 @@ class Blocks:
 
     @property
     def quads(self) -> int:
-        return math.ceil(self.matrices.shape[2] * (8 // self.bits) / 4)
+        return math.ceil(int(self.matrices.shape[2]) * (8 // self.bits) / 4)
 
     @cached_property
     def _buffer(self) -> Buffer:

@@ -72,7 +72,7 @@ def split_elements(region: RegionBuilder, op: SplitElements, x: Value) -> View:
     whole, shift = s.load(source, at[:-1]), f"({at[-1]} * {bits}u)"
     word = f"{whole}[{shift} / 32u]" if x.dtype == I64 else f"bitcast<u32>({whole})"
     part = wrapped(f"bitcast<{wgsl_type(out.dtype)}>({word} >> ({shift} % 32u))", out.dtype)
-    flat = View.dense(out.buffer, out.dtype, (product(out.shape),))
+    flat = replace(out, shape=(product(out.shape),), strides=(1,))
     region.add(s.each(flat.shape[0], f"{code}\n{s.store(flat, ['index'], part)}"))
     return out
 
