@@ -20,8 +20,8 @@ ORDER = {
         genai quantize inspection testing freezing cli __main__ __init__""",
     "ort_cpu": """codegen array array_program runtime kernels arithmetic options passes lowering
         families backend compiler program context plugin __init__""",
-    "ort_dml": """options adapters tensors operators schedule listing checks backend program
-        lowering builders directml webgpu plugin webgpu_plugin __init__""",
+    "ort_dml": """options adapters tensors operators schedule listing checks directml backend
+        program lowering builders webgpu plugin webgpu_plugin __init__""",
     "ort_qnn": """performance_modes options network binding provider precision overflow guards
         manifest lowering builders units program compiling contexts quantization
         plugin freezing __init__""",

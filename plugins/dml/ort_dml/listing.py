@@ -29,7 +29,7 @@ class _TensorPrinter(GraphPrinter):
     def attribute(self, item: Any) -> str:
         if not isinstance(item, Tensor):
             return item.name if isinstance(item, Enum) else super().attribute(item)
-        buffer, offset = item.buffer, f" + {item.offset}" if item.offset else ""
+        buffer = item.buffer
         place = f"%{self._buffers.setdefault(buffer, len(self._buffers))}"
         layout = f"{item.dtype}{list(item.sizes)}, strides {list(item.strides)}"
-        return f"{'const ' if buffer.content else ''}{place}{offset}: {layout}"
+        return f"{'const ' if buffer.content else ''}{place}: {layout}"

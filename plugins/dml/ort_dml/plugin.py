@@ -117,7 +117,7 @@ def ort_check_unit(provider: Provider | WebGpuProvider, unit: Unit) -> str | Non
         if value.constant is None and value.has_shape and value.has_dtype:
             count = math.prod(dim if isinstance(dim, int) else 1 for dim in value.shape)
             try:
-                provider.backend.check_size(value.dtype, count, computed=value in node.outputs)
+                provider.backend.check_size(value.dtype, count)
             except Unsupported as refusal:
                 return str(refusal)
     return None

@@ -12,6 +12,7 @@ import numpy as np
 from ort_core.provider import Array, DType, Event, current_run
 from ort_dml.backend import Provider
 from ort_dml.checks import Check
+from ort_dml.schedule import Schedule
 
 LocatedChecks = tuple[tuple[int, Check], ...]
 """Each check, with the position of the array that holds its values."""
@@ -19,13 +20,13 @@ LocatedChecks = tuple[tuple[int, Check], ...]
 
 @dataclass(frozen=True)
 class Lowered:
-    """`plan` is the back end's own, and `dtypes` are those of the outputs.
+    """`dtypes` are those of the outputs.
 
     Values to be checked that the device computes come back after the outputs.
     """
 
     name: str
-    plan: Any
+    schedule: Schedule
     dtypes: tuple[DType, ...]
     input_checks: LocatedChecks
     result_checks: LocatedChecks
@@ -36,8 +37,7 @@ class DeviceProgram:
 
     def __init__(self, provider: Provider, lowered: Lowered) -> None:
         self._provider, self._lowered = provider, lowered
-        with np.errstate(all="ignore"):
-            self._run = provider.backend.load(lowered.plan)
+        self._run = provider.backend.load(lowered.schedule)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DeviceProgram, (self._provider, self._lowered)

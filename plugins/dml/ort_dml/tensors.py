@@ -77,20 +77,16 @@ class Buffer:
 
 @dataclass(frozen=True, slots=True)
 class Tensor:
-    """Strides count elements, and are 0 along an axis of size 1.
-
-    DirectML has no offsets or negative strides: only the webgpu back end makes such views.
-    """
+    """Strides count elements, and are 0 along an axis of size 1. DirectML has no offsets."""
 
     buffer: Buffer
     sizes: Sizes
     strides: Sizes
-    offset: int = 0
 
     @staticmethod
-    def of(buffer: Buffer, sizes: Sequence[int], strides: Sizes, offset: int = 0) -> Tensor:
+    def of(buffer: Buffer, sizes: Sequence[int], strides: Sizes) -> Tensor:
         steps = (stride if size != 1 else 0 for size, stride in zip(sizes, strides, strict=True))
-        return Tensor(buffer, tuple(sizes), tuple(steps), offset)
+        return Tensor(buffer, tuple(sizes), tuple(steps))
 
     @staticmethod
     def dense(buffer: Buffer, sizes: Sequence[int], order: Sequence[int] | None = None) -> Tensor:
@@ -126,21 +122,19 @@ class Tensor:
         """The given axes, in that order. An axis that is left out stays at index 0."""
         axes = list(axes)
         sizes, strides = [self.sizes[a] for a in axes], [self.strides[a] for a in axes]
-        return Tensor(self.buffer, tuple(sizes), tuple(strides), self.offset)
+        return Tensor(self.buffer, tuple(sizes), tuple(strides))
 
     def with_rank(self, rank: int) -> Tensor:
         """With leading axes of size 1, if it has fewer than `rank`."""
         added = rank - self.rank
-        return Tensor(
-            self.buffer, (1,) * added + self.sizes, (0,) * added + self.strides, self.offset
-        )
+        return Tensor(self.buffer, (1,) * added + self.sizes, (0,) * added + self.strides)
 
     def broadcast(self, sizes: Sequence[int]) -> Tensor:
         padded = self.with_rank(len(sizes))
         pairs = zip(padded.sizes, sizes, strict=False)
         if self.rank > len(sizes) or any(own not in (1, size) for own, size in pairs):
             raise Unsupported(f"the shape {list(self.sizes)} does not broadcast to {list(sizes)}")
-        return Tensor(self.buffer, tuple(sizes), padded.strides, self.offset)
+        return Tensor(self.buffer, tuple(sizes), padded.strides)
 
     def along(self, axis: int, rank: int) -> Tensor:
         """A vector or a scalar, as a tensor of `rank` whose other sizes are 1."""
@@ -149,22 +143,21 @@ class Tensor:
             raise Unsupported(f"a parameter has the shape {list(self.sizes)}, and is no vector")
         return view
 
-    def sliced(self, axis: int, start: int, length: int, step: int = 1) -> Tensor:
-        sizes, strides = list(self.sizes), list(self.strides)
-        sizes[axis], strides[axis] = length, strides[axis] * step if length != 1 else 0
-        offset = self.offset + start * self.strides[axis]
-        return Tensor(self.buffer, tuple(sizes), tuple(strides), offset)
+    def cut(self, axis: int, length: int) -> Tensor:
+        """The first elements along `axis`."""
+        sizes = [length if index == axis else size for index, size in enumerate(self.sizes)]
+        return Tensor.of(self.buffer, sizes, self.strides)
 
     def viewed(self, sizes: Sequence[int]) -> Tensor | None:
         """The same elements in another shape, if strides can express it."""
         if math.prod(sizes) != self.count:
             raise Unsupported(f"the shape {list(self.sizes)} cannot become {list(sizes)}")
         strides = reshaped_strides(self.sizes, self.strides, sizes)
-        return None if strides is None else Tensor.of(self.buffer, sizes, strides, self.offset)
+        return None if strides is None else Tensor.of(self.buffer, sizes, strides)
 
     def view_of(self, elements: Array) -> Array:
         """This tensor on the host, given its buffer's elements."""
-        return _strided(elements, self.sizes, self.strides, self.offset)
+        return _strided(elements, self.sizes, self.strides)
 
     def array(self) -> Array:
         """The elements of a constant."""
@@ -174,7 +167,6 @@ class Tensor:
         self, order: Sequence[int] | None = None, how: Quantization | None = None
     ) -> Tensor:
         """This constant with its axes in `order` in memory, and dequantized, by the host."""
-        assert not self.offset
         axes = tuple(range(self.rank) if order is None else order)
         dtype = how.scale.dtype if how else self.dtype
         content = Prepared(self._content(), self.sizes, self.strides, axes, how, dtype)
@@ -186,8 +178,8 @@ class Tensor:
         return self.buffer.content
 
 
-def _strided(elements: Array, sizes: Sizes, strides: Sizes, offset: int = 0) -> Array:
-    flat = np.ascontiguousarray(elements).reshape(-1)[offset:]
+def _strided(elements: Array, sizes: Sizes, strides: Sizes) -> Array:
+    flat = np.ascontiguousarray(elements).reshape(-1)
     steps = [stride * flat.itemsize for stride in strides]
     return np.lib.stride_tricks.as_strided(flat, sizes, steps, writeable=False)
 
@@ -196,7 +188,7 @@ def merge_axes(tensors: Sequence[Tensor]) -> list[Tensor]:
     """Tensors of one shape, without axes of size 1, and with neighbours joined where all can."""
     sizes, strides = collapse(tensors[0].sizes, [tensor.strides for tensor in tensors])
     pairs = zip(tensors, strides, strict=True)
-    return [Tensor(tensor.buffer, sizes, steps, tensor.offset) for tensor, steps in pairs]
+    return [Tensor(tensor.buffer, sizes, steps) for tensor, steps in pairs]
 
 
 def channels_last(rank: int) -> list[int]:

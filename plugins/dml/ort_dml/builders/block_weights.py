@@ -42,7 +42,7 @@ def matmul_n_bits(
     weights = weights or _dequantized(emitter, b, scales, zeros, bits)
     a = emitter.reshape(a, (1, 1, a.count // K, K))
     y = emitter.new(a.dtype, (*a.sizes[:3], N))
-    weights = weights.sliced(1, 0, K).with_rank(4)
+    weights = weights.cut(1, K).with_rank(4)
     emitter.emit(dml.Gemm(a, weights, None, y, trans_b=dml.MatrixTransform.TRANSPOSE, beta=0))
     y = emitter.map(dml.ElementWiseAdd, y, emitter.reshape(bias, [N])) if bias else y
     return emitter.reshape(y, node.output.fixed_shape)
@@ -86,7 +86,7 @@ def _dequantized_natively(
     if bits == 4:
         packed, zeros = _as_nibbles(emitter.arranged(packed)), _as_nibbles(emitter.arranged(zeros))
     output = emitter.new(scales.dtype, packed.sizes)
-    parameters = scales.with_rank(4), zeros.sliced(1, 0, blocks).with_rank(4)
+    parameters = scales.with_rank(4), zeros.cut(1, blocks).with_rank(4)
     kind = dml.QuantizationType.SCALE_ZERO_POINT
     operator = dml.Dequantize(packed.with_rank(4), kind, parameters, output.with_rank(4))
     return output if emitter.tried(operator) else None
@@ -105,7 +105,7 @@ def _dequantized(
     levels = _unpacked(emitter, packed, bits)
     levels = emitter.reshape(levels, (count, blocks, levels.sizes[1] // blocks))
     if zeros and zeros.dtype == UINT8:
-        zeros = _unpacked(emitter, zeros, bits).sliced(1, 0, blocks)
+        zeros = _unpacked(emitter, zeros, bits).cut(1, blocks)
     scales = emitter.reshape(scales, (count, blocks, 1))
     zeros = emitter.reshape(zeros, scales.sizes) if zeros else constant(1 << (bits - 1), UINT8)
     if zeros.dtype == UINT8:

@@ -11,7 +11,7 @@ from ort_core.provider.op_tables import OpTable, bind_attributes
 from ort_core.provider.per_shape import parameters
 from ort_core.provider.qdq import QDQ_DOMAIN
 from ort_core.provider.shapes import shape_rules
-from ort_dml.backend import Backend
+from ort_dml.directml.backend import DirectMlBackend
 from ort_dml.lowering.emitter import Emitter
 from ort_dml.lowering.steps import Step
 from ort_dml.tensors import BOOL, FLOAT16, FLOAT32, INT8, INT32, INT64, UINT8
@@ -52,7 +52,7 @@ def lowers(
 
 
 def _tried_step(node: Node, *, unit: Unit, context: BuildContext) -> Step:
-    backend: Backend = context.provider.backend
+    backend: DirectMlBackend = context.provider.backend
     step, emitter = _step(unit, context), Emitter(backend)
     if _folds_away(node):
         return step
@@ -61,7 +61,7 @@ def _tried_step(node: Node, *, unit: Unit, context: BuildContext) -> Step:
         if reason := backend.refusal(operator):
             raise Unsupported(reason)
         for buffer in (tensor.buffer for tensor in operator.reads if tensor.is_constant):
-            backend.check_size(buffer.dtype, buffer.count, computed=False)
+            backend.check_size(buffer.dtype, buffer.count)
     return step
 
 

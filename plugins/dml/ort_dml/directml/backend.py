@@ -25,7 +25,6 @@ from ort_dml.directml.library import (
 from ort_dml.directml.memory import MAX_BYTES, Transfer, WorkingMemory
 from ort_dml.directml.precision import allows_half_precision
 from ort_dml.directml.weights import Weights
-from ort_dml.listing import format_schedule
 from ort_dml.operators import Operator
 from ort_dml.options import DmlOptions
 from ort_dml.schedule import Schedule
@@ -65,7 +64,7 @@ class DirectMlBackend:
         self._compiled: WeakValueDictionary[Hashable, Dispatchable] = WeakValueDictionary()
         self._owners: WeakValueDictionary[Content, DirectMlRunner] = WeakValueDictionary()
 
-    def check_size(self, dtype: DType, count: int, computed: bool) -> None:
+    def check_size(self, dtype: DType, count: int) -> None:
         if count * dtype.itemsize >= MAX_BYTES:
             raise Unsupported(
                 f"a tensor needs {count * dtype.itemsize} bytes, and the limit is 4 GiB"
@@ -78,12 +77,6 @@ class DirectMlBackend:
         except Unsupported as refusal:
             return str(refusal)
         return None
-
-    def plan(self, schedule: Schedule) -> Schedule:
-        return schedule  # DirectML cannot save a compiled graph
-
-    def source(self, schedule: Schedule) -> str:
-        return format_schedule(schedule)
 
     def load(self, schedule: Schedule) -> DirectMlRunner:
         graph, runner = Graph.of(schedule), DirectMlRunner(self, schedule, None)

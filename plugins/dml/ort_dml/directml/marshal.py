@@ -56,7 +56,6 @@ def signature(value: Any) -> Hashable:
 
 def tensor_desc(tensor: Tensor, owns_constants: bool) -> Any:
     """A DML_TENSOR_DESC. Its size is its buffer's, since both ends of an edge must agree on it."""
-    assert tensor.offset == 0 and min(tensor.strides) >= 0
     is_packed = tensor == Tensor.dense(tensor.buffer, tensor.sizes)
     # A stride of 0 would pass for broadcasting, which outputs must not have.
     strides = [s if size > 1 else 1 for size, s in zip(tensor.sizes, tensor.strides, strict=True)]

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from ort_core.provider import DType, InvalidArgument, Unsupported
 from ort_dml import operators as dml
-from ort_dml.backend import Backend
 from ort_dml.checks import Check
+from ort_dml.directml.backend import DirectMlBackend
 from ort_dml.tensors import FLOAT16, FLOAT32, Buffer, Given, Sizes, Tensor, device_dtype, merge_axes
 
 MAX_RANK = 8
@@ -31,7 +31,7 @@ class Emitter:
     `unrounded` has the float32 buffer from which a float16 one was `narrowed`.
     """
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: DirectMlBackend) -> None:
         self.backend = backend
         self.unrounded: dict[Buffer, Buffer] = {}
         self.operators: list[dml.Operator] = []

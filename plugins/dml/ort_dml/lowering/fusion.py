@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ort_dml import operators as dml
-from ort_dml.backend import Backend
+from ort_dml.directml.backend import DirectMlBackend
 from ort_dml.tensors import FLOAT16, Buffer, Tensor
 
 _TAKE_ACTIVATIONS = (
@@ -19,7 +19,7 @@ _TAKE_ACTIVATIONS = (
 
 
 def fused(
-    operators: Sequence[dml.Operator], outputs: Sequence[Tensor], backend: Backend
+    operators: Sequence[dml.Operator], outputs: Sequence[Tensor], backend: DirectMlBackend
 ) -> list[dml.Operator]:
     """Those of `operators` that the outputs need, fused where the device accepts the result."""
     readers = Counter(tensor.buffer for tensor in outputs)

@@ -30,14 +30,13 @@ def compile_fixed(partition: Partition) -> DeviceProgram:
     outputs += [emitter.copy(Tensor.dense(buffer, [buffer.count])) for buffer in read_back]
     operators = fused(emitter.operators, outputs, backend)
     for buffer in (tensor.buffer for op in operators for tensor in (*op.reads, *op.writes)):
-        backend.check_size(buffer.dtype, buffer.count, buffer.computed)
+        backend.check_size(buffer.dtype, buffer.count)
     schedule = Schedule(tuple(inputs), tuple(outputs), tuple(operators))
-    plan = backend.plan(schedule)
-    partition.context.dump("plan", lambda: format_schedule(schedule))
-    partition.context.dump("source", lambda: backend.source(plan))
+    for stage in ("plan", "source"):
+        partition.context.dump(stage, lambda: format_schedule(schedule))
     lowered = Lowered(
         graph.nodes[-1].name,
-        plan,
+        schedule,
         tuple(value.dtype for value in graph.outputs),
         _located(checks, (tensor.buffer for tensor in inputs)),
         _located(checks, read_back),

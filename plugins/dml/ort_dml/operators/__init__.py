@@ -1,4 +1,4 @@
-"""DirectML's operator descriptions, which builders write and both back ends read."""
+"""DirectML's operator descriptions, which builders write and the marshaller reads."""
 
 from ort_dml.operators.base import *  # noqa: F403
 from ort_dml.operators.elementwise import *  # noqa: F403

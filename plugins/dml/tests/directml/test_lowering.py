@@ -12,13 +12,13 @@ from tests.models import check, model, node, random, session
 @pytest.fixture
 def operators(monkeypatch, windows):
     """Those of each schedule that is compiled."""
-    seen, compile_schedule = [], DirectMlBackend.plan
+    seen, load = [], DirectMlBackend.load
 
     def recording(backend, schedule):
         seen.extend(schedule.operators)
-        return compile_schedule(backend, schedule)
+        return load(backend, schedule)
 
-    monkeypatch.setattr(DirectMlBackend, "plan", recording)
+    monkeypatch.setattr(DirectMlBackend, "load", recording)
     return seen
 
 
