@@ -172,7 +172,10 @@ def _magnifying(graph: Graph) -> Iterator[Node]:
             yield from _float_arithmetic(graph, [node.input(_CHOICES[node.op_type])])
         if not (node.reads and _is_float(node.reads[0])):
             continue
-        if node.is_op("Mod", "ReduceProd") or (
+        if node.is_op("Asin"):
+            source = graph.producer(node.input(0))
+            yield from (node, source) if source and is_dequantize(source) else (node,)
+        elif node.is_op("Mod", "ReduceProd") or (
             node.op_type in PRODUCTS and any(map(_is_tiny, node.reads[:2]))
         ):
             yield node

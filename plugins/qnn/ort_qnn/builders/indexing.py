@@ -186,8 +186,8 @@ def _scattered(
     g: Emitter, x: Tensor, indices: Tensor, updates: Tensor, reduction: str
 ) -> list[Tensor]:
     """The operands of a scatter. The HTP copies quantized integers without rescaling them."""
-    if reduction == "mul" and not x.is_real:
-        raise Unsupported("a product of integers could exceed QNN's 32 bits")
+    if reduction != "none" and not x.is_real:
+        raise Unsupported("the HTP rounds the integers that it scatters with a reduction")
     if g.result_encoding is None:
         return [x, indices, updates]
     if reduction != "none":
