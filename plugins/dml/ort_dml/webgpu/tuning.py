@@ -68,7 +68,7 @@ SOFTWARE = Tuning(
     {
         "product": (Tiling(8),),
         "few_rows": (Tiling(),),
-        "attention": (Tiling(),),
+        "attention": (Tiling(2),),
         "few_queries": (Tiling(),),
     },
     few_rows=2,
