@@ -10,7 +10,7 @@ from ort_core.provider import Node, Unsupported
 from ort_core.provider.qdq import Quantization
 from ort_qnn.builders.functions import exponential
 from ort_qnn.builders.registry import MICROSOFT, ops
-from ort_qnn.network.dtypes import FLOAT32
+from ort_qnn.network.dtypes import FLOAT32, reach
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Tensor
 
@@ -33,6 +33,8 @@ def squash(g: Emitter, x: Tensor, *, node: Node) -> Tensor:
     """With 16 bits the HTP writes only one encoding, which spans the function's range."""
     if x.encoding is None or x.dtype != np.uint16:
         return g.compute(node.op_type, [x], x.shape)
+    if node.op_type == "Tanh" and g.result_encoding and reach(g.result_encoding) < 2**-4:
+        raise Unsupported("the HTP's 16-bit table is too coarse for so small a range")
     steps, zero_point = (1 << 15, 1 << 15) if node.op_type == "Tanh" else (1 << 16, 0)
     encoding = Quantization(np.array(1 / steps, FLOAT32), np.array(zero_point, x.dtype))
     return g.emit(node.op_type, [x], Tensor(x.dtype, x.shape, encoding))
