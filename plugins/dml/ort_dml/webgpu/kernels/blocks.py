@@ -99,7 +99,7 @@ def _narrowest(array: Array) -> Array:
     """In float16, if that holds each element exactly. A few of them are tried first."""
     if array.dtype != F32:
         return array
-    for part in array.flat[:64], array:
+    for part in array.flat[:64], array.flat[: 1 << 16], array:
         with np.errstate(all="ignore"):
             narrow = part.astype(F16)
         if not (np.array_equal(narrow, part) and np.isfinite(narrow).all()):
