@@ -52,13 +52,14 @@ def fit(
     twin = graph if exact_activations else with_qdq(encodings, chosen, {})
     twins = {node.name: node for node in twin.nodes if has_weights(node)}
     products = [node for node, bits in chosen.items() if bits < FLOAT and has_weights(node)]
+    noisy = not exact_activations and 8 in chosen.values()
     fitted: dict[Node, Weights] = {}
     with tempfile.TemporaryDirectory(prefix="ort-quantize-") as folder:
         exact, rounded = (_PausedRuns(g, feeds, Path(folder)) for g in (graph, twin))
         for product in products:
             progress(f"Rounding weights, {len(fitted) + 1} of {len(products)}")
             other, weights = twins[product.name], matrices(product)
-            moments = Moments(weights.reshape(*weights.shape[:2], -1))
+            moments = Moments(weights.reshape(*weights.shape[:2], -1), noisy)
             wanted = max(_FEWEST_SAMPLES, _SAMPLES_FOR_EACH_WEIGHT * moments.weights.shape[2])
             most = math.ceil(wanted / len(feeds))
             pairs = zip(exact.until(product), rounded.until(other), strict=True)

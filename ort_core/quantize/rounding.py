@@ -15,14 +15,19 @@ from ort_core.graph.types import Array
 MAX_DEPTH = 5120  # of a product whose covariance is kept. Deeper ones round to the nearest
 _BLOCK = 64
 _DAMPING = 0.01
+_NOISY_WORTH = 0.25  # of a noisy sample, against a clean one
 _OUTLYING = 3  # times the upper quartile of the errors
-_REGRESSION_PRIOR, _ROUNDING_PRIOR = 2, 0.2  # more damping, for each weight over each sample
+_REGRESSION_PRIOR, _ROUNDING_PRIOR = 0.5, 0.05  # more damping, for each weight over each sample
 
 
 class Moments:
-    """Sums over samples of a product's inputs. `weights` have the axes (group, output, depth)."""
+    """Sums over samples of a product's inputs. `weights` have the axes (group, output, depth).
 
-    def __init__(self, weights: Array) -> None:
+    Inputs that are `noisy`, from 8-bit activations, are trusted less.
+    """
+
+    def __init__(self, weights: Array, noisy: bool) -> None:
+        self.noisy = noisy
         groups, outputs, depth = weights.shape
         self.weights, self.count = weights, 0
         self.has_covariance = depth <= MAX_DEPTH
@@ -41,7 +46,7 @@ class Moments:
             self._origin = rounded.mean(1, keepdims=True)
         errors = exact - rounded
         narrowed = self._narrowed(errors)
-        roots = _trust(narrowed)
+        roots = _trust(narrowed) if self.noisy else np.ones_like(narrowed[..., :1])
         x = (rounded - self._origin) * roots
         self.count += x.shape[1]
         self._total += roots.mT @ roots
@@ -94,7 +99,8 @@ def rounded_weights(
         return np.rint(weights / scale).clip(-top, top), scale[..., 0]
     covariance, inherited = moments.covariances()
     variances = np.diagonal(covariance, axis1=1, axis2=2)[:, None].clip(0)
-    level, scarcity = variances.mean(2), weights.shape[2] / moments.count
+    samples = moments.count * (_NOISY_WORTH if moments.noisy else 1)
+    level, scarcity = variances.mean(2), weights.shape[2] / samples
     level = np.where(level > 1e-20, level, 1)
     regularized = _damped(covariance, level * (_DAMPING + _REGRESSION_PRIOR * scarcity))
     weights = weights + np.linalg.solve(regularized, inherited).mT
