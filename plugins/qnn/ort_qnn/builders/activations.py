@@ -126,6 +126,8 @@ def _sloped(g: Emitter, x: Tensor, slopes: Tensor) -> Tensor:
 def parametric_relu(g: Emitter, x: Tensor, slope: Tensor) -> Tensor:
     """The HTP takes one slope, or one for each index of the last axis."""
     varying = [axis for axis, size in enumerate(g.with_rank(slope, x.rank).shape) if size > 1]
+    if slope.encoding and slope.data is None:
+        raise Unsupported("the HTP can take a quantized slope that is no constant for 0")
     if len(varying) > 1 or not x.is_real:
         return g.select(g.compare("Less", x, 0), g.binary("Multiply", x, slope), x)
     axis = varying[0] if varying else -1
