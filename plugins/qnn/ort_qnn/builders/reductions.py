@@ -115,6 +115,8 @@ def softmax(g: Emitter, x: Tensor, *, axis: int, beta: float = 1.0, node: Node) 
     out = g.result_encoding
     if node.op_type == "LogSoftmax" and x.has_16_bit_steps:
         raise Unsupported("the HTP's 16-bit LogSoftmax is not accurate")
+    if node.op_type == "LogSoftmax" and x.encoding and x.encoding.scale > 1:
+        raise Unsupported("the HTP's quantized LogSoftmax goes wrong for so large a range")
     if node.op_type == "Softmax" and out and out.dtype.itemsize == 1 and out.scale < _FINEST_SHARE:
         raise Unsupported("the HTP's quantized form goes wrong for so small a range of outputs")
     if node.op_type == "LogSoftmax" and g.is_half(x):  # the HTP's own fails for a wide range
