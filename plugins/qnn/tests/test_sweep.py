@@ -31,6 +31,7 @@ def test_op_is_right_or_refused(op_type):
         ("RoiAlign", 3660088994),
         ("Where", 3660088998),
         ("Cast", 710490848),
+        ("GridSample", 760928818),
         ("LogSoftmax", 760928809),
         ("PRelu", 983990002),
         ("Tanh", 238681492),

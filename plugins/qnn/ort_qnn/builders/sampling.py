@@ -42,9 +42,12 @@ def _snapped(g: Emitter, grid: Tensor, sizes: Shape, align_corners: int) -> Tens
     """Points moved to their nearest pixels. The HTP rounds a tie upwards, and ONNX to even."""
     middle = (np.array(sizes) - 1) / 2
     reach = middle if align_corners else middle + 0.5
-    pixels = g.binary("Multiply", grid, g.constant(reach, grid))
-    pixels = g.unary("Round", g.binary("Add", pixels, g.constant(middle, grid)))
+    offsets = g.binary("Multiply", grid, g.constant(reach, grid))
+    pixels = g.unary("Round", g.binary("Add", offsets, g.constant(middle, grid)))
     centred = g.binary("Subtract", pixels, g.constant(middle, grid))
+    for beyond, step in ("Greater", 1), ("Less", -1):  # in 16 bits that sum can make a false tie
+        is_beyond = g.compare(beyond, offsets, g.binary("Add", centred, step / 2))
+        centred = g.select(is_beyond, g.binary("Add", centred, step), centred)
     return g.binary("Multiply", centred, g.constant(1 / np.maximum(reach, 0.5), grid))
 
 
