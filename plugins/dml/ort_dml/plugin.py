@@ -69,7 +69,7 @@ def ort_create_provider(
         return Provider(DirectMlBackend(adapter, parsed), settings)
     from ort_dml.webgpu.provider import WebGpuProvider
 
-    return WebGpuProvider(adapter, settings)
+    return WebGpuProvider(adapter, settings, parsed.disable_passes)
 
 
 @hookimpl

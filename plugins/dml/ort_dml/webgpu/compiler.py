@@ -41,7 +41,7 @@ def _pipeline(graph: Graph, context: BuildContext) -> Pipeline:
     most = min(context.provider.device.binding_count - _OTHER_BINDINGS, 12)
     takes = Capabilities(DTYPES, lowerings, can_emit, most)
     backend = Backend(takes, preferred, (), True, last_resorts, _dequantized)
-    return Pipeline(graph, context, backend)
+    return Pipeline(graph, context, backend, disabled=context.provider.disabled_passes)
 
 
 def _dequantized(node: Node) -> Array:

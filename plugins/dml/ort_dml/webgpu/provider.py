@@ -22,7 +22,10 @@ class WebGpuProvider:
     Ask for memory while the device is held.
     """
 
-    def __init__(self, adapter: Adapter, settings: Settings) -> None:
+    def __init__(
+        self, adapter: Adapter, settings: Settings, disabled_passes: tuple[str, ...]
+    ) -> None:
+        self.disabled_passes = disabled_passes
         self.adapter, self.settings, self.device = adapter, settings, device_for(adapter)
         self.device_id, self.tuning = adapters().index(adapter), tuning.tuning_for(adapter)
         self._memory: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
