@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import time
 from collections.abc import Mapping, Sized
 from datetime import datetime
 from functools import lru_cache
@@ -19,7 +20,9 @@ from ort_core.genai.errors import BadValue
 
 MAX_CHARACTERS = 1 << 26
 MAX_RANGE_STEPS = 1 << 22  # of all of a rendering's ranges together
+MAX_SECONDS = 10  # of its thread's time
 _MAX_BITS = 1024
+_DEADLINE = "the deadline"  # a variable that no template can name
 
 
 class _Generation(Extension):
@@ -39,6 +42,14 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         if _is_too_large(operator, left, right) or _is_too_large(operator, right, left):
             raise SecurityError(f"the result of a {operator} is too large")
         return super().call_binop(context, operator, left, right)
+
+    def call(self, context: Context, callee: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if time.thread_time() > context[_DEADLINE]:
+            raise SecurityError(f"it takes more than {MAX_SECONDS} s")
+        return super().call(context, callee, *arguments, **keywords)
+
+    def step(self) -> None:
+        """Each turn of a loop calls this, and so meets the deadline."""
 
 
 def _is_too_large(operator: str, a: Any, b: Any) -> bool:
@@ -63,7 +74,11 @@ def _compiled(source: str) -> Template:
     sandbox = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _Generation])
     sandbox.filters["tojson"] = _to_json
     names = {"raise_exception": _refuse, "strftime_now": lambda form: datetime.now().strftime(form)}
-    return sandbox.from_string(source, names)
+    tree = sandbox.parse(source)
+    for loop in [*tree.find_all(nodes.For)]:
+        step = nodes.Call(nodes.EnvironmentAttribute("step"), [], [], None, None)
+        loop.body.insert(0, nodes.ExprStmt(step).set_lineno(loop.lineno))
+    return sandbox.from_string(tree.set_environment(sandbox), names)
 
 
 def render(source: str, variables: Mapping[str, Any]) -> str:
@@ -75,7 +90,7 @@ def render(source: str, variables: Mapping[str, Any]) -> str:
             raise SecurityError(f"its ranges have more than {MAX_RANGE_STEPS:,} steps")
         return range(*bounds)
 
-    pieces = []
+    pieces, variables = [], {**variables, _DEADLINE: time.thread_time() + MAX_SECONDS}
     try:
         for piece in _compiled(source).generate(variables, range=counted_range):
             if (characters := characters + len(piece)) > MAX_CHARACTERS:
