@@ -1,6 +1,6 @@
 """Generation against two oracles: transformers' text, and onnxruntime-genai's logits.
 
-    python dev.py language agreement [text | ARCHITECTURE ...] [-p PROVIDER]
+    python dev.py language agreement [text | ARCHITECTURE ...] [-p PROVIDER] [--software]
 
 "text" is the float SmolLM2's greedy answers. The others are built small, with random weights.
 """
@@ -37,6 +37,7 @@ QUESTIONS = [
     "Sum this up: " + "The boats leave before sunrise, and by noon the market is full. " * 50,
 ]
 NEW_TOKENS = 32
+Provider = tuple[str, dict[str, str]]
 
 _SMALL = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 2}
 _SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 8192}
@@ -55,10 +56,13 @@ ARCHITECTURES = {  # transformers' model type, its config, and the length of the
 TOLERANCES = {"fp32": 1e-4, "int4": 0.05}  # the latter rounds its activations to 8 bits
 
 
-def load(folder: Path, provider: str | None) -> genai.Model:
+def load(folder: Path, provider: Provider | None) -> genai.Model:
     config = genai.Config(folder)
     if provider:
-        config.append_provider(provider)
+        name, options = provider
+        config.append_provider(name)
+        for key, value in options.items():
+            config.set_provider_option(name, key, value)
     return genai.Model(config)
 
 
@@ -89,7 +93,7 @@ def _write_answers(folder: Path) -> None:
     (folder / "answers.json").write_text(json.dumps(answers))
 
 
-def check_text(provider: str | None) -> bool:
+def check_text(provider: Provider | None) -> bool:
     folder = Model("smollm2-answers", _write_answers).fetch()
     answers = json.loads((folder / "answers.json").read_text())
     chat, equal = genai.Chat(load(float_export(), provider)), 0
@@ -115,7 +119,7 @@ def _build(name: str, precision: str, folder: Path) -> None:
     run_builder(config, precision, folder, randomize)
 
 
-def check_architecture(name: str, precision: str, provider: str | None) -> bool:
+def check_architecture(name: str, precision: str, provider: Provider | None) -> bool:
     """Both engines get a prompt, and then each token that onnxruntime-genai chooses."""
     folder = Model(f"small-{name}-{precision}", partial(_build, name, precision)).fetch()
     prompt = np.random.default_rng(0).integers(100, VOCABULARY, ARCHITECTURES[name][2], np.int32)
@@ -146,12 +150,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", default=["text", *ARCHITECTURES])
     parser.add_argument("-p", "--provider")
+    parser.add_argument("--software", action="store_true", help="allow a software GPU adapter")
     args, results = parser.parse_args(), []
+    options = {"allow_software_adapter": "1"} if args.software else {}
+    provider = args.provider and (args.provider, options)
     for name in args.names:
         if name == "text":
-            results.append(check_text(args.provider))
+            results.append(check_text(provider))
         else:
-            results += [check_architecture(name, kind, args.provider) for kind in TOLERANCES]
+            results += [check_architecture(name, kind, provider) for kind in TOLERANCES]
     return int(not all(results))
 
 
