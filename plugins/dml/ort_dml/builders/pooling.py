@@ -156,7 +156,10 @@ def quantized_average_pool(
     is_nhwc = node.attributes.get("channels_last")
     if is_nhwc:
         x = x.permuted([0, x.rank - 1, *range(1, x.rank - 1)])
-    output, fields = _pooled(emitter, x, _axes(x, node.attributes))
+    axes = _axes(x, node.attributes)
+    if not node.attributes.get("count_include_pad") and _has_empty_window(axes):
+        raise Unsupported("a window lies wholly in the padding, and so has no mean")
+    output, fields = _pooled(emitter, x, axes)
     operator = dml.QuantizedLinearAveragePooling(
         lifted(x),
         scalar(x_scale, output.rank),
