@@ -29,6 +29,17 @@ def test_pooling_without_zero_points(dtype, each_backend):
     check_within_a_step(*case, each_backend, oracle(*with_zeros))
 
 
+def test_a_window_in_the_padding_averages_to_zero(each_backend):
+    nodes = [
+        node("DequantizeLinear", "x scale zero", "real"),
+        node("AveragePool", "real", "mean", kernel_shape=[1, 1], pads=[0, 1, 0, 0]),
+        node("QuantizeLinear", "mean scale zero", "y"),
+    ]
+    feeds = {"x": np.array([[[[3, 200]]]], np.uint8)}
+    source = model(nodes, feeds, "y", {"scale": np.float32(0.5), "zero": np.uint8(128)})
+    check_within_a_step(source, feeds, each_backend, [np.array([[[[128, 3, 200]]]], np.uint8)])
+
+
 def test_global_pooling_of_a_large_image(each_variant):
     check_within_a_step(*quantized_pool((1, 2, 300, 300), None, 0, np.uint8), each_variant)
 
