@@ -24,7 +24,8 @@ from ort_core.plugins.records import Settings, is_on
 from ort_core.plugins.started import StartedProvider
 
 WORTH_CACHING = 0.05  # seconds. A model that is ready sooner, imports included, is not stored.
-_WRITTEN_AT_ONCE = 512 << 20  # bytes. A larger entry is written while the session is in use.
+# Bytes, which take a few seconds. A larger entry is written during the first runs, and slows them.
+_WRITTEN_AT_ONCE = 2 << 30
 
 
 class StartUpCache:
