@@ -1,8 +1,7 @@
-"""The table and the chart of docs/performance.md, from the scoreboard's JSON files.
+"""The table and the chart of docs/performance.md, from the scoreboard's JSON file.
 
 python dev.py bench --json all.json
-python dev.py bench --threads 1 --json one.json
-python dev.py bench report all.json one.json --chart docs/performance.svg
+python dev.py bench report all.json --chart docs/performance.svg
 """
 
 from __future__ import annotations
@@ -20,16 +19,13 @@ SUBJECT = "ort_core"
 _LEFT, _PER_DOUBLING, _ROW, _TOP = 230, 100, 16, 44
 
 
-def table(rows: list[dict], single: list[dict]) -> str:
+def table(rows: list[dict]) -> str:
     lines = [
         "| Workload | Size | ort-core, ms | onnxruntime, ms | OpenVINO, ms "
-        "| Times onnxruntime | Times the fastest peer | One thread: times onnxruntime |",
-        "|---|---|--:|--:|--:|--:|--:|--:|",
+        "| Times onnxruntime | Times the fastest peer |",
+        "|---|---|--:|--:|--:|--:|--:|",
     ]
-    ratios = [
-        [speedup(row, SUBJECT, peers) for row in source]
-        for source, peers in ((rows, (ORACLE,)), (rows, PEERS), (single, (ORACLE,)))
-    ]
+    ratios = [[speedup(row, SUBJECT, peers) for row in rows] for peers in ((ORACLE,), PEERS)]
     for row, *figures in zip(rows, *ratios, strict=True):
         times = (row["engines"][engine].get("ms") for engine in (SUBJECT, *PEERS))
         cells = [f"{ms:.3g}" if ms else "" for ms in times] + [f"{x:.2f}" for x in figures]
@@ -66,12 +62,11 @@ def chart(rows: list[dict]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("all_threads", type=Path)
-    parser.add_argument("one_thread", type=Path)
+    parser.add_argument("results", type=Path)
     parser.add_argument("--chart", type=Path)
     args = parser.parse_args()
-    rows, single = (json.loads(path.read_text()) for path in (args.all_threads, args.one_thread))
-    print(table(rows, single))
+    rows = json.loads(args.results.read_text())
+    print(table(rows))
     if args.chart:
         args.chart.write_text(chart(rows))
 
