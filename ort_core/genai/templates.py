@@ -78,7 +78,8 @@ def _compiled(source: str) -> Template:
     for loop in [*tree.find_all(nodes.For)]:
         step = nodes.Call(nodes.EnvironmentAttribute("step"), [], [], None, None)
         loop.body.insert(0, nodes.ExprStmt(step).set_lineno(loop.lineno))
-    return sandbox.from_string(tree.set_environment(sandbox), names)
+    tree.set_environment(sandbox)
+    return sandbox.from_string(tree, names)
 
 
 def render(source: str, variables: Mapping[str, Any]) -> str:
