@@ -9,8 +9,10 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from ort_core import __version__
 from ort_core.context.names import Names
 from ort_core.context.opsets import lifted
+from ort_core.graph.description import ModelDescription
 from ort_core.graph.dims import Dim, as_atom
 from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.graph.types import Array, MapType, OptionalType, SequenceType, TensorType, ValueType
@@ -20,6 +22,31 @@ from ort_core.shapes.merging import without_shape
 
 VERSION_KEY = "version"
 _IDENTITY_VERSION = 16
+
+
+def empty_model(
+    description: ModelDescription, opsets: Mapping[str, int], made: str
+) -> onnx.ModelProto:
+    """With its inputs, outputs and metadata, and no nodes. `made` says how, as "compiled" does."""
+    metadata = description.metadata
+    imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
+    model = onnx.ModelProto(
+        ir_version=helper.find_min_ir_version_for(imports, ignore_unknown=True),
+        opset_import=imports,
+        producer_name=metadata.producer_name,
+        producer_version=f"{made} by ort-core {__version__}",
+        domain=metadata.domain,
+        doc_string=metadata.description,
+        model_version=metadata.version,
+        graph=onnx.GraphProto(
+            name=metadata.graph_name,
+            doc_string=metadata.graph_description,
+            input=[value_info(arg.name, arg.value_type) for arg in description.inputs],
+            output=[value_info(arg.name, arg.value_type) for arg in description.outputs],
+        ),
+    )
+    helper.set_model_props(model, metadata.custom_metadata_map)
+    return model
 
 
 def value_info(name: str, kind: ValueType) -> onnx.ValueInfoProto:

@@ -10,14 +10,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import onnx
 from google.protobuf.message import EncodeError
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
-from ort_core import __version__
 from ort_core.context.exchange import named, stand_in
 from ort_core.context.export import MAX_MESSAGE
-from ort_core.context.graph_writer import GraphWriter, value_info
+from ort_core.context.graph_writer import GraphWriter, empty_model
 from ort_core.context.opsets import common_opsets, lifted, nested
 from ort_core.context.publishing import Chunks, check_target, publish
 from ort_core.context.request import WEIGHTS_KEY, ContextRequest
@@ -175,26 +173,10 @@ def _nodes(model: PlannedModel, binaries: Mapping[str, _Binary]) -> list[Node]:
 def _serialized(
     model: PlannedModel, binaries: Mapping[str, _Binary], block: WeightBlock | None
 ) -> bytes:
-    description, metadata = model.description, model.description.metadata
+    description = model.description
     graph = Graph(model.plan.graph.inputs, model.plan.graph.outputs, (*_nodes(model, binaries),))
     opsets = common_opsets(graph.nodes)
-    imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
-    proto = onnx.ModelProto(
-        ir_version=helper.find_min_ir_version_for(imports, ignore_unknown=True),
-        opset_import=imports,
-        producer_name=metadata.producer_name,
-        producer_version=f"compiled by ort-core {__version__}",
-        domain=metadata.domain,
-        doc_string=metadata.description,
-        model_version=metadata.version,
-        graph=onnx.GraphProto(
-            name=metadata.graph_name,
-            doc_string=metadata.graph_description,
-            input=[value_info(arg.name, arg.value_type) for arg in description.inputs],
-            output=[value_info(arg.name, arg.value_type) for arg in description.outputs],
-        ),
-    )
-    helper.set_model_props(proto, metadata.custom_metadata_map)
+    proto = empty_model(description, opsets, "compiled")
     writer = GraphWriter(proto.graph, block.tensor if block else numpy_helper.from_array, opsets)
     writer.write(graph, [arg.name for arg in description.outputs])
     for name, array in description.defaults.items():

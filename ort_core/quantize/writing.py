@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
-import onnx
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
-from ort_core import __version__
 from ort_core.context.export import MAX_MESSAGE
-from ort_core.context.graph_writer import GraphWriter, value_info
+from ort_core.context.graph_writer import GraphWriter, empty_model
 from ort_core.context.opsets import common_opsets
 from ort_core.context.publishing import Chunks
 from ort_core.context.weight_block import WeightBlock
@@ -25,24 +23,9 @@ def weights_file(path: Path) -> Path:
 def model_files(graph: Graph, description: ModelDescription, path: Path) -> dict[Path, Chunks]:
     """The weights get a file of their own only if they do not fit in the model's."""
     description = with_inferred_outputs(description, graph)
-    opsets, metadata = common_opsets(graph.nodes), description.metadata
-    imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
-    model = onnx.ModelProto(
-        ir_version=helper.find_min_ir_version_for(imports, ignore_unknown=True),
-        opset_import=imports,
-        producer_name=metadata.producer_name,
-        producer_version=f"quantized by ort-core {__version__}",
-        domain=metadata.domain,
-        doc_string=metadata.description,
-        model_version=metadata.version,
-        graph=onnx.GraphProto(
-            name=metadata.graph_name or "quantized",
-            doc_string=metadata.graph_description,
-            input=[value_info(arg.name, arg.value_type) for arg in description.inputs],
-            output=[value_info(arg.name, arg.value_type) for arg in description.outputs],
-        ),
-    )
-    helper.set_model_props(model, metadata.custom_metadata_map)
+    opsets = common_opsets(graph.nodes)
+    model = empty_model(description, opsets, "quantized")
+    model.graph.name = model.graph.name or "quantized"
     constants = {
         value for node in graph.nodes for value in node.reads if value.constant is not None
     }
