@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import filecmp
+import mmap
 import os
 import pickle
 import shutil
+import sys
 import tempfile
 import weakref
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
+from typing import BinaryIO
 
 from ort_core.errors import Fail
+from ort_core.loading.overrides import file_key
+
+_MAX_HELD = 16  # files of one model, since a process may have only so many open
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,34 @@ class ModelFiles:
         self._side_files = dict(side_files)
         own = [self._source] if isinstance(self._source, Path) else []
         self._stamps = {path: _stamp(path) for path in (*own, *side_files.values())}
+        self._held: dict[Path, BinaryIO] = {}
+
+    def hold(self) -> None:
+        """Keeps the files open, so that `contents` has them even if they are deleted or replaced.
+
+        On Windows that would stop their owner from doing either.
+        """
+        if sys.platform != "win32" and len(self._stamps) <= _MAX_HELD:
+            with suppress(OSError):
+                for path in filter(Path.is_file, self._stamps):
+                    self._held[path] = stream = path.open("rb", buffering=0)
+                    weakref.finalize(self, stream.close)
+
+    def contents(self) -> tuple[Path | bytes, Mapping[str, bytes]]:
+        """The source and, if they are no longer in their place, the side files."""
+        try:
+            return self.source(), {}
+        except Fail:
+            held = {path: _stamp(stream.fileno()) for path, stream in self._held.items()}
+            if held != self._stamps:
+                raise
+        source = self._source if isinstance(self._source, bytes) else self._read(self._source)
+        return source, {file_key(name): self._read(p) for name, p in self._side_files.items()}
+
+    def _read(self, path: Path) -> bytes:
+        """Through a mapping, since forked processes share the file's position."""
+        with mmap.mmap(self._held[path].fileno(), 0, access=mmap.ACCESS_READ) as pages:
+            return pages[:]
 
     def source(self) -> Path | bytes:
         """What the session was made from, which must still be the same."""
@@ -85,9 +120,9 @@ def _place(folder: Path, location: str) -> Path:
     return path
 
 
-def _stamp(path: Path) -> tuple[int, ...] | None:
+def _stamp(file: Path | int) -> tuple[int, ...] | None:
     try:
-        status = path.stat()
+        status = os.stat(file)
     except OSError:
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns

@@ -8,7 +8,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -52,7 +52,9 @@ def prepare(
         if cache and (found := cache.find(compile_saved_graph)):
             programs: Sequence[Program] = found[0][-1]
             return programs
-        again = compile_model(files.source(), providers, settings, overrides)
+        model, side_files = files.contents()
+        given = replace(overrides, files={**overrides.files, **side_files})
+        again = compile_model(model, providers, settings, given)
         return [partition.program for partition in again.partitions]
 
     cache, is_preparing = None, is_on(settings.config, PREPARE)
@@ -80,8 +82,8 @@ def prepare(
     elif is_preparing:
         raise InvalidArgument("it holds a device's context, which starts quickly without a cache")
     files = ModelFiles(source, compiled.files)
-    if not uses_contexts:
-        release_graphs(compiled.partitions, programs_again)
+    if not uses_contexts and release_graphs(compiled.partitions, programs_again):
+        files.hold()
     program = _refuse_to_run if is_preparing else compiled.program
     return PreparedModel(compiled.description, program, compiled.explanation, files)
 

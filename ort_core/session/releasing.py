@@ -17,14 +17,15 @@ LARGE = 16 << 20  # bytes of weights
 
 def release_graphs(
     partitions: Sequence[CompiledPartition], programs_again: Callable[[], Sequence[Program]]
-) -> None:
-    """`programs_again` gives new programs for the same partitions."""
+) -> bool:
+    """`programs_again` gives new programs for the same partitions. Returns whether any let go."""
     reads = {value for part in partitions for node in part.graph.nodes for value in node.reads}
     if sum(value.constant.nbytes for value in reads if value.constant is not None) < LARGE:
-        return
+        return False
     for index, part in enumerate(partitions):
         if release := getattr(part.program, "release_graph", None):
             release(partial(_twin, programs_again, index))
+    return any(hasattr(part.program, "release_graph") for part in partitions)
 
 
 def _twin(programs_again: Callable[[], Sequence[Program]], index: int) -> Program:

@@ -11,18 +11,19 @@ import numpy as np
 
 from ort_core.errors import Unsupported
 from ort_core.graph.dims import Atom, Dim, max_dim, min_dim, product, provably_at_least, terms_of
-from ort_core.graph.nodes import Node, Value
+from ort_core.graph.nodes import Value
 from ort_core.graph.types import Array, DType, TensorType, ValueType
-from ort_core.shapes.inference import Inference, fixed_integers
+from ort_core.shapes.inference import INT64, Inference, fixed_integers
 from ort_core.shapes.layout_rules import axis_slices, permutation
 
 MAX_ELEMENTS = 64
 _DTYPES = (np.int64, np.int32, np.bool_)
 
-# Arithmetic that could wrap around is left to a run. Past 64 bits that is judged with every symbol
-# at the usual size. Past 32 bits it is judged at the largest size, or else guarded.
+# Arithmetic that could wrap around at the largest size is guarded, or else left to a run. A count
+# in 64 bits needs that only to be divided or compared: a run refuses any other use of one so large.
 _GROWING = ("Add", "Cast", "Mul", "Neg", "ReduceProd", "Sub")
 _USUAL_SIZE, _LARGEST_SIZE = 1 << 14, 1 << 28
+_LARGEST_FACTOR = 1 << 24  # of a count of elements. A hash has larger ones
 _MAX_TERMS, _MAX_DEPTH = 64, 100
 
 
@@ -90,7 +91,13 @@ def _fits(infer: Inference, dim: Dim, dtype: DType) -> bool:
         return False
     if _magnitude(dim, _USUAL_SIZE, {}) > 2**63:
         return False
-    if dtype == np.int64 or _magnitude(dim, _LARGEST_SIZE, {}) <= limits.max:
+    is_count = dtype == np.int64 and max(map(abs, terms.values())) <= _LARGEST_FACTOR
+    return is_count or _never_wraps(infer, dim, dtype)
+
+
+def _never_wraps(infer: Inference, dim: Dim, dtype: DType) -> bool:
+    limits = np.iinfo(dtype)
+    if isinstance(dim, int) or _magnitude(dim, _LARGEST_SIZE, {}) <= limits.max:
         return True
     return infer.likely_at_least(limits.max, dim) and infer.likely_at_least(dim, limits.min)
 
@@ -131,11 +138,16 @@ def _elements(infer: Inference, result: TensorType) -> Any:
         case "ReduceProd" if first.rank == 1 and not attributes["noop_with_empty_axes"]:
             return product(_objects(first))
         case name if name in _ELEMENTWISE:
-            return _elementwise(node, _ELEMENTWISE[name])
+            return _elementwise(infer, _ELEMENTWISE[name])
     raise Unsupported("it is not shape arithmetic")
 
 
-def _elementwise(node: Node, function: Callable[..., Any]) -> list[Dim]:
+def _elementwise(infer: Inference, function: Callable[..., Any]) -> list[Dim]:
+    node = infer.node
+    if node.op_type not in (*_GROWING, "Where"):
+        dims = (dim for value in node.reads for dim in _objects(value).flat)
+        if not all(_never_wraps(infer, dim, INT64) for dim in dims):
+            raise Unsupported("an operand may have wrapped around")
     operands = np.broadcast_arrays(*map(_objects, node.reads))
     return [function(*items) for items in zip(*(operand.flat for operand in operands), strict=True)]
 

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ort_core.errors import Fail, InvalidArgument
 from tests.cases.text_models import check_text, from_text, residual_block, softmax
-from tests.models import assert_same, random, session
+from tests.models import assert_same, check, model, node, random, session
 
 f32, i64 = np.float32, np.int64
 
@@ -222,3 +222,17 @@ def test_any_layout_of_an_input_reads_as_its_values():
         np.frombuffer(b"\0" + x.tobytes(), f32, offset=1).reshape(x.shape),
     ):
         assert_same(ours.run(None, {"x": view}), expected(view))
+
+
+@pytest.mark.parametrize("op_type", ["Div", "Mod", "Max", "Less"])
+def test_arithmetic_on_sizes_wraps_around(op_type):
+    nodes = [
+        node("Shape", "x", "size"),
+        node("Mul", "size size", "square"),
+        node("Mul", "square multiplier", "hash"),
+        node(op_type, "hash prime", "y"),
+    ]
+    constants = {"multiplier": [2654435761], "prime": [1009]}
+    source = model(nodes, {"x": (np.uint8, ["n"])}, "y", constants)
+    for size in (10, 70_000, 100_000):
+        check(source, {"x": np.zeros(size, np.uint8)})

@@ -48,9 +48,8 @@ The cpu provider passes {passed:,} of the {total:,} node tests of onnx 1.24, and
 - **Resize** rounds linear and cubic results of integer type.
 - **Slice** with a negative step and an end of INT_MAX runs to the first element, as in onnxruntime.
 - **StringNormalizer** follows Unicode's case rules, and the dotless i of a Turkic `locale`.
-- **Shape arithmetic** is followed symbolically on the assumption that it does not overflow for
-  real sizes. Products of sizes in 32 bits, and very large terms in 64, are checked or computed in
-  each run, and wrap around.
+- **Shape arithmetic** that overflows, which ONNX leaves undefined, wraps around as in onnxruntime,
+  or fails the run. With an axis of more than 2²⁸ elements it may give the exact value instead.
 
 float16, bfloat16 and narrower floats are computed in float32.
 

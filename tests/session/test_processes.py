@@ -8,8 +8,10 @@ import textwrap
 import tracemalloc
 import weakref
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import ort_core as ort
@@ -198,19 +200,23 @@ def test_a_large_model_holds_its_weights_once(tmp_path):
     in_a_process(tmp_path, layers(2048, 4), script)
 
 
-@pytest.mark.parametrize("source", ["bytes", "file", "cache", "nothing"])
+@pytest.mark.parametrize("source", ["bytes", "file", "cache", "deleted", "overwritten"])
 def test_released_weights_come_back_for_a_run_that_compiles(tmp_path, monkeypatch, source):
     monkeypatch.setattr(releasing, "LARGE", 0)
     monkeypatch.setattr("ort_core.cache.start_up.WORTH_CACHING", 0)
     monkeypatch.setattr("ort_core.cache.software._STARTED", 2**40)
     monkeypatch.setenv("ORT_CORE_CACHE", str(int(source == "cache")))
     content, path = broadcasting(random(48, 40)), tmp_path / "m.onnx"
-    path.write_bytes(content)
+    has_side_file = source == "deleted"
+    onnx.save(onnx.load_from_string(content), path, save_as_external_data=has_side_file)
     ours = session(content if source == "bytes" else path)
-    if source != "file":
-        path.unlink()
+    if source == "overwritten":
+        path.write_bytes(broadcasting(random(48, 41)))
+    elif source != "file":
+        for file in filter(Path.is_file, tmp_path.iterdir()):
+            file.unlink()
     usual, rare = ({"a": random(5, 48), "b": random(rows, 40)} for rows in (5, 1))
-    if source == "nothing":
+    if source == "overwritten" or (source == "deleted" and sys.platform == "win32"):
         with pytest.raises(ort.Fail, match="has changed or gone"):
             ours.run(None, rare)
     else:

@@ -1,6 +1,7 @@
 """Long sums and normalisations on unkind data, on both tiers, against float64."""
 
 import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -70,6 +71,22 @@ def test_long_reduction(op_type, tier):
         np.testing.assert_allclose(
             y, REDUCTIONS[op_type](np.float64(x).transpose(perm), axes), 5 * ULP
         )
+
+
+@pytest.mark.parametrize("tier", [*TIERS, TARGETS[-1]])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_product_whose_parts_leave_the_range(axis, dtype, tier):
+    rng, limits = np.random.default_rng(axis), np.finfo(dtype)
+    powers = rng.integers(limits.maxexp - 1, size=(8, 101))
+    x = np.ldexp(rng.uniform(0.7, 1.4, (8, 202)), np.hstack([powers, -powers])).astype(dtype)
+    x[1], x[2], x[3, -1] = np.sort(x[1]), -np.sort(x[2])[::-1], 0
+    x[4, :4] = limits.smallest_subnormal, 1, limits.max, 2**20
+    x[4, 101:105] = 1
+    expected = [float(math.prod(map(Fraction, row.tolist()))) for row in x[:5]]
+    x[5], x[6], x[7, :2] = limits.max, limits.tiny, (0, np.inf)
+    y = run(tier, *one_op("ReduceProd", x if axis else x.T.copy(), [axis], constant=[1]))
+    np.testing.assert_allclose(y.ravel(), [*expected, np.inf, 0, np.nan], 50 * limits.eps)
 
 
 @pytest.mark.parametrize("tier", TIERS)

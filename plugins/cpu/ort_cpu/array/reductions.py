@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from ort_cpu.array.registry import ops
 
 Axes = tuple[int, ...]
 _BLOCK = 16
+_FRACTIONS_IN_RANGE = 1000  # a product of so many, each at least a half, is a normal float64
 
 
 def limits(x: Array) -> tuple[Any, Any]:
@@ -57,6 +59,20 @@ def mean_square(x: Array, axes: Axes) -> Any:
     return total(x * x, axes) / math.prod(x.shape[axis] for axis in axes)
 
 
+def _product(x: Array, axes: Axes) -> Any:
+    """If a partial product leaves the type's range, the exponents are summed apart."""
+    with suppress(FloatingPointError), np.errstate(over="raise", under="raise"):
+        return x.prod(axes, x.dtype, keepdims=True)
+    fractions, exponents = np.frexp(x.astype(np.float64))
+    power = exponents.sum(axes, np.int64, keepdims=True)
+    for axis in axes:
+        while fractions.shape[axis] > 1:
+            starts = np.arange(0, fractions.shape[axis], _FRACTIONS_IN_RANGE)
+            fractions, exponents = np.frexp(np.multiply.reduceat(fractions, starts, axis))
+            power += exponents.sum(axes, np.int64, keepdims=True)
+    return np.ldexp(fractions, power.clip(-4096, 4096).astype(np.int32))
+
+
 def _max(x: Array, axes: Axes) -> Any:
     return x.max(axes, keepdims=True, initial=limits(x)[0])
 
@@ -76,7 +92,7 @@ _REDUCTIONS: dict[str, Callable[[Array, Axes], Any]] = {
     "ReduceMax": _max,
     "ReduceMean": mean,
     "ReduceMin": lambda x, axes: x.min(axes, keepdims=True, initial=limits(x)[1]),
-    "ReduceProd": lambda x, axes: x.prod(axes, x.dtype, keepdims=True),
+    "ReduceProd": _product,
     "ReduceSum": total,
     "ReduceSumSquare": lambda x, axes: total(x * x, axes),
 }

@@ -5,10 +5,11 @@ from __future__ import annotations
 from ort_core.provider import Expr
 from ort_core.provider.elementwise import SHORT_SUM
 from ort_core.provider.expr import CAST
-from ort_core.provider.loops import identity, reduce_sum
+from ort_core.provider.loops import identity, reduce_prod, reduce_sum
 from ort_cpu.codegen import primitives
 from ort_cpu.codegen.function import Function
 from ort_cpu.codegen.values import F64, Index, Val
+from ort_cpu.kernels.long_product import LongProduct
 
 _BLOCK = {4: 16, 8: 512}  # terms, by the size of their type. The blocks' sums are added in float64
 
@@ -45,6 +46,14 @@ class Accumulator:
         return self._f.across(
             self.by_lane(), lambda a, b: primitives.combine(self._reduction, a, b)
         )
+
+
+def accumulator(
+    f: Function, reduction: Expr, lanes: int, terms: Index
+) -> Accumulator | LongProduct:
+    if reduction.primitive == reduce_prod and reduction.dtype.kind == "f":
+        return LongProduct(f, reduction.dtype, lanes)
+    return Accumulator(f, reduction, lanes, terms)
 
 
 def _rounds(reduction: Expr) -> bool:

@@ -13,7 +13,7 @@ from ort_cpu.codegen import primitives
 from ort_cpu.codegen.function import Function, ceil_div, dot, is_zero, unravel
 from ort_cpu.codegen.primitives import emit_expr
 from ort_cpu.codegen.values import Index, Ptr, Val
-from ort_cpu.kernels.accumulator import Accumulator
+from ort_cpu.kernels.accumulator import accumulator
 from ort_cpu.kernels.base import CACHE_LINE, Access, NativeKernel, Size
 from ort_cpu.kernels.counting import Cursor
 
@@ -161,7 +161,7 @@ class _Line:
                     self._emit(expr, known, sweep.origin)
             if not (stage := [expr for expr in ready if expr in waiting]):
                 break
-            partials = [Accumulator(f, reduction, loop.lanes, sweep.length) for reduction in stage]
+            partials = [accumulator(f, reduction, loop.lanes, sweep.length) for reduction in stage]
             arguments = [reduction.arguments[0] for reduction in stage]
             for place in sweep:
                 for partial, value in zip(partials, evaluate(arguments, place), strict=True):

@@ -152,8 +152,10 @@ class Region:
         plan, resources = self._plan, self._resources
         slots = plan.slots(*sizes, resources.threads - 1)
         verify(plan.checks, slots)
-        if slots[plan.arena_slot] >= 2**56 or max(slots) >= 2**63:
+        if slots[plan.arena_slot] >= 2**56:
             raise MemoryError(f"its values would take {slots[plan.arena_slot]:,} bytes or more")
+        if (largest := max(slots)) >= 2**63:
+            raise Fail(f"a size would be {largest:,}, which overflows 64 bits")
         shapes = [(*map(slots.__getitem__, shape),) for shape in plan.shapes]
         counts = [*map(math.prod, shapes)]
         return Frame(
