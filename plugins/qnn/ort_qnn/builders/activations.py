@@ -8,6 +8,11 @@ import numpy as np
 
 from ort_core.provider import Node, Unsupported
 from ort_core.provider.qdq import Quantization
+from ort_qnn.builders.fine_activations import (
+    GELU_ERROR,
+    gelu_by_sigmoid,
+    hard_sigmoid_by_saturation,
+)
 from ort_qnn.builders.functions import exponential
 from ort_qnn.builders.registry import MICROSOFT, ops
 from ort_qnn.network.dtypes import FLOAT32, reach
@@ -79,11 +84,10 @@ def _bent(g: Emitter, x: Tensor, exponent: Tensor, alpha: float) -> Tensor:
 @ops.lowering("Gelu")
 def gelu(g: Emitter, x: Tensor, *, approximate: str = "none") -> Tensor:
     """The tanh form differs by 0.0005 at most, which is less than the error of the HTP's table."""
-    is_coarse = g.is_half(x) or (x.encoding and not x.has_16_bit_steps)
-    if approximate != "none" and not is_coarse:
+    if x.has_16_bit_steps and g.result_encoding and g.result_encoding.scale < GELU_ERROR:
+        return gelu_by_sigmoid(g, x, approximate)
+    if approximate != "none" and not (g.is_half(x) or x.encoding):
         raise Unsupported("QNN's Gelu is not the tanh form")
-    if x.has_16_bit_steps and _has_small_outputs(g):
-        raise Unsupported("the HTP's 16-bit table is too coarse for so small a range")
     return g.compute("Gelu", [x], x.shape)
 
 
@@ -103,7 +107,7 @@ def _has_small_outputs(g: Emitter) -> bool:
 def hard_sigmoid(g: Emitter, x: Tensor, *, alpha: float, beta: float) -> Tensor:
     """In float the HTP's own op works in place, and twice on rows that a Resize has repeated."""
     if x.has_16_bit_steps:
-        raise Unsupported("the HTP's 16-bit HardSigmoid is not accurate")
+        return hard_sigmoid_by_saturation(g, x, alpha, beta)
     if x.encoding is None:
         line = g.binary("Add", g.binary("Multiply", x, alpha), beta)
         return g.clipped(line, 0.0, 1.0)
