@@ -49,7 +49,7 @@ def cpu_backend(target: Target) -> Backend:
         return Pass(name, lambda graph: rewrite(graph, takes, rules), is_required)
 
     def winograd(graph: Graph) -> Graph:
-        rule = partial(choose_winograd, compact_from=compact_from(graph))
+        rule = partial(choose_winograd, target=target, compact_from=compact_from(graph, target))
         return rewrite(graph, takes, {Convolution: rule})
 
     passes = [

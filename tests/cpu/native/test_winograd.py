@@ -1,4 +1,4 @@
-"""Winograd's method with compact filters, and with inputs that are not finite."""
+"""Winograd's method with compact filters, with inputs that are not finite, and in integers."""
 
 from unittest import mock
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from ort_cpu.arithmetic.paired import Paired
+from ort_cpu.codegen.host import host_architecture
 from ort_cpu.kernels.winograd import Winograd
 from ort_cpu.kernels.winograd_compact import CompactWinograd
 from ort_cpu.lowering.builder import RegionBuilder
@@ -13,7 +14,10 @@ from ort_cpu.passes import winograd as winograd_choice
 from tests.cpu.array.test_against_onnxruntime import Choices
 from tests.cpu.native.generators import winograd
 from tests.cpu.native.harness import PAIRING_TARGETS, TARGETS, check_native
+from tests.cpu.native.test_contract import convolution as convolved
 from tests.models import model, node, one_op, random
+
+x64_only = pytest.mark.skipif(host_architecture() != "x86_64", reason="this machine is not x64")
 
 
 @pytest.fixture
@@ -83,3 +87,36 @@ def test_what_is_not_finite_reaches_only_its_own_windows(odd, sizes, growth, ker
         session = check_native(layers([128, 128], sizes), *feeds, rtol=1e-4, atol=1e-4)
     assert any(issubclass(kind, Winograd) for kind in kernels)
     assert (~np.isfinite(session.run(None, feeds[0])[0])).sum() == 128 * 3 ** len(sizes)
+
+
+def check_exact(x, w, target, group=1, threads=2, free=False, zero_point=0):
+    inputs = x, w, np.uint8(zero_point)
+    source, feeds = one_op("ConvInteger", *inputs, constant=[1, 2], group=group, free=free)
+    exact = convolved(x.astype(float) - zero_point, w.astype(float), group).astype("i")
+    check_native(source, feeds, target=target, threads=threads, expected=lambda *_: [exact])
+
+
+@x64_only
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("growth", [0, 1 << 30])
+def test_integers_are_exact(growth, target, kernels):
+    c, r = Choices(f"{target} {growth}"), np.random.default_rng(growth)
+    window = c.choice([(3, 3), (3, 3), (1, 3), (3,), (7,), (11,)])
+    sizes, group = c.sizes(2, 10, 19)[-len(window) :], c.randint(1, 2)
+    channels, filters = c.choice([32, 64] if len(window) == 1 else [7, 34]), c.choice([16, 70])
+    x = r.choice(np.uint8([0, 1, 128, 255, 255]), (2, group * channels, *np.add(sizes, window)))
+    w = r.choice(np.int8([-128, -3, 0, 50, 127]), (group * filters, channels, *window))
+    w[0], w[1] = -128, 127
+    with mock.patch.multiple(winograd_choice, _MAX_GROWTH=growth, _WORTHWHILE=99):
+        check_exact(x, w, target, group, c.randint(1, 3), c.flag(), c.choice([0, 77]))
+    assert (Winograd if growth else CompactWinograd) in kernels
+
+
+@x64_only
+@pytest.mark.parametrize("channels", [114, 115])
+def test_sums_too_large_for_large_tiles_get_smaller_ones(channels, kernels):
+    """With 114 channels they just fit the 26 bits that tiles of 4 by 4 outputs leave."""
+    x, w = np.full((1, channels, 26, 26), 255, np.uint8), np.full((64, channels, 3, 3), -128, "b")
+    with mock.patch.object(winograd_choice, "_WORTHWHILE", 99):
+        check_exact(x, w, "")
+    assert Winograd in kernels

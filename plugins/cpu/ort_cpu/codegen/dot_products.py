@@ -29,6 +29,13 @@ def dot4(unsigned: Val, signed: Val, total: Val, is_small: bool = False) -> Val:
     return total
 
 
+def dot2(a: Val, b: Val, total: Val) -> Val:
+    """`total` plus the products of each int32 lane's two int16 values, wrapping. For x64."""
+    if total.f.target.has_vnni:
+        return total.f.intrinsic(f"x86.avx512.vpdpwssd.{32 * total.lanes}", total, total, a, b)
+    return total + _pair_sums(a, b, total)
+
+
 def signed_dot4(a: Val, b: Val, total: Val) -> Val:
     """As `dot4`, for int8 values in both. For ARM's dotprod."""
     operands = a.bits_as(I8), b.bits_as(I8)

@@ -5,18 +5,52 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
 
 from ort_cpu.codegen.function import Function, ceil_div, dot, unravel
-from ort_cpu.codegen.values import F32, I64, U8, Index, Ptr, Val
+from ort_cpu.codegen.values import I64, U8, Index, Ptr, Val
 from ort_cpu.kernels.arithmetic import Arithmetic, Panel, Rows
-from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, NativeKernel, Pointer, Size
+from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, NativeKernel, Size
 from ort_cpu.kernels.counting import Cursor
-from ort_cpu.kernels.plain_sums import PlainSums
-from ort_cpu.kernels.product import READ_AHEAD, store_panel_row
+from ort_cpu.kernels.product import store_panel_row
 from ort_cpu.kernels.tile import Tile
-from ort_cpu.kernels.winograd_check import RECORD, Check
-from ort_cpu.kernels.winograd_transforms import Back, Forward, Transform
+from ort_cpu.kernels.winograd_transforms import Transform
+
+
+@dataclass(frozen=True)
+class InputTile:
+    """The tile of that `number` in its block, of whose outputs so many rows and columns exist."""
+
+    number: Index
+    x: Ptr
+    strides: Sequence[Index]
+    sizes: Sequence[Index]
+    group: Index
+    scratch: Ptr
+
+
+@dataclass(frozen=True)
+class Stages:
+    """What happens to a tile of `channels` before and after its products with `width` filters."""
+
+    down: Transform
+    across: Transform
+    channels: int
+    width: int
+
+    def scratch_bytes(self, tiles: Size) -> Size:
+        return 0
+
+    def forward(self, f: Function, tile: InputTile, out: Ptr, point_stride: Index) -> None:
+        raise NotImplementedError
+
+    def measure(self, f: Function, tile: InputTile) -> None:
+        """Called once all tiles of a block are transformed."""
+
+    def back(
+        self, f: Function, tile: InputTile, panel: Index, sums: Ptr, point_stride: Index, out: Ptr
+    ) -> None:
+        """Stores the outputs densely. `out` has room for one more."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -36,59 +70,55 @@ class Winograd(NativeKernel):
 
     `x` is padded to whole tiles and dense along the channels, and like the epilogue it has strides
     for the images, rows and columns. `weights` are laid out by panel, point and input channel.
-    `channels` and `filters` count those of one group. If each filter was scaled, its
-    `inverse_scales` undo that.
+    `filters` counts those of one group.
 
     A long 1-D kernel is cut into `tap_groups`, each as long as a tile's outputs. The input of a
     tile's next group is then the next tile, so the groups are just more depth. With a `dilation`,
     the rows are the signal's phases, and `width` is the length of the whole signal.
-
-    The transforms spread each input's rounding over its tile. An output that fails the `check` is
-    summed again by `direct`, from the panels of `direct_weights`.
     """
 
     arithmetic: Arithmetic
     tile: Tile
-    down: Transform
-    across: Transform
+    stages: Stages
     x: Access
     weights: Access
-    inverse_scales: Pointer | None
     epilogue: Epilogue
     images: Size
     height: Size
     width: Size
-    channels: int
     filters: int
     tile_block: Size
     panel_block: Size
     tap_groups: int
     dilation: int
     groups: int
-    check: Check
-    direct: PlainSums
-    direct_weights: Access
 
     @property
     def points(self) -> int:
-        return self.down.points * self.across.points
+        return self.stages.down.points * self.stages.across.points
+
+    @property
+    def steps(self) -> int:
+        """Of the micro-kernel, for the channels."""
+        return int(ceil_div(self.stages.channels, self.arithmetic.step_depth))
 
     def scratch_bytes(self, lanes: int) -> Size:
         for_point = (
             4 * sum(self._point_strides(lanes)) + self.tile_block * self.arithmetic.row_scratch
         )
-        return self._scratch_ends(lanes)[-1] + self.points * for_point
+        return self._scratch_ends[-1] + self.points * for_point
 
-    def _scratch_ends(self, lanes: int) -> list[Size]:
-        """Of the taps' offsets, the direct sums, a tile's outputs and the check's records."""
-        row_bytes, outputs = 4 * self.arithmetic.columns, self.down.outputs * self.across.outputs
-        records = 4 * RECORD * (self.tile_block + self.tap_groups - 1)
-        sizes = self.direct.table_bytes, self.tile.rows * row_bytes, (outputs + 1) * row_bytes
-        return list(accumulate(ceil_div(n, CACHE_LINE) * CACHE_LINE for n in (*sizes, records)))
+    @property
+    def _scratch_ends(self) -> tuple[Size, Size]:
+        """Of what the stages use, and of a tile's outputs."""
+        stages = self.stages
+        outputs = 4 * stages.width * (stages.down.outputs * stages.across.outputs + 1)
+        own = stages.scratch_bytes(self.tile_block + self.tap_groups - 1)
+        return own, own + ceil_div(outputs, CACHE_LINE) * CACHE_LINE
 
     def _row_length(self, lanes: int) -> int:
         """Not a large power of two, so that the tile's rows do not compete for a cache set."""
-        padded: int = ceil_div(self.channels, lanes) * lanes
+        padded: int = ceil_div(self.steps, lanes) * lanes
         return padded + 16 * (padded % 256 == 0 and self.tap_groups == 1)
 
     def _point_strides(self, lanes: int) -> tuple[Size, Size]:
@@ -97,7 +127,8 @@ class Winograd(NativeKernel):
         return inputs + 16, self.tile_block * self.arithmetic.columns + 16
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
-        down, across, spare = self.down, self.across, self.tap_groups - 1
+        stages, spare = self.stages, self.tap_groups - 1
+        down, across = stages.down, stages.across
         tiles_across = ceil_div(self.width, across.outputs * self.dilation) + spare
         grid = [self.images, ceil_div(self.height, down.outputs), tiles_across]
         panel_width = self.arithmetic.columns
@@ -106,52 +137,30 @@ class Winograd(NativeKernel):
         first = block * self.tile_block
         count = f.min(math.prod(grid) - spare - first, self.tile_block)
         input_stride, sum_stride = self._point_strides(f.lanes)
-        ends = self._scratch_ends(f.lanes)
-        _, outputs, records, inputs = ((scratch + end).cast(F32) for end in ends)
+        outputs, inputs = (
+            (scratch + end).cast(self.arithmetic.sum_dtype) for end in self._scratch_ends
+        )
         sums = inputs + self.points * input_stride
-        x = replace(self.x, pointer=self.x.pointer + group * self.channels)
-        check, strides = self.check.of_group(f, group, panels), self.x.strides[1:3]
-        self.direct.fill_table(f, scratch.cast(I64))
+        x = replace(self.x, pointer=self.x.pointer + group * stages.channels)
 
-        def tiles(count: Index) -> Iterator[tuple[Index, list[Index]]]:
+        def tiles(count: Index) -> Iterator[tuple[InputTile, list[Index]]]:
             with Cursor(f, first, grid).take(count) as (number, (image, row, column)):
-                yield number, [image, row * down.outputs, column * across.outputs]
+                corner = [image, row * down.outputs, column * across.outputs]
+                start, sizes = x.at(corner).pointer, self._sizes(f, corner)
+                yield InputTile(number, start, x.strides[1:3], sizes, group, scratch), corner
 
-        for number, corner in tiles(count + spare):
-            target = inputs + number * self._row_length(f.lanes), input_stride
-            energy = check.scales, records + number * RECORD
-            f.run(
-                Forward(down, across),
-                x.at(corner).pointer,
-                *strides,
-                self.channels,
-                *target,
-                *energy,
-            )
-        for number, corner in tiles(count):
-            with f.when(f.index(self._sizes(f, corner)[1]) > 0):
-                check.measure(f, x.at(corner).pointer, strides, records + number * RECORD)
+        for tile, _ in tiles(count + spare):
+            stages.forward(f, tile, inputs + tile.number * self._row_length(f.lanes), input_stride)
+        for tile, _ in tiles(count):
+            stages.measure(f, tile)
         first_panel, first_filter = share * self.panel_block, group * self.filters
         with f.loop(first_panel, f.min(first_panel + self.panel_block, panels)) as panel:
-            weights, direct_weights = (
-                access.at([group * panels + panel]).pointer.cast(U8)
-                for access in (self.weights, self.direct_weights)
-            )
+            weights = self.weights.at([group * panels + panel]).pointer.cast(U8)
             is_first = f.index(panel).equals(first_panel)
             self._sum_panel(f, Block(count, inputs, sums, panel, is_first), weights)
-            for number, corner in tiles(count):
-                f.run(
-                    Back(down, across, panel_width, self.inverse_scales is not None),
-                    sums + number * panel_width,
-                    sum_stride,
-                    outputs,
-                    (self.inverse_scales or outputs) + panel * panel_width,
-                )
-                sizes = self._sizes(f, corner)
-                failed = check.failures(f, outputs, records + number * RECORD, panel, sizes)
-                with f.when(failed > 0):
-                    self._redo(f, failed, x.at(corner).pointer, direct_weights, scratch)
-                with f.loops(sizes) as (row, column):
+            for tile, corner in tiles(count):
+                stages.back(f, tile, panel, sums + tile.number * panel_width, sum_stride, outputs)
+                with f.loops(tile.sizes) as (row, column):
                     line = self.epilogue.at([corner[0], corner[1] + row, corner[2] + column])
                     results = outputs + dot([row, column], [across.outputs, 1]) * panel_width
                     start, end = first_filter + panel * panel_width, first_filter + self.filters
@@ -159,36 +168,14 @@ class Winograd(NativeKernel):
 
     def _sizes(self, f: Function, corner: Sequence[Index]) -> tuple[Index, Index]:
         """How many rows and columns of a tile's outputs exist."""
-        _, top, left = corner
+        (_, top, left), down, across = corner, self.stages.down, self.stages.across
         width = ceil_div(self.width - top, self.dilation) if self.dilation > 1 else self.width
-        return f.min(self.height - top, self.down.outputs), f.min(width - left, self.across.outputs)
-
-    def _redo(self, f: Function, failed: Val, x: Ptr, weights: Ptr, scratch: Ptr) -> None:
-        """Sums the outputs of a tile whose bits are set in `failed` again, a few at a time."""
-        sums, outputs = ((scratch + end).cast(F32) for end in self._scratch_ends(f.lanes)[:2])
-        rows, width = self.tile.rows, self.arithmetic.columns
-        numbers, addresses, left = f.array(rows, I64), f.array(rows, I64), f.variable(failed)
-        with f.repeat() as again_if:
-            count = f.variable(0)
-            with f.repeat() as next_if:
-                number = f.intrinsic("cttz.i64", failed, left.get(), "i1 true")
-                offset = dot(unravel(number, [0, self.across.outputs]), self.x.strides[1:3])
-                (numbers + count.get()).store(number)
-                (addresses + count.get()).store((x + offset).address())
-                left.set(left.get() & left.get() - 1)
-                count.set(count.get() + 1)
-                next_if((left.get() > 0) & (count.get() < rows))
-            panel = Panel(weights, weights + READ_AHEAD, self.direct.tile.arithmetic.step_bytes)
-            self.direct.multiply(f, count.get(), addresses, panel, sums, scratch.cast(I64))
-            with f.loop(count.get()) as row, f.loop(0, width, f.lanes) as column:
-                result = (sums + (row * width + column)).load(f.lanes)
-                (outputs + ((numbers + row).load() * width + column)).store(result)
-            again_if(left.get() > 0)
+        return f.min(self.height - top, down.outputs), f.min(width - left, across.outputs)
 
     def _sum_panel(self, f: Function, block: Block, panel: Ptr) -> None:
         """The products at each point."""
         input_stride, _ = self._point_strides(f.lanes)
-        depth, step_bytes = self.channels * self.tap_groups, self.arithmetic.step_bytes
+        depth, step_bytes = self.steps * self.tap_groups, self.arithmetic.step_bytes
         with f.loop(self.points) as point:
             start = panel + point * (depth * step_bytes)
             b = Panel(start, start + depth * step_bytes, step_bytes, block.panel)

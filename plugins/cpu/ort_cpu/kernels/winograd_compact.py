@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ort_cpu.codegen.function import Function, ceil_div, unravel
-from ort_cpu.codegen.values import F32, U8, Ptr
-from ort_cpu.kernels.arithmetic import Panel
+from ort_cpu.codegen.values import U8, Ptr
+from ort_cpu.kernels.arithmetic import Arithmetic, Panel
 from ort_cpu.kernels.base import Size
 from ort_cpu.kernels.winograd import Block, Winograd
 from ort_cpu.kernels.winograd_transforms import Filters
@@ -16,38 +16,41 @@ _CHUNK_BYTES = 128 << 10  # of filters that are transformed in the run, before t
 
 @dataclass(frozen=True)
 class CompactWinograd(Winograd):
-    """Its `weights` are those of the direct way, by panel, tap and channel.
+    """Its `weights` are as `stored` packs them: by panel, tap and channel, `span` taps a row.
 
-    It transforms a chunk of their channels at a time, and its `tile` accumulates.
+    It transforms a chunk of their steps at a time, and its `tile` accumulates.
     """
 
+    stored: Arithmetic
+    span: int
+
     def scratch_bytes(self, lanes: int) -> Size:
-        return super().scratch_bytes(lanes) + 4 * self.across.points * self._chunk_stride
+        return super().scratch_bytes(lanes) + 4 * self.stages.across.points * self._chunk_stride
 
     @property
     def _chunk(self) -> int:
-        most = _CHUNK_BYTES // (self.across.points * self.arithmetic.step_bytes)
-        return int(ceil_div(self.channels, ceil_div(self.channels, most)))
+        most = _CHUNK_BYTES // (self.stages.across.points * self.arithmetic.step_bytes)
+        return int(ceil_div(self.steps, ceil_div(self.steps, most)))
 
     @property
     def _chunk_stride(self) -> int:
         return self._chunk * self.arithmetic.columns + 16
 
     def _sum_panel(self, f: Function, block: Block, panel: Ptr) -> None:
-        down, across, chunk, sums = self.down, self.across, self._chunk, block.sums
+        down, across, chunk, sums = self.stages.down, self.stages.across, self._chunk, block.sums
         input_stride, sum_stride = self._point_strides(f.lanes)
         filters, filter_stride = sums + self.points * sum_stride, self._chunk_stride
-        stored, span = self.direct.tile.arithmetic, self.check.window[1]
+        stored, span = self.stored, self.span
         step_bytes, taps = stored.step_bytes, down.taps * span
-        tap_bytes, parts = self.channels * step_bytes, self.points * self.tap_groups // taps
+        tap_bytes, parts = self.steps * step_bytes, self.points * self.tap_groups // taps
         with f.loop(0, self.points * sum_stride, f.lanes) as place:
-            (sums + place).store(f.constant(0, F32, f.lanes))
+            (sums + place).store(f.constant(0, sums.dtype, f.lanes))
         with (
-            f.loop(0, self.channels, chunk) as first,
+            f.loop(0, self.steps, chunk) as first,
             f.loops([self.tap_groups, down.points]) as (group, row),
         ):
             weights = panel + first * step_bytes
-            steps = f.min(self.channels - first, chunk)
+            steps = f.min(self.steps - first, chunk)
             f.run(
                 Filters(stored, down, across),
                 weights + group * across.taps * tap_bytes,
@@ -59,7 +62,7 @@ class CompactWinograd(Winograd):
                 steps,
             )
             # Each point fetches a part of one tap of the next chunk, which may be the next panel's.
-            is_last = f.index(first + chunk) >= self.channels
+            is_last = f.index(first + chunk) >= self.steps
             upcoming = weights + steps * step_bytes + f.select(is_last, (taps - 1) * tap_bytes, 0)
             with f.loop(across.points) as column:
                 point = row * across.points + column

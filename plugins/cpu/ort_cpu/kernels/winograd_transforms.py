@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,20 +13,25 @@ import numpy as np
 
 from ort_core.provider import Array
 from ort_cpu.codegen.function import Function
-from ort_cpu.codegen.values import F32, U8, U32, Ptr, Val
+from ort_cpu.codegen.values import F32, I16, U8, U32, Number, Ptr, Val
 from ort_cpu.kernels.arithmetic import Arithmetic
 
 # With infinity as the last point. These err a third as much as the usual 0, 1, -1, 2, -2.
 _POINTS = (0, 1, -1, 0.5, -2, 2, -0.5)
+_WHOLE_POINTS = (0, 1, -1, 2, -2, 3, -3)
 _LEAST_ENERGY = 1e-20  # of a tile that is not all zeros, so that no underflow hides its error
 
 
 @dataclass(frozen=True)
 class Transform:
-    """F(outputs, taps) along one axis: y = back @ ((weights @ w) * (forward @ x))."""
+    """F(outputs, taps) along one axis: y = back @ ((weights @ w) * (forward @ x)).
+
+    If it `is_whole`, so are all those matrices, and they give a `multiple` of y.
+    """
 
     outputs: int
     taps: int
+    is_whole: bool = False
 
     @property
     def points(self) -> int:
@@ -34,12 +40,16 @@ class Transform:
     @property
     def matrices(self) -> tuple[Array, Array, Array]:
         """forward, weights and back."""
-        return _matrices(self.outputs, self.taps)
+        return _matrices(self)[:3]
+
+    @property
+    def multiple(self) -> int:
+        return _matrices(self)[3]
 
 
 @cache
-def _matrices(outputs: int, taps: int) -> tuple[Array, Array, Array]:
-    points = np.array(_POINTS[: outputs + taps - 2], float)
+def _matrices(transform: Transform) -> tuple[Array, Array, Array, int]:
+    points = np.array((_WHOLE_POINTS if transform.is_whole else _POINTS)[: transform.points - 1])
 
     def evaluation(terms: int) -> Array:
         return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
@@ -48,7 +58,14 @@ def _matrices(outputs: int, taps: int) -> tuple[Array, Array, Array]:
     rows = [np.append(np.atleast_1d(np.poly(rest))[::-1], 0) for rest in others]
     forward = np.array([*rows, np.atleast_1d(np.poly(points))[::-1]])
     scales = [*(np.prod(point - rest) for point, rest in zip(points, others, strict=True)), 1]
-    return forward, evaluation(taps) / np.array(scales)[:, None], evaluation(outputs).T
+    weights, back = evaluation(transform.taps), evaluation(transform.outputs).T
+    if not transform.is_whole:
+        return forward, weights / np.array(scales)[:, None], back, 1
+    multiple = math.lcm(*map(int, scales))
+    factors, power_of_two = multiple / np.array(scales), multiple & -multiple
+    factors[-1] /= power_of_two  # which keeps the weights at infinity small
+    back[:, -1] *= power_of_two
+    return forward, weights * factors[:, None], back, multiple
 
 
 def influences(down: Transform, across: Transform) -> tuple[Array, Array]:
@@ -79,12 +96,16 @@ def _applied(matrix: Array, vectors: Sequence[Val]) -> list[Val]:
             if abs(coefficient) == 1:
                 total = total + vector if coefficient > 0 else total - vector
             else:
-                total = vector.f.fma(vector, coefficient, total)
+                total = _multiply_add(vector, coefficient, total)
         results.append(total)
     return results
 
 
-def _applied_to_grid(down: Array, across: Array, grid: Sequence[Sequence[Val]]) -> list[Val]:
+def _multiply_add(a: Val, b: Number, total: Val) -> Val:
+    return a.f.fma(a, b, total) if a.dtype == F32 else a * b + total
+
+
+def applied_to_grid(down: Array, across: Array, grid: Sequence[Sequence[Val]]) -> list[Val]:
     columns = [_applied(down, column) for column in zip(*grid, strict=True)]
     return [value for row in zip(*columns, strict=True) for value in _applied(across, row)]
 
@@ -117,7 +138,7 @@ class Forward:
                 ]
                 for row in range(self.down.points)
             ]
-            points = _applied_to_grid(self.down.matrices[0], self.across.matrices[0], grid)
+            points = applied_to_grid(self.down.matrices[0], self.across.matrices[0], grid)
             for number, point in enumerate(points):
                 (out + (channel + number * point_stride)).store(point)
             bits = reduce(operator.or_, (value.bits_as(U32) for row in grid for value in row))
@@ -156,7 +177,7 @@ class Back:
                 ]
                 for _ in range(self.down.points)
             ]
-            outputs = _applied_to_grid(self.down.matrices[2], self.across.matrices[2], grid)
+            outputs = applied_to_grid(self.down.matrices[2], self.across.matrices[2], grid)
             points = [point for row in grid for point in row]
             energy = _energy(points, influences(self.down, self.across)[0])
             if self.rescales:
@@ -168,7 +189,7 @@ class Back:
 
 @dataclass(frozen=True)
 class Filters:
-    """Transforms `steps` channels of a panel that `stored` reads, for one row of the points.
+    """Transforms `steps` of a panel that `stored` reads, for one row of the points.
 
     The panel's taps lie `tap_stride` bytes apart, and a row of the window has only `present` of
     them. The results lie `point_stride` apart.
@@ -181,7 +202,8 @@ class Filters:
     def write(self, f: Function) -> None:
         panel, out = f.pointer_parameter(U8), f.pointer_parameter(F32)
         tap_stride, point_stride, present, row, steps = (f.integer_parameter() for _ in range(5))
-        factors = [f.vector(column, F32).lane(row) for column in self.down.matrices[1].T]
+        dtype = I16 if self.across.is_whole else F32
+        factors = [f.vector(column, dtype).lane(row) for column in self.down.matrices[1].T]
         terms = [
             [
                 (
@@ -198,7 +220,7 @@ class Filters:
             for vector, line in enumerate(zip(*taps, strict=True)):
                 place = out + (step * self.stored.columns + vector * f.lanes)
                 for number, point in enumerate(_applied(self.across.matrices[1], line)):
-                    (place + number * point_stride).store(point)
+                    (place + number * point_stride).cast(dtype).store(point)
 
     def _mixed(self, f: Function, lines: Sequence[tuple[Ptr, Val]], offset: Val) -> list[Val]:
         """One step of a column of taps, transformed downwards."""
@@ -206,5 +228,5 @@ class Filters:
         sums = [weight * factor for weight in self.stored.load_step(f, start + offset)]
         for start, factor in others:
             weights = self.stored.load_step(f, start + offset)
-            sums = [f.fma(w, factor, total) for w, total in zip(weights, sums, strict=True)]
+            sums = [_multiply_add(w, factor, s) for w, s in zip(weights, sums, strict=True)]
         return sums

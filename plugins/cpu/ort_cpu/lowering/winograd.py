@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,13 +13,15 @@ from ort_core.provider import Array, Value
 from ort_core.provider.shapes import Dim, ceil_div, max_dim, min_dim, product
 from ort_cpu.arithmetic.choice import choose_arithmetic
 from ort_cpu.arithmetic.paired_bounds import equalizing_scales, may_pair, pair_points
-from ort_cpu.codegen.values import F32
+from ort_cpu.codegen.values import F32, I16
 from ort_cpu.kernels.arithmetic import Arithmetic, Operands
 from ort_cpu.kernels.base import Access, Pointer, Work
 from ort_cpu.kernels.plain_sums import PlainSums
 from ort_cpu.kernels.tile import Tile
-from ort_cpu.kernels.winograd import Winograd
+from ort_cpu.kernels.winograd import Stages, Winograd
 from ort_cpu.kernels.winograd_compact import CompactWinograd
+from ort_cpu.kernels.winograd_exact import Exact
+from ort_cpu.kernels.winograd_rounded import Rounded
 from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.convolution import conv, filter_operands
 from ort_cpu.lowering.epilogues import Results
@@ -44,8 +47,7 @@ def winograd(region: RegionBuilder, op: WinogradConvolution, x: Value) -> View:
         with region.only_if(is_short):
             conv(region, op, x, is_fallback=True)
     with region.only_if(1 - is_short):
-        biases = np.zeros(len(op.weights), F32) if op.biases is None else op.biases
-        region.add(_work(region, x, op.weights, biases, op.method, op.group, op.are_padded))
+        region.add(_work(region, op, x))
     return region.output()
 
 
@@ -57,7 +59,7 @@ class _Form:
     each point to the filters' size there, which is `rms` for each filter as it was, and each point.
     """
 
-    kind: type[Winograd]
+    kind: Callable[..., Winograd]
     arithmetic: Arithmetic
     weights: Access
     fitting: int
@@ -65,15 +67,8 @@ class _Form:
     rms: Array | None = None
 
 
-def _work(
-    region: RegionBuilder,
-    x: Value,
-    weights: Array,
-    biases: Array,
-    method: Method,
-    groups: int,
-    are_padded: bool,
-) -> Work:
+def _work(region: RegionBuilder, op: WinogradConvolution, x: Value) -> Work:
+    weights, method, groups = op.weights, op.method, op.group
     pixels, lanes = with_slack(region, pixels_of(region, x)), region.target.lanes
     results = Results.of(region, channels_last(x.rank))
     filters, channels = len(weights) // groups, weights.shape[1]
@@ -85,49 +80,61 @@ def _work(
     height, spare = results.views[-1].shape[1], method.tap_groups - 1
     per_row = ceil_div(width, across.outputs * method.dilation) + spare
     tiles = max_dim(images * ceil_div(height, down.outputs) * per_row - spare, 0)
-    plain = choose_arithmetic(Operands(region.target, filters))
-    operands = filter_operands(region.target, weights, groups)
-    stored = choose_arithmetic(operands)
-    direct = packed(region, stored, operands, is_seldom_read=not method.is_compact)
-    direct_weights = direct.access(direct.strides[1:])
+    dtype = I16 if across.is_whole else F32
+    plain = choose_arithmetic(Operands(region.target, filters, dtype))
+    operands = replace(filter_operands(region.target, weights, groups, channels), dtype=dtype)
+    stored, window = choose_arithmetic(operands), (1, *weights.shape[2:])[-2:]
+
+    def direct_weights() -> Access:
+        direct = packed(region, stored, operands, is_seldom_read=not method.is_compact)
+        return direct.access(direct.strides[1:])
+
     if method.is_compact:
+        kind = partial(CompactWinograd, stored=stored, span=window[1])
         fitting = _SUM_BYTES // (4 * method.points * plain.columns)
-        form = _Form(CompactWinograd, plain, direct_weights, fitting)
+        form = _Form(kind, plain, direct_weights(), fitting)
     else:
         form = _transformed(region, plain, weights, method, groups, tiles)
-    window = (1, *weights.shape[2:])[-2:]
-    tap_strides = tuple(4 * stride for stride in pixels.strides[1:3])
-    panels, rows = ceil_div(filters, plain.columns), form.arithmetic.height
+    panels, rows = -(-filters // plain.columns), form.arithmetic.height
     threads = _threads_for_a_group(region.threads, groups)
     most = min(max(form.fitting // rows, 3), 16) * rows
     tile_block, panel_block = _blocks(tiles, panels, most, rows, threads)
     arithmetic = form.arithmetic.for_blocks_of(tile_block)
+    stages: Stages = Exact(down, across, channels, plain.columns)
+    if not across.is_whole:
+        biases = np.zeros(len(weights), F32) if op.biases is None else op.biases
+        tap_strides = tuple(4 * stride for stride in pixels.strides[1:3])
+        stages = Rounded(
+            down,
+            across,
+            channels,
+            plain.columns,
+            panels,
+            plan_check(region, arithmetic, weights, biases, method, groups, form.rms),
+            PlainSums(Tile.of(stored), channels, window, tap_strides, op.are_padded),
+            direct_weights(),
+            form.inverse_scales,
+        )
     kernel = form.kind(
         arithmetic,
         replace(Tile.of(plain), prefetches=2, accumulates=method.is_compact),
-        down,
-        across,
+        stages,
         pixels.access(),
         form.weights,
-        form.inverse_scales,
         results.epilogue(),
         images,
         height,
         width,
-        channels,
         filters,
         tile_block,
         panel_block,
         method.tap_groups,
         method.dilation,
         groups,
-        plan_check(region, arithmetic, weights, biases, method, groups, form.rms),
-        PlainSums(Tile.of(stored), channels, window, tap_strides, are_padded),
-        direct_weights,
     )
     items = ceil_div(tiles, tile_block) * groups * ceil_div(panels, panel_block)
     vectors = groups * panels * plain.vectors
-    cycles = tiles * method.points * (channels * method.tap_groups + 16) * vectors // 2
+    cycles = tiles * method.points * (kernel.steps * method.tap_groups + 16) * vectors // 2
     return Work(kernel, items, cycles, kernel.scratch_bytes(lanes))
 
 
@@ -141,18 +148,16 @@ def _transformed(
 ) -> _Form:
     """Pairing pays only for wide layers with few points, which are those along one axis."""
     width, (filters, channels) = plain.columns, weights.shape[:2]
-    depth, fitting = (
-        channels * method.tap_groups,
-        min(_TRANSFORMED_BYTES // (4 * method.points * (channels + width)), 8 * plain.rows),
-    )
+    depth, words = channels * method.tap_groups, channels // plain.step_depth + width
+    fitting = min(_TRANSFORMED_BYTES // (4 * method.points * words), 8 * plain.rows)
     is_wide = groups == 1 and filters >= _LEAST_PAIRED[0] and depth >= _LEAST_PAIRED[1]
     pays = is_wide and min(method.down.points, method.across.points) == 1
-    pairs = pays and may_pair(plain, tiles, depth, filters)
+    pairs = pays and weights.dtype == F32 and may_pair(plain, tiles, depth, filters)
     scales = np.ones(filters, F32)
     if pairs:
         by_filter = weights.reshape(filters, -1)
         scales = equalizing_scales(np.sqrt(np.einsum("fk,fk->f", by_filter, by_filter))).astype(F32)
-    pack = partial(_transformed_panels, region.store, weights, scales, groups, method, width)
+    pack = partial(_transformed_panels, region.store, weights, scales, groups, method, plain)
     points = region.store.once(weights, (plain, groups, method.transforms, pairs), pack)
     form = _Form(Winograd, plain, region.weights(points).access(), fitting)
     if not pairs:
@@ -183,22 +188,31 @@ def _blocks(tiles: Dim, panels: Dim, most: int, rows: int, threads: Dim) -> tupl
 
 @np.errstate(all="ignore")
 def _transformed_panels(
-    store: WeightStore, weights: Array, scales: Array, groups: int, method: Method, width: int
+    store: WeightStore,
+    weights: Array,
+    scales: Array,
+    groups: int,
+    method: Method,
+    plain: Arithmetic,
 ) -> Array:
-    """[panels, points, tap groups and channels, width]. A panel at a time stays in the cache."""
+    """[panels, points, steps, the weights of a step]. A panel at a time stays in the cache."""
+    width, together = plain.columns, plain.step_depth
     both = np.kron(method.down.matrices[1], method.across.matrices[1]).astype(F32)
     taps = weights.reshape(groups, -1, weights.shape[1], math.prod(weights.shape[2:]))
     (_, filters, channels, count), size = taps.shape, both.shape[1]
     tap_groups = -(-count // size)
     parts = [group[first : first + width] for group in taps for first in range(0, filters, width)]
-    panels = store.empty((len(parts), len(both), tap_groups * channels, width), F32)
-    done = 0
+    depth, dtype = channels + -channels % together, I16 if method.across.is_whole else F32
+    shape = len(parts), len(both), tap_groups * depth // together, width * together
+    panels, done = store.empty(shape, dtype), 0
     for part, panel in zip(parts, panels, strict=True):
-        whole = np.zeros((width, channels, tap_groups * size), F32)
-        np.multiply(part, scales[done:][: len(part), None, None], out=whole[: len(part), :, :count])
+        whole = np.zeros((width, depth, tap_groups * size), F32)
+        given = whole[: len(part), :channels, :count]
+        np.multiply(part, scales[done:][: len(part), None, None], out=given)
         done += len(part)
-        by_tap = whole.reshape(width, channels, tap_groups, size).T.reshape(size, -1)
-        np.matmul(both, by_tap, out=panel.reshape(len(both), -1))
+        by_tap = whole.reshape(width, -1, together, tap_groups, size).transpose(4, 3, 1, 0, 2)
+        points = panel.reshape(len(both), -1)
+        np.matmul(both, by_tap.reshape(size, -1), out=points, casting="unsafe")
     return panels
 
 

@@ -12,7 +12,9 @@ from ort_core.provider import Array, Graph, Value
 from ort_core.provider.loops import Convolution, Rewriter, is_a, reaching
 from ort_core.provider.shapes import Dim, Window, ceil_div
 from ort_cpu.arithmetic.magnitudes import Floor, sampled
-from ort_cpu.codegen.values import F32
+from ort_cpu.codegen.target import Target
+from ort_cpu.codegen.values import F32, I8
+from ort_cpu.kernels.winograd_exact import is_exact
 from ort_cpu.kernels.winograd_transforms import Transform
 from ort_cpu.passes.padding import padded
 
@@ -23,8 +25,10 @@ _PER_POINT = {1: 20, 2: 24}  # to transform one point of one channel, by the num
 _FREE_SIZE, _FREE_VALUES = {1: 400, 2: 48}, 40_000
 # Beyond this many points, rounding errors grow quickly.
 _MAX_POINTS = {1: 8, 2: 6}
+_WORTHWHILE = 0.9  # of the direct way's cost
 _MOST_MISSING = 0.2  # of a usual filter's weights
 _MAX_GROWTH = 48 << 20  # bytes that transformed filters may add to a model
+_INTEGER_GROWTH = 8  # times as dear, in a model that was quantized to be small
 
 
 @dataclass(frozen=True)
@@ -80,48 +84,56 @@ class WinogradConvolution(Convolution):
 
 
 def choose_winograd(
-    b: Rewriter, op: Convolution, x: Value, *_: Value, compact_from: int
+    b: Rewriter, op: Convolution, x: Value, *_: Value, target: Target, compact_from: int
 ) -> Value | None:
-    if op.weights is None or not (method := _method_of(op, op.weights.nbytes >= compact_from)):
+    if (weights := op.weights) is None:
         return None
-    if not mixes(op.weights):
+    method = _method_of(op, target, weights.nbytes >= compact_from)
+    if not method or (weights.dtype == F32 and not mixes(weights)):
         return None
-    x, axes = padded(b, x, reaching(op.axes, method.reaches(op.axes)), b.constant(0, F32))
-    chosen = WinogradConvolution(
-        op.weights, axes, op.group, op.are_padded, op.biases, method=method
-    )
-    return b.emit(chosen, [x], F32, b.shape)
+    x, axes = padded(b, x, reaching(op.axes, method.reaches(op.axes)), b.constant(0, x.dtype))
+    chosen = WinogradConvolution(weights, axes, op.group, op.are_padded, op.biases, method=method)
+    return b.emit(chosen, [x], b.source.output.dtype, b.shape)
 
 
-def _method_of(op: Convolution, is_compact: bool = False) -> Method | None:
-    if op.weights is None or op.weights.dtype != F32:
+def _method_of(op: Convolution, target: Target, is_compact: bool = False) -> Method | None:
+    """Only x64 multiplies int16 quickly."""
+    if (weights := op.weights) is None:
         return None
-    return choose_method(op.weights[: len(op.weights) // op.group], op.axes, is_compact)
+    if weights.dtype == F32:
+        return _cheapest(op, weights, is_compact, 1)
+    if weights.dtype == I8 and target.architecture == "x86_64":
+        return _cheapest(op, weights, is_compact, 0.5 if target.has_vnni else 1.15)
+    return None
 
 
-def compact_from(graph: Graph) -> int:
+def compact_from(graph: Graph, target: Target) -> int:
     """The bytes of filters from which a layer is compact. Transformed filters are up to four times
     as large, and the smallest layers, which have the most tiles, gain most from them.
     """
     total = 0
-    for size, growth in sorted(_growths(graph)):
+    for size, growth in sorted(_growths(graph, target)):
         if (total := total + growth) > _MAX_GROWTH:
             return size
     return _MAX_GROWTH
 
 
-def _growths(graph: Graph) -> Iterator[tuple[int, int]]:
+def _growths(graph: Graph, target: Target) -> Iterator[tuple[int, int]]:
     """The bytes of each layer's filters, and what transforming them would add."""
     for op in (node.op for node in graph.nodes if is_a(node, Convolution)):
-        if (weights := op.weights) is not None and (method := _method_of(op)):
-            points = method.tap_groups * method.points
-            yield weights.nbytes, 4 * points * math.prod(weights.shape[:2]) - weights.nbytes
+        if (weights := op.weights) is not None and (method := _method_of(op, target)):
+            points = method.tap_groups * method.points * math.prod(weights.shape[:2])
+            if weights.dtype == F32:
+                yield weights.nbytes, 4 * points - weights.nbytes
+            else:
+                yield weights.nbytes, _INTEGER_GROWTH * (2 * points - weights.nbytes)
 
 
-def choose_method(
-    weights: Array, axes: Sequence[Window[Dim]], is_compact: bool = False
+def _cheapest(
+    op: Convolution, weights: Array, is_compact: bool, per_direct_term: float
 ) -> Method | None:
-    rank, (filters, channels) = len(axes), map(int, weights.shape[:2])
+    axes, is_whole = op.axes, weights.dtype == I8
+    rank, filters, channels = len(axes), len(weights) // op.group, int(weights.shape[1])
     if rank > 2 or any(axis.stride > 1 or (axis.dilation > 1 and rank > 1) for axis in axes):
         return None
     # A free size is guessed. Networks widen as they shorten, so a wide layer's signal is short.
@@ -135,18 +147,24 @@ def choose_method(
         transforming = _PER_POINT[rank] * tiles * (channels + filters)
         return method.points * (products + transforming)
 
-    best = min(_methods(axes, channels), key=cost, default=None)
-    direct = max(math.prod(sizes), _PER_WEIGHT) * weights.size
-    return replace(best, is_compact=is_compact) if best and cost(best) < 0.9 * direct else None
+    direct = per_direct_term * max(math.prod(sizes), _PER_WEIGHT) * weights.size / op.group
+    for method in sorted(_methods(axes, channels, is_whole), key=cost):
+        if cost(method) >= _WORTHWHILE * direct:
+            break
+        if not is_whole or is_exact(method.down, method.across, weights):
+            return replace(method, is_compact=is_compact)
+    return None
 
 
-def _methods(axes: Sequence[Window[Dim]], channels: int) -> Iterator[Method]:
+def _methods(axes: Sequence[Window[Dim]], channels: int, is_whole: bool) -> Iterator[Method]:
     for outputs in (2, 3, 4):
-        transforms = tuple(Transform(outputs if a.kernel > 1 else 1, a.kernel) for a in axes)
+        transforms = tuple(
+            Transform(outputs if axis.kernel > 1 else 1, axis.kernel, is_whole) for axis in axes
+        )
         if all(transform.points <= _MAX_POINTS[len(axes)] for transform in transforms):
             yield Method(transforms, dilation=axes[0].dilation)
-    if len(axes) == 1 and channels % 16 == 0:  # the groups' channels must follow with no gap
+    # The groups' channels must follow with no gap.
+    if len(axes) == 1 and channels % (32 if is_whole else 16) == 0:
         for size in (3, 4):
-            yield Method(
-                (Transform(size, size),), math.ceil(axes[0].kernel / size), axes[0].dilation
-            )
+            tap_groups = math.ceil(axes[0].kernel / size)
+            yield Method((Transform(size, size, is_whole),), tap_groups, axes[0].dilation)
