@@ -14,13 +14,14 @@ from ort_core.graph.nodes import Graph, Node, TypeRule, Value
 from ort_core.graph.printing import GraphPrinter
 from ort_core.loading.schemas import find_schema
 from ort_core.partitioning.build_context import SessionBuildContext
-from ort_core.partitioning.claims import claim_nodes
+from ort_core.partitioning.claims import Claims, claim_nodes
 from ort_core.partitioning.explanation import Explanation, Placement
 from ort_core.partitioning.plan import CompiledPartition, Plan
 from ort_core.partitioning.units import in_running_order
 from ort_core.passes.builder import Policy
 from ort_core.passes.decompositions import decompositions
 from ort_core.passes.expansion import expand
+from ort_core.passes.if_conversion import if_converted
 from ort_core.passes.qdq import separate_dequantizers
 from ort_core.plugins.discovery import CPU
 from ort_core.plugins.records import Partition, Settings, ShapeStores, Unit
@@ -103,13 +104,11 @@ class Planner:
             provider, context, graph, left, lambda node: expand(node, context.fold), compiled
         )
         claims.refusals |= {node: refused[node] for node in offered if node in refused}
+        if context is self._contexts[-1] is not self.host and (ifs := self._converted_ifs(claims)):
+            return self._offer(context, separate_dequantizers(self._with(graph, ifs)), compiled)
         for node, reason in claims.refusals.items():
             self._refuse(provider, [node], reason)
-        for node, parts in claims.expansions.items():
-            self._origins |= {part.name: self._origin(node) for part in parts}
-        if claims.expansions:
-            nodes = (part for node in graph.nodes for part in claims.expansions.get(node, [node]))
-            graph = replace(graph, nodes=tuple(nodes))
+        graph = self._with(graph, claims.expansions)
         position = {node: index for index, node in enumerate(graph.nodes)}
         for units in self._groups(provider, graph, compiled, list(claims.built)):
             members = [
@@ -127,6 +126,22 @@ class Planner:
                 continue
             self._place(CompiledPartition(provider, part, program), compiled)
         return graph
+
+    def _converted_ifs(self, claims: Claims) -> dict[Node, list[Node]]:
+        """The last resort for a refused If. With fallback, the host runs just one branch."""
+        converted = {}
+        for node in [node for node in claims.refusals if node.is_op("If")]:
+            try:
+                converted[node] = if_converted(node, self.host.fold)
+            except Unsupported as refusal:
+                claims.refusals[node] += f"; as both branches: {refusal}"
+        return converted
+
+    def _with(self, graph: Graph, expansions: Mapping[Node, Sequence[Node]]) -> Graph:
+        for node, parts in expansions.items():
+            self._origins |= {part.name: self._origin(node) for part in parts}
+        nodes = (part for node in graph.nodes for part in expansions.get(node, [node]))
+        return replace(graph, nodes=tuple(nodes)) if expansions else graph
 
     def _groups(
         self,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ort_core.errors import Unsupported
 from ort_core.graph.nodes import Node, Value
 from ort_core.loading.protos import schema_function
@@ -19,6 +21,11 @@ def expand(node: Node, fold: Folder) -> list[Node] | None:
         if node.bodies or (body := schema_function(node)) is None:
             return None
         results = builder.inline(body, node.inputs, rename=True)
+    return nodes_in_place_of(node, builder, results)
+
+
+def nodes_in_place_of(node: Node, builder: GraphBuilder, results: Sequence[Value]) -> list[Node]:
+    """The builder's nodes, with the outputs of `node` for its `results`."""
     padded: list[Value | None] = [*results, *[None] * len(node.outputs)]
     pairs = [(r, output) for r, output in zip(padded, node.outputs, strict=False) if output.name]
     graph = builder.finish(node.reads, [result for result, _ in pairs if result])

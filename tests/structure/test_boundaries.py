@@ -23,7 +23,7 @@ ORDER = {
     "ort_dml": """options adapters tensors operators schedule listing checks directml backend
         program lowering builders webgpu plugin webgpu_plugin __init__""",
     "ort_qnn": """performance_modes options network binding provider precision overflow guards
-        manifest lowering builders units program compiling contexts quantization
+        manifest lowering builders units program trimming compiling contexts quantization
         plugin freezing __init__""",
 }
 

@@ -18,6 +18,7 @@ from ort_qnn.network.listing import format_network
 from ort_qnn.overflow import watched_values
 from ort_qnn.program import Feed, HostStep, QnnProgram
 from ort_qnn.provider import QnnProvider
+from ort_qnn.trimming import trimmer
 
 _EDGE_NOTE = "quantization at the edge, on the host"
 
@@ -103,7 +104,10 @@ def _host_edge(provider: QnnProvider, partition: Partition) -> _Edge:
         tuple(n.output if n else v for n, v in zip(firsts, graph.inputs, strict=True)),
         tuple(Quantization.of(node).quantize if node else None for node in firsts),
         tuple(n.input(0) if n else v for n, v in zip(lasts, graph.outputs, strict=True)),
-        tuple(Quantization.of(node).dequantize if node else None for node in lasts),
+        tuple(
+            Quantization.of(node).dequantize if node else trimmer(graph.producer(value))
+            for node, value in zip(lasts, graph.outputs, strict=True)
+        ),
     )
 
 

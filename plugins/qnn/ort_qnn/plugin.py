@@ -28,6 +28,7 @@ from ort_qnn.compiling import compile_fixed, notes_on, without_stray_weights
 from ort_qnn.contexts import load_context, save_context
 from ort_qnn.precision import refusals
 from ort_qnn.provider import QnnProvider
+from ort_qnn.trimming import build_untrimmed, split_after_trimming
 
 
 @hookimpl
@@ -69,14 +70,16 @@ def ort_group_nodes(provider: QnnProvider, graph: Graph) -> Iterator[Unit]:
 @hookimpl
 def ort_partition(provider: QnnProvider, proposed: list[list[Unit]]) -> list[list[Unit]]:
     if not provider.settings.cpu_fallback:
-        return proposed
+        return [group for units in proposed for group in split_after_trimming(units)]
     return list(filter(None, map(without_stray_weights, proposed)))
 
 
 @hookimpl
 def ort_fixed_shapes(provider: QnnProvider) -> FixedShapes:
     capacity = provider.options.max_compiled_shapes
-    return FixedShapes(compile_fixed, pickles=True, capacity=capacity, notes=notes_on)
+    return FixedShapes(
+        compile_fixed, pickles=True, capacity=capacity, undecided=build_untrimmed, notes=notes_on
+    )
 
 
 @hookimpl
