@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ort_core.provider import BuildContext, Call, Graph, Kernel, KernelSequence, Node, Unit, Value
@@ -11,7 +11,7 @@ from ort_core.provider.loops import Pipeline, RegionCompiler, Stager, graph_of_u
 from ort_core.provider.shapes import Dim, DimFunction
 from ort_cpu.array.control_flow import Loop, Scan
 from ort_cpu.backend import cpu_backend
-from ort_cpu.codegen.jit import assembly, compile_routine, llvm_ir
+from ort_cpu.codegen.jit import assembly, llvm_ir, machine_code
 from ort_cpu.codegen.linker import Linker
 from ort_cpu.codegen.listing import listing
 from ort_cpu.codegen.target import Target, choose_target
@@ -32,7 +32,6 @@ class Compiler:
     units: Sequence[Unit]
     context: BuildContext
     extensions: Mapping[str, Kernel]
-    _linker: Linker = field(default_factory=Linker, init=False)
 
     def variant(self, speculative: bool) -> tuple[Variant, dict[str, str]]:
         """The compiled graph, and why each node that is on the array tier is there."""
@@ -41,7 +40,9 @@ class Compiler:
         fused = Pipeline(graph, self.context, backend, self.extensions, disabled).run(speculative)
         graph, guards = fused.graph, sorted(fused.guards, key=lambda guard: not guard.exact)
         stager = Stager(graph, fused.symbols)
-        calls = stager.calls(self._build, self._region_compiler())
+        with self._linker:
+            calls = stager.calls(self._build, self._region_compiler())
+            self._linker.link()
         self._load(calls)
         self.context.dump("source", lambda: listing(self._linker, self._target, llvm_ir))
         self.context.dump("assembly", lambda: listing(self._linker, self._target, assembly))
@@ -66,6 +67,10 @@ class Compiler:
         options = self._options
         return choose_target(options.target, options.bfloat16, options.runs_here)
 
+    @cached_property
+    def _linker(self) -> Linker:
+        return Linker(self._options.threads)
+
     def _region_compiler(self) -> RegionCompiler:
         """The regions of one variant share their packed weights and their code."""
         store = WeightStore()
@@ -88,7 +93,7 @@ class Compiler:
     def _build(self, node: Node) -> Kernel:
         kernel: Kernel = self.context.build(Unit.of(node))
         if isinstance(kernel, Loop | Scan):
-            driver = self._linker.add(compile_routine(LoopDriver(), self._target))
+            driver = self._linker.add(machine_code(LoopDriver(), self._target))
             at_once = NativeIterations(kernel.body.program, self._linker.library, driver)
             return replace(kernel, body=replace(kernel.body, at_once=at_once))
         return kernel

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 from ort_cpu import compiler
-from ort_cpu.codegen import host, jit, loader
+from ort_cpu.codegen import host, jit, llvm, loader
 from ort_cpu.codegen.target import TARGETS, choose_target, host_targets
 from tests.cpu.native.harness import SYSTEM_FUNCTIONS, check_native, native_session
 from tests.models import model, node, random
@@ -63,14 +63,14 @@ def test_arm64_code_links_alike_for_every_system_and_loads():
 
 
 def test_arm64_code_spares_the_register_of_windows_and_macos():
-    listings, optimized = [], jit.optimized
+    listings, emitted = [], llvm.emitted
 
-    def listed(function, name):
-        listings.append(jit._machine(NEON_DOT).emit_assembly(optimized(function, name)))
-        return optimized(function, name)
+    def listed(source, target):
+        listings.append(emitted(source, target, as_object=False).decode())
+        return emitted(source, target)
 
-    jit.compile_routine.cache_clear()
-    with mock.patch.object(jit, "optimized", listed):
+    jit.machine_code.cache_clear()
+    with mock.patch.object(llvm, "emitted", listed):
         libraries_for(NEON_DOT)
     registers = {*map(int, re.findall(r"\b[xw](\d+)\b", "".join(listings)))}
     assert registers & {17, 18, 19} == {17, 19}

@@ -1,40 +1,52 @@
-"""Compiling on a second thread, while NumPy packs weights. Both release the GIL."""
+"""Running LLVM on other threads, while the caller goes on planning and packing weights."""
 
 from __future__ import annotations
 
-from _queue import SimpleQueue  # gevent replaces that of `queue` with one for greenlets
-from collections.abc import Iterable
+from _thread import LockType
+from collections import deque
 from contextlib import suppress
+from functools import partial
 
 from ort_core.provider import start_thread, system_lock
-from ort_cpu.codegen.function import Routine
-from ort_cpu.codegen.jit import compile_routine
-from ort_cpu.codegen.linker import MachineCode
-from ort_cpu.codegen.target import Target
+from ort_cpu.codegen.jit import MachineCode
+
+_MOST_THREADS = 8  # the caller writes functions too slowly to keep more busy
 
 
-def compile_as_they_come(routines: Iterable[Routine], target: Target) -> list[MachineCode]:
-    waiting: SimpleQueue[Routine | None] = SimpleQueue()
-    codes: dict[Routine, MachineCode] = {}
-    wanted: list[Routine] = []
-    working = system_lock()
+class CompileQueue:
+    """Its threads end when nothing is waiting. Whoever asks for an object file meets any error."""
 
-    def work() -> None:
-        with working, suppress(Exception):  # the caller meets it again, below
-            while (routine := waiting.get()) is not None and wanted:
-                if routine not in codes:
-                    codes[routine] = compile_routine(routine, target)
+    def __init__(self, threads: int) -> None:
+        self._most = min(threads, _MOST_THREADS)
+        self._waiting: deque[MachineCode] = deque()
+        self._working: list[LockType] = []  # each is held until its thread ends
 
-    start_thread(work)
-    try:
-        for routine in routines:
-            wanted.append(routine)
-            waiting.put(routine)
-        waiting.put(None)
-        with working:
-            return [codes.get(routine) or compile_routine(routine, target) for routine in wanted]
-    finally:
-        wanted.clear()
-        waiting.put(None)
-        with working:  # LLVM must be idle before a fork or Python's exit
-            pass
+    def put(self, code: MachineCode) -> None:
+        if code.is_compiled:
+            return
+        self._waiting.append(code)
+        self._working = [lock for lock in self._working if lock.locked()]
+        if len(self._working) < self._most:
+            (lock := system_lock()).acquire()
+            if start_thread(partial(self._work, lock)):
+                self._working.append(lock)
+
+    def close(self) -> None:
+        """Drops what is waiting. LLVM must be idle before a fork or Python's exit."""
+        self._waiting.clear()
+        for lock in self._working:
+            with lock:
+                pass
+
+    def drain(self) -> None:
+        """Compiles on this thread until nothing is waiting."""
+        with suppress(IndexError):
+            while True:
+                self._waiting.popleft().object_file()
+
+    def _work(self, lock: LockType) -> None:
+        try:
+            with suppress(Exception):
+                self.drain()
+        finally:
+            lock.release()

@@ -2,67 +2,47 @@
 
 from __future__ import annotations
 
-from functools import cache, lru_cache
-from typing import Any
-
-from llvmlite import binding
+from functools import lru_cache
 
 from ort_core.provider import system_lock
+from ort_cpu.codegen import llvm
 from ort_cpu.codegen.function import Function, Routine, name_of
-from ort_cpu.codegen.linker import MachineCode
 from ort_cpu.codegen.target import Target
 
-_llvm_lock = system_lock()
+
+class MachineCode:
+    """One function, and the generated functions that it calls, by the names that it gives them."""
+
+    def __init__(self, routine: Routine, target: Target) -> None:
+        self.routine, self.architecture, self._target = routine, target.architecture, target
+        source, callees = _written(routine, target)
+        self.callees = {name: machine_code(callee, target) for callee, name in callees.items()}
+        self._content: str | bytes = source
+        self._lock = system_lock()
+
+    @property
+    def is_compiled(self) -> bool:
+        return isinstance(self._content, bytes)
+
+    def object_file(self) -> bytes:
+        """The first thread that asks compiles it."""
+        with self._lock:
+            if isinstance(self._content, str):
+                self._content = llvm.emitted(self._content, self._target)
+            return self._content
 
 
-@lru_cache(maxsize=1024)
-def compile_routine(routine: Routine, target: Target) -> MachineCode:
-    function = _written(routine, target)
-    callees = {name: compile_routine(callee, target) for callee, name in function.callees.items()}
-    with _llvm_lock:
-        image = _machine(target).emit_object(optimized(function, name_of(routine)))
-    return MachineCode(routine, target.architecture, image, callees)
+machine_code = lru_cache(maxsize=1024)(MachineCode)
 
 
 def llvm_ir(routine: Routine, target: Target) -> str:
-    with _llvm_lock:
-        return str(optimized(_written(routine, target), name_of(routine)))
+    return llvm.optimized_text(_written(routine, target)[0], target)
 
 
 def assembly(routine: Routine, target: Target) -> str:
-    with _llvm_lock:
-        module = optimized(_written(routine, target), name_of(routine))
-        return str(_machine(target).emit_assembly(module))
+    return llvm.emitted(_written(routine, target)[0], target, as_object=False).decode()
 
 
-def _written(routine: Routine, target: Target) -> Function:
+def _written(routine: Routine, target: Target) -> tuple[str, dict[Routine, str]]:
     routine.write(function := Function(target))
-    return function
-
-
-def optimized(function: Function, name: str) -> Any:
-    """The generators vectorise and unroll by themselves, so a few cheap passes are enough."""
-    machine = _machine(function.target)
-    module = binding.parse_assembly(function.module(name), binding.create_context())
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    passes = binding.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(module, binding.create_pass_builder(machine, binding.PipelineTuningOptions(2)))
-    return module
-
-
-@cache
-def _machine(target: Target) -> Any:
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
-    features = [f"+{feature}" for feature in sorted(target.features)]
-    if target.architecture == "aarch64":
-        features.append("+reserve-x18")  # Windows and macOS keep it for themselves
-    # With no system named, LLVM calls only standard C. Only x64 Windows passes arguments otherwise.
-    system = "pc-windows-msvc" if target.has_windows_abi else "unknown-none"
-    return binding.Target.from_triple(f"{target.architecture}-{system}-elf").create_target_machine(
-        target.cpu, ",".join(features), opt=2, reloc="pic", codemodel="small"
-    )
+    return function.module(name_of(routine)), function.callees

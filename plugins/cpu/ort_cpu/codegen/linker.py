@@ -6,12 +6,13 @@ keep memory for good and abort the process when they fail.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 
+from ort_cpu.codegen.background import CompileQueue
 from ort_cpu.codegen.elf import UNDEFINED, ObjectFile, Symbol
-from ort_cpu.codegen.function import Routine, name_of
+from ort_cpu.codegen.function import name_of
+from ort_cpu.codegen.jit import MachineCode
 from ort_cpu.codegen.loader import ADDRESS_SIZE, FunctionSymbol, Library, Unloadable
 
 _FUNCTION_ALIGNMENT = 64
@@ -23,33 +24,42 @@ _STUBS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class MachineCode:
-    """An object file with one function, and the generated functions that it calls."""
-
-    routine: Routine
-    architecture: str
-    image: bytes
-    callees: Mapping[str, MachineCode]
-
-
 class Linker:
-    """Adds functions to `library`, which can be loaded once all are there."""
+    """Functions are compiled on up to `threads` other threads as they are added. Use it in a `with`
+    block, and `link` them into `library` once all are there.
+    """
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int) -> None:
         self.library = Library()
-        self.functions: dict[MachineCode, FunctionSymbol] = {}
+        self.numbers: dict[MachineCode, int] = {}
+        self._queue = CompileQueue(threads)
         self._stubs: dict[str, int] = {}
 
+    def __enter__(self) -> Linker:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._queue.close()
+
     def add(self, code: MachineCode) -> int:
-        """The function's offset in the library."""
-        if code not in self.functions:
-            self.functions[code] = self._link(code)
-            self.library.symbols.append(self.functions[code])
-        return self.functions[code].offset
+        """The function's position among the library's symbols, where its callees come before it."""
+        if code not in self.numbers:
+            self._queue.put(code)
+            for callee in code.callees.values():
+                self.add(callee)
+            self.numbers[code] = len(self.numbers)
+        return self.numbers[code]
+
+    def name(self, code: MachineCode) -> str:
+        return f"{name_of(code.routine)}_{self.numbers[code]}"
+
+    def link(self) -> None:
+        self._queue.drain()
+        for code in self.numbers:
+            self.library.symbols.append(self._link(code))
 
     def _link(self, code: MachineCode) -> FunctionSymbol:
-        file, image = ObjectFile(code.image), self.library.image
+        file, image = ObjectFile(code.object_file()), self.library.image
         sections = list(file.sections())
         starts = {s.number: self._append(s.data, s.alignment) for s in sections}
 
@@ -57,7 +67,7 @@ class Linker:
             if symbol.section != UNDEFINED:
                 return starts[symbol.section] + symbol.offset
             if callee := code.callees.get(symbol.name):
-                return self.add(callee)
+                return self.library.symbols[self.numbers[callee]].offset
             return self._import(symbol.name, code.architecture)
 
         for entry in file.relocations():
@@ -67,8 +77,7 @@ class Linker:
             word = int.from_bytes(image[place : place + 4], "little")
             word |= patch(offset_of(entry.symbol) + entry.addend, place)
             image[place : place + 4] = word.to_bytes(4, "little")
-        name = f"{name_of(code.routine)}_{len(self.functions)}"
-        return FunctionSymbol(name, starts[sections[0].number], len(sections[0].data))
+        return FunctionSymbol(self.name(code), starts[sections[0].number], len(sections[0].data))
 
     def _import(self, name: str, architecture: str) -> int:
         """A stub for a function of the system, which may lie too far away for a call."""

@@ -13,5 +13,5 @@ def listing(linker: Linker, target: Target, render: Callable[[Routine, Target], 
     """Each under the name that the plan and a profiler show."""
     return "\n".join(
         f"; {symbol.name}: {symbol.size} bytes\n{render(code.routine, target)}"
-        for code, symbol in linker.functions.items()
+        for code, symbol in zip(linker.numbers, linker.library.symbols, strict=True)
     )

@@ -47,6 +47,10 @@ class Library:
         self.image, self.imports, self.symbols = state
         self.load()
 
+    def address_of(self, number: int) -> int:
+        """That of the function at this position among the `symbols`."""
+        return self.address + self.symbols[number].offset
+
     def load(self) -> None:
         image = self.image.copy()
         for name, offset in self.imports.items():

@@ -10,9 +10,8 @@ import numpy as np
 from ort_core.provider import Array, BuildContext, Graph, Node, Value
 from ort_core.provider.loops import Instruction
 from ort_core.provider.shapes import Check, Dim, DimFunction, max_dim, opaque, terms_of
-from ort_cpu.codegen.background import compile_as_they_come
-from ort_cpu.codegen.jit import compile_routine
-from ort_cpu.codegen.linker import Linker, MachineCode
+from ort_cpu.codegen.jit import MachineCode, machine_code
+from ort_cpu.codegen.linker import Linker
 from ort_cpu.codegen.target import Target
 from ort_cpu.kernels.base import Address, KernelRoutine
 from ort_cpu.lowering.arena import aligned, plan_arena
@@ -56,7 +55,7 @@ def plan_region(
     context: BuildContext,
 ) -> RegionPlan:
     region = RegionBuilder(graph, target, store)
-    steps = _compiled(region)
+    steps = list(_compiled(region, linker))
     uses = [
         [a.buffer for a in arguments if isinstance(a, Address) and a.buffer.in_arena]
         for _, _, arguments in steps
@@ -94,7 +93,7 @@ def plan_region(
         if len(terms_of(cycles)) > _MAX_TERMS:
             cycles = opaque(cycles)
     table[: layout.HEADER] = layout.TableHeader(end=len(table), scratch_slot=scratch_slot)
-    named = [(step, linker.functions[code].name) for step, code, _ in steps]
+    named = [(step, linker.name(code)) for step, code, _ in steps]
     context.dump("plan", lambda: format_plan(named, op_types, offsets))
 
     shapes = list(dict.fromkeys(value.shape for value in (*graph.inputs, *graph.outputs)))
@@ -118,24 +117,22 @@ def plan_region(
         arena_slot=slots(arena_end + SLACK),
         cycles_slot=slots(cycles),
         slots=DimFunction([*symbols, WORKERS], list(slots.dims)),
-        runner=linker.add(compile_routine(scheduler.Runner(), target)),
-        worker=linker.add(compile_routine(scheduler.Worker(), target)),
+        runner=linker.add(machine_code(scheduler.Runner(), target)),
+        worker=linker.add(machine_code(scheduler.Worker(), target)),
     )
 
 
-def _compiled(region: RegionBuilder) -> list[tuple[Step, MachineCode, list[Address | Dim]]]:
-    """Each step, with its code and its arguments."""
-    taken: list[list[Address | Dim]] = []
-
-    def routines() -> Iterator[KernelRoutine]:
-        for _ in _lowering(region):
-            for step in region.steps[len(taken) :]:
-                routine, arguments = KernelRoutine.of(step.work.kernel)
-                taken.append(arguments)
-                yield routine
-
-    codes = compile_as_they_come(routines(), region.target)
-    return list(zip(region.steps, codes, taken, strict=True))
+def _compiled(
+    region: RegionBuilder, linker: Linker
+) -> Iterator[tuple[Step, MachineCode, list[Address | Dim]]]:
+    """Each step, with its code and its arguments. LLVM starts on it while the next is lowered."""
+    done = 0
+    for _ in _lowering(region):
+        for step in region.steps[done:]:
+            routine, arguments = KernelRoutine.of(step.work.kernel)
+            linker.add(code := machine_code(routine, region.target))
+            yield step, code, arguments
+        done = len(region.steps)
 
 
 def _lowering(region: RegionBuilder) -> Iterator[None]:

@@ -39,7 +39,7 @@ class NativeIterations:
 
     body: Program
     library: Library
-    driver: int  # its offset there
+    driver: int  # its number there
 
     def __call__(self, job: Iterations) -> Iterated | None:
         run = current_run()
@@ -72,7 +72,7 @@ class NativeIterations:
         if [job.inputs[position].dtype for position in reads] != region.dtypes:
             return None
         repetition = _Repetition(job, region, frame, reads, results, picks)
-        return repetition.run(self.library.address + self.driver)
+        return repetition.run(self.library.address_of(self.driver))
 
 
 def _are_alike(before: Any, after: Array) -> bool:

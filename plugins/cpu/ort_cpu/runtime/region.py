@@ -71,8 +71,8 @@ class RegionPlan:
     """All that a region needs, with no address in it.
 
     `slots` computes every number that depends on the symbols and the number of workers. `table` is
-    as the scheduler reads it, except that the address of `library` is to be added at the positions
-    `kernels`, and those of `weights` at theirs. `runner` and `worker` are offsets in `library`.
+    as the scheduler reads it, except that the positions `kernels` have numbers of functions in
+    `library`, as `runner` and `worker` are, and that the addresses of `weights` are to be added.
     """
 
     table: Array
@@ -127,10 +127,12 @@ class Region:
         """To be called before any run, once the library is loaded."""
         plan = self._plan
         self._table = plan.table.copy()
-        self._table[plan.kernels] += plan.library.address
+        self._table[plan.kernels] = [
+            *map(plan.library.address_of, plan.table[plan.kernels].tolist())
+        ]
         for position, weights in plan.weights:
             self._table[position] += weights.ctypes.data
-        self._runner = plan.library.address + plan.runner
+        self._runner = plan.library.address_of(plan.runner)
         self._run_steps = _RUN(self._runner)
         if self._resources.perf_map:
             from ort_cpu.codegen.perf_map import announce  # a warm start imports only what it needs

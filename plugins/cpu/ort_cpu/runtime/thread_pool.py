@@ -34,8 +34,8 @@ class ThreadPool:
         self.state[SIZE] = self._threads
         self.absent[:] = range(self._threads - 1, 0, -1)
 
-    def wake(self, library: Library, offset: int) -> None:
-        """A new worker runs the function at `offset`. If none can start, the rest do its share."""
+    def wake(self, library: Library, function: int) -> None:
+        """A new worker runs that function. If none can start, the rest do its share."""
         while self.absent:
             try:
                 worker = self.absent.pop()
@@ -43,12 +43,12 @@ class ThreadPool:
                 return
             if not isinstance(worker, int):
                 worker.release()
-            elif not start_thread(partial(self._work, library, offset, worker)):
+            elif not start_thread(partial(self._work, library, function, worker)):
                 self.absent.insert(0, worker)
                 return
 
-    def _work(self, library: Library, offset: int, number: int) -> None:
-        serve, alarm = _SERVE(library.address + offset), system_lock()
+    def _work(self, library: Library, function: int, number: int) -> None:
+        serve, alarm = _SERVE(library.address_of(function)), system_lock()
         alarm.acquire()
         while True:
             serve(self.state.ctypes.data, number, self._patience)
