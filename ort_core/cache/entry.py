@@ -5,15 +5,16 @@ from __future__ import annotations
 import json
 import os
 import struct
-import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
 from typing import BinaryIO, NamedTuple
 
 from ort_core.cache.mapping import map_file
 
 _MAGIC = b"ORTCACHE"
-_HEADER = struct.Struct("<8sIIIQ")
+_HEADER = struct.Struct("<8sQIQQ")
 _HEAD = 2 << 20  # bytes, in which the program and its machine code come first
 _LINE, _PAGE = 64, 4096
 _LARGE = 16 * _PAGE
@@ -21,7 +22,7 @@ _MAX_INDEX = 1 << 28
 
 
 class _Header(NamedTuple):
-    """The CRC-32s and the `length` are of what follows the header."""
+    """The checksums and the `length` are of what follows the header."""
 
     magic: bytes
     checksum: int
@@ -57,24 +58,29 @@ def encode(
     spans = [placed[id(block)] for block in blocks]
     index = json.dumps(vars(Index(key, model, providers, target, spans))).encode()
     chunks = [index, bytes(-(_HEADER.size + len(index)) % _PAGE), *body]
-    checksum = head_checksum = length = 0
-    for chunk in chunks:
-        checksum = zlib.crc32(chunk, checksum)
-        head_checksum = zlib.crc32(chunk[: max(_HEAD - length, 0)], head_checksum)
-        length += len(chunk)
-    return [_HEADER.pack(*_Header(_MAGIC, checksum, len(index), head_checksum, length)), *chunks]
+    ends = [*accumulate(map(len, chunks))]
+    head = (
+        chunk[: max(_HEAD - start, 0)] for chunk, start in zip(chunks, [0, *ends], strict=False)
+    )
+    return [_HEADER.pack(_MAGIC, _checksum(chunks), len(index), _checksum(head), ends[-1]), *chunks]
 
 
 def is_whole(stream: BinaryIO) -> bool:
     """This reads the file rather than mapping it, so that its pages do not count as ours."""
-    expected, checksum = _header(stream).checksum, 0
-    while chunk := stream.read(1 << 20):
-        checksum = zlib.crc32(chunk, checksum)
-    return checksum == expected
+    return _header(stream).checksum == _checksum(iter(partial(stream.read, 1 << 20), b""))
 
 
 def has_whole_head(stream: BinaryIO) -> bool:
-    return _header(stream).head_checksum == zlib.crc32(stream.read(_HEAD))
+    return _header(stream).head_checksum == _checksum([stream.read(_HEAD)])
+
+
+def _checksum(chunks: Iterable[bytes | memoryview]) -> int:
+    from xxhash import xxh3_64  # most warm starts take none
+
+    checksum = xxh3_64()
+    for chunk in chunks:
+        checksum.update(chunk)
+    return checksum.intdigest()
 
 
 def read_index(stream: BinaryIO) -> Index:

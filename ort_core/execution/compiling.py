@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,9 +10,24 @@ import numpy as np
 
 from ort_core.threads import delaying_forks
 
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
 
 @contextmanager
 def compiling() -> Iterator[None]:
     """Neither a fork on another thread nor the program's NumPy error state disturbs this block."""
-    with delaying_forks(), np.errstate(all="ignore"):
+    with delaying_forks(), np.errstate(all="ignore"), _collecting_seldom():
         yield
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Graphs are many small objects with few cycles, which Python would search again and again."""
+    usual = gc.get_threshold()
+    if is_raised := 0 < usual[0] < _OBJECTS_BETWEEN_COLLECTIONS:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        if is_raised and gc.get_threshold()[0] == _OBJECTS_BETWEEN_COLLECTIONS:
+            gc.set_threshold(usual[0])

@@ -160,13 +160,17 @@ def where(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
 def walk(roots: Iterable[Expr], known: Container[Expr] = ()) -> list[Expr]:
     """Each subexpression once, after its arguments, but not what is `known`."""
     order: dict[Expr, None] = {}
-    pending = [(root, False) for root in roots][::-1]
+    pending = [*roots][::-1]
+    opened: set[Expr] = set()
     while pending:
-        expr, expanded = pending.pop()
-        if expanded:
+        expr = pending.pop()
+        if expr in order or expr in known:
+            continue
+        if expr in opened or not expr.arguments:
             order[expr] = None
-        elif expr not in order and expr not in known:
-            pending += [(expr, True), *((part, False) for part in reversed(expr.arguments))]
+        else:
+            opened.add(expr)
+            pending += expr, *expr.arguments[::-1]
     return list(order)
 
 

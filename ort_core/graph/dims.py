@@ -53,35 +53,44 @@ _interned: WeakValueDictionary[tuple[AtomKind, Any], Atom] = WeakValueDictionary
 class SymbolicDim:
     """A sum of products of atoms. Make one with `symbol()` and arithmetic."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "known_bounds", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
-        self._hash = hash(frozenset(terms.items()))
+        self._hash: int | None = None
+        self.known_bounds: Bounds | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _sum, (list(self.terms.items()),)
 
     def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash(frozenset(self.terms.items()))
         return self._hash
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, SymbolicDim) and self.terms == other.terms)
 
     def __add__(self, other: Dim) -> Dim:
-        if other == 0:
+        if not (added := terms_of(other)):
             return self
-        return _sum(itertools.chain(self.terms.items(), terms_of(other).items()))
+        terms = self.terms.copy()
+        for monomial, coefficient in added.items():
+            if total := terms.pop(monomial, 0) + coefficient:
+                terms[monomial] = total
+        return SymbolicDim(terms) if any(terms) else terms.get((), 0)
 
     def __mul__(self, other: Dim) -> Dim:
-        if other == 1:
-            return self
-        if isinstance(other, SymbolicDim) and (
+        if not isinstance(other, SymbolicDim):
+            if (factor := operator.index(other)) in (0, 1):
+                return self if factor else 0
+            return SymbolicDim({monomial: c * factor for monomial, c in self.terms.items()})
+        if (
             len(self.terms) * len(other.terms) > _MAX_TERMS
             or max(map(len, self.terms)) + max(map(len, other.terms)) > _MAX_DEGREE
         ):
             raise TooComplex("a size is too complex to follow")
-        pairs = itertools.product(self.terms.items(), terms_of(other).items())
+        pairs = itertools.product(self.terms.items(), other.terms.items())
         return _sum((left + right, a * b) for (left, a), (right, b) in pairs)
 
     __radd__ = __add__
@@ -164,19 +173,25 @@ def bounds(dim: Dim) -> Bounds:
     """The lowest and the highest value that `dim` can take, as far as is known."""
     if not isinstance(dim, SymbolicDim):
         return dim, dim
+    if dim.known_bounds:
+        return dim.known_bounds
     low: float = 0
     high: float = 0
     for monomial, coefficient in dim.terms.items():
         term: Bounds = (coefficient, coefficient)
         for atom in monomial:
-            corners = [a * b if a and b else 0 for a in term for b in atom.bounds]
+            (a, b), (c, d) = term, atom.bounds
+            corners = a and c and a * c, a and d and a * d, b and c and b * c, b and d and b * d
             term = min(corners), max(corners)
         low, high = low + term[0], high + term[1]
+    dim.known_bounds = low, high
     return low, high
 
 
 def provably_at_least(dim: Dim, floor: Dim) -> bool:
-    return bounds(dim - floor)[0] >= 0
+    if isinstance(dim, SymbolicDim) and isinstance(floor, SymbolicDim):
+        return bounds(dim - floor)[0] >= 0
+    return bounds(dim)[0] >= bounds(floor)[1]
 
 
 def min_dim(a: Dim, b: Dim) -> Dim:

@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -25,6 +26,7 @@ _GROWING = ("Add", "Cast", "Mul", "Neg", "ReduceProd", "Sub")
 _USUAL_SIZE, _LARGEST_SIZE = 1 << 14, 1 << 28
 _LARGEST_FACTOR = 1 << 24  # of a count of elements. A hash has larger ones
 _MAX_TERMS, _MAX_DEPTH = 64, 100
+_ATOM_MAGNITUDES = {size: WeakKeyDictionary[Atom, float]() for size in (_USUAL_SIZE, _LARGEST_SIZE)}
 
 
 def _divide(a: Dim, b: Dim) -> Dim:
@@ -89,7 +91,7 @@ def _fits(infer: Inference, dim: Dim, dtype: DType) -> bool:
     terms = terms_of(dim)
     if len(terms) > _MAX_TERMS or any(m.count(atom) > 2 for m in terms for atom in m):
         return False
-    if _magnitude(dim, _USUAL_SIZE, {}) > 2**63:
+    if _magnitude(dim, _USUAL_SIZE) > 2**63:
         return False
     is_count = dtype == np.int64 and max(map(abs, terms.values())) <= _LARGEST_FACTOR
     return is_count or _never_wraps(infer, dim, dtype)
@@ -97,18 +99,18 @@ def _fits(infer: Inference, dim: Dim, dtype: DType) -> bool:
 
 def _never_wraps(infer: Inference, dim: Dim, dtype: DType) -> bool:
     limits = np.iinfo(dtype)
-    if isinstance(dim, int) or _magnitude(dim, _LARGEST_SIZE, {}) <= limits.max:
+    if isinstance(dim, int) or _magnitude(dim, _LARGEST_SIZE) <= limits.max:
         return True
     return infer.likely_at_least(limits.max, dim) and infer.likely_at_least(dim, limits.min)
 
 
-def _magnitude(dim: Dim, size: int, known: dict[Atom, float], depth: int = 0) -> float:
+def _magnitude(dim: Dim, size: int, depth: int = 0) -> float:
     """A bound on the absolute value of `dim`, if no symbol exceeds `size`."""
-    total = 0.0
+    total, known = 0.0, _ATOM_MAGNITUDES[size]
     for monomial, coefficient in terms_of(dim).items():
         for atom in monomial:
             if atom not in known:
-                parts = (_magnitude(part, size, known, depth + 1) for part in atom.arguments)
+                parts = (_magnitude(part, size, depth + 1) for part in atom.arguments)
                 bound = max(parts, default=size) if depth < _MAX_DEPTH else math.inf
                 known[atom] = min(bound, max(map(abs, atom.bounds)))
         total += min(abs(coefficient), 2**64) * math.prod(known[atom] for atom in monomial)

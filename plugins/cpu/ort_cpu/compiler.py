@@ -53,6 +53,7 @@ class Compiler:
             equalities=sum(guard.exact for guard in guards),
             steps=KernelSequence([*sizes, *graph.inputs], graph.outputs, calls),
             only_region=_only_region(calls, sizes, graph),
+            is_guarded=bool(guards),
         )
         unsized = "it computes with sizes that are known only in a run"
         return variant, {name: fused.reasons.get(name, unsized) for name in stager.left()}

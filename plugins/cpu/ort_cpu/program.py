@@ -15,6 +15,7 @@ from ort_cpu.runtime.region import Frame, Region, shape_of
 from ort_cpu.runtime.variant import Variant
 
 _MAX_SHAPES = 256
+_FOR_COMPILING = "graph", "_context", "_units"  # with the weights as the model has them
 
 
 class CpuProgram:
@@ -42,9 +43,8 @@ class CpuProgram:
         self.__setstate__({})
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: value for name, value in vars(self).items() if name not in ("_bound", "_lock")
-        }
+        left_out = ("_bound", "_lock", *(() if self._usual.is_guarded else _FOR_COMPILING))
+        return {name: value for name, value in vars(self).items() if name not in left_out}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -53,7 +53,8 @@ class CpuProgram:
 
     def release_graph(self, twin: Callable[[], CpuProgram]) -> None:
         self._twin = twin
-        del self.graph, self._context, self._units
+        for name in _FOR_COMPILING:
+            delattr(self, name)
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
         try:

@@ -55,7 +55,7 @@ def test_a_layer_is_two_products_and_one_loop():
 
 def test_a_new_shape_compiles_nothing():
     session = native_session(LAYER)
-    with mock.patch.object(jit, "optimized", side_effect=AssertionError("it compiled")):
+    with mock.patch.object(jit, "_written", side_effect=AssertionError("it compiled")):
         jit.machine_code.cache_clear()
         for shape in [(1, 1), (3, 200), (0, 5), (2, 0), (7, 33)]:
             feed = {"x": random(*shape, 32)}

@@ -12,6 +12,7 @@ The floor is high where many inputs meet many weights, and negative where they c
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -52,12 +53,17 @@ class Floor:
 
 
 def sampled(filters: Array) -> Array:
-    return filters[np.sort(np.random.default_rng(0).permutation(len(filters))[:_SAMPLED])]
+    return filters if len(filters) <= _SAMPLED else filters[_sample_of(len(filters))]
+
+
+@lru_cache(maxsize=64)
+def _sample_of(count: int) -> Array:
+    return np.sort(np.random.default_rng(0).permutation(count)[:_SAMPLED])
 
 
 def _channel_scales(filters: Array) -> Array:
     """At most 1. Filters count alike, but for the faint ones, which training has left as noise."""
-    magnitudes = np.abs(sampled(filters)).mean(2, dtype=float)
+    magnitudes = np.einsum("fct->fc", np.abs(sampled(filters))).astype(float) / filters.shape[2]
     sizes = magnitudes.mean(1)
     means = (magnitudes / np.maximum(sizes, np.median(sizes) or sizes.max())[:, None]).mean(0)
     scales: Array = np.fmax(means / means.max(), _LEAST_SCALE).astype(F32)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -83,7 +84,9 @@ class _Columns:
         (a, b), (c, d) = (
             (whole[n::period], whole[n + 1 :: period]) for n in map(SIGNS.index, (1, -1))
         )
-        left = (a * b - c * d)[::-1].cumsum(0, dtype=float)
+        left = (a * b - c * d)[::-1].astype(float, "C")
+        for above, row in pairwise(left):  # NumPy's cumsum would walk down each column
+            row += above
         peaks = np.maximum(left.max(0), -left.min(0))
         return _Columns(rms, scales, sizes, left[-1] * scales**2, peaks * scales**2)
 

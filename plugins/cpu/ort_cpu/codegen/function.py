@@ -129,7 +129,8 @@ class Function:
         return Val(self, f"splat ({llvm_type(dtype)} {text})" if lanes else text, dtype, lanes)
 
     def vector(self, values: Sequence[Any], dtype: DType) -> Val:
-        items = ", ".join(f"{llvm_type(dtype)} {literal(value, dtype)}" for value in values)
+        kind = llvm_type(dtype)
+        items = ", ".join([f"{kind} {literal(value, dtype)}" for value in values])
         return Val(self, f"<{items}>", dtype, len(values))
 
     def index(self, value: Index) -> Val:

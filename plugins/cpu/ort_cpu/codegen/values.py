@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -24,6 +25,7 @@ BOOL, U8, I8, U16, I16, U32, I32, I64, F16, F32, F64 = (
 _FLOATS = {2: "half", 4: "float", 8: "double"}
 
 
+@cache
 def llvm_type(dtype: DType, lanes: int = 0) -> str:
     bits = 1 if dtype == BOOL else 8 * dtype.itemsize
     element = _FLOATS[dtype.itemsize] if dtype.kind == "f" else f"i{bits}"
@@ -36,27 +38,23 @@ def literal(value: Any, dtype: DType) -> str:
     return "0x" + struct.pack(">d", float(dtype.type(value))).hex()
 
 
-@dataclass(frozen=True, eq=False)
 class Val:
     """A scalar, or a vector of `lanes`. A scalar that meets a vector is spread over its lanes.
 
     `//` and `%` are for sizes and indices, which are never negative.
     """
 
-    f: Function
-    text: str
-    dtype: DType
-    lanes: int = 0
+    __slots__ = ("dtype", "f", "lanes", "text", "type")
+
+    def __init__(self, f: Function, text: str, dtype: DType, lanes: int = 0) -> None:
+        self.f, self.text, self.dtype, self.lanes = f, text, dtype, lanes
+        self.type = llvm_type(dtype, lanes)
 
     def __str__(self) -> str:
         return f"{self.type} {self.text}"
 
     def __bool__(self) -> bool:
         raise TypeError("a generated value has no truth while the code is written")
-
-    @property
-    def type(self) -> str:
-        return llvm_type(self.dtype, self.lanes)
 
     @property
     def suffix(self) -> str:
@@ -112,7 +110,9 @@ class Val:
         return self.f.value(f"{op} {self} to {llvm_type(new, self.lanes)}", new, self.lanes)
 
     def binary(self, other: Number, floats: str, signed: str, unsigned: str = "") -> Val:
-        a, b = self.f.unify(self, other)
+        a, b = self, other if isinstance(other, Val) else self.like(other)
+        if a.lanes != b.lanes:
+            a, b = a.spread(b.lanes), b.spread(a.lanes)
         op = (
             floats if a.dtype.kind == "f" else signed if a.dtype.kind == "i" else unsigned or signed
         )

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import cache
 from typing import Any, TypeAlias
 
 from ort_core.provider import DType, Expr
 from ort_core.provider.shapes import Dim, SymbolicDim
 from ort_cpu.codegen.function import Function, dot, is_zero
 from ort_cpu.codegen.primitives import emit_expr
+from ort_cpu.codegen.target import Target
 from ort_cpu.codegen.values import BOOL, I32, I64, U8, Index, Ptr, Val
 from ort_cpu.runtime.layout import BAD_INDEX
 
@@ -95,14 +97,22 @@ class KernelRoutine:
 
 
 def _mapped(part: Any, change: Callable[[Any], Any]) -> Any:
+    kind: type = type(part)
+    if kind is int:
+        return part
     if isinstance(part, tuple):
-        return tuple(_mapped(item, change) for item in part)
-    if isinstance(part, Address | RuntimeArg | _Argument | Expr) or not is_dataclass(part):
+        return tuple([_mapped(item, change) for item in part])
+    if not (names := _field_names(kind)):
         return change(part)
-    description: Any = part
-    return replace(
-        description, **{f.name: _mapped(getattr(part, f.name), change) for f in fields(part)}
-    )
+    return kind(**{name: _mapped(getattr(part, name), change) for name in names})
+
+
+@cache
+def _field_names(kind: type) -> list[str]:
+    """None for what holds no sizes or addresses of its own."""
+    if issubclass(kind, Address | RuntimeArg | _Argument | Expr | Target) or not is_dataclass(kind):
+        return []
+    return [field.name for field in fields(kind)]
 
 
 @dataclass(frozen=True)

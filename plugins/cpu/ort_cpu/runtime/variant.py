@@ -45,6 +45,7 @@ class Variant:
     equalities: int
     steps: KernelSequence
     only_region: OnlyRegion | None
+    is_guarded: bool
 
     def sizes(self, shapes: Sequence[Any]) -> list[int] | None:
         """Those of the free axes, if the variant is right for them."""
