@@ -19,11 +19,11 @@ from ort_core.cli.arguments import (
 from ort_core.cli.output import Table, json_option, progress, show
 from ort_core.errors import InvalidArgument
 from ort_core.inspection.comparison import Comparison, Side, compare_runs
-from ort_core.inspection.differences import Difference, difference, distance
 from ort_core.inspection.inputs import InputRecipe
 from ort_core.inspection.probing import Values, outputs_of
 from ort_core.loading.files import FOLDER_KEY
 from ort_core.plugins.discovery import CPU, full_name
+from ort_core.quantize.differences import Difference, difference, distance
 from ort_core.session.inference_session import InferenceSession
 
 _RANKED = 10

@@ -10,8 +10,8 @@ import numpy as np
 
 from ort_core.graph.nodes import Node
 from ort_core.graph.types import Array, is_float
-from ort_core.inspection.differences import are_alike, difference, widened
 from ort_core.passes.qdq import Quantization, is_dequantize
+from ort_core.quantize.differences import are_alike, difference, widened
 from ort_core.quantize.masks import HUGE
 
 OVERFLOW, CLIPPED, COARSE = "overflow", "a clipped range", "coarse steps"

@@ -10,11 +10,11 @@ from typing import Any, TypeAlias
 
 from ort_core.errors import InvalidArgument
 from ort_core.graph.nodes import Graph
-from ort_core.inspection.differences import Difference, difference, distance
 from ort_core.inspection.effects import Replay, effects
 from ort_core.inspection.pairing import pair_values, unrounded
 from ort_core.inspection.probing import Loader, Probe, Trace, Values, mask_names, outputs_of
 from ort_core.inspection.suspects import Run, Suspect
+from ort_core.quantize.differences import Difference, difference, distance
 from ort_core.quantize.interpreter import Interpreter
 from ort_core.session.inference_session import InferenceSession
 

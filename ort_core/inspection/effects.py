@@ -15,8 +15,8 @@ from typing import Any
 
 from ort_core.errors import SESSION_ERRORS
 from ort_core.graph.nodes import Graph, Value
-from ort_core.inspection.differences import distance
 from ort_core.inspection.probing import Values
+from ort_core.quantize.differences import distance
 from ort_core.quantize.interpreter import Interpreter
 
 _MOST_FOUND = 20

@@ -10,11 +10,11 @@ import numpy as np
 from ort_core.errors import Unsupported
 from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.graph.types import Array, is_float
-from ort_core.inspection.differences import are_alike
 from ort_core.inspection.effects import Replay
 from ort_core.inspection.probing import Probe, Values
 from ort_core.passes.builder import OPSET
 from ort_core.passes.qdq import Quantization, is_dequantize, is_quantize
+from ort_core.quantize.differences import are_alike
 from ort_core.quantize.op_kinds import RESHAPES
 
 _LARGEST_FACTOR = 64

@@ -15,11 +15,11 @@ import onnx
 from ort_core.errors import Unsupported
 from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.graph.types import TensorType, is_float
-from ort_core.inspection.differences import are_alike
 from ort_core.loading.model import load_model
 from ort_core.passes.builder import Policy
 from ort_core.passes.qdq import Quantization, is_dequantize, is_quantize
 from ort_core.passes.simplify import simplify
+from ort_core.quantize.differences import are_alike
 from ort_core.quantize.masks import HUGE, masked_values
 from ort_core.session.inference_session import InferenceSession
 from ort_core.session.options import overrides_of
@@ -148,7 +148,7 @@ class Probe:
 
 def mask_names(graph: Graph) -> set[str]:
     """The values that may hold an attention mask."""
-    return {value.name for value in masked_values(graph, [v.name for v in graph.inputs])}
+    return {value.name for value in masked_values(graph, dict.fromkeys(graph.inputs, HUGE))}
 
 
 def unmasked(got: Any, want: Any) -> tuple[Any, Any]:

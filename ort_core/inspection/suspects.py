@@ -12,10 +12,10 @@ import numpy as np
 from ort_core.graph.nodes import Node
 from ort_core.graph.types import is_float
 from ort_core.inspection.causes import Symptom, diagnose
-from ort_core.inspection.differences import Difference, difference
 from ort_core.inspection.pairing import Twin
 from ort_core.inspection.probing import Probe, Trace, Values, unmasked
 from ort_core.passes.qdq import is_dequantize, is_quantize
+from ort_core.quantize.differences import Difference, difference
 from ort_core.quantize.op_kinds import RESHAPES
 
 _PRODUCTS = ("Conv", "Gemm", "MatMul")

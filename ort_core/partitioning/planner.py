@@ -42,12 +42,12 @@ class Planner:
     ) -> None:
         cpu = next(provider for provider in providers if provider.name == CPU)
         takers = [p for p in providers if p is not cpu or settings.cpu_fallback] or [cpu]
-        self.host = SessionBuildContext(cpu, settings, self._compile_body)
+        self.host = SessionBuildContext(cpu, settings, self.compile_body)
         self._contexts = [
             self.host
             if provider is cpu
             else SessionBuildContext(
-                provider, settings, self._compile_body, self.host, takers[place:], shape_stores
+                provider, settings, self.compile_body, self.host, takers[place:], shape_stores
             )
             for place, provider in enumerate(takers, 1)
         ]
@@ -88,7 +88,7 @@ class Planner:
         )
         return Explanation(tuple(placements))
 
-    def _compile_body(self, body: Graph) -> Program:
+    def compile_body(self, body: Graph) -> Program:
         return self.plan(body).program()
 
     def _offer(

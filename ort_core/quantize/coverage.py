@@ -8,7 +8,7 @@ import numpy as np
 
 from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.plugins.quantization import QuantizationRules
-from ort_core.quantize.masks import applies_mask
+from ort_core.quantize.masks import after_products, applies_mask
 from ort_core.quantize.op_kinds import PRODUCTS, is_real, operands, output_bounds, rescaling, scalar
 
 FLOAT = 32
@@ -24,14 +24,21 @@ class Coverage:
     `roots` has, for each quantized value, the one whose range it takes and the factor between them.
     """
 
-    def __init__(self, graph: Graph, rules: QuantizationRules, masked: Collection[Value]) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        rules: QuantizationRules,
+        masked: Collection[Value],
+        starts: Collection[Value],
+    ) -> None:
+        """`starts` are the inputs on which even light arithmetic is quantized."""
         self.graph, self.masked = graph, masked
         self.units: list[Node] = []
         self.clips: dict[Node, Node] = {}  # by the unit
         self.moves: set[Node] = set()
         self.roots: dict[Value, tuple[Value, float]] = {}
         floats = _mask_arithmetic(graph, masked) if rules.has_floats else set()
-        reached = set(graph.inputs)
+        reached = set(starts)
         for node in graph.nodes:
             if node in floats or not _has_integer_form(node, rules):
                 continue
@@ -114,13 +121,13 @@ def _saturates(node: Node, rules: QuantizationRules) -> bool:
 
 
 def _mask_arithmetic(graph: Graph, masked: Collection[Value]) -> set[Node]:
-    """The nodes that compute masks. Their ranges cannot be learnt from feeds that mask nothing."""
-    late: set[Value] = set()
-    found: set[Node] = set()
+    """The nodes that compute masks. Their ranges cannot be learnt from feeds that mask nothing.
+
+    What a body gets may be one too.
+    """
+    late, found = after_products(graph), {node for node in graph.nodes if node.bodies}
     applied: set[Value] = set()
     for node in graph.nodes:
-        if node.is_op(*PRODUCTS) or not late.isdisjoint(operands(node)):
-            late.update(filter(is_real, node.outputs))
         if node.output in masked:
             if applies_mask(graph, node) or (node.inputs[0] in applied and rescaling(node)):
                 applied.add(node.output)

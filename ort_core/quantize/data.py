@@ -22,11 +22,17 @@ Data: TypeAlias = str | os.PathLike[str] | Iterable[Mapping[str, Any] | str | os
 
 @dataclass(frozen=True)
 class Feed:
-    """`label` names it in errors. `lowest` has the least element of each float input."""
+    """`label` names it in errors. `extremes` has those of each float input, by its position."""
 
     label: str
     path: Path
-    lowest: Mapping[str, float]
+    extremes: Mapping[int, tuple[float, float]]
+
+    @staticmethod
+    def stored(label: str, path: Path, arrays: Sequence[Array]) -> Feed:
+        np.savez(path, *(a.astype(str) if a.dtype == object else a for a in arrays))
+        floats = ((at, a) for at, a in enumerate(arrays) if is_float(a.dtype) and a.size)
+        return Feed(label, path, {at: (float(a.min()), float(a.max())) for at, a in floats})
 
     def arrays(self) -> list[Array]:
         with np.load(self.path) as file:
@@ -50,12 +56,10 @@ def stored_feeds(data: Data, description: ModelDescription, folder: Path) -> Ite
                 label = f"the calibration file {os.fspath(source)!r}"
                 source = _read(source, names)
             arrays = dict(zip(names, reader.read(source), strict=True))
-            lowest = _check_numbers(arrays)
+            _check_numbers(arrays)
         except (InvalidArgument, TypeError) as error:
             raise InvalidArgument(f"{label}: {error}") from error
-        path = folder / f"feed-{number}.npz"
-        np.savez(path, *(a.astype(str) if a.dtype == object else a for a in arrays.values()))
-        yield Feed(label, path, lowest)
+        yield Feed.stored(label, folder / f"feed-{number}.npz", list(arrays.values()))
     if not number:
         raise InvalidArgument("the calibration data has no feeds")
 
@@ -92,12 +96,10 @@ def _read(path: str | os.PathLike[str], names: Sequence[str]) -> dict[str, Array
     return {positional.get(key) or key: array for key, array in arrays.items()}
 
 
-def _check_numbers(arrays: Mapping[str, Array]) -> dict[str, float]:
-    """Returns the least of each float input. One input may be empty, as a decoder's cache is."""
+def _check_numbers(arrays: Mapping[str, Array]) -> None:
+    """One input may be empty, as a decoder's cache is."""
     if not any(array.size for array in arrays.values()):
         raise InvalidArgument("its arrays are empty")
-    floats = {name: a for name, a in arrays.items() if is_float(a.dtype) and a.size}
-    for name, array in floats.items():
-        if not np.isfinite(array).all():
+    for name, array in arrays.items():
+        if is_float(array.dtype) and not np.isfinite(array).all():
             raise InvalidArgument(f"input {name!r} holds NaN or an infinity")
-    return {name: float(array.min()) for name, array in floats.items()}

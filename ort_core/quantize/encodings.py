@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
+
 import numpy as np
 
 from ort_core.graph.nodes import Node, Value
@@ -19,8 +21,17 @@ def activation_types(rules: QuantizationRules) -> dict[int, DType]:
 
 
 class Encodings:
-    def __init__(self, coverage: Coverage, ranges: Ranges, rules: QuantizationRules) -> None:
-        self.coverage, self.ranges, self.rules = coverage, ranges, rules
+    """`bodies` gives an If, Loop or Scan for a width. Such nodes are among the `units`."""
+
+    def __init__(
+        self,
+        coverage: Coverage,
+        ranges: Ranges,
+        rules: QuantizationRules,
+        bodies: Mapping[Node, Callable[[int], Node]],
+    ) -> None:
+        self.coverage, self.ranges, self.rules, self.bodies = coverage, ranges, rules, bodies
+        self.units = [*coverage.units, *bodies]
         self._dtypes = activation_types(rules)
 
     def of(self, value: Value, bits: int) -> Quantization:

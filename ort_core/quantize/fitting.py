@@ -19,10 +19,10 @@ from ort_core.graph.nodes import Graph, Node
 from ort_core.passes.qdq import Quantization
 from ort_core.quantize.coverage import FLOAT
 from ort_core.quantize.data import Feed
+from ort_core.quantize.differences import output_error
 from ort_core.quantize.encodings import Encodings
 from ort_core.quantize.insertion import Weights, with_qdq
 from ort_core.quantize.interpreter import Interpreter
-from ort_core.quantize.measuring import output_error
 from ort_core.quantize.op_kinds import has_weights
 from ort_core.quantize.products import as_stored, matrices, sampled_patches
 from ort_core.quantize.rounding import Moments, rounded_weights

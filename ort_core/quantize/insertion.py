@@ -11,6 +11,7 @@ from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.graph.types import Array, TensorType
 from ort_core.passes.qdq import Quantization
 from ort_core.quantize.encodings import Encodings
+from ort_core.quantize.masks import masked_values, with_small_masks
 from ort_core.quantize.op_kinds import has_weights, operands
 
 
@@ -37,11 +38,14 @@ def with_qdq(
     Nodes keep their names, and so do values, as the outputs of DequantizeLinear.
     """
     coverage, writer = encodings.coverage, _Writer(encodings)
-    widths = coverage.widths(chosen)
+    widths, depths = coverage.widths(chosen), masked_values(coverage.graph, {})
     joined = {unit.output for unit in coverage.clips}
     for node in coverage.graph.nodes:
         if (bits := widths.get(node)) is None:
-            writer.nodes.append(node)
+            writer.nodes += with_small_masks(node, depths)
+            continue
+        if node in encodings.bodies:
+            writer.nodes.append(encodings.bodies[node](bits))
             continue
         given = [node.input(0)] if has_weights(node) else operands(node)
         reads = {value: writer.read(value, bits) for value in given if value not in joined}

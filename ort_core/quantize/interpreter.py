@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Container, Iterator, MutableMapping, Sequence
 from typing import Any
 
 from ort_core.execution.sequence import Program
@@ -13,13 +13,32 @@ from ort_core.plugins.discovery import CPU
 from ort_core.plugins.records import Settings
 from ort_core.plugins.started import StartedProvider
 
+CallListener = Callable[[Graph, Sequence[Any]], None]
+
+
+class _ListeningPlanner(Planner):
+    def __init__(self, on_call: CallListener) -> None:
+        super().__init__([StartedProvider(CPU, {"codegen": "0"}, Settings())], Settings())
+        self._on_call = on_call
+
+    def compile_body(self, body: Graph) -> Program:
+        program, on_call = super().compile_body(body), self._on_call
+
+        def run(*inputs: Any) -> tuple[Any, ...]:
+            on_call(body, inputs)
+            return program(*inputs)
+
+        return run
+
 
 class Interpreter:
-    """It uses the array tier, since most nodes run too few times to repay generating code."""
+    """It uses the array tier, since most nodes run too few times to repay generating code.
 
-    def __init__(self) -> None:
-        self._providers = [StartedProvider(CPU, {"codegen": "0"}, Settings())]
-        self._planner = Planner(self._providers, Settings())
+    `on_call` is shown each call of the body of an If, Loop or Scan.
+    """
+
+    def __init__(self, on_call: CallListener = lambda body, inputs: None) -> None:
+        self._planner = _ListeningPlanner(on_call)
         self._programs: dict[Node, tuple[Sequence[Value], Program]] = {}
         self.policy = self._planner.policy
 

@@ -5,31 +5,24 @@ from __future__ import annotations
 import math
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ort_core.context.publishing import publish
 from ort_core.errors import InvalidArgument, naming_model
-from ort_core.graph.nodes import Graph
 from ort_core.loading.model import load_model
 from ort_core.plugins.discovery import CPU
-from ort_core.plugins.quantization import QuantizationRules
-from ort_core.quantize.coverage import Coverage
+from ort_core.quantize.calibration import FITTING_FEEDS, Calibration
 from ort_core.quantize.data import Data, Feed, spread, stored_feeds
-from ort_core.quantize.encodings import Encodings
-from ort_core.quantize.equalization import equalized
 from ort_core.quantize.insertion import with_qdq
 from ort_core.quantize.interpreter import Interpreter
-from ort_core.quantize.masks import HUGE, masked_values, with_finite_masks
-from ort_core.quantize.outliers import clip_outliers
 from ort_core.quantize.preparation import fixed_description, prepared
-from ort_core.quantize.ranges import Ranges
 from ort_core.quantize.target import Target
 from ort_core.quantize.trials import Trials
 from ort_core.quantize.writing import model_files, weights_file
 
-_EQUALIZING_FEEDS, _FITTING_FEEDS, _HELD_OUT_FEEDS = 32, 128, 16
+_HELD_OUT_FEEDS = 16
 
 
 @dataclass(frozen=True)
@@ -91,9 +84,12 @@ def quantize(
             feeds.append(feed)
             progress(f"Reading feeds, {len(feeds)} so far")
         feeds, held_out = _split(feeds) if max_error else (feeds, [])
-        encodings = _calibrated(graph, feeds, target.rules, activations, weights, progress)
+        calibration = Calibration(target.rules, activations, weights, Path(scratch), progress)
+        encodings = calibration.encodings(graph, feeds)
         del graph
-        fitting, draft_path = spread(feeds, _FITTING_FEEDS), Path(scratch, "draft.onnx")
+        if not (encodings.coverage.roots or encodings.bodies):
+            raise InvalidArgument("it has no float op that the provider runs on integers")
+        fitting, draft_path = spread(feeds, FITTING_FEEDS), Path(scratch, "draft.onnx")
         trials = Trials(
             encodings, description, target, weights, fitting, held_out, draft_path, progress
         )
@@ -115,32 +111,6 @@ def quantize(
         {node.name: bits for node, bits in draft.widths.items() if bits > activations},
         [node.name for node in placements if node.provider == CPU != target.name],
     )
-
-
-def _calibrated(
-    graph: Graph,
-    feeds: Sequence[Feed],
-    rules: QuantizationRules,
-    bits: int,
-    weight_bits: int,
-    progress: Callable[[str], None],
-) -> Encodings:
-    def counted(task: str, chosen: Sequence[Feed]) -> Iterator[Feed]:
-        for number, feed in enumerate(chosen, 1):
-            progress(f"{task}, feed {number} of {len(chosen)}")
-            yield feed
-
-    some = counted("Equalizing channels", spread(feeds, _EQUALIZING_FEEDS))
-    graph = equalized(with_finite_masks(graph), some, bits, weight_bits)
-    huge = {name for feed in feeds for name, lowest in feed.lowest.items() if lowest <= -HUGE}
-    coverage = Coverage(graph, rules, masked_values(graph, huge))
-    if not coverage.roots:
-        raise InvalidArgument("it has no float op that the provider runs on integers")
-    ranges = Ranges(coverage, counted("Choosing ranges", feeds), Interpreter())
-    encodings = Encodings(coverage, ranges, rules)
-    if bits == 8:
-        clip_outliers(encodings, feeds, progress)
-    return encodings
 
 
 def _split(feeds: Sequence[Feed]) -> tuple[list[Feed], list[Feed]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -49,7 +49,6 @@ def fixed_description(model: Model, dims: Mapping[str, int]) -> ModelDescription
 def prepared(
     model: Model, inputs: Collection[NodeArg], ops: Collection[str], policy: Policy
 ) -> Graph:
-    """`ops` are those that the device runs on integers. Each node gets a name of its own."""
     for name, op_type in model.node_types.items():
         if op_type in _QUANTIZED or op_type.startswith(("QLinear", "DynamicQuantize")):
             raise InvalidArgument(f"it is quantized already: node {name!r} is a {op_type}")
@@ -59,8 +58,13 @@ def prepared(
         Value.of(defaults[v.name], name=v.name) if v.name in defaults else _input(v, sizes[v.name])
         for v in model.graph.inputs
     ]
+    return plain_form(model.graph, given, ops, policy)
+
+
+def plain_form(graph: Graph, given: Sequence[Value], ops: Collection[str], policy: Policy) -> Graph:
+    """`ops` are those that the device runs on integers. Each node gets a name of its own."""
     free = tuple(value for value in given if value.constant is None)
-    graph = replace(simplify(model.graph, given, policy), inputs=free)
+    graph = replace(simplify(graph, given, policy), inputs=free)
     nodes = tuple(part for node in graph.nodes for part in _parts(node, policy))
     graph = simplify(replace(graph, nodes=nodes), free, policy)
     graph = _with_idioms(graph, [op_type for op_type in _IDIOMS if op_type in ops])

@@ -13,7 +13,7 @@ from ort_core.graph.types import Array
 from ort_core.quantize.coverage import Coverage
 from ort_core.quantize.data import Feed
 from ort_core.quantize.interpreter import Interpreter
-from ort_core.quantize.masks import HUGE, softmax_after, sole_reader
+from ort_core.quantize.masks import HUGE, softmax_after, sole_reader, tested_values
 from ort_core.quantize.observation import Histogram, observed
 from ort_core.quantize.op_kinds import operands, output_bounds, scalar
 
@@ -55,6 +55,8 @@ class Ranges:
         }
         for value, array in observed(self._graph, self._histograms, feeds, interpreter):
             self._histograms[value].add(array)
+        tested = filter(coverage.roots.__contains__, tested_values(self._graph))
+        self._tested = {coverage.roots[value][0] for value in tested}
         self._chosen: dict[tuple[Value, int], Range] = {}
 
     def of(self, root: Value, bits: int) -> Range:
@@ -79,6 +81,8 @@ class Ranges:
 
     def _first_choice(self, root: Value, bits: int) -> Range:
         graph, seen = self._graph, self._extremes(root)
+        if root in self._tested and not seen.span:
+            return Range(-2 * HUGE, 0)
         if masking := self._masking(root):
             scores = self.of(masking[0].output, bits)
             if masking[0].op_type == "Where":

@@ -9,8 +9,8 @@ from typing import Any
 from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.passes.qdq import Quantization
 from ort_core.quantize.data import Feed
+from ort_core.quantize.differences import output_error
 from ort_core.quantize.interpreter import Interpreter
-from ort_core.quantize.measuring import output_error
 from ort_core.quantize.op_kinds import PRODUCTS
 
 _ELEMENT_WORK = 100  # multiply-adds that take as long as NumPy takes to write an element
@@ -41,19 +41,19 @@ class Baseline:
         self.values |= dict(interpreter.trace(graph.nodes, {**self.values}))
 
     def with_rounded(self, value: Value, encoding: Quantization) -> float:
-        return self._error(value, encoding.dequantize(encoding.quantize(self.values[value])))
+        return self._error({value: encoding.dequantize(encoding.quantize(self.values[value]))})
 
     def with_node(self, node: Node) -> float:
-        """`node` takes the place of the one with the same output."""
-        return self._error(*next(Interpreter().trace([node], {**self.values})))
+        """`node` takes the place of the one with the same outputs."""
+        return self._error(dict(Interpreter().trace([node], {**self.values})))
 
-    def _error(self, value: Value, array: Any) -> float:
-        graph, changed, nodes = self._graph, {value}, []
+    def _error(self, changes: dict[Value, Any]) -> float:
+        graph, changed, nodes = self._graph, set(changes), []
         for node in graph.nodes:
             if not changed.isdisjoint(node.reads):
                 nodes.append(node)
                 changed.update(node.outputs)
-        values = {**self.values, value: array}
+        values = self.values | changes
         self._interpreter.run(nodes, values, graph.outputs)
         outputs = ([run.get(v, v.constant) for v in graph.outputs] for run in (values, self.values))
         return min(output_error(*outputs), _LARGEST_ERROR) ** 2

@@ -12,11 +12,11 @@ from ort_core.errors import Fail
 from ort_core.graph.description import ModelDescription
 from ort_core.quantize.coverage import FLOAT
 from ort_core.quantize.data import Feed, spread
+from ort_core.quantize.differences import output_error
 from ort_core.quantize.encodings import Encodings, activation_types
 from ort_core.quantize.fitting import Fit, fit
 from ort_core.quantize.insertion import with_qdq
 from ort_core.quantize.interpreter import Interpreter
-from ort_core.quantize.measuring import output_error
 from ort_core.quantize.target import Target
 from ort_core.quantize.widening import Widths, error_sources, fewest_widened, is_safely_within
 from ort_core.quantize.writing import model_files
@@ -45,7 +45,7 @@ class Trials:
     progress: Callable[[str], None]
 
     def uniform(self, bits: int) -> Widths:
-        return dict.fromkeys(self.encodings.coverage.units, bits)
+        return dict.fromkeys(self.encodings.units, bits)
 
     def fitted(self, widths: Widths, exact_activations: bool = False) -> Draft:
         given = self.weight_bits, self.feeds, self.progress, exact_activations

@@ -49,12 +49,12 @@ def error_sources(
     feeds: Sequence[Feed],
     progress: Callable[[str], None],
 ) -> list[Source]:
-    """One for each activation if it had so many bits, and one for each of `weights`."""
+    """One for each activation and body if it had so many bits, and one for each of `weights`."""
     graph, interpreter = encodings.coverage.graph, Interpreter()
     neighbours = encodings.coverage.neighbours()
     causes: dict[Value | Node, Collection[Node]] = {
         **{root: nodes for root, nodes in neighbours.items() if nodes and root.constant is None},
-        **{product: [product] for product in weights},
+        **{node: [node] for node in (*weights, *encodings.bodies)},
     }
     variances = dict.fromkeys(causes, 0.0)
     for number, feed in enumerate(feeds):
@@ -62,7 +62,12 @@ def error_sources(
         for done, cause in enumerate(causes, number * len(causes)):
             progress(f"Ranking sources of error, {done + 1} of {len(feeds) * len(causes)}")
             if isinstance(cause, Node):
-                variances[cause] += baseline.with_node(weights[cause].in_float(cause))
+                node = (
+                    weights[cause].in_float(cause)
+                    if cause in weights
+                    else encodings.bodies[cause](bits)
+                )
+                variances[cause] += baseline.with_node(node)
             else:
                 variances[cause] += baseline.with_rounded(cause, encodings.of(cause, bits))
         del baseline  # before the next is made

@@ -8,7 +8,7 @@ from onnx import numpy_helper
 
 from ort_core.context.export import MAX_MESSAGE
 from ort_core.context.graph_writer import GraphWriter, empty_model
-from ort_core.context.opsets import common_opsets
+from ort_core.context.opsets import common_opsets, nested
 from ort_core.context.publishing import Chunks
 from ort_core.context.weight_block import WeightBlock
 from ort_core.graph.description import ModelDescription
@@ -27,7 +27,7 @@ def model_files(graph: Graph, description: ModelDescription, path: Path) -> dict
     model = empty_model(description, opsets, "quantized")
     model.graph.name = model.graph.name or "quantized"
     constants = {
-        value for node in graph.nodes for value in node.reads if value.constant is not None
+        value for node in nested(graph.nodes) for value in node.reads if value.constant is not None
     }
     is_large = sum(value.array.nbytes for value in constants) > 0.9 * MAX_MESSAGE
     block = WeightBlock(weights_file(path).name)

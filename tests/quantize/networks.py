@@ -1,6 +1,7 @@
 """Small float models. Each function gives the model, and what makes its feed for a seed."""
 
 import numpy as np
+from onnx import helper
 
 from tests.models import model, node, random
 
@@ -127,3 +128,79 @@ def bottleneck():
     weights |= {"offset": offset, "offset_row": offset + random(32, 16) / 1000}
     source = model(nodes, {"x": random(32, 16)}, "y", weights)
     return source, lambda seed: {"x": random(32, 16, seed=seed)}
+
+
+def _added(depth):
+    return [node("Where", f"mask zero {depth}", "bias"), node("Add", "scores bias", "masked")]
+
+
+_PLAIN = [node("Softmax", "masked", "shares")]
+_GUARDED = [
+    node("Softmax", "masked", "raw"),
+    node("IsNaN", "raw", "is_blind"),
+    node("Where", "is_blind zero raw", "shares"),
+]
+_TESTED = [
+    node("Softmax", "masked", "raw"),
+    node("ReduceMax", "bias last", "peak"),
+    node("Equal", "peak never", "is_blind"),
+    node("Where", "is_blind zero raw", "shares"),
+]
+BLIND_ROWS = {
+    "lowest": _added("lowest") + _PLAIN,
+    "mild": _added("mild") + _PLAIN,
+    "guarded infinity": _added("never") + _GUARDED,
+    "guarded lowest": _added("lowest") + _GUARDED,
+    "guarded selection": [node("Where", "mask scores never", "masked"), *_GUARDED],
+    "tested infinity": _added("never") + _TESTED,
+    "tested lowest": _added("lowest") + _TESTED,
+}
+
+
+def attention(masking):
+    """Each query of a feed sees as many keys as its entry in `lengths`."""
+
+    def feed(seed, lengths=(8,) * 8):
+        return {"x": random(1, 2, 8, 4, seed=seed), "mask": np.arange(8) < np.c_[list(lengths)]}
+
+    nodes = [
+        node("MatMul", "x w", "q"),
+        node("Transpose", "x", "keys", perm=[0, 1, 3, 2]),
+        node("MatMul", "q keys", "scores"),
+        *BLIND_ROWS[masking],
+        node("MatMul", "shares x", "y"),
+    ]
+    numbers = {"zero": 0, "mild": -1e4, "lowest": LOWEST, "never": -np.inf}
+    weights = {name: np.float32(number) for name, number in numbers.items()}
+    return model(
+        nodes, feed(0), "y", {"w": random(4, 4) / 2, "last": np.array([-1]), **weights}
+    ), feed
+
+
+def branching():
+    """The branches get inputs of very different sizes."""
+
+    def feed(seed, flag=None):
+        flag = seed % 2 == 0 if flag is None else flag
+        return {"flag": np.array(flag), "x": random(32, 16, seed=seed) * (1 if flag else 50)}
+
+    branches = {
+        f"{name}_branch": body(
+            [node("MatMul", f"x {name}_w", f"{name}_sum"), node("Relu", f"{name}_sum", name)],
+            {},
+            name,
+        )
+        for name in ("then", "else")
+    }
+    nodes = [node("If", "flag", "y", **branches)]
+    weights = {"then_w": random(16, 8), "else_w": random(16, 8, seed=1)}
+    return model(nodes, feed(0), "y", weights), feed
+
+
+def body(nodes, inputs, outputs):
+    """`inputs` has element types by name. Other values are floats."""
+    infos = [
+        [helper.make_tensor_value_info(name, inputs.get(name, 1), None) for name in names]
+        for names in (inputs, outputs.split())
+    ]
+    return helper.make_graph(nodes, "body", *infos)

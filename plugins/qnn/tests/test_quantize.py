@@ -9,7 +9,15 @@ from ort_core.quantize import quantize
 from plugins.qnn.tests.sessions import qnn_session
 from tests.docs.examples import follow
 from tests.models import oracle, session
-from tests.quantize.networks import MASKINGS, bottleneck, convolutional, transformer
+from tests.quantize.networks import (
+    BLIND_ROWS,
+    MASKINGS,
+    attention,
+    bottleneck,
+    branching,
+    convolutional,
+    transformer,
+)
 
 
 def on_the_htp(network, path, feed=None, chip="60", **options):
@@ -40,6 +48,18 @@ def test_each_width(network, activations, weights, tmp_path):
 def test_a_mask_that_calibration_did_not_see(masking, chip, tmp_path):
     network = transformer(masking)
     on_the_htp(network, tmp_path / "qdq.onnx", network[1](100, length=5), chip)
+
+
+@pytest.mark.parametrize("masking", BLIND_ROWS)
+def test_a_row_that_is_wholly_masked(masking, tmp_path):
+    network = attention(masking)
+    on_the_htp(network, tmp_path / "qdq.onnx", network[1](100, [0, 0, 0, 0, 1, 3, 5, 8]))
+
+
+@pytest.mark.parametrize("flag", [True, False])
+def test_branches(flag, tmp_path):
+    network = branching()
+    on_the_htp(network, tmp_path / "qdq.onnx", network[1](100, flag))
 
 
 def test_mixed_widths(tmp_path):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,6 +58,17 @@ def distance(got: Mapping[str, Any], want: Mapping[str, Any], units: Mapping[str
     """The error of the worst of the outputs that `units` has, as a share of its norm there."""
     errors = (difference(n, got.get(n), want.get(n), unit).error for n, unit in units.items())
     return max(errors, default=0.0)
+
+
+def output_error(results: Sequence[Any], expected: Sequence[Any]) -> float:
+    """That of the worst output. Labels have no norm, so for them it is the share that differs."""
+
+    def error(got: Any, want: Any) -> float:
+        if are_alike(got, want) and want.size and not is_float(want.dtype):
+            return float(np.mean(got != want))
+        return difference("", got, want).error
+
+    return max(map(error, results, expected), default=0.0)
 
 
 def are_alike(a: Any, b: Any) -> bool:
