@@ -37,7 +37,7 @@ class Stencil(NativeKernel):
     span: int
     stride: int
     dilation: int
-    column_block: int
+    column_block: Size
     together: int  # outputs that share their loads
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:

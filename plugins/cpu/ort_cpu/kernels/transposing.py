@@ -11,6 +11,8 @@ from ort_cpu.codegen.function import Function, ceil_div, unravel
 from ort_cpu.codegen.values import F32, I64, Index, Ptr, Val
 from ort_cpu.kernels.base import Access, NativeKernel, Size
 
+COLUMN_BLOCK = 1024
+
 
 def transposed(rows: Sequence[Val]) -> list[Val]:
     """As many vectors as each has lanes. Every round interleaves the two halves of the rows."""
@@ -71,7 +73,8 @@ def _row(table: Ptr, lane: int) -> Ptr:
 class Transposition(NativeKernel):
     """Copies 4-byte elements. `source` is dense along the rows, and `out` along the columns.
 
-    The accesses have strides for `outer`, the rows and the columns. An item is a band of rows.
+    The accesses have strides for `outer`, the rows and the columns. An item is a band of rows, and
+    up to `COLUMN_BLOCK` columns.
     """
 
     source: Access
@@ -81,8 +84,14 @@ class Transposition(NativeKernel):
     columns: Size
     band: int
 
+    def _place(self, f: Function, item: Val) -> tuple[list[Index], Index, tuple[Index, Index]]:
+        """The item's outer coordinates, its band and its range of columns."""
+        blocks = ceil_div(self.rows, self.band), ceil_div(self.columns, COLUMN_BLOCK)
+        *outer, band, block = unravel(item, [*self.outer, *blocks])
+        return outer, band, (block * COLUMN_BLOCK, f.min((block + 1) * COLUMN_BLOCK, self.columns))
+
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
-        *outer, band = unravel(item, [*self.outer, ceil_div(self.rows, self.band)])
+        outer, band, columns = self._place(f, item)
         source, out, lanes = self.source.at(outer), self.out.at(outer), f.lanes
         first = band * self.band
 
@@ -90,7 +99,7 @@ class Transposition(NativeKernel):
             return [f.min(start + lane, size - 1) for lane in range(lanes)]
 
         with (
-            f.loop(0, self.columns, lanes) as left,
+            f.loop(*columns, lanes) as left,
             f.loop(first, f.min(first + self.band, self.rows), lanes) as top,
         ):
             row_mask = f.first_lanes(self.rows - top, lanes)
@@ -109,21 +118,21 @@ class BlockTransposition(Transposition):
     """
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
-        *outer, band = unravel(item, [*self.outer, ceil_div(self.rows, self.band)])
+        outer, band, columns = self._place(f, item)
         source, out, first = self.source.at(outer), self.out.at(outer), band * self.band
         stop, width = f.min(first + self.band, self.rows), source.pointer.dtype.itemsize
         dtype, side = np.dtype(f"u{width}"), {1: 16, 2: 8, 8: f.lanes // 2}[width]
         has_blocks = (f.index(self.rows) >= side) & (f.index(self.columns) >= side)
         with (
             f.when(has_blocks),
-            f.loop(0, self.columns, side) as across,
+            f.loop(*columns, side) as across,
             f.loop(first, stop, side) as down,
         ):
             left, top = f.min(across, self.columns - side), f.min(down, self.rows - side)
             starts = [source.at([top, left + column]).pointer for column in range(side)]
             for row, line in enumerate(transposed([s.cast(dtype).load(side) for s in starts])):
                 out.at([top + row, left]).pointer.cast(dtype).store(line)
-        with f.when(~has_blocks), f.loop(first, stop) as row, f.loop(self.columns) as column:
+        with f.when(~has_blocks), f.loop(first, stop) as row, f.loop(*columns) as column:
             out.at([row, column]).pointer.store(source.at([row, column]).pointer.load())
 
 

@@ -17,7 +17,7 @@ from ort_cpu.lowering.products import add_dense, with_rows
 from ort_cpu.lowering.views import View
 from ort_cpu.passes.block_activations import QuantizeBlocks
 
-_ITEM_VALUES = 4096
+_ITEM_VALUES = 1024
 
 
 @lowering(QuantizeBlocks)

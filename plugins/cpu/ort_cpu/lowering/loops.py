@@ -14,7 +14,12 @@ from ort_core.provider.strides import collapse
 from ort_cpu.codegen import primitives
 from ort_cpu.kernels.base import Access, RuntimeArg, Work
 from ort_cpu.kernels.loop import Loop, kept_between_sweeps
-from ort_cpu.kernels.transposing import BlockTransposition, Interleaving, Transposition
+from ort_cpu.kernels.transposing import (
+    COLUMN_BLOCK,
+    BlockTransposition,
+    Interleaving,
+    Transposition,
+)
 from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.views import View, size_in_bytes
 
@@ -119,14 +124,16 @@ def _transposition(source: View, out: View) -> Work | None:
     written = out.access([RuntimeArg(writes[other]) for other in perm])
     common = read, written, tuple(map(RuntimeArg, outer)), RuntimeArg(rows)
     kernel: Interleaving | Transposition
+    blocks = product(outer)
     if isinstance(columns, int) and columns <= 4 and writes[axis] == columns:
         kernel = Interleaving(*common, columns, _COLUMN_BLOCK)
     elif reads[-1] != 0:
         kind = Transposition if source.dtype.itemsize == 4 else BlockTransposition
         kernel = kind(*common, RuntimeArg(columns), _BAND)
+        blocks *= ceil_div(columns, COLUMN_BLOCK)
     else:
         return None
-    return Work(kernel, product(outer) * ceil_div(rows, kernel.band), product(sizes) // 2)
+    return Work(kernel, blocks * ceil_div(rows, kernel.band), product(sizes) // 2)
 
 
 def _in_order(

@@ -27,7 +27,7 @@ _BLOCK_BYTES = 256 << 10  # of A, kept in the second-level cache while the panel
 _MAX_BLOCK_ROWS = 192
 _ITEMS_PER_THREAD = 3
 
-_MOST_PANELS = 24  # that share one scaling of the rows
+_FEWEST_PANELS, _MOST_PANELS = 3, 24  # that share one scaling of the rows
 
 
 @dataclass(frozen=True)
@@ -113,6 +113,9 @@ def _blocking(
     arithmetic = arithmetic.for_blocks_of(rows // blocks)
     sharers = 1 + (region.threads - 1) * at_most(blocks, 1)
     shares = ceil_div(panels, _MOST_PANELS * sharers) * sharers
+    # Among many cores some are slower, and can hand items over only if they have several.
+    wanted = ceil_div(_ITEMS_PER_THREAD * region.threads, blocks) * (1 - at_most(region.threads, 2))
+    shares = max_dim(shares, min_dim(wanted, panels // _FEWEST_PANELS))
     panel_block = 1 + arithmetic.takes_tiles * (ceil_div(panels, shares) - 1)
     return arithmetic, _even_block(rows, blocks, arithmetic.height), panel_block
 

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ort_core.provider import Value, loops
-from ort_core.provider.shapes import ceil_div, product
+from ort_core.provider.shapes import ceil_div, max_dim, min_dim, product
 from ort_cpu.kernels.base import RuntimeArg, Work
 from ort_cpu.kernels.stencil import Stencil
 from ort_cpu.lowering.builder import RegionBuilder, lowering
@@ -38,7 +38,9 @@ def stencil(region: RegionBuilder, op: loops.Stencil, x: Value) -> View:
             if columns > together
             else columns
         )
-    column_block = _STENCIL_COLUMNS // together * together
+    shares = max_dim(ceil_div(2 * (region.threads - 1), max_dim(product(outer), 1)), 1)
+    groups = max_dim(ceil_div(columns, shares * together), 1)
+    column_block = min_dim(groups, _STENCIL_COLUMNS // together) * together
     kernel = Stencil(
         op.reduction,
         pixels.access([*map(RuntimeArg, corners(pixels, axes).strides[:-2]), pixels.strides[-2]]),
@@ -52,7 +54,7 @@ def stencil(region: RegionBuilder, op: loops.Stencil, x: Value) -> View:
         span=last.kernel,
         stride=last.stride,
         dilation=last.dilation,
-        column_block=column_block,
+        column_block=RuntimeArg(column_block),
         together=together,
     )
     per_vector = math.prod(axis.kernel for axis in axes) // 2 + results.cycles

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 # Words of the state that a thread pool shares. What different threads write lies 128 bytes apart.
 LINE = 16
-BUSY, DONE, STATUS, SIZE, TICKETS = 0, LINE, LINE + 1, 2 * LINE, 3 * LINE
-SHARERS, JOB = 1, 2  # after each thread's ticket, so that one transfer between cores brings all
+BUSY, STATUS, SIZE, TICKETS = range(0, 4 * LINE, LINE)
+LEFT, SHARERS, LOOKS, JOB = range(1, 5)  # after each ticket, so that one transfer brings all
 
 # The first arrays of the tuple that `Runner` is given. Inputs and outputs follow.
 # An arena starts with each thread's scratch memory, and then the running step's arguments.
@@ -66,4 +66,5 @@ NO_ARRAY = -1
 
 MAX_ARGUMENTS = 256  # arrays, of a region that a `LoopDriver` runs
 SHARED_CYCLES = 3000  # below this, a step is not worth sharing
+LOOK_CYCLES = 5000  # of a thread's share, for each further ticket that it may look at
 BAD_INDEX = 1  # what a kernel returns instead of 0, to fail the run

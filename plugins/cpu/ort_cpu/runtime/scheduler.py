@@ -1,16 +1,20 @@
 """The generated code that walks a table of steps and shares their items between threads.
 
-Each thread has a ticket: a range of items, as `end << 32 | next`. Whoever adds 1 to a ticket and
-finds `next < end` owns that item, and only then reads the job. A thread that has finished its own
-range takes from the others', so nobody waits for a worker that is asleep or gone.
+Each thread has a ticket: a range of items, as `end << 32 | next`, and a count of those that are not
+finished. Whoever adds 1 to a ticket and finds `next < end` owns that item, and only then reads the
+job. A worker that has finished its own range looks at a few other tickets, more in a long step. The
+run's own thread looks at all, so it never waits for a worker that is asleep or gone.
+
+No word is written by all threads, so a step costs a fixed number of transfers for each.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from ort_cpu.codegen.function import Function, ceil_div
+from ort_cpu.codegen.function import Function, Variable, ceil_div
 from ort_cpu.codegen.loader import YIELD
 from ort_cpu.codegen.values import BOOL, I64, U8, Index, Ptr, Val
 from ort_cpu.runtime.layout import (
@@ -19,12 +23,14 @@ from ort_cpu.runtime.layout import (
     ARGUMENT,
     BUSY,
     CELL,
-    DONE,
     EFFORT,
     FIRST_OPERAND,
     HEADER,
     JOB,
+    LEFT,
     LINE,
+    LOOK_CYCLES,
+    LOOKS,
     MAX_ARGUMENTS,
     NO_ARRAY,
     POOL,
@@ -85,34 +91,44 @@ def _has_items(ticket: Val) -> Val:
     return (ticket & 0xFFFFFFFF) < (ticket >> 32)
 
 
+def _ticket(pool: Ptr, thread: Index) -> Ptr:
+    return pool + (TICKETS + thread * LINE)
+
+
+def sharing(items: Any, cycles: Any, threads: Any, least: Callable[..., Any]) -> tuple[Any, Any]:
+    """How many threads a step gets, and at how many other tickets each worker looks."""
+    sharers = least(least(items, threads), cycles // SHARED_CYCLES + 1)
+    return sharers, least(cycles // (sharers * LOOK_CYCLES) + 1, sharers - 1)
+
+
 @dataclass(frozen=True)
 class _Drain:
-    """Runs items until no ticket has any."""
+    """Runs the items of one ticket, until it has none."""
 
     def write(self, f: Function) -> None:
-        pool, thread = f.pointer_parameter(I64), f.integer_parameter()
-        finished = f.variable(0)
-        # If this count is stale, that only changes which tickets are tried.
-        threads = f.max(_read(pool + (TICKETS + SHARERS + thread * LINE)), thread + 1)
-        with f.loop(threads) as turn:
-            other = thread + turn
-            ticket = pool + (TICKETS + f.select(other < threads, other, other - threads) * LINE)
-            may_have_items = f.variable(f.constant(True, BOOL))
-            with f.when(turn > 0):  # reading first would cost the owner a second transfer
-                may_have_items.set(_has_items(_read(ticket)))
-            with f.when(may_have_items.get()), f.repeat() as again_if:
-                claim = _exchange(ticket, "add", 1)
-                with f.when(_has_items(claim)):
-                    kernel, arguments, scratch, size = _load(Job, ticket + JOB)
-                    status = f.run_at(
-                        kernel, arguments, claim & 0xFFFFFFFF, scratch + thread * size
-                    )
-                    with f.when(status > 0):
-                        _write(pool + STATUS, status)
-                    finished.set(finished.get() + 1)
-                    again_if(_has_items(claim + 1))
+        pool, ticket = f.pointer_parameter(I64), f.pointer_parameter(I64)
+        thread, finished = f.integer_parameter(), f.variable(0)
+        with f.repeat() as again_if:
+            claim = _exchange(ticket, "add", 1)
+            with f.when(_has_items(claim)):
+                kernel, arguments, scratch, size = _load(Job, ticket + JOB)
+                status = f.run_at(kernel, arguments, claim & 0xFFFFFFFF, scratch + thread * size)
+                with f.when(status > 0):
+                    _write(pool + STATUS, status)
+                finished.set(finished.get() + 1)
+                again_if(_has_items(claim + 1))
         with f.when(finished.get() > 0):
-            _exchange(pool + DONE, "add", finished.get())
+            _exchange(ticket + LEFT, "sub", finished.get())
+
+
+def _help(f: Function, pool: Ptr, thread: Index, sharers: Val, looks: Val) -> None:
+    """Drains the thread's own ticket, and then those after it. Stale counts only change which."""
+    f.run(_Drain(), pool, _ticket(pool, thread), thread)
+    with f.loop(1, looks + 1) as turn:
+        other = turn + thread
+        ticket = _ticket(pool, f.select(other < sharers, other, other - sharers))
+        with f.when(_has_items(_read(ticket))):
+            f.run(_Drain(), pool, ticket, thread)
 
 
 @dataclass(frozen=True)
@@ -123,11 +139,11 @@ class Worker:
         pool = f.pointer_parameter(I64)
         thread = f.integer_parameter()
         patience = f.integer_parameter()
-        idle, waited = f.variable(0), f.variable(0)
+        ticket, idle, waited = _ticket(pool, thread), f.variable(0), f.variable(0)
         with f.repeat() as again_if:
             with f.loop(64):
-                with f.when(_has_items(_read(pool + (TICKETS + thread * LINE)))):
-                    f.run(_Drain(), pool, thread)
+                with f.when(_has_items(_read(ticket))):
+                    _help(f, pool, thread, _read(ticket + SHARERS), _read(ticket + LOOKS))
                     idle.set(0)
                     waited.set(0)
                 _pause(f)
@@ -170,39 +186,48 @@ class Runner:
                 array, slot, addend = _load(Argument, given + ARGUMENT * number)
                 base = f.select(array.equals(NO_ARRAY), 0, data(f.max(array, 0)))
                 (arguments + number).store(base + (slots + slot).load() + addend)
-            items, cycles = _load(Effort, arguments)
-            is_shared = (items > 1) & (items < 2**31) & (cycles >= SHARED_CYCLES) & (pool_size > 1)
-            with f.when(is_shared & has_pool.get().equals(0)):  # another run may hold it
-                has_pool.set(1 - _exchange(pool + BUSY, "xchg", 1))
-            is_shared = is_shared & (has_pool.get() > 0)
-            with f.when(is_shared):
-                job = Job(kernel, (arguments + EFFORT).address(), scratch, scratch_size)
-                status.set(self._share(f, pool, job, items, cycles))
-            with f.when(~is_shared), f.loop(items) as item:
-                status.set(status.get() | f.run_at(kernel, arguments + EFFORT, item, scratch))
+            effort = _load(Effort, arguments)
+            job = Job(kernel, (arguments + EFFORT).address(), scratch, scratch_size)
+            status.set(self.run_step(f, pool, job, effort, has_pool))
             with f.when(status.get().equals(0)):
                 position.set(position.get() + STEP_HEADER + ARGUMENT * count)
-                budget.set(budget.get() - cycles)
+                budget.set(budget.get() - effort.cycles)
                 again_if((position.get() < end) & (budget.get() >= 0))
         with f.when(has_pool.get() > 0):
             _write(pool + BUSY, 0)
         onward = f.select(position.get() < end, position.get(), 0)
         f.leave(f.select(status.get() > 0, -position.get(), onward))
 
-    def _share(self, f: Function, pool: Ptr, job: Job, items: Val, cycles: Val) -> Val:
-        goal = _read(pool + DONE) + items  # it only ever grows, which spares a write
-        threads = f.min(f.min(items, (pool + SIZE).load()), cycles // SHARED_CYCLES + 1)
-        with f.loop(threads) as turn:
-            thread = threads - 1 - turn
-            ticket = pool + (TICKETS + thread * LINE)
+    def run_step(self, f: Function, pool: Ptr, job: Job, effort: Effort, has_pool: Variable) -> Val:
+        (items, cycles), size, status = effort, (pool + SIZE).load(), f.variable(0)
+        is_shared = (items > 1) & (items < 2**31) & (cycles >= SHARED_CYCLES) & (size > 1)
+        with f.when(is_shared & has_pool.get().equals(0)):  # another run may hold it
+            has_pool.set(1 - _exchange(pool + BUSY, "xchg", 1))
+        is_shared = is_shared & (has_pool.get() > 0)
+        with f.when(is_shared):
+            status.set(self._share(f, pool, job, items, *sharing(items, cycles, size, f.min)))
+        with f.when(~is_shared), f.loop(items) as item:
+            status.set(status.get() | f.run_at(job.kernel, job.arguments, item, job.scratch))
+        return status.get()
+
+    def _share(self, f: Function, pool: Ptr, job: Job, items: Val, sharers: Val, looks: Val) -> Val:
+        end = f.variable(items)
+        with f.loop(sharers) as turn:
+            thread = sharers - 1 - turn
+            ticket, first = _ticket(pool, thread), ceil_div(items * thread, sharers)
             for word, value in enumerate(job):
                 (ticket + (JOB + word)).store(value)
-            _write(ticket + SHARERS, threads)
-            first, last = (ceil_div(items * (thread + i), threads) for i in (0, 1))
-            _write(ticket, last << 32 | first)
-        f.run(_Drain(), pool, 0)
+            for word, value in (LEFT, end.get() - first), (SHARERS, sharers), (LOOKS, looks):
+                _write(ticket + word, value)
+            _write(ticket, end.get() << 32 | first)
+            end.set(first)
+        _help(f, pool, 0, sharers, sharers - 1)
         waited = f.variable(0)
-        with f.repeat() as again_if, f.when(_read(pool + DONE) < goal):
+        with (
+            f.loop(sharers) as thread,
+            f.repeat() as again_if,
+            f.when(_read(_ticket(pool, thread) + LEFT) > 0),
+        ):
             _pause(f)
             waited.set(waited.get() + 1)
             with f.when((waited.get() % _PAUSES_BETWEEN_YIELDS).equals(0)):
