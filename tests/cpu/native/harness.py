@@ -24,7 +24,8 @@ from tests.models import assert_same, oracle
 NEON_SHAPED = Target("neon-shaped", host_architecture(), 4, 32, host_targets()["plain"].features)
 WITH_ADDERS = replace(NEON_SHAPED, name="with-adders", has_adders=True)
 MADE_UP = {target.name: target for target in (NEON_SHAPED, WITH_ADDERS)}
-TARGETS = [*host_targets(), NEON_SHAPED.name]
+# avx2-zen differs from avx2 only in its paired products.
+TARGETS = [*(name for name in host_targets() if name != "avx2-zen"), NEON_SHAPED.name]
 OTHER_TARGETS = [
     *(target for target in ALL_TARGETS if target.name not in host_targets()),
     Target("plain-windows", "x86_64", 4, 16, on_windows=True),

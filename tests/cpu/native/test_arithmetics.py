@@ -26,7 +26,7 @@ EACH = [
     pytest.param(name, number, id=f"{name}-{type(offer).__name__}-{offer.step_depth}")
     for name, target in host_targets().items()
     for number, offer in enumerate(offers_for(Operands.of(target, with_outliers(1, 8, 8))))
-    if name != "avx512-zen"
+    if not target.has_adders
 ]
 
 

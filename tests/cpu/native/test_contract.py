@@ -19,7 +19,7 @@ EXAMPLES = int(os.environ.get("ORT_CONTRACT_EXAMPLES", "2"))
 HOST = next(iter(host_targets().values()))
 SHAPED = {
     "zen-shaped": replace(HOST, name="zen-shaped", lanes=16, registers=32, has_adders=True),
-    "avx2-shaped": replace(HOST, name="avx2-shaped", lanes=8, registers=16, has_adders=False),
+    "avx2-shaped": replace(HOST, name="avx2-shaped", lanes=8, registers=16, has_adders=True),
     WITH_ADDERS.name: WITH_ADDERS,
 }
 
@@ -73,6 +73,7 @@ LAYERS = {
 # The op, the shapes of its input and weights, and its attributes.
 CASES = {
     "paired": ("Gemm", (96, 200), (128, 200), {"transB": 1}),
+    "paired by three": ("Gemm", (96, 203), (96, 203), {"transB": 1}),
     "deep": ("Gemm", (5, 2000), (20, 2000), {"transB": 1}),
     "winograd": ("Conv", (1, 64, 22, 22), (48, 64, 3, 3), {}),
     "compact winograd": ("Conv", (1, 64, 22, 22), (64, 64, 3, 3), {}),

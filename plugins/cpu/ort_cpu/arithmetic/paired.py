@@ -4,8 +4,8 @@ Winograd's inner product does two steps of the depth with one multiply-add and t
 
     x0 * w0 + x1 * w1 = (x0 + w1) * (x1 + w0) - x0 * x1 - w0 * w1
 
-The last two terms are summed once for each row and each column. Of three steps, two are paired like
-this and one is plain, which fills all units. Every other pair has the opposite signs, so that those
+The last two terms are summed once for each row and each column. A `Pattern` says which steps are
+paired like this, and the others are plain. Every other pair has the opposite signs, so that those
 terms cancel instead of piling up.
 
 The sums round well only if x and w are of one size. So rows are first copied and scaled by a power
@@ -20,26 +20,24 @@ import math
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
 
 import numpy as np
 
 from ort_core.provider import Array
 from ort_core.provider.shapes import Dim, max_dim, min_dim
 from ort_cpu.arithmetic.float32 import Float32
+from ort_cpu.arithmetic.paired_patterns import Pattern, Signs
 from ort_cpu.codegen.function import Function, Variable, ceil_div
 from ort_cpu.codegen.values import BOOL, F32, I32, U8, Index, Ptr, Val
-from ort_cpu.kernels.arithmetic import Arithmetic, Operands, Panel, Rows
+from ort_cpu.kernels.arithmetic import Arithmetic, Operands, Panel, Rows, Sums
 from ort_cpu.kernels.base import CACHE_LINE, Pointer, Size
 from ort_cpu.runtime.memory import WeightStore
 
 FEWEST_ROWS = 40  # of a block. With fewer, fetching the weights takes the time
-SIGNS = (1, 0, 0, -1, 0, 0)  # of the pair that starts at each step, over and over
 _HEADER = 16  # floats before a scaled row, a table and a panel's part of that
-_OWN_TERM, _INVERSE, _MEASURES = (n - _HEADER for n in range(3))  # in the header of a row
+_MEASURES, _OWN_TERM, _INVERSE = (n - _HEADER for n in (0, 4, 8))  # in the header of a row
 _OWN_TERMS, _SCALES, _INVERSES = _FACTORS = range(3)  # of a panel's columns
-_SPAN = 32  # steps that a row is scaled at a time
-_PREFETCHES = 4, 2  # lines for each round of the signs: of the next panel, and of the next rows
+_SPAN = 32  # the most steps that a row is scaled at a time
 _SANE = 1e-24, 1e24  # sums of squares
 
 
@@ -55,12 +53,19 @@ class Paired(Arithmetic):
     plain: Arithmetic
     table: Pointer
     depth: int
+    pattern: Pattern
     scales_columns: bool = False
     is_on: Size = 1
 
     @staticmethod
     def table_of(
-        rms: float, cap: float, scales: Array, limits: Array, factors: Array, width: int
+        pattern: Pattern,
+        rms: float,
+        cap: float,
+        scales: Array,
+        limits: Array,
+        factors: Array,
+        width: int,
     ) -> Array:
         """Rows are scaled to about that `rms`, and capped at `cap` times their mean magnitude."""
         depth = len(scales)
@@ -68,7 +73,7 @@ class Paired(Arithmetic):
         for_rows = np.zeros(_HEADER + 2 * padded, F32)
         for_rows[:2] = rms**2 * depth, cap / depth
         signs, weights = for_rows[_HEADER:].reshape(2, padded)
-        signs[: depth - depth % len(SIGNS)] = np.tile(SIGNS, depth // len(SIGNS))
+        signs[: depth - depth % pattern.period] = np.tile(pattern.starts, depth // pattern.period)
         weights[:depth] = scales
         whole = np.pad(factors, [(0, 0), (0, -factors.shape[1] % width)])
         headers = np.pad(limits, [(0, 0), (0, _HEADER - limits.shape[1])])
@@ -103,7 +108,7 @@ class Paired(Arithmetic):
 
     @property
     def height(self) -> Size:
-        return self.rows + self.is_on * (self._tile.rows - self.rows)
+        return self.rows + self.is_on * (self.pattern.rows - self.rows)
 
     def for_blocks_of(self, rows: Dim) -> Arithmetic:
         is_on = max_dim(min_dim(rows + 1 - FEWEST_ROWS, 1), 0)
@@ -131,28 +136,26 @@ class Paired(Arithmetic):
         """The first panel scales the rows, and prefetches the next. A tile is declined if it is not
         whole, or if a row would not round well.
         """
-        tile, is_done = self._tile, f.variable(f.constant(False, BOOL))
-        with f.when((f.index(a.count) >= tile.rows) & (self.is_on > 0)):
+        height, is_done = self.pattern.rows, f.variable(f.constant(False, BOOL))
+        with f.when((f.index(a.count) >= height) & (self.is_on > 0)):
             with f.when(a.are_new):
                 self._scale_rows(f, a)
-            following = (a.addresses + (tile.rows - 1)).load() + 4 * self.depth
+            following = (a.addresses + (height - 1)).load() + 4 * self.depth
             streams = (
                 (b.ahead or b.start).address(),
                 b.ahead_step,
                 f.select(a.are_new, following, a.scratch.address()),
-                f.select(a.are_new, 4 * tile.rows, 0),
+                f.select(a.are_new, 4 * height, 0),
             )
             rows = a.scratch.cast(F32) + _HEADER, self.row_scratch // 4, self.depth
             panel = self._widened(b.scratch) if b.scratch and self._widens else b.start
             table = self.table + self._panel_offset(b.number)
-            is_done.set(f.run(tile, *rows, panel, table, sums, *streams) > 0)
+            is_done.set(f.run(self._tile, *rows, panel, table, sums, *streams) > 0)
         return is_done.get()
 
     @property
     def _tile(self) -> _PairedTile:
-        """Registers hold the sums, two steps of the panel, and four more values."""
-        rows = min((self.target.registers - 4) // self.vectors - 2, 8)
-        return _PairedTile(Float32(self.target, self.vectors), rows)
+        return _PairedTile(Float32(self.target, self.vectors), self.pattern)
 
     @property
     def _widens(self) -> bool:
@@ -171,7 +174,7 @@ class Paired(Arithmetic):
 
     def _scale_rows(self, f: Function, a: Rows) -> None:
         def places() -> Iterator[tuple[Ptr, Ptr]]:
-            with f.loop(self._tile.rows) as number:
+            with f.loop(self.pattern.rows) as number:
                 source = f.pointer((a.addresses + number).load(), F32)
                 yield source, (a.scratch + number * self.row_scratch).cast(F32) + _HEADER
 
@@ -184,51 +187,59 @@ class Paired(Arithmetic):
                     for step, mask in f.vectors(0, run, f.lanes):
                         (row + (tap * run + step)).store((start + step).load(f.lanes, mask))
         for source, row in places():
-            f.run(_ScaleRow(), row if a.taps else source, self.depth, self.table, row)
+            f.run(_ScaleRow(self.pattern), row if a.taps else source, self.depth, self.table, row)
 
 
 @dataclass(frozen=True)
 class _ScaleRow:
+    pattern: Pattern
+
     def write(self, f: Function) -> None:
         source, depth = f.pointer_parameter(F32), f.integer_parameter()
-        table, row = f.pointer_parameter(F32), f.pointer_parameter(F32)
-        zero, signs = f.constant(0, F32, _SPAN), table + _HEADER
+        table, row, span = f.pointer_parameter(F32), f.pointer_parameter(F32), 2 * f.lanes
+        zero, signs = f.constant(0, F32, span), table + _HEADER
         squares, own_term, magnitudes, capped = (f.variable(zero) for _ in range(4))
-        peak = f.variable(_folded(zero))
+        peak = f.variable(self._folded(zero))
         weights = signs + ceil_div(depth, _SPAN) * _SPAN
 
         def total(lanes: Variable) -> Val:
             return f.across(lanes.get(), operator.add)
 
-        for step, mask in f.vectors(0, depth, _SPAN):
-            x, sign = (source + step).load(_SPAN, mask), (signs + step).load(_SPAN)
-            partner = (source + step + 1).load(_SPAN, ~sign.equals(0))
+        for step, mask in f.vectors(0, depth, span):
+            x, sign = (source + step).load(span, mask), (signs + step).load(span)
+            partner = (source + step + 1).load(span, ~sign.equals(0))
             squares.set(f.fma(x, x, squares.get()))
             own_term.set(f.fma(x, partner * sign, own_term.get()))
-            peak.set(f.max(peak.get(), f.apply("fabs", _folded(own_term.get()))))
-            weight = (weights + step).load(_SPAN)
+            peak.set(f.max(peak.get(), f.apply("fabs", self._folded(own_term.get()))))
+            weight = (weights + step).load(span)
             magnitudes.set(f.fma(f.apply("fabs", x), weight, magnitudes.get()))
         size, cap = total(squares), total(magnitudes) * (table + 1).load()
         exponent = (((table.load() / size).bits_as(I32) >> 23) - 126) >> 1
         scale, inverse = (((127 + e) << 23).bits_as(F32) for e in (exponent, -exponent))
-        for step, mask in f.vectors(0, depth, _SPAN):
-            x = (source + step).load(_SPAN, mask)
+        for step, mask in f.vectors(0, depth, span):
+            x = (source + step).load(span, mask)
             (row + step).store(x * scale)
-            magnitude = f.apply("fabs", x) * (weights + step).load(_SPAN)
+            magnitude = f.apply("fabs", x) * (weights + step).load(span)
             capped.set(capped.get() + f.min(magnitude, cap))
-        (row + _OWN_TERM).store(total(own_term) * scale * scale)
+        for vector, own in enumerate(self.pattern.signs):
+            if any(own) and own not in self.pattern.signs[:vector]:
+                lanes = own_term.get()
+                if own != self.pattern.starts:
+                    lanes = f.select(f.vector(np.resize(own, span) != 0, BOOL), lanes, 0)
+                (row + (_OWN_TERM + vector)).store(f.across(lanes, operator.add) * scale * scale)
         (row + _INVERSE).store(inverse)
         one = f.select((size > _SANE[0]) & (size < _SANE[1]), size.like(1), np.nan)
         measures = total(capped) * scale, cap * scale, total(peak) * scale * scale, one
         for place, measure in enumerate(measures, _MEASURES):
             (row + place).store(measure)
 
-
-def _folded(terms: Val) -> Val:
-    """A quarter as many lanes. The signs are opposite in odd and even lanes, which must cancel."""
-    half = terms.lanes // 2
-    terms = terms.shuffle(range(half)) + terms.shuffle(range(half, 2 * half))
-    return terms.shuffle(range(0, half, 2)) + terms.shuffle(range(1, half, 2))
+    def _folded(self, terms: Val) -> Val:
+        """A quarter as many lanes. Those with opposite signs are added, since they must cancel."""
+        half, apart = terms.lanes // 2, self.pattern.period // 2
+        terms = terms.shuffle(range(half)) + terms.shuffle(range(half, 2 * half))
+        bit = apart & -apart
+        firsts = [lane for lane in range(half) if not lane & bit]
+        return terms.shuffle(firsts) + terms.shuffle([lane + bit for lane in firsts])
 
 
 def _factors(f: Function, columns: int, table: Ptr, kind: int) -> list[Val]:
@@ -239,39 +250,45 @@ def _factors(f: Function, columns: int, table: Ptr, kind: int) -> list[Val]:
 @dataclass(frozen=True)
 class _PairedTile:
     plain: Float32
-    rows: int
+    pattern: Pattern
 
     def write(self, f: Function) -> None:
         a, stride, depth = f.pointer_parameter(F32), f.integer_parameter(), f.integer_parameter()
         b, table, sums = (f.pointer_parameter(F32) for _ in range(3))
-        streams = [(f.pointer_parameter(U8), f.integer_parameter()) for _ in _PREFETCHES]
-        plain, width = self.plain, self.plain.columns
-        starts = [a + row * stride for row in range(self.rows)]
+        streams = [(f.pointer_parameter(U8), f.integer_parameter()) for _ in range(2)]
+        plain, width, pattern = self.plain, self.plain.columns, self.pattern
+        starts = [a + row * stride for row in range(pattern.rows)]
         for start in starts:
             excess = f.across((start + _MEASURES).load(4) * table.load(4), operator.add)
             with f.when(~(excess <= 0)):
                 f.leave(0)
         own_terms = _factors(f, width, table, _OWN_TERMS)
         totals = [
-            [f.variable(-((start + _OWN_TERM).load() + term)) for term in own_terms]
+            [
+                f.variable(-((start + (_OWN_TERM + pattern.signs.index(signs))).load() + term))
+                if any(signs)
+                else f.variable(term.like(0))
+                for signs, term in zip(pattern.signs, own_terms, strict=True)
+            ]
             for start in starts
         ]
 
         def multiply_step(step: Val) -> None:
             plain.multiply_step(f, [start + step for start in starts], b + step * width, totals)
 
-        whole, every_lane = depth - depth % len(SIGNS), f.first_lanes(depth, f.lanes)
-        with f.loop(0, whole, len(SIGNS)) as first:
-            for (ahead, ahead_step), lines in zip(streams, _PREFETCHES, strict=True):
-                for line in range(lines):
-                    (ahead + (first * ahead_step + line * CACHE_LINE)).prefetch(level=2)
-            for offset in range(0, len(SIGNS), 3):
+        whole = depth - depth % pattern.period
+        per_step = plain.step_bytes // 6, 4 * pattern.rows  # of the next panel, and the next rows
+        with f.loop(0, whole, pattern.period) as first:
+            for (ahead, ahead_step), size in zip(streams, per_step, strict=True):
+                for line in range(0, size * pattern.period, CACHE_LINE):
+                    (ahead + (first * ahead_step + line)).prefetch(level=2)
+            for offset, signs in enumerate(zip(*pattern.signs, strict=True)):
                 step = first + offset
-                products = self._pairs(f, starts, step, b + step * width, SIGNS[offset])
-                for total, factors in zip(chain(*totals), products, strict=True):
-                    # The mask keeps the sum in its register. LLVM would move it, and then spill.
-                    total.set(f.select(every_lane, f.fma(*factors, sum_ := total.get()), sum_))
-                multiply_step(step + 2)
+                if any(signs):
+                    rows = [start + step for start in starts]
+                    self._two_steps(f, rows, b + step * width, signs, totals)
+                elif not pattern.starts[offset - 1]:
+                    multiply_step(step)
         with f.loop(whole, depth) as step:
             multiply_step(step)
         inverses = _factors(f, width, table, _INVERSES)
@@ -282,15 +299,19 @@ class _PairedTile:
                 (sums + (row * width + vector * f.lanes)).store(result)
         f.leave(1)
 
-    def _pairs(
-        self, f: Function, starts: list[Ptr], step: Val, b: Ptr, sign: int
-    ) -> Iterator[tuple[Val, Val]]:
-        """The two factors for each sum of the tile."""
+    def _two_steps(self, f: Function, a: list[Ptr], b: Ptr, signs: Signs, sums: Sums) -> None:
         firsts, seconds = (self.plain.load_step(f, b + n * self.plain.columns) for n in (0, 1))
-        for start in starts:
-            x0, x1 = ((start + (step + n)).load().spread(f.lanes) for n in (0, 1))
-            for w0, w1 in zip(firsts, seconds, strict=True):
-                yield (x0 + w1, x1 + w0) if sign > 0 else (w1 - x0, x1 - w0)
+        for row, totals in zip(a, sums, strict=True):
+            x0, x1 = ((row + n).load().spread(f.lanes) for n in (0, 1))
+            for vector in sorted(range(len(signs)), key=lambda vector: abs(signs[vector])):
+                w0, w1, total = firsts[vector], seconds[vector], totals[vector]
+                if sign := signs[vector]:
+                    terms = [(x0 + w1, x1 + w0) if sign > 0 else (w1 - x0, x1 - w0)]
+                else:
+                    terms = [(x0, w0), (x1, w1)]
+                for factors in terms:
+                    total.set(f.fma(*factors, total.get()))
+                    f.keep_alive(*factors)  # or LLVM moves the sum to their register, and spills
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from itertools import pairwise
 import numpy as np
 
 from ort_core.provider import Array
-from ort_core.provider.loops import MOST_ADDITIONS
 from ort_core.provider.shapes import Dim, bounds
 from ort_cpu.arithmetic.magnitudes import ROUNDING, TOLERANCE, Floor
-from ort_cpu.arithmetic.paired import FEWEST_ROWS, SIGNS, Paired
+from ort_cpu.arithmetic.paired import FEWEST_ROWS, Paired
+from ort_cpu.arithmetic.paired_patterns import Pattern, Signs
 from ort_cpu.codegen.values import F32
 from ort_cpu.kernels.arithmetic import Arithmetic, Operands
 from ort_cpu.kernels.base import Pointer
@@ -26,8 +26,8 @@ _DENSE, _SPARSE = 1 / 8, 1 / 2  # shares of a column's weights that are missing
 _POINT_PEAKS = 12  # the most that own terms may pile up to, in units of a usual sum
 
 # The sums pass through values up to the peaks of the row's and the column's own terms, and each of
-# 2/3 depth additions rounds by 0.42 units of that, in root mean square. This is six deviations.
-_ERROR = 2 * ROUNDING
+# their additions rounds by 0.42 units of that, in root mean square. This is six deviations.
+_ERROR = 2.45 * ROUNDING
 
 
 def offers_around(plain: Arithmetic, operands: Operands) -> list[Arithmetic]:
@@ -39,17 +39,17 @@ def offers_around(plain: Arithmetic, operands: Operands) -> list[Arithmetic]:
         depth = weights[0, 0].size
     elif len(blocks) == 1 and blocks[0].packed.nbytes <= _MOST_SURVEYED:
         depth = blocks[0].depth
-    if not may_pair(plain, operands.rows, depth, columns):
+    if not (pattern := pattern_for(plain, operands.rows, depth, columns)):
         return []
     matrix = blocks[0].dequantized().T if blocks else operands.matrices.reshape(depth, columns)
-    return _pair_matrix(plain, matrix, operands.keep)
+    return _pair_matrix(plain, pattern, matrix, operands.keep)
 
 
-def may_pair(plain: Arithmetic, rows: Dim, depth: int, columns: int) -> bool:
-    is_possible = plain.target.has_adders and plain.vectors > 1
+def pattern_for(plain: Arithmetic, rows: Dim, depth: int, columns: int) -> Pattern | None:
+    """None where pairing does not pay."""
     is_large = depth >= _LEAST_DEPTH and columns >= _LEAST_COLUMNS
-    is_shallow = 2 * depth <= 3 * MOST_ADDITIONS
-    return is_possible and is_large and is_shallow and bounds(rows)[1] >= FEWEST_ROWS
+    pays = plain.target.has_adders and is_large and bounds(rows)[1] >= FEWEST_ROWS
+    return Pattern.of(plain, depth) if pays else None
 
 
 @np.errstate(all="ignore")
@@ -71,8 +71,8 @@ class _Columns:
     peaks: Array  # of the own terms, as they are summed
 
     @staticmethod
-    def of(matrix: Array, may_scale: bool) -> _Columns | None:
-        depth, period = len(matrix), len(SIGNS)
+    def of(matrix: Array, pattern: Pattern, lanes: int, may_scale: bool) -> _Columns | None:
+        depth = len(matrix)
         sizes = np.sqrt(np.einsum("kn,kn->n", matrix, matrix) / depth).astype(float)
         if not _SANE[0] < (top := sizes.max()) < _SANE[1]:
             return None
@@ -80,31 +80,41 @@ class _Columns:
         scales = equalizing_scales(sizes) if is_uneven else np.ones_like(sizes)
         sizes *= scales
         rms = np.sqrt(sizes[sizes * _EVEN >= top].min() * sizes.max())
-        whole = matrix[: depth - depth % period]
-        (a, b), (c, d) = (
-            (whole[n::period], whole[n + 1 :: period]) for n in map(SIGNS.index, (1, -1))
-        )
-        left = (a * b - c * d)[::-1].astype(float, "C")
-        for above, row in pairwise(left):  # NumPy's cumsum would walk down each column
-            row += above
-        peaks = np.maximum(left.max(0), -left.min(0))
-        return _Columns(rms, scales, sizes, left[-1] * scales**2, peaks * scales**2)
+        own_terms, peaks = np.zeros((2, len(sizes)))
+        vectors = np.arange(len(sizes)) // lanes % len(pattern.signs)
+        for signs in filter(any, set(pattern.signs)):
+            is_own = np.array([own == signs for own in pattern.signs])[vectors]
+            left = _own_terms_left(matrix, signs)
+            own_terms[is_own] = left[-1, is_own]
+            peaks[is_own] = np.maximum(left.max(0), -left.min(0))[is_own]
+        return _Columns(rms, scales, sizes, own_terms * scales**2, peaks * scales**2)
+
+
+def _own_terms_left(matrix: Array, signs: Signs) -> Array:
+    """Their sums over the last rounds of the signs, for each number of those."""
+    whole = matrix[: len(matrix) - len(matrix) % (period := len(signs))]
+    (a, b), (c, d) = ((whole[n::period], whole[n + 1 :: period]) for n in map(signs.index, (1, -1)))
+    left: Array = (a * b - c * d)[::-1].astype(float, "C")
+    for above, row in pairwise(left):  # NumPy's cumsum would walk down each column
+        row += above
+    return left
 
 
 @np.errstate(all="ignore")
 def _pair_matrix(
-    plain: Arithmetic, matrix: Array, keep: Callable[[Array], Pointer]
+    plain: Arithmetic, pattern: Pattern, matrix: Array, keep: Callable[[Array], Pointer]
 ) -> list[Arithmetic]:
     """A row is paired with a panel where each column's floor is above its error over the tolerance.
 
     A matrix that selects rather than mixes, such as an identity or a filter bank, is not paired.
     """
     depth, width = len(matrix), plain.columns
-    if (columns := _Columns.of(matrix, may_scale=True)) is None:
+    if (columns := _Columns.of(matrix, pattern, plain.target.lanes, may_scale=True)) is None:
         return []
     floor = Floor.of(matrix.T[..., None])
     is_used = floor.thresholds > 0
-    per_peak = np.where(is_used, _ERROR / TOLERANCE * depth**0.5 / floor.thresholds, 0)
+    error = _ERROR * (pattern.paired_additions * depth) ** 0.5
+    per_peak = np.where(is_used, error / TOLERANCE / floor.thresholds, 0)
     per_peak /= columns.scales
     # Each term rounds too. A scaled row's size is at most 1.5 times the rms.
     rest = per_peak * (columns.peaks + 1.5 * columns.rms * columns.sizes * depth**0.5)
@@ -113,14 +123,16 @@ def _pair_matrix(
         return []
     cap = 2 if missing < _DENSE else 1
     factors = columns.own_terms, columns.scales, is_used / columns.scales
-    table = Paired.table_of(columns.rms, cap, floor.scales, limits, np.stack(factors), width)
+    table = Paired.table_of(
+        pattern, columns.rms, cap, floor.scales, limits, np.stack(factors), width
+    )
     is_uneven = bool((columns.scales > 1).any())
-    return [Paired(plain.target, plain.vectors, plain, keep(table), depth, is_uneven)]
+    return [Paired(plain.target, plain.vectors, plain, keep(table), depth, pattern, is_uneven)]
 
 
 @np.errstate(all="ignore")
 def pair_points(
-    plain: Arithmetic, panels: Array, keep: Callable[[Array], Pointer]
+    plain: Arithmetic, pattern: Pattern, panels: Array, keep: Callable[[Array], Pointer]
 ) -> tuple[Arithmetic, Array] | None:
     """For transformed filters of [panels, points, depth, columns], with the rms of each point.
 
@@ -129,16 +141,19 @@ def pair_points(
     _, _, depth, width = panels.shape
     tables, sizes = [], []
     for point in panels.swapaxes(0, 1):
-        if (columns := _Columns.of(np.concatenate(list(point), 1), may_scale=False)) is None:
+        matrix = np.concatenate(list(point), 1)
+        if (columns := _Columns.of(matrix, pattern, plain.target.lanes, may_scale=False)) is None:
             return None
         zeros, ones = np.zeros_like(columns.scales), columns.scales
         rest = columns.peaks - _POINT_PEAKS * columns.rms**2 * depth**0.5
         limits = _by_panel(np.stack([zeros, zeros, ones, rest]), width)
         factors = np.stack([columns.own_terms, ones, columns.sizes > 0])
-        tables.append(Paired.table_of(columns.rms, 1, np.ones(depth), limits, factors, width))
+        tables.append(
+            Paired.table_of(pattern, columns.rms, 1, np.ones(depth), limits, factors, width)
+        )
         sizes.append(columns.rms)
     table = keep(np.concatenate(tables))
-    return Paired(plain.target, plain.vectors, plain, table, depth), np.array(sizes)
+    return Paired(plain.target, plain.vectors, plain, table, depth, pattern), np.array(sizes)
 
 
 def _by_panel(limits: Array, width: int) -> Array:

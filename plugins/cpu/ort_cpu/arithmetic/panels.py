@@ -5,17 +5,20 @@ from __future__ import annotations
 import numpy as np
 
 from ort_core.provider import Array, DType
-from ort_cpu.codegen.values import U8
+from ort_cpu.codegen.values import F32, U8
 from ort_cpu.kernels.arithmetic import Arithmetic, Operands
 from ort_cpu.runtime.memory import WeightStore
 
 # The time that a column takes, by the vectors in a panel, for 32 and for 16 registers.
 _SLOWNESS = {32: {4: 1.0, 3: 1.01, 2: 1.05, 1: 1.4}, 16: {2: 1.0, 3: 1.1, 1: 1.5}}
+_PAIRED_GAIN = {3: 0.95}  # of the width that suits paired products best
 
 
 def panel_vectors(operands: Operands) -> int:
     """The fastest width, counting the columns that fill up the last panel."""
     lanes, options = operands.target.lanes, _SLOWNESS[operands.target.registers]
+    if operands.keep and operands.dtype == F32 and operands.target.has_adders:
+        options = {n: time * _PAIRED_GAIN.get(n, 1) for n, time in options.items()}
     return operands.vectors or min(
         options, key=lambda n: -(-operands.columns // (n * lanes)) * n * options[n]
     )

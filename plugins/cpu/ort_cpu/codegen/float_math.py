@@ -15,6 +15,7 @@ from ort_cpu.codegen.values import F32, F64, I32, I64, Val
 
 _EXP = (1, 1, 0.499999934, 0.166665205, 0.0416683899, 0.00836873581, 0.00138145599)
 _EXP2 = (1, 0.693151312, 0.24016445, 0.0557999143, 0.00901702859, 0.00186713088)
+_CENTRED_EXP2 = (1, 0.693146978, 0.240222421, 0.0555073374, 0.00967151281, 0.00132647272)
 _LOG2_ERFC = (
     *(-1.6279086, -0.918416354, -0.148481845, 0.0282542885),
     *(-0.000775454178, -0.00148885013, 0.000445295558, -4.53288194e-5),
@@ -82,15 +83,21 @@ def wide_exp(x: Val, terms: int = len(_EXP_SERIES)) -> Val:
 
 
 def quick_exp(x: Val) -> Val:
-    """Its relative error grows with the size of `x`, which is harmless next to a term of 1."""
-    return _exp2(x * (1 / math.log(2))) if x.dtype == F32 else wide_exp(x)
+    """For `x` up to 0. Its relative error grows with the size of `x`, and subnormal results may be
+    0, which is harmless next to a term of 1.
+    """
+    return _exp2(x, 1 / math.log(2)) if x.dtype == F32 else wide_exp(x)
 
 
-def _exp2(x: Val) -> Val:
+def _exp2(x: Val, factor: float = 1, may_overflow: bool = False) -> Val:
+    """Of `x` times `factor`, which is positive."""
     f = x.f
-    if not _has_avx512(x):
-        x = f.max(f.min(x, 129), -151)
-        return _scaled(polynomial(x - (power := f.apply("floor", x)), _EXP2), power)
+    if not _has_avx512(x):  # the least and the greatest exponent make 0 and infinity
+        x = f.max(f.min(x, 128 / factor) if may_overflow else x, -127 / factor)
+        shifted = f.fma(x, factor, _ROUNDER + 127)
+        rest = f.fma(x, factor, (_ROUNDER + 127) - shifted)
+        return polynomial(rest, _CENTRED_EXP2) * (shifted.bits_as(I32) << 23).bits_as(F32)
+    x = x * factor
 
     def fraction(part: Val) -> Val:  # rounding down; infinity gives 0
         return f.intrinsic("x86.avx512.mask.reduce.ps.512", part, part, "i32 9", part, *_PLAINLY)
@@ -171,7 +178,7 @@ def tanh(x: Val) -> Val:
 
 
 def sigmoid(x: Val) -> Val:
-    return 1 / ((_exp2(x * (-1 / math.log(2))) if x.dtype == F32 else exp(-x)) + 1)
+    return 1 / ((_exp2(-x, 1 / math.log(2), may_overflow=True) if x.dtype == F32 else exp(-x)) + 1)
 
 
 def sin(x: Val) -> Val:

@@ -141,6 +141,12 @@ class Function:
         slot = self.variable(self.constant(1, I32)).slot
         return self.value(f"load volatile i32, ptr {slot}", I32) > 0
 
+    def keep_alive(self, *values: Val) -> None:
+        """A use that takes no instruction."""
+        self._declarations["declare void @llvm.fake.use(...)"] = None
+        for value in values:
+            self.line(f"call void (...) @llvm.fake.use({value})")
+
     def pointer(self, address: Val, dtype: DType) -> Ptr:
         return Ptr(self, self.assign(f"inttoptr {address} to ptr"), dtype)
 

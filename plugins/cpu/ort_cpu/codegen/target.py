@@ -45,6 +45,7 @@ class Target:
 
 _BFLOAT16 = "avx512bf16"
 _AMD = "sse4a"  # only AMD has it, and all its CPUs with AVX-512 have separate adders
+_ZEN_3 = "vaes"  # came with cores wide enough to feed their adders too
 _SSE4 = frozenset({"sse4.2", "ssse3"})
 _AVX2 = _SSE4 | {"avx", "avx2", "fma", "f16c", "bmi2"}
 _AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
@@ -55,6 +56,7 @@ TARGETS = (
     Target("avx512-vnni", "x86_64", 16, 32, _AVX512 | {"avx512vnni"}, "x86-64-v4"),
     Target("avx512", "x86_64", 16, 32, _AVX512, "x86-64-v4"),
     Target("avx2-vnni", "x86_64", 8, 16, _AVX2 | {"avxvnni"}, "x86-64-v3"),
+    Target("avx2-zen", "x86_64", 8, 16, _AVX2 | {_AMD, _ZEN_3}, "x86-64-v3", True),
     Target("avx2", "x86_64", 8, 16, _AVX2, "x86-64-v3"),
     Target("neon-i8mm", "aarch64", 4, 32, frozenset({"dotprod", "i8mm"})),
     Target("neon-dot", "aarch64", 4, 32, frozenset({"dotprod"})),

@@ -112,7 +112,8 @@ class Arithmetic:
         if self.unrolled > 1:
             return min((self.target.registers - self.vectors - 1) // (self.vectors + 1), 12)
         spare = 2 if self.target.architecture == "x86_64" else 4
-        return min((self.target.registers - self.vectors - spare) // self.vectors, 12)
+        most = 12 if self.vectors < 3 else 8  # which divides more counts than 9
+        return min((self.target.registers - self.vectors - spare) // self.vectors, most)
 
     @property
     def step_depth(self) -> int:
@@ -131,7 +132,7 @@ class Arithmetic:
     @property
     def prefetches(self) -> int:
         """The cache lines of constant weights that a step fetches ahead."""
-        return min(max(self.step_bytes // CACHE_LINE, 1), 2 * self.step_words)
+        return min(-(-self.step_bytes // CACHE_LINE), 2 * self.step_words)
 
     # What it costs
 

@@ -96,20 +96,35 @@ class Tile:
         offsets, tap_count = taps or (a, 1)
         rest = (offsets, tap_count, (b.ahead or b.start).address(), b.ahead_step)
 
-        def run(rows: int, first: Index) -> None:
-            start = a.cast(I64) + first if self.row_stride is None else a + first * self.row_stride
-            target = sums + first * self.arithmetic.columns
-            f.run(replace(self, rows=rows), start, steps, b.start, target, *rest)
-
+        arguments = a, steps, b.start, sums, *rest
         if isinstance(count, int):
-            run(count, 0)
+            f.run(replace(self, rows=count), *arguments)
         elif counts:
             for rows in sorted(set(counts)):
                 with f.when(count.equals(rows)):
-                    run(rows, 0)
+                    f.run(replace(self, rows=rows), *arguments)
         else:
-            done = f.variable(0)
-            for rows in (self.rows, *(size for size in (8, 4, 3, 2, 1) if size < self.rows)):
-                with f.when(count - done.get() >= rows):
-                    run(rows, done.get())
-                    done.set(done.get() + rows)
+            with f.when(is_whole := count.equals(self.rows)):
+                f.run(self, *arguments)
+            with f.when(~is_whole):
+                f.run(_Part(self), count, *arguments)
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Fewer rows than a whole `tile` has. It takes their count, and then the tile's arguments."""
+
+    tile: Tile
+
+    def write(self, f: Function) -> None:
+        tile, count = self.tile, f.integer_parameter()
+        a = f.pointer_parameter(I64 if tile.row_stride is None else tile.arithmetic.sum_dtype)
+        steps, b = f.integer_parameter(), f.pointer_parameter(U8)
+        sums, offsets = f.pointer_parameter(tile.arithmetic.sum_dtype), f.pointer_parameter(I64)
+        rest, done = [f.integer_parameter() for _ in range(3)], f.variable(0)
+        for rows in range(tile.rows - 1, 0, -1) if tile.rows <= 8 else (8, 6, 4, 3, 2, 1):
+            with f.when(count - (first := done.get()) >= rows):
+                start = a + first * (1 if tile.row_stride is None else tile.row_stride)
+                target = sums + first * tile.arithmetic.columns
+                f.run(replace(tile, rows=rows), start, steps, b, target, offsets, *rest)
+                done.set(first + rows)

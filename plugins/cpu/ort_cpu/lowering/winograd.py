@@ -12,7 +12,7 @@ import numpy as np
 from ort_core.provider import Array, Value
 from ort_core.provider.shapes import Dim, ceil_div, max_dim, min_dim, product
 from ort_cpu.arithmetic.choice import choose_arithmetic
-from ort_cpu.arithmetic.paired_bounds import equalizing_scales, may_pair, pair_points
+from ort_cpu.arithmetic.paired_bounds import equalizing_scales, pair_points, pattern_for
 from ort_cpu.codegen.values import F32, I16
 from ort_cpu.kernels.arithmetic import Arithmetic, Operands
 from ort_cpu.kernels.base import Access, Pointer, Work
@@ -152,19 +152,19 @@ def _transformed(
     fitting = min(_TRANSFORMED_BYTES // (4 * method.points * words), 8 * plain.rows)
     is_wide = groups == 1 and filters >= _LEAST_PAIRED[0] and depth >= _LEAST_PAIRED[1]
     pays = is_wide and min(method.down.points, method.across.points) == 1
-    pairs = pays and weights.dtype == F32 and may_pair(plain, tiles, depth, filters)
+    pattern = pattern_for(plain, tiles, depth, filters) if pays and weights.dtype == F32 else None
     scales = np.ones(filters, F32)
-    if pairs:
+    if pattern:
         by_filter = weights.reshape(filters, -1)
         scales = equalizing_scales(np.sqrt(np.einsum("fk,fk->f", by_filter, by_filter))).astype(F32)
     pack = partial(_transformed_panels, region.store, weights, scales, groups, method, plain)
-    points = region.store.once(weights, (plain, groups, method.transforms, pairs), pack)
+    points = region.store.once(weights, (plain, groups, method.transforms, not pattern), pack)
     form = _Form(Winograd, plain, region.weights(points).access(), fitting)
-    if not pairs:
+    if not pattern:
         return form
     inverses = region.constant(np.pad(1 / scales, (0, -filters % width))).address
     form = replace(form, inverse_scales=inverses)
-    if found := pair_points(plain, points, lambda table: region.constant(table).address):
+    if found := pair_points(plain, pattern, points, lambda table: region.constant(table).address):
         rms = found[1] / scales[:, None]
         return replace(form, arithmetic=found[0], fitting=_PAIRED_TILES, rms=rms)
     return form
