@@ -23,7 +23,8 @@ class Routine(Protocol):
 
 def name_of(routine: Routine) -> str:
     """That of its class, or of the kernel that it wraps. Nothing of a model is in it."""
-    return type(getattr(routine, "template", routine)).__name__.lstrip("_")
+    named = getattr(routine, "template", routine)
+    return getattr(named, "__name__", type(named).__name__).lstrip("_")
 
 
 @dataclass(frozen=True)

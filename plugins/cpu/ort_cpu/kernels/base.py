@@ -24,8 +24,12 @@ Pointer: TypeAlias = Any
 CACHE_LINE = 64
 
 
+class Leaf:
+    """A dataclass that `mapped` does not look into."""
+
+
 @dataclass(frozen=True)
-class Address:
+class Address(Leaf):
     """`offset` counts elements from the start of a buffer."""
 
     buffer: Any
@@ -34,7 +38,7 @@ class Address:
 
 
 @dataclass(frozen=True)
-class RuntimeArg:
+class RuntimeArg(Leaf):
     """A size that is passed as an argument even if it is known, so that more steps share code."""
 
     dim: Dim
@@ -60,7 +64,7 @@ class Work:
 
 
 @dataclass(frozen=True)
-class _Argument:
+class _Argument(Leaf):
     position: int
     pointee: DType | None
 
@@ -81,7 +85,7 @@ class KernelRoutine:
             arguments.append(leaf.dim if isinstance(leaf, RuntimeArg) else leaf)
             return _Argument(len(arguments) - 1, leaf.dtype if isinstance(leaf, Address) else None)
 
-        return KernelRoutine(_mapped(kernel, abstracted)), arguments
+        return KernelRoutine(mapped(kernel, abstracted)), arguments
 
     def write(self, f: Function) -> None:
         arguments, item = f.pointer_parameter(I64), f.integer_parameter()
@@ -93,24 +97,25 @@ class KernelRoutine:
             value = (arguments + leaf.position).load()
             return value if leaf.pointee is None else f.pointer(value, leaf.pointee)
 
-        _mapped(self.template, loaded).emit(f, item, scratch)
+        mapped(self.template, loaded).emit(f, item, scratch)
 
 
-def _mapped(part: Any, change: Callable[[Any], Any]) -> Any:
+def mapped(part: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of nested tuples and dataclasses, with all that is in them but ints changed."""
     kind: type = type(part)
     if kind is int:
         return part
     if isinstance(part, tuple):
-        return tuple([_mapped(item, change) for item in part])
+        return tuple([mapped(item, change) for item in part])
     if not (names := _field_names(kind)):
         return change(part)
-    return kind(**{name: _mapped(getattr(part, name), change) for name in names})
+    return kind(**{name: mapped(getattr(part, name), change) for name in names})
 
 
 @cache
 def _field_names(kind: type) -> list[str]:
     """None for what holds no sizes or addresses of its own."""
-    if issubclass(kind, Address | RuntimeArg | _Argument | Expr | Target) or not is_dataclass(kind):
+    if issubclass(kind, Leaf | Expr | Ptr | Target) or not is_dataclass(kind):
         return []
     return [field.name for field in fields(kind)]
 

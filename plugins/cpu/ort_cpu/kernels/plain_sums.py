@@ -27,7 +27,7 @@ class PlainSums:
 
     tile: Tile
     steps: Size
-    taps: tuple[int, ...] = ()
+    taps: tuple[Size, ...] = ()
     tap_strides: tuple[Size, ...] = ()
     are_padded: bool = False
 

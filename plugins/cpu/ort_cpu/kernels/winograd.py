@@ -11,6 +11,7 @@ from ort_cpu.codegen.values import I64, U8, Index, Ptr, Val
 from ort_cpu.kernels.arithmetic import Arithmetic, Panel, Rows
 from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, NativeKernel, Size
 from ort_cpu.kernels.counting import Cursor
+from ort_cpu.kernels.outlining import outlined
 from ort_cpu.kernels.product import store_panel_row
 from ort_cpu.kernels.tile import Tile
 from ort_cpu.kernels.winograd_transforms import Transform
@@ -184,27 +185,38 @@ class Winograd(NativeKernel):
     def _multiply(
         self, f: Function, block: Block, point: Index, inputs: Ptr, depth: Index, b: Panel
     ) -> None:
-        """The micro-kernel's calls share the prefetching that `b` asks for."""
-        assert b.ahead is not None
-        tile, width, sum_stride = (
-            self.tile,
-            self.arithmetic.columns,
-            self._point_strides(f.lanes)[1],
-        )
+        width, sum_stride = self.arithmetic.columns, self._point_strides(f.lanes)[1]
         arithmetic = self.arithmetic.for_matrix(point, ceil_div(self.filters, width))
-        share = ceil_div(b.ahead_step, ceil_div(block.count, arithmetic.height))
-        ahead_step = f.min(share, tile.prefetches * CACHE_LINE)
-        fetched, addresses = f.variable(0), f.array(tile.rows, I64)
         scratch = (block.sums + self.points * sum_stride).cast(U8)
-        with f.loop(0, block.count, arithmetic.height) as top:
-            for row in range(tile.rows):
-                start = inputs + (top + row) * self._row_length(f.lanes)
-                (addresses + row).store(start.address())
-            count = f.min(block.count - top, arithmetic.height)
-            room = scratch + (point * self.tile_block + top) * arithmetic.row_scratch
-            rows = Rows(addresses, count, room, block.is_first_panel)
-            panel = replace(b, ahead=b.ahead + fetched.get(), ahead_step=ahead_step)
-            sums = block.sums + (point * sum_stride + top * width)
-            with f.when(~arithmetic.multiply_tile(f, rows, panel, sums)):
-                tile.multiply(f, count, addresses, depth, panel, sums)
-            fetched.set(fetched.get() + ahead_step * depth)
+        room = scratch + point * self.tile_block * arithmetic.row_scratch
+        own = replace(block, inputs=inputs, sums=block.sums + point * sum_stride)
+        sizes = f.index(self._row_length(f.lanes)), f.index(depth)
+        _multiply_point(f, arithmetic, self.tile, own, b, room, *sizes)
+
+
+@outlined
+def _multiply_point(
+    f: Function,
+    arithmetic: Arithmetic,
+    tile: Tile,
+    block: Block,
+    b: Panel,
+    scratch: Ptr,
+    row_length: Val,
+    depth: Val,
+) -> None:
+    """The micro-kernel's calls share the prefetching that `b` asks for."""
+    assert b.ahead is not None
+    share = ceil_div(b.ahead_step, ceil_div(block.count, arithmetic.height))
+    ahead_step = f.min(share, tile.prefetches * CACHE_LINE)
+    fetched, addresses = f.variable(0), f.array(tile.rows, I64)
+    with f.loop(0, block.count, arithmetic.height) as top:
+        for row in range(tile.rows):
+            (addresses + row).store((block.inputs + (top + row) * row_length).address())
+        count = f.min(block.count - top, arithmetic.height)
+        rows = Rows(addresses, count, scratch + top * arithmetic.row_scratch, block.is_first_panel)
+        panel = replace(b, ahead=b.ahead + fetched.get(), ahead_step=ahead_step)
+        sums = block.sums + top * arithmetic.columns
+        with f.when(~arithmetic.multiply_tile(f, rows, panel, sums)):
+            tile.multiply(f, count, addresses, depth, panel, sums)
+        fetched.set(fetched.get() + ahead_step * depth)

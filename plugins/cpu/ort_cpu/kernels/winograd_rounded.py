@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from ort_cpu.codegen.function import Function, ceil_div, dot, unravel
 from ort_cpu.codegen.values import F32, I64, U8, Index, Ptr, Val
 from ort_cpu.kernels.arithmetic import Panel
 from ort_cpu.kernels.base import CACHE_LINE, Access, Pointer, Size
+from ort_cpu.kernels.outlining import outlined
 from ort_cpu.kernels.plain_sums import PlainSums
 from ort_cpu.kernels.product import READ_AHEAD
 from ort_cpu.kernels.winograd import InputTile, Stages
@@ -59,27 +61,45 @@ class Rounded(Stages):
         failed = check.failures(f, out, self._record(tile), panel, tile.sizes)
         with f.when(failed > 0):
             weights = self.direct_weights.at([tile.group * self.panels + panel]).pointer
-            self._redo(f, failed, tile, weights.cast(U8), out)
+            direct = replace(
+                self.direct,
+                steps=f.index(self.direct.steps),
+                taps=tuple(map(f.index, self.direct.taps)),
+                tap_strides=tuple(map(f.index, self.direct.tap_strides)),
+            )
+            places = tile.x, weights.cast(U8), tile.scratch, tile.scratch + self.direct.table_bytes
+            strides = tuple(map(f.index, tile.strides))
+            _sum_again(f, direct, failed, self.across.outputs, strides, *places, out)
 
-    def _redo(self, f: Function, failed: Val, tile: InputTile, weights: Ptr, out: Ptr) -> None:
-        """Sums the outputs whose bits are set in `failed` again, a few at a time."""
-        table, sums = tile.scratch.cast(I64), (tile.scratch + self.direct.table_bytes).cast(F32)
-        rows, width = self.direct.tile.rows, self.width
-        numbers, addresses, left = f.array(rows, I64), f.array(rows, I64), f.variable(failed)
-        self.direct.fill_table(f, table)
-        with f.repeat() as again_if:
-            count = f.variable(0)
-            with f.repeat() as next_if:
-                number = f.intrinsic("cttz.i64", failed, left.get(), "i1 true")
-                offset = dot(unravel(number, [0, self.across.outputs]), tile.strides)
-                (numbers + count.get()).store(number)
-                (addresses + count.get()).store((tile.x + offset).address())
-                left.set(left.get() & left.get() - 1)
-                count.set(count.get() + 1)
-                next_if((left.get() > 0) & (count.get() < rows))
-            panel = Panel(weights, weights + READ_AHEAD, self.direct.tile.arithmetic.step_bytes)
-            self.direct.multiply(f, count.get(), addresses, panel, sums, table)
-            with f.loop(count.get()) as row, f.loop(0, width, f.lanes) as column:
-                result = (sums + (row * width + column)).load(f.lanes)
-                (out + ((numbers + row).load() * width + column)).store(result)
-            again_if(left.get() > 0)
+
+@outlined
+def _sum_again(
+    f: Function,
+    direct: PlainSums,
+    failed: Val,
+    columns: int,
+    strides: Sequence[Index],
+    *places: Ptr,
+) -> None:
+    """Sums a tile's outputs whose bits are set in `failed`, a few at a time."""
+    x, weights, for_table, for_sums, out = places
+    table, sums = for_table.cast(I64), for_sums.cast(F32)
+    rows, width = direct.tile.rows, direct.tile.arithmetic.columns
+    numbers, addresses, left = f.array(rows, I64), f.array(rows, I64), f.variable(failed)
+    direct.fill_table(f, table)
+    with f.repeat() as again_if:
+        count = f.variable(0)
+        with f.repeat() as next_if:
+            number = f.intrinsic("cttz.i64", failed, left.get(), "i1 true")
+            offset = dot(unravel(number, [0, columns]), strides)
+            (numbers + count.get()).store(number)
+            (addresses + count.get()).store((x + offset).address())
+            left.set(left.get() & left.get() - 1)
+            count.set(count.get() + 1)
+            next_if((left.get() > 0) & (count.get() < rows))
+        panel = Panel(weights, weights + READ_AHEAD, direct.tile.arithmetic.step_bytes)
+        direct.multiply(f, count.get(), addresses, panel, sums, table)
+        with f.loop(count.get()) as row, f.loop(0, width, f.lanes) as column:
+            result = (sums + (row * width + column)).load(f.lanes)
+            (out + ((numbers + row).load() * width + column)).store(result)
+        again_if(left.get() > 0)
