@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.op_cases.forms import Op, Weight, contrib, values
+from benchmarks.op_cases.forms import Inner, Op, Weight, contrib, values
 
 
 def weights(*shape, seed=0):
@@ -58,13 +58,13 @@ contrib(
 )
 contrib(
     "FusedConv",
-    lambda s: Op(
+    lambda s: Inner(
         s.image(), Weight(s.filters()), *s.per_channel(1), pads=[1] * 4, activation="Relu"
     ),
 )
 contrib(
     "FusedConv",
-    lambda s: Op(
+    lambda s: Inner(
         s.image(),
         weights(s.channels, 1, 3, 3),
         *s.per_channel(1),

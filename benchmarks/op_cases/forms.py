@@ -82,12 +82,21 @@ class Op:
 
     The first input passes through the op `before`, if there is one. `captured` has the
     inputs that only its bodies read. `outputs` is a count, or names with "" for a gap.
-    `attributes` is for those whose names are taken.
+    `attributes` is for those whose names are taken. With `layers`, the op follows itself.
     """
 
     def __init__(
-        self, *operands, outputs=1, opset=21, ml_opset=3, before=None, captured=(), **attributes
+        self,
+        *operands,
+        outputs=1,
+        opset=21,
+        ml_opset=3,
+        before=None,
+        captured=(),
+        layers=1,
+        **attributes,
     ):
+        self.layers = layers
         attributes |= attributes.pop("attributes", {})
         self.operands, self.outputs, self.opset, self.ml_opset = operands, outputs, opset, ml_opset
         self.before, self.captured, self.attributes, self.op_type = before, captured, attributes, ""
@@ -101,6 +110,9 @@ class Op:
         inputs = {name: _input_type(x, free) for name, x in feeds.items()}
         nodes = [node(self.before, names[0], "wrapped")] if self.before else []
         names[: len(nodes)] = ["wrapped"] * len(nodes)
+        for layer in range(1, self.layers):
+            nodes.append(node(self.op_type, names, f"layer{layer}", **self.attributes))
+            names = [f"layer{layer}", *names[1:]]
         results = self.outputs
         results = [f"y{n}" for n in range(results)] if isinstance(results, int) else results
         nodes.append(node(self.op_type, names, results, **self.attributes))
@@ -108,6 +120,10 @@ class Op:
         proto = onnx.load_from_string(model(nodes, inputs, outputs, constants, opset=self.opset))
         next(o for o in proto.opset_import if o.domain == ML).version = self.ml_opset
         return proto.SerializeToString(), feeds
+
+
+Inner = partial(Op, layers=3)
+"""A convolution or a pool as a network has it. Alone, it would keep ONNX's layout."""
 
 
 def _input_type(x, free):

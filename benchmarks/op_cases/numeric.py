@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.op_cases.forms import Op, Weight, case, values
+from benchmarks.op_cases.forms import Inner, Op, Weight, case, values
 
 
 def unary(s, dtype):
@@ -179,16 +179,16 @@ case(
 )
 
 # Images
-case("Conv", lambda s: Op(s.image(), Weight(s.filters()), pads=[1] * 4))
-case("Conv", lambda s: Op(s.image(), Weight(s.filters(1))), "pointwise")
-case("Conv", lambda s: Op(s.image(), Weight(s.filters()[:, :1]), group=s.channels), "depthwise")
+case("Conv", lambda s: Inner(s.image(), Weight(s.filters()), pads=[1] * 4))
+case("Conv", lambda s: Inner(s.image(), Weight(s.filters(1))), "pointwise")
+case("Conv", lambda s: Inner(s.image(), Weight(s.filters()[:, :1]), group=s.channels), "depthwise")
 case("Conv", lambda s: Op(s.image(), s.filters(), pads=[1] * 4), "by an input")
 case("ConvTranspose", lambda s: Op(s.image(), Weight(s.filters(2)), strides=[2, 2]))
 case(
     "DeformConv",
     lambda s: Op(s.image(), Weight(s.filters()), values(1, 18, *[s.side - 2] * 2), opset=22),
 )
-case("MaxPool AveragePool LpPool", lambda s: Op(s.image(), kernel_shape=[3, 3], strides=[2, 2]))
+case("MaxPool AveragePool LpPool", lambda s: Inner(s.image(), kernel_shape=[3, 3], strides=[2, 2]))
 case("MaxPool", lambda s: Op(s.image(), kernel_shape=[2, 2], strides=[2, 2], outputs=2), "indices")
 case(
     "MaxUnpool",

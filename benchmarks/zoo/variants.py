@@ -1,4 +1,4 @@
-"""Quantized, halved and fused forms of a model, made with onnxruntime's own tools."""
+"""Other forms of a model. onnxruntime's own tools quantize, halve and fuse it."""
 
 from __future__ import annotations
 
@@ -53,6 +53,19 @@ def to_fp16(source: Path, target: Path) -> None:
     model = OnnxModel(onnx.load(source))
     model.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True)
     model.save_model_to_file(str(target))
+
+
+def to_full_float32(source: Path, target: Path) -> None:
+    """Weights that bfloat16 holds exactly, made a little larger so that it no longer does."""
+    import onnx
+    from onnx import numpy_helper
+
+    model = onnx.load(source)
+    for tensor in model.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.FLOAT and len(tensor.dims) == 2:
+            larger = numpy_helper.to_array(tensor) * np.float32(1.0001)
+            tensor.CopyFrom(numpy_helper.from_array(larger, tensor.name))
+    onnx.save(model, target)
 
 
 def to_q4(source: Path, target: Path) -> None:

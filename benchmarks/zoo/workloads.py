@@ -75,6 +75,13 @@ WORKLOADS: dict[str, Workload] = {
     "smollm2-decode": Workload(
         _smollm, inputs.smollm_feeds, (1, 16), (1, 512), "one token, with cache"
     ),
+    "smollm2-fp32-decode": Workload(
+        variants.variant("smollm2-fp32", _smollm, variants.to_full_float32),
+        inputs.smollm_feeds,
+        (1, 16),
+        (1, 512),
+        "one token, with cache, weights that need all 32 bits",
+    ),
     "smollm2-q4-prefill": Workload(
         _smollm_q4, inputs.smollm_q4_feeds, (16, 0), (256, 0), "prompt, empty cache, 4-bit weights"
     ),
@@ -144,6 +151,7 @@ TOLERANCES = {
     "minilm-int8": 0.2,
     "resnet50-qdq": 0.05,
     "smollm2-decode": 5e-3,
+    "smollm2-fp32-decode": 5e-3,
     "smollm2-q4-prefill": 0.1,
     "smollm2-q4-decode": 0.3,
     "magika": 5e-4,
