@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -51,7 +52,7 @@ def compare_runs(
     if not (shared := {name: array for name, array in expected.items() if name in got}):
         raise InvalidArgument(f"the models share no output: they have {[*expected]} and {[*got]}")
     now("Comparing every value")
-    search = _Search(shared, floor, now)
+    search = _Search(shared, got, floor, now)
     sides = (reference, candidate)
     if len({side.session.model_files.source() for side in sides}) == 1:
         values, suspects, trace = search.between_providers(*sides, feeds)
@@ -65,15 +66,17 @@ _Findings: TypeAlias = tuple[list[Difference], list[Suspect], Trace]
 
 
 class _Search:
-    def __init__(self, expected: Values, floor: float, now: Callable[[str], None]) -> None:
-        self._expected, self._floor, self._now = expected, floor, now
+    def __init__(
+        self, expected: Values, got: Values, floor: float, now: Callable[[str], None]
+    ) -> None:
+        self._expected, self._got, self._floor, self._now = expected, got, floor, now
         self._interpreter, self._runs = Interpreter(), itertools.count(1)
 
     def between_providers(
         self, reference: Side, candidate: Side, feeds: Mapping[str, Any]
     ) -> _Findings:
         probe = Probe(candidate.session, feeds, self._interpreter.policy)
-        want, got = probe.trace(reference.load), probe.trace(candidate.load)
+        want, got = probe.trace(reference.load), self._trace(probe, candidate)
         replay, masks = self._replay(probe, probe.graph), mask_names(unrounded(probe, probe))
         run = Run(probe, got, masks)
         values = [
@@ -97,7 +100,7 @@ class _Search:
     ) -> _Findings:
         policy = self._interpreter.policy
         original, probe = (Probe(side.session, feeds, policy) for side in (reference, candidate))
-        want, got = original.trace(reference.load), probe.trace(candidate.load)
+        want, got = original.trace(reference.load), self._trace(probe, candidate)
         first = self._replay(original, original.graph)
         second = self._replay(probe, unrounded(probe, original))
         observed = {
@@ -124,6 +127,16 @@ class _Search:
             for name, effect in found.items()
         ]
         return values, suspects, got
+
+    def _trace(self, probe: Probe, candidate: Side) -> Trace:
+        """As an output, a sum of squares that a device never holds can make it refuse the run."""
+        trace = None
+        with suppress(InvalidArgument):
+            trace = probe.trace(candidate.load)
+            if distance(trace.values, self._got, self._expected) <= self._floor:
+                return trace
+        has_fewer = probe.drop_huge_points(self._interpreter)
+        return trace if trace and not has_fewer else probe.trace(candidate.load)
 
     def _replay(self, probe: Probe, graph: Graph) -> Replay:
         return Replay(graph, probe.output_names, probe.feeds, self._interpreter)

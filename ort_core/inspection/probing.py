@@ -20,12 +20,14 @@ from ort_core.passes.builder import Policy
 from ort_core.passes.qdq import Quantization, is_dequantize, is_quantize
 from ort_core.passes.simplify import simplify
 from ort_core.quantize.differences import are_alike
+from ort_core.quantize.interpreter import Interpreter
 from ort_core.quantize.masks import HUGE, masked_values
 from ort_core.session.inference_session import InferenceSession
 from ort_core.session.options import overrides_of
 
 Loader: TypeAlias = Callable[[Path | bytes], InferenceSession]
 Values: TypeAlias = dict[str, Any]
+_LARGEST_HALF = 65504.0
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,24 @@ class Probe:
         session = load(replace(packed, content=proto.SerializeToString()).unpack(owner=packed))
         providers = {node.name: node.provider for node in session.explain()}
         return Trace(outputs_of(session, self.feeds), providers)
+
+    def drop_huge_points(self, interpreter: Interpreter) -> bool:
+        """Leave out those that are beyond 16-bit floats in this run, and their own terms.
+
+        Returns whether there were any.
+        """
+        graph, dropped = self.graph, set[Value]()
+        inputs = {value: self.feeds.get(value.name) for value in graph.inputs}
+        for value, array in interpreter.trace(graph.nodes, inputs):
+            is_inner = value.has_dtype and is_float(value.dtype) and not graph.is_output(value)
+            if (
+                is_inner
+                and array.max(initial=0) > _LARGEST_HALF
+                and (node := graph.producer(value))
+            ):
+                dropped.update([value], filter(graph.only_consumer, node.reads))
+        self.points = {name: value for name, value in self.points.items() if value not in dropped}
+        return bool(dropped)
 
     def behind(self, name: str, ends: Container[str]) -> list[Node]:
         """The nodes between a point and the `ends` before it. Its writer is first."""

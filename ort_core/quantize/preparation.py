@@ -17,6 +17,7 @@ from ort_core.loading.model import Model
 from ort_core.passes.builder import GraphBuilder, Policy
 from ort_core.passes.expansion import expand
 from ort_core.passes.idioms import idiom_units
+from ort_core.passes.idioms.mean_squares import longest_chain
 from ort_core.passes.simplify import simplify
 from ort_core.quantize.folding import folded
 from ort_core.shapes.merging import map_dims
@@ -68,7 +69,7 @@ def plain_form(graph: Graph, given: Sequence[Value], ops: Collection[str], polic
     nodes = tuple(part for node in graph.nodes for part in _parts(node, policy))
     graph = simplify(replace(graph, nodes=nodes), free, policy)
     graph = _with_idioms(graph, [op_type for op_type in _IDIOMS if op_type in ops])
-    graph = folded(_in_32_bits(graph, policy), policy)
+    graph = folded(_with_centred_variances(_in_32_bits(graph, policy), policy), policy)
     names = Names()
     return replace(graph, nodes=tuple(replace(n, name=names.unused(n.name)) for n in graph.nodes))
 
@@ -123,6 +124,21 @@ def _in_32_bits(graph: Graph, policy: Policy) -> Graph:
             new[old] = cast(made, _SINGLE) if is_half(made) else made
     outputs = (cast(new.get(v, v), _HALF) if is_half(v) else new.get(v, v) for v in graph.outputs)
     return builder.finish(graph.inputs, list(outputs))
+
+
+def _with_centred_variances(graph: Graph, policy: Policy) -> Graph:
+    """The mean square less the square of the mean loses all its digits once either is rounded."""
+    changes: dict[Node, list[Node]] = {}
+    for square in graph.nodes:
+        if (chain := longest_chain(graph, square)) and chain.mean:
+            g, x = GraphBuilder(replace(policy, settled=True), square.name), square.input(0)
+            mean = g.op("ReduceMean", x, g.constant(chain.mean.axes, np.int64))
+            centred = g.op("Sub", x, mean)
+            changes[square] = [*g.finish([x], [centred]).nodes, square.substituted({x: centred})]
+            less = next(node for node in chain.nodes if node.is_op("Sub"))
+            changes[less] = [replace(less, op_type="Identity", inputs=less.inputs[:1], version=16)]
+    nodes = [part for node in graph.nodes for part in changes.get(node, [node])]
+    return Graph.pruned(graph.inputs, graph.outputs, nodes)
 
 
 def _with_idioms(graph: Graph, op_types: Collection[str]) -> Graph:

@@ -81,7 +81,7 @@ class Ranges:
 
     def _first_choice(self, root: Value, bits: int) -> Range:
         graph, seen = self._graph, self._extremes(root)
-        if root in self._tested and not seen.span:
+        if root in self._tested and graph.producer(root) in self._coverage.units and not seen.span:
             return Range(-2 * HUGE, 0)
         if masking := self._masking(root):
             scores = self.of(masking[0].output, bits)

@@ -204,3 +204,20 @@ def body(nodes, inputs, outputs):
         for names in (inputs, outputs.split())
     ]
     return helper.make_graph(nodes, "body", *infos)
+
+
+def normalizing():
+    """A variance as the mean square less the square of the mean, where the two nearly cancel."""
+    nodes = [
+        node("Gemm", "x w offset", "h"),
+        node("ReduceMean", "h last", "mean"),
+        node("Mul", "h h", "squares"),
+        node("ReduceMean", "squares last", "mean_square"),
+        node("Mul", "mean mean", "square"),
+        node("Sub", "mean_square square", "variance"),
+        node("Sqrt", "variance", "deviation"),
+        node("Div", "x deviation", "y"),
+    ]
+    weights = {"w": random(16, 16) / 4, "offset": np.full(16, 50, "f4"), "last": np.array([-1])}
+    source = model(nodes, {"x": random(32, 16)}, "y", weights)
+    return source, lambda seed: {"x": random(32, 16, seed=seed)}

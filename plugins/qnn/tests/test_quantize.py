@@ -5,10 +5,11 @@ import sys
 import pytest
 
 from benchmarks.agreement import relative_error
+from ort_core.inspection.comparison import Side, compare_runs
 from ort_core.quantize import quantize
 from plugins.qnn.tests.sessions import qnn_session
 from tests.docs.examples import follow
-from tests.models import oracle, session
+from tests.models import model, node, oracle, random, session
 from tests.quantize.networks import (
     BLIND_ROWS,
     MASKINGS,
@@ -16,6 +17,7 @@ from tests.quantize.networks import (
     bottleneck,
     branching,
     convolutional,
+    normalizing,
     transformer,
 )
 
@@ -60,6 +62,19 @@ def test_a_row_that_is_wholly_masked(masking, tmp_path):
 def test_branches(flag, tmp_path):
     network = branching()
     on_the_htp(network, tmp_path / "qdq.onnx", network[1](100, flag))
+
+
+def test_a_variance_whose_terms_cancel(tmp_path):
+    assert on_the_htp(normalizing(), tmp_path / "qdq.onnx", activations=16).error < 0.01
+
+
+def test_compare_does_not_make_an_output_of_a_sum_that_would_overflow():
+    nodes = [node("Mul", "x x", "p"), node("ReduceSum", "p", "sum"), node("Sqrt", "sum", "y")]
+    feeds = {"x": random(64, 64) * 10}
+    source = model(nodes, feeds, "y")
+    sides = (Side(load(source), load) for load in (session, qnn_session))
+    found = compare_runs(*sides, feeds, 1e-6, lambda stage: None)
+    assert [row.value for row in found.values] == ["y"]
 
 
 def test_mixed_widths(tmp_path):
