@@ -36,7 +36,8 @@ def start(model: str, feeds: dict[str, Any]) -> Start:
         original = getattr(module, name)
         setattr(module, name, watched)
 
-    watch(digests, "_hashed")
+    watch(digests, "fingerprint")
+    watch(digests, "secure_digest")
     watch(entry, "is_whole")
     options = ort_core.SessionOptions(intra_op_num_threads=THREADS)
     session = ort_core.InferenceSession(model, options, ["cpu"])

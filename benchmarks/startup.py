@@ -70,7 +70,7 @@ def measure(
 def missed_goals(model: Path, peer: Start, cold: Start, warm: Start) -> list[str]:
     budget = peer.seconds / 2 if model.parent.name == HALF_TIME_MODEL else peer.seconds + 0.2
     goals = {
-        "cold time": cold.seconds <= 3 + 3 * peer.seconds,
+        "cold time": cold.seconds <= 1 + 2 * peer.seconds,
         "warm time": warm.seconds <= budget,
         "warm memory": warm.megabytes <= peer.megabytes + 60,
         "no import of onnx": not warm.imported_onnx,

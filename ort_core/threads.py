@@ -7,6 +7,7 @@ import logging  # noqa: F401  its fork handler takes a lock that imports need, s
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from importlib.util import module_from_spec
 from typing import Any
 
@@ -33,6 +34,32 @@ def start_thread(work: Callable[[], object]) -> bool:
     except RuntimeError:  # a limit on processes, or Python is exiting
         return False
     return True
+
+
+def run_together(work: Callable[[], object], threads: int) -> None:
+    """Run `work` on this thread and, if they can start, on others. An error of any is raised."""
+    errors: list[Exception] = []
+    ends: list[_thread.LockType] = []
+
+    def run(end: _thread.LockType) -> None:
+        try:
+            work()
+        except Exception as error:
+            errors.append(error)
+        finally:
+            end.release()
+
+    try:
+        for _ in range(threads - 1):
+            (end := system_lock()).acquire()
+            if start_thread(partial(run, end)):
+                ends.append(end)
+        work()
+    finally:
+        for end in ends:
+            end.acquire()
+    if errors:
+        raise errors[0]
 
 
 def can_start_threads(count: int) -> bool:

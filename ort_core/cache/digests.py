@@ -12,13 +12,13 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import BinaryIO
 
 from ort_core.cache.changes import Signature, shows_every_change
 from ort_core.cache.folder import CacheFolder
+from ort_core.cache.hashing import fingerprint, secure_digest
 
 WORTH_A_NOTE = 1 << 20  # bytes
-_CHUNK = 1 << 18  # bytes, which stay in the CPU's cache
 _PREPARED = "prepared"
 
 
@@ -56,26 +56,17 @@ def _read(stream: BinaryIO, size: int, folder: CacheFolder, places: Sequence[str
     """`places` are where a fingerprint may have been taken before."""
     known_as = [*places, _PREPARED] if folder.has_prepared() else places
     if size < WORTH_A_NOTE or not known_as:
-        return _hashed(stream, hashlib.sha256())[0]
+        return secure_digest(stream)
+    quick = fingerprint(stream)
+    for place in () if folder.is_preparing else known_as:
+        if known := _recall(folder, (place, size, quick)):
+            return known
     from xxhash import xxh3_128
 
-    (fingerprint,) = _hashed(stream, xxh3_128())
-    for place in () if folder.is_preparing else known_as:
-        if known := _recall(folder, (place, size, fingerprint)):
-            return known
-    found, fingerprint = _hashed(stream, hashlib.sha256(), xxh3_128())  # both of the same bytes
+    found = secure_digest(stream, (again := xxh3_128()).update)  # both of the same bytes
     for place in [_PREPARED] if folder.is_preparing else places:
-        _remember(folder, (place, size, fingerprint), found)
+        _remember(folder, (place, size, again.hexdigest()), found)
     return found
-
-
-def _hashed(stream: BinaryIO, *hashes: Any) -> list[str]:
-    buffer = memoryview(bytearray(_CHUNK))
-    stream.seek(0)
-    while length := cast(io.RawIOBase, stream).readinto(buffer):
-        for each in hashes:
-            each.update(buffer[:length])
-    return [each.hexdigest() for each in hashes]
 
 
 def _recall(folder: CacheFolder, sign: object) -> str | None:

@@ -47,12 +47,10 @@ def test_it_serves_any_threads_from_an_image_with_no_slow_check(
     prepare, deploy, compilations, monkeypatch
 ):
     prepare("--threads 2")
-    image, hashed = deploy(), digests._hashed
+    image = deploy()
     before = {path: path.stat().st_mtime_ns for path in image.rglob("*")}
     monkeypatch.delattr(entry, "is_whole")
-    monkeypatch.setattr(
-        digests, "_hashed", lambda file, only: only.name != "sha256" and hashed(file, only)
-    )
+    monkeypatch.delattr(digests, "secure_digest")
     for threads, source in (1, image / "m.onnx"), (3, dense()):
         options = ort_core.SessionOptions(threads, enable_cpu_mem_arena=False)
         ort_core.InferenceSession(source, options)

@@ -75,12 +75,12 @@ def test_weights_that_change_once_they_are_loaded_are_not_stored(path, cache, mo
 
 def test_a_known_file_is_never_hashed_the_slow_way_again(path, monkeypatch):
     check(path)
-    sizes, hashed = [], digests._hashed
+    sizes, hashed = [], digests.secure_digest
 
     def spy(stream, *hashes):
-        sizes.extend(stream.seek(0, os.SEEK_END) for each in hashes if each.name == "sha256")
+        sizes.append(stream.seek(0, os.SEEK_END))
         return hashed(stream, *hashes)
 
-    monkeypatch.setattr(digests, "_hashed", spy)
+    monkeypatch.setattr(digests, "secure_digest", spy)
     check(path)
     assert sizes == [path.stat().st_size]

@@ -143,7 +143,8 @@ def test_an_unchanged_file_is_not_read_again(tmp_path, monkeypatch, compilations
         if not changes.shows_every_change(stream, changes.Signature.of(stream)):
             pytest.skip("this machine's temporary folder does not time every write")
     session(path)
-    monkeypatch.delattr(digests, "_hashed")
+    monkeypatch.delattr(digests, "fingerprint")
+    monkeypatch.delattr(digests, "secure_digest")
     monkeypatch.delattr(entry, "is_whole")
     check(path, FEEDS)
     assert len(compilations) == 1
