@@ -73,7 +73,7 @@ LAYERS = {
 # The op, the shapes of its input and weights, and its attributes.
 CASES = {
     "paired": ("Gemm", (96, 200), (128, 200), {"transB": 1}),
-    "paired by three": ("Gemm", (96, 203), (96, 203), {"transB": 1}),
+    "paired by three": ("Gemm", (96, 203), (192, 203), {"transB": 1}),
     "deep": ("Gemm", (5, 2000), (20, 2000), {"transB": 1}),
     "winograd": ("Conv", (1, 64, 22, 22), (48, 64, 3, 3), {}),
     "compact winograd": ("Conv", (1, 64, 22, 22), (64, 64, 3, 3), {}),

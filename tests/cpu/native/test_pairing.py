@@ -5,7 +5,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from ort_cpu.arithmetic import paired
+from ort_cpu.arithmetic import paired, paired_bounds
 from ort_cpu.arithmetic.paired import Paired
 from tests.cpu.array.test_against_onnxruntime import Choices
 from tests.cpu.native import generators
@@ -22,8 +22,8 @@ pytestmark = pytest.mark.parametrize("target", PAIRING_TARGETS)
 
 
 @pytest.fixture(autouse=True)
-def few_rows():
-    with mock.patch.object(paired, "FEWEST_ROWS", 5):
+def small_products():
+    with mock.patch.object(paired, "FEWEST_ROWS", 5), mock.patch.object(paired_bounds, "_GAIN", 1):
         yield
 
 

@@ -17,7 +17,9 @@ from ort_cpu.codegen.values import F32
 from ort_cpu.kernels.arithmetic import Arithmetic, Operands
 from ort_cpu.kernels.base import Pointer
 
-_LEAST_DEPTH, _LEAST_COLUMNS = 96, 64  # for less, scaling the rows costs what pairing scales
+# Scaling a row takes as long as so many columns, and a tile's ends as long as so many steps.
+_SCALING_COLUMNS, _END_STEPS = 17, 12
+_GAIN = 0.23  # the share of the time that pairing saves
 _SANE = 1e-6, 1e6  # the largest column's root mean square
 _EVEN = 8  # columns may differ in size by this factor without being scaled
 _MOST_SCALE = 2.0**40
@@ -39,16 +41,19 @@ def offers_around(plain: Arithmetic, operands: Operands) -> list[Arithmetic]:
         depth = weights[0, 0].size
     elif len(blocks) == 1 and blocks[0].packed.nbytes <= _MOST_SURVEYED:
         depth = blocks[0].depth
-    if not (pattern := pattern_for(plain, operands.rows, depth, columns)):
+    has_taps = 0 < operands.run < depth
+    if not (depth and (pattern := pattern_for(plain, operands.rows, depth, columns, has_taps))):
         return []
     matrix = blocks[0].dequantized().T if blocks else operands.matrices.reshape(depth, columns)
     return _pair_matrix(plain, pattern, matrix, operands.keep)
 
 
-def pattern_for(plain: Arithmetic, rows: Dim, depth: int, columns: int) -> Pattern | None:
-    """None where pairing does not pay."""
-    is_large = depth >= _LEAST_DEPTH and columns >= _LEAST_COLUMNS
-    pays = plain.target.has_adders and is_large and bounds(rows)[1] >= FEWEST_ROWS
+def pattern_for(
+    plain: Arithmetic, rows: Dim, depth: int, columns: int, has_taps: bool = False
+) -> Pattern | None:
+    """None where pairing does not pay. Gathering a row's taps costs as much as scaling it."""
+    overhead = _SCALING_COLUMNS * (1 + has_taps) / columns + _END_STEPS / depth
+    pays = plain.target.has_adders and overhead < _GAIN and bounds(rows)[1] >= FEWEST_ROWS
     return Pattern.of(plain, depth) if pays else None
 
 

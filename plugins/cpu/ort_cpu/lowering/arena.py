@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
+from ort_core.provider import Node
 from ort_core.provider.loops import typical
 from ort_core.provider.shapes import Dim, ceil_div, max_dim, opaque
 from ort_cpu.lowering.views import Buffer
@@ -22,6 +23,25 @@ class _Bin:
 
 def aligned(size: Dim) -> Dim:
     return ceil_div(size, ALIGNMENT) * ALIGNMENT
+
+
+def in_place(
+    uses: Sequence[Sequence[Buffer]],
+    nodes: Sequence[Node],
+    replaceable: Mapping[Buffer, Sequence[Buffer]],
+) -> dict[Buffer, Buffer]:
+    """The buffer whose memory each one uses, given the buffers and the node of each step.
+
+    A result that replaces an operand is in the cache already, so no line is fetched to be written.
+    """
+    last_user = {b: node for buffers, node in zip(uses, nodes, strict=True) for b in buffers}
+    owners: dict[Buffer, Buffer] = {}
+    for buffers, node in zip(uses, nodes, strict=True):
+        for buffer in buffers:
+            if buffer not in owners:
+                spent = (b for b in replaceable.get(buffer, ()) if last_user.get(b) is node)
+                owners[buffer] = next((owners[b] for b in spent if b in owners), buffer)
+    return owners
 
 
 def plan_arena(uses: Sequence[Sequence[Buffer]], start: Dim) -> tuple[dict[Buffer, Dim], Dim]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import filterfalse
 from typing import Any, TypeVar
 
 import numpy as np
@@ -64,6 +65,7 @@ class RegionBuilder:
         }
         self._placed: dict[Value, View] = {}
         self.overwrites: dict[Value, int] = {}  # outputs, with the number of an input
+        self.replaceable: dict[Buffer, list[Buffer]] = {}  # by the buffer that may replace them
         self._nesting = 0
         self._condition: Dim = 1
 
@@ -128,6 +130,21 @@ class RegionBuilder:
         if may := source in self.graph.inputs and self.graph.is_output(self.node.output):
             self.overwrites[self.node.output] = self.graph.inputs.index(source)
         return may
+
+    def may_replace(self, operands: Sequence[View], out: View, others: Sequence[View] = ()) -> None:
+        """The node is done with an element of these operands once it writes that of `out`.
+
+        One that is laid out like `out`, and is not needed later, can lend it its memory.
+        """
+
+        def is_alike(view: View) -> bool:
+            is_as_wide = view.dtype.itemsize == out.dtype.itemsize
+            return is_as_wide and replace(view, buffer=out.buffer, dtype=out.dtype) == out
+
+        if out.buffer and out.buffer.size == size_in_bytes(out.shape, out.dtype):
+            barred = {view.buffer for view in (*others, *filterfalse(is_alike, operands))}
+            buffers = (view.buffer for view in operands)
+            self.replaceable[out.buffer] = [b for b in buffers if b and b not in barred]
 
     def add(self, work: Work, failure: str = "", *shown: Dim) -> None:
         if (items := work.items * self._condition) != 0:

@@ -29,6 +29,8 @@ class Results:
         operands = [
             aligned_operand(region, region.view(v), out.shape, order[-1]) for v in node.captures
         ]
+        own = [region.views[value] for value in node.inputs if value in region.views]
+        region.may_replace(operands, out, own)
         views = tuple(view.transposed(order) for view in (*operands, out))
         assert is_a(node, FusibleOp)
         return Results(node.op.epilogue, views)

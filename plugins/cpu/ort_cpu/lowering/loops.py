@@ -47,6 +47,7 @@ def loop(region: RegionBuilder, op: LoopNest, *inputs: Value) -> View:
     out = region.output(order)
     inner = [axis for axis in order if op.shape[axis] != 1][-1:]
     operands = [aligned_operand(region, region.view(value), op.shape, *inner) for value in inputs]
+    region.may_replace(operands, out)
     streams = 0 if op.axes else _streams(region, out)
     add_loop(region, op.expr, operands, out.broadcast(op.shape), order, op.axes, streams)
     return out

@@ -14,7 +14,7 @@ from ort_cpu.codegen.jit import MachineCode, machine_code
 from ort_cpu.codegen.linker import Linker
 from ort_cpu.codegen.target import Target
 from ort_cpu.kernels.base import Address, KernelRoutine
-from ort_cpu.lowering.arena import aligned, plan_arena
+from ort_cpu.lowering.arena import aligned, in_place, plan_arena
 from ort_cpu.lowering.builder import THREADS, WORKERS, RegionBuilder, Step, lowerings
 from ort_cpu.lowering.loops import copied
 from ort_cpu.lowering.plan_text import format_plan
@@ -62,7 +62,12 @@ def plan_region(
     ]
     scratch = aligned(reduce(max_dim, dict.fromkeys([0, *(s.work.scratch for s in region.steps)])))
     words = layout.EFFORT + max((len(arguments) for _, _, arguments in steps), default=0)
-    offsets, arena_end = plan_arena(uses, scratch * THREADS + aligned(8 * words))
+    owners = in_place(uses, [step.node for step in region.steps], region.replaceable)
+    places, arena_end = plan_arena(
+        [[owners[buffer] for buffer in buffers] for buffers in uses],
+        scratch * THREADS + aligned(8 * words),
+    )
+    offsets = {buffer: places[owner] for buffer, owner in owners.items()}
     slots, labels = Slots(), {}
     table, scratch_slot = [0] * layout.HEADER, slots(scratch)
     kernels: list[int] = []
