@@ -89,6 +89,17 @@ def test_product_whose_parts_leave_the_range(axis, dtype, tier):
     np.testing.assert_allclose(y.ravel(), [*expected, np.inf, 0, np.nan], 50 * limits.eps)
 
 
+@pytest.mark.parametrize("tier", [*TIERS, TARGETS[-1]])
+@pytest.mark.parametrize("length", [3, 4, 8, 9])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_short_product_of_extremes(axis, length, tier):
+    powers = np.random.default_rng(length).choice([-149, -120, 0, 127, -9999], (300, length))
+    x = np.ldexp(1.0, powers).astype(np.float32)
+    y = run(tier, *one_op("ReduceProd", x if axis else x.T.copy(), [axis], constant=[1]))
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(y.ravel(), np.ldexp(1.0, powers.sum(1)).astype(np.float32))
+
+
 @pytest.mark.parametrize("tier", TIERS)
 def test_long_sum_by_einsum(tier):
     x = np.full((500_000, 2), 0.1, np.float32)

@@ -52,7 +52,7 @@ def accumulator(
     f: Function, reduction: Expr, lanes: int, terms: Index
 ) -> Accumulator | LongProduct:
     if reduction.primitive == reduce_prod and reduction.dtype.kind == "f":
-        return LongProduct(f, reduction.dtype, lanes)
+        return LongProduct(f, reduction.dtype, lanes, terms)
     return Accumulator(f, reduction, lanes, terms)
 
 
