@@ -5,12 +5,14 @@ from __future__ import annotations
 import _thread
 import logging  # noqa: F401  its fork handler takes a lock that imports need, so ours must run first
 import os
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from importlib.util import module_from_spec
-from typing import Any
+from typing import Any, TypeVar
 
+_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
 _FORK_PATIENCE = 60  # seconds, in case what a fork waits for is itself waiting for that fork
 
 
@@ -60,6 +62,25 @@ def run_together(work: Callable[[], object], threads: int) -> None:
             end.acquire()
     if errors:
         raise errors[0]
+
+
+def in_parallel(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+    """`map`, for a function that releases the GIL. The caller works too, alone if need be."""
+    waiting, results = deque(enumerate(items)), dict[int, _Result]()
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    number, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[number] = function(item)
+        finally:
+            waiting.clear()  # after an error the others stop too
+
+    run_together(work, min(len(items), os.cpu_count() or 1))
+    return [results[number] for number in range(len(items))]
 
 
 def can_start_threads(count: int) -> bool:

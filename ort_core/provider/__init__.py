@@ -27,7 +27,7 @@ from ort_core.graph.types import (
 from ort_core.plugins.hookspecs import hookimpl
 from ort_core.plugins.records import BuildContext, Context, Device, Partition, Settings, Unit
 from ort_core.plugins.registry import OpRegistry
-from ort_core.threads import delaying_forks, start_thread, system_lock
+from ort_core.threads import delaying_forks, in_parallel, start_thread, system_lock
 
 __all__ = [
     "Array",
@@ -71,6 +71,7 @@ __all__ = [
     "detached",
     "dtype_from_code",
     "hookimpl",
+    "in_parallel",
     "is_float",
     "match",
     "start_thread",

@@ -12,12 +12,14 @@ from functools import cache
 from typing import Any
 
 import wgpu
+from wgpu.backends.wgpu_native._api import GPUShaderModule, libf
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
-from ort_core.provider import EPFail, RuntimeException
+from ort_core.provider import EPFail, RuntimeException, in_parallel
 from ort_dml.adapters import Adapter, AdapterKind
 from ort_dml.webgpu.library import with_library
+from ort_dml.webgpu.plan import Step
 
 _KINDS: dict[str, AdapterKind] = {"DiscreteGPU": "discrete", "CPU": "software"}
 _KEPT_PIPELINES = 1024
@@ -113,6 +115,7 @@ class Device:
             limits["max-storage-buffer-binding-size"], limits["max-buffer-size"]
         )
         self.binding_count: int = limits["max-storage-buffers-per-shader-stage"]
+        self.workgroup_memory: int = limits["max-compute-workgroup-storage-size"]
         self.uniform_alignment: int = limits["min-uniform-buffer-offset-alignment"]
 
     def _open(self) -> None:
@@ -161,25 +164,42 @@ class Device:
         self.handle.queue.submit([self.handle.create_command_encoder().finish()])
         self.wait()
 
-    def pipeline(self, code: str, written: Sequence[bool]) -> Pipeline:
+    def compiled(self, steps: Sequence[Step]) -> list[Pipeline]:
         """The latest are kept for later sessions."""
-        if (pipeline := self.pipelines.pop(code, None)) is None:
-            kinds = ["uniform", *("storage" if w else "read-only-storage" for w in written)]
-            layout = self.handle.create_bind_group_layout(
-                entries=[
-                    {"binding": number, "visibility": "COMPUTE", "buffer": {"type": kind}}
-                    for number, kind in enumerate(kinds)
-                ]
-            )
-            handle = self.handle.create_compute_pipeline(
-                layout=self.handle.create_pipeline_layout(bind_group_layouts=[layout]),
-                compute={"module": self.handle.create_shader_module(code=with_library(code))},
-            )
-            pipeline = Pipeline(handle, layout)
-        self.pipelines[code] = pipeline
-        if len(self.pipelines) > _KEPT_PIPELINES:
-            del self.pipelines[next(iter(self.pipelines))]
-        return pipeline
+        kept = self.pipelines
+        missing = {step.code: step for step in steps if step.code not in kept}
+        kept |= zip(missing, in_parallel(self._compile, list(missing.values())), strict=True)
+        for step in steps:
+            kept[step.code] = kept.pop(step.code)
+        pipelines = [kept[step.code] for step in steps]
+        for code in list(kept)[:-_KEPT_PIPELINES]:
+            del kept[code]
+        return pipelines
+
+    def _compile(self, step: Step) -> Pipeline:
+        kinds = ["uniform", *("storage" if w else "read-only-storage" for w in step.written)]
+        layout = self.handle.create_bind_group_layout(
+            entries=[
+                {"binding": number, "visibility": "COMPUTE", "buffer": {"type": kind}}
+                for number, kind in enumerate(kinds)
+            ]
+        )
+        handle = self.handle.create_compute_pipeline(
+            layout=self.handle.create_pipeline_layout(bind_group_layouts=[layout]),
+            compute={"module": self._module(with_library(step.code))},
+        )
+        return Pipeline(handle, layout)
+
+    def _module(self, code: str) -> Any:
+        """With bounds checks, but without the counter in each loop that stops its unrolling."""
+        text = ffi.new("char[]", code.encode())
+        source = ffi.new("WGPUShaderSourceWGSL *", {"code": [text, len(text) - 1]})
+        source.chain.sType = lib.WGPUSType_ShaderSourceWGSL
+        descriptor = ffi.new("WGPUShaderModuleDescriptor *", [ffi.addressof(source, "chain")])
+        module = libf.wgpuDeviceCreateShaderModuleTrusted(
+            self.handle._internal, descriptor, lib.WGPUShaderRuntimeChecks_BoundsChecks
+        )
+        return GPUShaderModule("", module, self.handle)
 
 
 def device_for(adapter: Adapter) -> Device:

@@ -62,12 +62,14 @@ def dispatches_of(kernels: Sequence[Kernel], binding_count: int) -> list[Dispatc
 
 def _can_join(group: Sequence[Kernel], kernel: Kernel, binding_count: int) -> bool:
     bindings = {binding for member in (*group, kernel) for binding in member.bindings}
+    written = [binding.buffer for binding in bindings if binding.is_written]
     return (
         len(group) < _MOST_JOINED
         and kernel.is_light
         and group[0].is_light
         and (kernel.size, kernel.condition) == (group[0].size, group[0].condition)
         and len(bindings) <= binding_count
+        and len(written) == len(set(written))
     )
 
 

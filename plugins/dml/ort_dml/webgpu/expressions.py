@@ -84,6 +84,9 @@ _FORMS = {
         "absolute": "abs({0})",
         "maximum": "larger({0}, {1})",
         "minimum": "smaller({0}, {1})",
+        "reduce_max": "highest({0}, {1})",
+        "reduce_fmax": "highest({0}, {1})",
+        "reduce_min": "lowest({0}, {1})",
         "floor": "floor({0})",
         "ceil": "ceil({0})",
         "rint": "round({0})",
@@ -161,7 +164,8 @@ def wrapped(text: str, dtype: DType) -> str:
 
 def applied(name: str, dtype: DType, *arguments: str) -> str:
     """A primitive, or one step of a reduction, on variables of `dtype`."""
-    text = _FORMS[wgsl_type(dtype)][_COMBINERS.get(name, name)].format(*arguments)
+    forms = _FORMS[wgsl_type(dtype)]
+    text = (forms.get(name) or forms[_COMBINERS[name]]).format(*arguments)
     return text if name in _ORDER else wrapped(text, dtype)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from ort_core.provider import Array, Fail, Unsupported
 from ort_dml.webgpu.plan import RegionPlan
 from ort_dml.webgpu.provider import WebGpuProvider
+from ort_dml.webgpu.tuning import Tuning
 
 
 @dataclass(frozen=True)
@@ -48,17 +49,21 @@ class Frame:
             [tuple([found[number] for number in port.shape]) for port in ports]
             for ports in (plan.inputs, plan.outputs)
         )
-        submits = _submits(groups, (iterations + 1) * plan.invocations, tuning.submit_steps)
+        submits = _submits(groups, (iterations + 1) * plan.invocations, tuning)
         return Frame(values[plan.uniforms].astype(np.uint32), slot_sizes, inputs, outputs, submits)
 
 
-def _submits(groups: Array, costs: Array, limit: int) -> list[Submit]:
-    """The work in order, in parts of at most `limit` steps, or else of one workgroup."""
+def _submits(groups: Array, costs: Array, tuning: Tuning) -> list[Submit]:
+    """The work in order, in parts of at most `submit_steps`, or else of one workgroup."""
     (active,) = np.nonzero(groups > 0)
     work = list(zip(active.tolist(), groups[active].tolist(), strict=True))
+    submits, most, limit = list[Submit](), tuning.first_submit, tuning.submit_steps
     if groups.astype(float) @ costs <= limit:
-        return [Submit(work)]
-    submits, steps, total = [], list[tuple[int, int]](), 0
+        while len(work) > most * 3 // 2:
+            submits.append(Submit(work[:most]))
+            work, most = work[most:], 2 * most
+        return [*submits, Submit(work)]
+    steps, total = list[tuple[int, int]](), 0
     for (step, count), cost in zip(work, costs[active].tolist(), strict=True):
         if steps and total + count * cost > limit:
             submits.append(Submit(steps))

@@ -30,6 +30,19 @@ fn larger(a: f32, b: f32) -> f32 { return select(b, a, a > b || is_nan(a)); }
 
 fn smaller(a: f32, b: f32) -> f32 { return select(b, a, a < b || is_nan(a)); }
 
+fn rank_of(x: f32) -> i32 { let n = bitcast<i32>(x); return n ^ ((n >> 31u) & 0x7fffffff); }
+
+// For reductions, which start from an infinity.
+fn highest(a: f32, b: f32) -> f32 {
+  let is_first = (rank_of(a) > rank_of(b) && !is_nan(b)) || is_nan(a);
+  return bitcast<f32>(select(bitcast<u32>(b), bitcast<u32>(a), is_first));
+}
+
+fn lowest(a: f32, b: f32) -> f32 {
+  let is_first = (rank_of(a) < rank_of(b) && !is_nan(b)) || is_nan(a);
+  return bitcast<f32>(select(bitcast<u32>(b), bitcast<u32>(a), is_first));
+}
+
 fn bounded(x: f32, low: f32, high: f32) -> f32 {
   return select(select(x, low, x < low), high, x > high);
 }
@@ -326,6 +339,10 @@ fn half_bits(x: f32) -> u32 {
 // Of finite numbers.
 fn halves(words: vec2u) -> vec4<f32> {
   return vec4(unpack2x16float(words.x), unpack2x16float(words.y));
+}
+
+fn upper_halves(words: vec2u) -> vec4<f32> {
+  return bitcast<vec4f>((words.xxyy << vec4u(16, 0, 16, 0)) & vec4u(0xffff0000u));
 }
 """
 

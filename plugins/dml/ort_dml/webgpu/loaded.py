@@ -21,7 +21,7 @@ class Loaded:
     def __init__(self, provider: WebGpuProvider, plan: RegionPlan) -> None:
         device = provider.device
         self._provider, self._plan, self.handle = provider, plan, device.handle
-        self._pipelines = [device.pipeline(step.code, step.written) for step in plan.steps]
+        self._pipelines = device.compiled(plan.steps)
         try:
             self._weights = [*map(provider.uploaded, plan.weights)]
         finally:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -38,7 +38,17 @@ class Target:
     tiling: Callable[[Kind], Tiling]
     binding_count: int
     uniform_alignment: int
+    workgroup_memory: int
     has_subgroups: bool
+
+
+@dataclass(frozen=True)
+class Case:
+    """A kernel for the runs in which `size` is at most `limit`."""
+
+    size: Dim
+    limit: int
+    kernel: Callable[[], Kernel]
 
 
 @dataclass(frozen=True)
@@ -96,14 +106,17 @@ class RegionBuilder:
     def add(self, kernel: Kernel) -> None:
         self.kernels.append(kernel)
 
-    def add_either(
-        self, size: Dim, limit: int, small: Callable[[], Kernel], large: Callable[[], Kernel]
-    ) -> None:
-        """One kernel for the runs in which `size` is at most `limit`, and one for the others."""
-        is_small = max_dim(min_dim(limit + 1 - size, 1), 0)
-        for condition, kernel in (is_small, small), (1 - is_small, large):
-            if condition != 0:
-                self.add(replace(kernel(), condition=condition))
+    def add_first(self, cases: Iterable[Case], *otherwise: Callable[[], Kernel]) -> None:
+        """Each run takes the kernel of the first case that holds."""
+        is_left: Dim = 1
+        for case in cases:
+            holds = max_dim(min_dim(case.limit + 1 - case.size, 1), 0)
+            if (condition := min_dim(is_left, holds)) != 0:
+                self.add(replace(case.kernel(), condition=condition))
+            if (is_left := min_dim(is_left, 1 - holds)) == 0:
+                return
+        for kernel in otherwise:
+            self.add(replace(kernel(), condition=is_left))
 
 
 def constant(array: Array) -> View:

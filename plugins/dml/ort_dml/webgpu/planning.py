@@ -48,6 +48,7 @@ def plan_region(graph: Graph, symbols: Sequence[Dim], target: Target) -> RegionP
 
     steps: list[Step] = []
     uniforms: list[Dim] = []
+    offsets: dict[tuple[str, tuple[Dim, ...]], int] = {}  # equal layers share their uniforms
     for dispatch in dispatches:
         bound = tuple(places[binding.buffer] for binding in dispatch.bindings)
         written = tuple(binding.is_written for binding in dispatch.bindings)
@@ -55,9 +56,10 @@ def plan_region(graph: Graph, symbols: Sequence[Dim], target: Target) -> RegionP
             *dispatch.uniforms,
             *[0] * (-len(dispatch.uniforms) % (target.uniform_alignment // 4)),
         ]
-        offset, size = 4 * len(uniforms), 4 * len(block)
-        steps.append(Step(dispatch.code, bound, written, offset, size, dispatch.nodes))
-        uniforms += block
+        offset = offsets.setdefault((dispatch.code, dispatch.uniforms), 4 * len(uniforms))
+        steps.append(Step(dispatch.code, bound, written, offset, 4 * len(block), dispatch.nodes))
+        if offset == 4 * len(uniforms):
+            uniforms += block
     checks = {(c.slack, c.exact): c for node in reversed(graph.nodes) for c in node.checks[::-1]}
     flags = [region.in_place[value][1] for value in graph.outputs if value in region.in_place]
     return RegionPlan(

@@ -7,7 +7,7 @@ which becomes a prefix when kernels are joined into a shader.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ort_core.provider import Expr
@@ -20,7 +20,7 @@ from ort_dml.webgpu.plan import STATUS_BYTES, Failure
 from ort_dml.webgpu.storage import BOOL, F16, F32, I32, U32, Buffer, View, wgsl_type
 
 WORKGROUP_SIZE = 64
-_SMALL = 5  # up to which a size is always a literal
+_SMALL = 8  # up to which a size is always a literal
 STATUS = Buffer(U32, STATUS_BYTES // 4)
 
 Coordinates = Sequence[str | None]
@@ -134,6 +134,10 @@ class Shader:
         name = self.bind(view.buffer, element, True)
         return f"{name}[{self.offset(view, at)}] = {element}({value});"
 
+    def vectors(self, view: View, is_written: bool = False) -> str:
+        assert view.buffer is not None
+        return self.bind(view.buffer, f"vec4<{wgsl_type(view.buffer.dtype)}>", is_written)
+
     def quads(self, view: View, axis: int, less: str = "", may_overrun: bool = False) -> str:
         """A function `(start, first)` for four neighbours along `axis`, each `less` a number.
 
@@ -142,13 +146,11 @@ class Shader:
         """
         assert view.buffer is not None
         kind, size, step = f"vec4<{wgsl_type(view.dtype)}>", view.shape[axis], view.strides[axis]
-        others = [s for n, s in enumerate(view.strides) if n != axis and view.shape[n] != 1]
         end, less = self.size(size), less and f" - {less}"
         is_whole = size % 4 == 0
-        is_aligned = step == 1 and all(dim % 4 == 0 for dim in (view.offset, *others))
-        if is_whole and is_aligned and view.buffer.dtype.itemsize == 4:
+        if view.has_vectors(axis):
             first = f"min(first, {end} - 4u)" if may_overrun else "first"
-            body = f"let x = {self.bind(view.buffer, kind)}[(start + {first}) >> 2u]{less};"
+            body = f"let x = {self.vectors(view)}[(start + {first}) >> 2u]{less};"
         else:
             elements = ", ".join(self.read(view, f"at.{lane}") for lane in "xyzw")
             body = f"""let places = min(first + vec4u(0, 1, 2, 3), vec4u({end} - 1u));
@@ -220,6 +222,10 @@ return 0u;"""
         code = "\n".join([*self._declarations, f"fn $main(group: u32, lane: u32) {{\n{body}\n}}"])
         uniforms, bindings = tuple(self._uniforms), tuple(self._bindings)
         return Kernel(code, uniforms, bindings, size, count, iterations, self._node)
+
+
+def lines(parts: Iterable[str]) -> str:
+    return "\n".join(parts)
 
 
 def collapsed(views: Sequence[View], *runs: Sequence[int]) -> tuple[list[Shape], list[View]]:

@@ -34,6 +34,16 @@ class Buffer:
 class View(StridedView[Buffer]):
     """A tensor in a buffer."""
 
+    def has_vectors(self, axis: int) -> bool:
+        """Whether each four neighbours along `axis` are one of the buffer's vectors."""
+        others = (s for n, s in enumerate(self.strides) if n != axis and self.shape[n] != 1)
+        return (
+            self.buffer is not None
+            and self.buffer.dtype.itemsize == 4
+            and self.strides[axis] == 1
+            and all(dim % 4 == 0 for dim in (self.shape[axis], self.offset, *others))
+        )
+
 
 def wide_dtype(dtype: DType) -> DType:
     """The type that kernels write."""

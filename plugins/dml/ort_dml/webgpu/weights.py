@@ -30,17 +30,27 @@ class Weights:
         return self.pack(self.source, *self.arguments)
 
 
-def blocked(matrices: Array, bits: int) -> Array:
-    """[batch, taps, channels / 4, columns / 4, 4, 4]. An int8 is stored plus 128."""
+def as_rows(matrices: Array) -> Array:
+    """[batch, taps, channels, columns], with the last two padded to fours."""
+    *_, channels, columns = matrices.shape
+    if channels % 4 or columns % 4:
+        return np.pad(matrices, [(0, 0), (0, 0), (0, -channels % 4), (0, -columns % 4)])
+    return matrices
+
+
+def as_words(matrices: Array) -> Array:
+    """[batch, taps, channels / 4, columns, 4]."""
+    rows = as_rows(matrices)
+    return rows.reshape(*rows.shape[:2], -1, 4, rows.shape[3]).swapaxes(3, 4)
+
+
+def as_levels(matrices: Array, bits: int) -> Array:
+    """[batch, taps, channels / 4, columns / 4, 4, 4], in so many `bits` each."""
     parts = 8 // bits
     batch, taps, channels, columns = matrices.shape
-    matrices = matrices.view(np.uint8) ^ 128 if matrices.dtype == np.int8 else matrices
-    if parts > 1:
-        fields = [(matrices >> bits * n) & (2**bits - 1) for n in range(parts)]
-        matrices = np.stack(fields, 3).reshape(batch, taps, channels := channels * parts, columns)
-    if channels % 4 or columns % 4:
-        matrices = np.pad(matrices, [(0, 0), (0, 0), (0, -channels % 4), (0, -columns % 4)])
-    split = matrices.reshape(batch, taps, -1, 4, matrices.shape[3] // 4, 4)
+    fields = [(matrices >> bits * n) & (2**bits - 1) for n in range(parts)]
+    rows = as_rows(np.stack(fields, 3).reshape(batch, taps, channels * parts, columns))
+    split = rows.reshape(batch, taps, -1, 4, rows.shape[3] // 4, 4)
     blocks = np.ascontiguousarray(split.swapaxes(3, 4)).reshape(-1, parts)
     return reduce(np.bitwise_or, (blocks[:, n] << bits * n for n in range(1, parts)), blocks[:, 0])
 

@@ -2,22 +2,29 @@
 
 import dataclasses
 
+import ml_dtypes
 import numpy as np
 import pytest
 
-from ort_dml.webgpu import timing, tuning
+from ort_dml.adapters import choose_adapter
+from ort_dml.options import DmlOptions
+from ort_dml.webgpu import device, timing, tuning
 from plugins.dml.tests.cases import NO_FALLBACK, variant
-from tests.models import check, one_op, random
+from tests.models import check, one_op, random, session
 from tests.passes.decomposed import group_query_attention, matmul_n_bits
 
+PRODUCTS = dict.fromkeys(
+    tiling for kind, each in tuning.GPU.tilings.items() if "product" in kind for tiling in each
+)
 TILINGS = [
-    (kind, number) for kind, each in tuning.GPU.tilings.items() for number in range(len(each))
+    *(("large_product", tiling) for tiling in PRODUCTS),
+    *((k, t) for k, each in tuning.GPU.tilings.items() if "product" not in k for t in each),
 ]
 
 
 def products(rows):
     yield one_op("MatMul", random(rows, 70), random(70, 75, seed=1), constant=[1])
-    x, w = random(1, 6, 1, rows, dtype=np.uint8), random(10, 3, 3, 3, dtype=np.int8)
+    x, w = random(1, 6, 1, rows, dtype=np.uint8), random(80, 3, 3, 3, dtype=np.int8)
     attributes = {"group": 2, "pads": [1] * 4}
     yield one_op("ConvInteger", x, w, np.uint8(7), constant=[1, 2], **attributes)
 
@@ -29,18 +36,56 @@ def attention(queries):
 
 
 CASES = {
-    "product": lambda: products(67),
+    "large_product": lambda: products(67),
     "few_rows": lambda: products(3),
-    "attention": lambda: attention(19),
+    "attention": lambda: attention(67),
     "few_queries": lambda: attention(2),
 }
 
 
-@pytest.mark.parametrize(("kind", "number"), TILINGS)
-def test_each_tiling(kind, number):
-    with variant("gpu", number) as providers:
-        for case in CASES[kind]():
-            check(*case, providers, NO_FALLBACK, rtol=1e-4, atol=1e-4)
+def tuned(monkeypatch, kind, *tilings):
+    tilings = {**tuning.SOFTWARE.tilings, kind: tilings}
+    chosen = dataclasses.replace(tuning.SOFTWARE, tilings=tilings, few_rows=4)
+    monkeypatch.setattr(tuning, "tuning_for", lambda _: chosen)
+
+
+@pytest.mark.parametrize(("kind", "tiling"), TILINGS, ids=str)
+def test_each_tiling(webgpu, monkeypatch, kind, tiling):
+    tuned(monkeypatch, kind, tiling)
+    for case in CASES[kind]():
+        check(*case, webgpu, NO_FALLBACK, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("tiling", [tuning.Tiling(4), tuning.Tiling(2, across=8)], ids=str)
+def test_a_deep_product_is_summed_in_blocks(webgpu, monkeypatch, tiling):
+    tuned(monkeypatch, "large_product", tiling)
+    x, w = np.full((5, 30_000), 0.1, np.float32), np.ones((30_000, 40), np.float32)
+    source, feeds = one_op("MatMul", x, w, constant=[1])
+    (y,) = session(source, webgpu, NO_FALLBACK).run(None, feeds)
+    np.testing.assert_allclose(y, 3000, rtol=2e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_packed_integers_with_zero_points(webgpu, dtype):
+    x, w = random(5, 23, dtype=dtype), random(23, 6, dtype=np.int8, seed=1)
+    zeros = dtype(np.iinfo(dtype).max - 3), random(6, dtype=np.int8, seed=2)
+    source, feeds = one_op("MatMulInteger", x, w, *zeros, constant=[1, 3])
+    (y,) = session(source, webgpu, NO_FALLBACK).run(None, feeds)
+    np.testing.assert_array_equal(y, (x.astype(int) - zeros[0]) @ (w.astype(int) - zeros[1]))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_weights_that_16_bits_hold(webgpu, dtype):
+    w = random(9, 7, seed=1).astype(dtype).astype(np.float32)
+    check(*one_op("MatMul", random(3, 9), w, constant=[1]), webgpu, NO_FALLBACK)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((2, 9000), 1), ((700, 19), 0)])
+@pytest.mark.parametrize("op", ["ReduceMax", "ReduceMean", "ArgMin", "Softmax"])
+def test_few_long_rows_are_divided_among_workgroups(op, shape, axis):
+    along = {"axes": [axis]} if op.startswith("Reduce") else {"axis": axis}
+    with variant("gpu") as providers:
+        check(*one_op(op, random(*shape), opset=13, **along), providers, NO_FALLBACK)
 
 
 @pytest.mark.parametrize("draw", [matmul_n_bits, group_query_attention])
@@ -55,19 +100,14 @@ def test_wide_heads(webgpu):
     check(*one_op("Attention", q, k, v, opset=23), webgpu, NO_FALLBACK, atol=1e-5)
 
 
-def test_the_fastest_is_taken():
-    tilings = tuple(tuning.Tiling(rows) for rows in (1, 2, 4))
-    assert tuning.fastest(tilings, lambda tiling: abs(tiling.rows - 2)) == tilings[1]
-
-
 @pytest.mark.parametrize("kind", ["few_rows", "few_queries"])
-def test_tilings_are_timed_once_for_a_device(webgpu, monkeypatch, kind):
-    tilings = {**tuning.SOFTWARE.tilings, kind: (tuning.Tiling(), tuning.Tiling(splits=2))}
-    chosen = dataclasses.replace(tuning.SOFTWARE, tilings=tilings, few_rows=4)
-    monkeypatch.setattr(tuning, "tuning_for", lambda _: chosen)
+def test_the_fastest_tiling_is_found_once_for_a_device(webgpu, monkeypatch, kind):
+    tilings = tuning.Tiling(), tuning.Tiling(splits=2), tuning.Tiling(splits=4)
+    tuned(monkeypatch, kind, *tilings)
     monkeypatch.setitem(timing.PROBLEMS, kind, ((*timing.PROBLEMS[kind][0][:-1], 8), 8))
-    timed, seconds = [], timing._seconds
-    monkeypatch.setattr(timing, "_seconds", lambda *a: timed.append(a[-1]) or seconds(*a))
+    delays, seconds = [60, 0, 60], timing._seconds
+    monkeypatch.setattr(timing, "_seconds", lambda region: seconds(region) + delays.pop())
     for _ in range(2):
         check(*next(CASES[kind]()), webgpu, NO_FALLBACK, rtol=1e-4, atol=1e-4)
-    assert tuple(timed) == tilings[kind]
+    adapter = choose_adapter(device.adapters(), DmlOptions("webgpu", allow_software_adapter=True))
+    assert device.device_for(adapter).tilings[kind, tilings] == tilings[1]

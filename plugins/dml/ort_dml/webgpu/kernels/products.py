@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ort_core.provider import DType, Value
@@ -15,17 +15,18 @@ from ort_core.provider.loops import (
     IntegerConvolution,
     IntegerDense,
 )
-from ort_core.provider.shapes import Dim, Shape, Window, ceil_div, product
+from ort_core.provider.shapes import Dim, Window, ceil_div, product
+from ort_dml.webgpu.kernels import steps
 from ort_dml.webgpu.kernels.blocks import Blocks, declare_right
 from ort_dml.webgpu.kernels.epilogues import Results
 from ort_dml.webgpu.kernels.loops import copied, in_memory
 from ort_dml.webgpu.kernels.tiles import Product
 from ort_dml.webgpu.lowering import RegionBuilder, lowering
 from ort_dml.webgpu.shader import Shader, collapsed
-from ort_dml.webgpu.storage import F32, I32, View, wgsl_type, wide_dtype
+from ort_dml.webgpu.storage import F32, I32, U8, View, wgsl_type, wide_dtype
 
-_ROW = "fn $row(batch: u32, row: u32, tap: u32) -> u32"
 _IN_PADDING = "0xffffffffu"
+_FEWEST_PIXELS = 5  # along a free axis
 
 
 @lowering(Dense)
@@ -54,14 +55,17 @@ def _dense(region: RegionBuilder, x: Value, weights: Blocks, zero: Value | None 
 
     def declare(s: Shader) -> None:
         code, at = s.unravel("row", sizes, "r")
-        s.declare(f"{_ROW} {{\n{code}\nreturn {s.offset(a, [*at, None])};\n}}")
+        _declare_rows(s, f"{code}\nreturn {s.offset(a, [*at, None])};")
         may_overrun = taps * weights.quads != ceil_div(x.shape[-1], 4)
-        quads = s.quads(a, len(sizes), _scalar(region, s, zero), may_overrun)
-        _declare_left(s, dtype, f"{quads}(at, (tap * {s.size(weights.quads)} + quad) * 4u)")
+        center = _scalar(region, s, zero)
+        quads = s.quads(a, len(sizes), center, may_overrun)
+        left = f"{quads}(at, (tap * {s.size(weights.quads)} + quad) * 4u)"
+        sums = _declare_left(s, step, left, weights, x, center)
         weights.declare(s)
-        _declare_finish(s, Results.of(region, out), dtype, [], range(x.rank - 1), x.rank - 1)
+        _declare_finish(s, Results.of(region, out), dtype, [], range(x.rank - 1), x.rank - 1, sums)
 
-    Product(dtype, 1, product(sizes), out.shape[-1], taps, weights.quads, declare).add_to(region)
+    step = steps.packed(weights.zeros is not None) if zero else steps.plain(F32)
+    Product(step, 1, product(sizes), out.shape[-1], taps, weights.quads, declare).add_to(region)
     return out
 
 
@@ -74,13 +78,14 @@ def batch_matmul(region: RegionBuilder, op: BatchMatMul, left: Value, right: Val
 
     def declare(s: Shader) -> None:
         code, at = s.unravel("batch", tuple(batch), "n")
-        s.declare(f"{_ROW} {{\n{code}\nreturn {s.offset(a, [*at, 'row', None])};\n}}")
-        _declare_left(s, dtype, f"{s.quads(a, len(batch) + 1)}(at, quad * 4u)")
+        _declare_rows(s, f"{code}\nreturn {s.offset(a, [*at, 'row', None])};")
+        _declare_left(s, step, f"{s.quads(a, len(batch) + 1)}(at, quad * 4u)")
         _declare_computed(s, b, depth, f"{code}\nreturn {s.offset(b, [*at, None, None])};")
         rank = len(batch)
         _declare_finish(s, Results.of(region, out), dtype, range(rank), [rank], rank + 1)
 
-    Product(dtype, product(batch), rows, columns, 1, ceil_div(depth, 4), declare).add_to(region)
+    step = steps.plain(dtype)
+    Product(step, product(batch), rows, columns, 1, ceil_div(depth, 4), declare).add_to(region)
     return out
 
 
@@ -99,32 +104,32 @@ def convolution(
     if channels % 4 == 0 and taps > 1 and not source.is_dense_along(1):
         source = copied(region, source, (0, *range(2, x.rank), 1))
     source = _grouped(source, group)
-    right: Callable[[Shader], None]
+    weights = None
     if op.weights is not None:
         filters = op.weights.reshape(group, len(op.weights) // group, op.weights.shape[1], taps)
-        right = Blocks(filters.transpose(0, 3, 2, 1)).declare
-    else:
-        assert second is not None
-        b = in_memory(region, second)
-
-        def right(s: Shader) -> None:
-            start = s.offset(b, ["batch", f"(tap * {s.size(channels)})", None])
-            _declare_computed(s, b, channels, f"return {start};")
+        weights = Blocks(filters.transpose(0, 3, 2, 1))
+    computed = in_memory(region, second) if second and not weights else None
 
     def declare(s: Shader) -> None:
         _declare_windows(s, source, op.axes)
-        quads = s.quads(source, 2, _scalar(region, s, zero))
-        is_inside = f"at != {_IN_PADDING}"
+        center = _scalar(region, s, zero)
+        quads, is_inside = s.quads(source, 2, center), f"at != {_IN_PADDING}"
         element = f"{quads}(select({s.uniform(source.offset)}, at, {is_inside}), quad * 4u)"
-        _declare_left(s, dtype, f"select(vec4<{wgsl_type(dtype)}>(), {element}, {is_inside})")
-        right(s)
+        left = f"select(vec4<{wgsl_type(dtype)}>(), {element}, {is_inside})"
+        sums = _declare_left(s, step, left, weights, x, center)
+        if weights:
+            weights.declare(s)
+        else:
+            assert computed is not None
+            start = s.offset(computed, ["batch", f"(tap * {s.size(channels)})", None])
+            _declare_computed(s, computed, channels, f"return {start};")
         results = Results.of(region, out).changed(lambda view: _grouped(view, group))
-        _declare_finish(s, results, dtype, [1], [0, *range(3, x.rank + 1)], 2)
+        _declare_finish(s, results, dtype, [1], [0, *range(3, x.rank + 1)], 2, sums)
 
     rows, columns = product((out.shape[0], *out.shape[2:])), out.shape[1] // group
-    absent, steps = isinstance(op, Convolution) and op.are_padded, ceil_div(channels, 4)
-    is_small = all(isinstance(size, int) for size in out.shape[2:])  # or else it is an image
-    Product(dtype, group, rows, columns, taps, steps, declare, absent, is_small).add_to(region)
+    step = steps.plain(dtype, op.are_padded) if isinstance(op, Convolution) else steps.packed(False)
+    fewest = math.prod(n if isinstance(n, int) else _FEWEST_PIXELS for n in out.shape[2:])
+    Product(step, group, rows, columns, taps, ceil_div(channels, 4), declare, fewest).add_to(region)
     return out
 
 
@@ -135,24 +140,39 @@ def _grouped(view: View, group: int) -> View:
     return replace(view, shape=shape, strides=(outer, step * shape[2], step, *inner))
 
 
+def window_origins(s: Shader, axes: Sequence[Window[Dim]], outputs: Sequence[str]) -> list[str]:
+    """The coordinates of a window's first tap, which wrap around in the padding."""
+    pairs = zip(axes, outputs, strict=True)
+    return [f"{output} * {axis.stride}u - {s.size(axis.before)}" for axis, output in pairs]
+
+
 def window_places(
-    s: Shader, axes: Sequence[Window[Dim]], outputs: Sequence[str], tap: str
+    s: Shader, axes: Sequence[Window[Dim]], origins: Sequence[str], tap: str
 ) -> tuple[str, list[str], str]:
     """Statements for one tap of a window, its coordinates, and whether those are in the input."""
     code, taps = s.unravel(tap, tuple(axis.kernel for axis in axes), "k")
     lines, inside = [code], []
-    for number, (axis, output, k) in enumerate(zip(axes, outputs, taps, strict=True)):
-        place = f"{output} * {axis.stride}u + {k} * {axis.dilation}u - {s.size(axis.before)}"
-        lines.append(f"let x{number} = {place};")
+    for number, (axis, origin, k) in enumerate(zip(axes, origins, taps, strict=True)):
+        lines.append(f"let x{number} = {origin} + {k} * {axis.dilation}u;")
         inside.append(f"(x{number} < {s.size(axis.size)})")
     return "\n".join(lines), [f"x{number}" for number in range(len(axes))], " & ".join(inside)
 
 
+def _declare_rows(s: Shader, row: str, kind: str = "u32", tap: str = "return row;") -> None:
+    s.declare(f"fn $row(batch: u32, row: u32) -> {kind} {{\n{row}\n}}")
+    s.declare(f"fn $tap(row: {kind}, tap: u32) -> u32 {{\n{tap}\n}}")
+
+
 def _declare_windows(s: Shader, x: View, axes: Sequence[Window[Dim]]) -> None:
+    """A row is its image's offset, and its window's origin."""
     code, (image, *outputs) = s.unravel("row", (x.shape[0], *(axis.output for axis in axes)), "o")
-    places, at, inside = window_places(s, axes, outputs, "tap")
-    offset = s.offset(x, [image, "batch", None, *at])
-    s.declare(f"{_ROW} {{\n{code}\n{places}\nreturn select({_IN_PADDING}, {offset}, {inside});\n}}")
+    start = s.offset(x, [image, "batch", None, *[None] * len(axes)])
+    row = f"{code}\nreturn array({', '.join([start, *window_origins(s, axes, outputs)])});"
+    origins = [f"row[{number + 1}]" for number in range(len(axes))]
+    places, at, inside = window_places(s, axes, origins, "tap")
+    offset = s.offset(replace(x, offset=0), [None, None, None, *at])
+    tap = f"{places}\nreturn select({_IN_PADDING}, row[0] + {offset}, {inside});"
+    _declare_rows(s, row, f"array<u32, {len(axes) + 1}>", tap)
 
 
 def _scalar(region: RegionBuilder, s: Shader, value: Value | None) -> str:
@@ -161,9 +181,28 @@ def _scalar(region: RegionBuilder, s: Shader, value: Value | None) -> str:
     return s.load(region.view(value), [None] * value.rank) if value else ""
 
 
-def _declare_left(s: Shader, dtype: DType, result: str) -> None:
-    signature = f"(at: u32, tap: u32, quad: u32) -> vec4<{wgsl_type(dtype)}>"
-    s.declare(f"fn $left{signature} {{\nreturn {result};\n}}")
+def _declare_left(
+    s: Shader,
+    step: steps.Step,
+    four: str,
+    weights: Blocks | None = None,
+    x: Value | None = None,
+    center: str = "",
+) -> str:
+    """Gives what the `sums` of a `column` come to. With a `center`, `four` are integers less that.
+
+    Those are packed as int8, so their zero point is put back, and taken out of the sums.
+    """
+    sums = "sums"
+    if center:
+        assert weights is not None and x is not None
+        zero = f"({center} - {128 * (x.dtype == U8)})"
+        four, sums = (
+            f"pack4xI8({four} + {zero})",
+            f"sums - {zero} * {weights.column_sums(s, 'g', 'column')}",
+        )
+    s.declare(f"fn $left(at: u32, tap: u32, quad: u32) -> {step.left} {{\nreturn {four};\n}}")
+    return sums
 
 
 def _declare_computed(s: Shader, b: View, depth: Dim, start: str) -> None:
@@ -184,15 +223,21 @@ def _declare_finish(
     batch: Sequence[int],
     rows: Sequence[int],
     column: int,
+    sums: str = "sums",
 ) -> None:
-    """The last three say which axes of the results those are."""
-    sizes: list[Shape]
-    sizes, views = collapsed(results.views, batch, rows, [column])
-    parts = [
-        s.unravel(name, shape, name) for name, shape in zip(("g", "m", "n"), sizes, strict=True)
+    """`batch`, `rows` and `column` say which axes of the results those are."""
+    (batches, heights), outer = collapsed(results.views, batch, rows)
+    views = [
+        replace(
+            view,
+            shape=(*view.shape, own.shape[column]),
+            strides=(*view.strides, own.strides[column]),
+        )
+        for view, own in zip(outer, results.views, strict=True)
     ]
-    at = [name for _, names in parts for name in names]
-    body = "\n".join(
-        [*(code for code, _ in parts), replace(results, views=views).store(s, at, "value", dtype)]
-    )
-    s.declare(f"fn $finish(g: u32, m: u32, n: u32, value: {wgsl_type(dtype)}) {{\n{body}\n}}")
+    parts = s.unravel("g", batches, "g"), s.unravel("m", heights, "m")
+    at = [*parts[0][1], *parts[1][1], "n"]
+    store = replace(results, views=views).store_four(s, at, len(at) - 1, sums, dtype)
+    signature = f"(g: u32, m: u32, column: u32, sums: vec4<{wgsl_type(dtype)}>)"
+    body = f"let n = column * 4u;\n{parts[0][0]}\n{parts[1][0]}\n{store}"
+    s.declare(f"fn $finish{signature} {{\n{body}\n}}")

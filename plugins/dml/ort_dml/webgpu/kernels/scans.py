@@ -8,8 +8,8 @@ from ort_core.provider import Expr, Value
 from ort_core.provider.loops import LoopOp, identity
 from ort_core.provider.shapes import ceil_div, product
 from ort_dml.webgpu.expressions import applied, literal
-from ort_dml.webgpu.kernels.loops import BLOCK
-from ort_dml.webgpu.lowering import RegionBuilder, lowering
+from ort_dml.webgpu.kernels.reductions import BLOCK
+from ort_dml.webgpu.lowering import Case, RegionBuilder, lowering
 from ort_dml.webgpu.shader import Kernel, collapsed
 from ort_dml.webgpu.storage import View, wgsl_type
 
@@ -77,5 +77,5 @@ total = select({start}, $totals[max(lane, 1u) - 1u], lane > 0u);
         return s.each_group(product(rows), lanes, body, 3 * segment + 8)
 
     limit = max(region.target.tuning.serial_row, _LANES)
-    region.add_either(length, limit, lambda: kernel(1), lambda: kernel(_LANES))
+    region.add_first([Case(length, limit, lambda: kernel(1))], lambda: kernel(_LANES))
     return result

@@ -10,8 +10,9 @@ from ort_core.provider.loops import Stencil, identity
 from ort_core.provider.shapes import product
 from ort_dml.webgpu.expressions import literal
 from ort_dml.webgpu.kernels.epilogues import Results
-from ort_dml.webgpu.kernels.loops import in_memory, sweep
-from ort_dml.webgpu.kernels.products import window_places
+from ort_dml.webgpu.kernels.loops import in_memory
+from ort_dml.webgpu.kernels.products import window_origins, window_places
+from ort_dml.webgpu.kernels.reductions import sweep
 from ort_dml.webgpu.lowering import RegionBuilder, constant, lowering
 from ort_dml.webgpu.storage import I64, View, wgsl_type
 
@@ -25,7 +26,7 @@ def stencil(region: RegionBuilder, op: Stencil, x: Value, fill: Value | None = N
     lanes = range(4 if is_wide else 1)
     grid = replace(out, shape=(out.shape[0], out.shape[1] // len(lanes), *out.shape[2:]))
     code, (image, channel, *pixel) = s.coordinates("index", grid)
-    places, inner, inside = window_places(s, op.axes, pixel, "j")
+    places, inner, inside = window_places(s, op.axes, window_origins(s, op.axes, pixel), "j")
 
     def read(view: View, at: list[str | None]) -> str:
         """Along the view's axis 1."""
@@ -43,13 +44,14 @@ if ({inside}) {{ term = {kind}({read(source, [image, *inner])}); }}"""
     if op.weights is not None:
         body += f"\nterm *= {read(constant(op.weights.reshape(-1, taps).T), ['j'])};"
     totals = [(op.reduction, f"total{n}", f"term[{n}]" if is_wide else "term") for n in lanes]
-    store = Results.of(region, out).store(s, [image, "(first + n)", *pixel], "totals[n]", dtype)
+    results, at = Results.of(region, out), [image, "first", *pixel]
+    if is_wide:
+        store = results.store_four(s, at, 1, "vec4(total0, total1, total2, total3)", dtype)
+    else:
+        store = results.store(s, at, "total0", dtype)
     main = f"""{code}
 let first = {channel} * {len(lanes)}u;
 {sweep(s, totals, body, "0u", taps)}
-var totals = array({", ".join(name for _, name, _ in totals)});
-for (var n = 0u; n < {len(lanes)}u; n++) {{
-{store}
-}}"""
+{store}"""
     region.add(s.each(product(grid.shape), main, taps * 65 // 64 + 4))
     return out
