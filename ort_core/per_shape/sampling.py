@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from ort_core.errors import Unsupported
-from ort_core.graph.dim_function import DimFunction
+from ort_core.graph.dim_function import evaluate_dims
 from ort_core.graph.dims import Dim, symbols_of
 from ort_core.graph.nodes import Node, Value
 from ort_core.graph.types import TensorType
@@ -81,31 +82,39 @@ def sampled(unit: Unit) -> Unit | None:
     free = [value for value in values if symbols_of(*_dims(value))]
     if not free:
         return unit
-    symbols = symbols_of(*(dim for node in nodes for v in node.reads for dim in _dims(v)))
+    symbols = set(symbols_of(*(dim for node in nodes for v in node.reads for dim in _dims(v))))
     dims = list({dim: None for value in free for dim in _dims(value)})
     made = (dim for node in nodes for value in node.outputs if value.name for dim in value.shape)
     known = symbols_of(*(dim for value in unit.node.reads for dim in _dims(value)))
     if not set(symbols_of(*made)) <= set(known):
         return None
     checks = [check for node in unit.members for check in node.checks]
-    checks = [check for check in checks if set(symbols_of(check.slack)) <= set(symbols)]
-    evaluate = DimFunction(symbols, [*dims, *(check.slack for check in checks)])
+    checks = [check for check in checks if symbols.issuperset(symbols_of(check.slack))]
     # A check such as `channels - 3 == 0` decides its symbol.
     solved = {
         symbol: size
         for check in checks
+        if check.exact and len(symbols_of(check.slack)) == 1
         for symbol in symbols_of(check.slack)
         for size in (symbol - check.slack, symbol + check.slack)
-        if check.exact and isinstance(size, int)
+        if isinstance(size, int)
     }
     for size in _SAMPLE_SIZES:
-        results = evaluate(*(solved.get(symbol, size) for symbol in symbols))
-        sizes = dict(zip(dims, results, strict=False))
-        holds = all(c.holds(slack) for c, slack in zip(checks, results[len(dims) :], strict=True))
+        sample = size, frozenset(solved.items())
+        sizes = {dim: _evaluated(dim, *sample) for dim in dims}
+        holds = all(check.holds(_evaluated(check.slack, *sample)) for check in checks)
         if holds and all(sizes[d] > 0 or d == 0 for value in free for d in value.shape):
             fixed = {value: _with_sizes(value, sizes) for value in free}
             return _substituted(unit, fixed)
     return None
+
+
+@lru_cache(maxsize=1024)  # a deep model's nodes share a few sizes, each of many terms
+def _evaluated(dim: Dim, size: int, solved: frozenset[tuple[Dim, int]]) -> int:
+    if isinstance(dim, int):
+        return dim
+    given = dict(solved)
+    return evaluate_dims([dim], {symbol: given.get(symbol, size) for symbol in symbols_of(dim)})[0]
 
 
 def _substituted(unit: Unit, values: dict[Value, Value]) -> Unit:
