@@ -16,7 +16,7 @@ from ort_core import errors
 from ort_dml.adapters import choose_adapter
 from ort_dml.options import DmlOptions
 from ort_dml.webgpu import device as webgpu_device
-from ort_dml.webgpu import tuning
+from ort_dml.webgpu import transfers, tuning
 from plugins.dml.tests.cases import NO_FALLBACK
 from tests.models import assert_same, check, model, node, one_op, oracle, random, session
 
@@ -84,6 +84,11 @@ def test_only_long_work_takes_several_submits(webgpu, device, monkeypatch, limit
     assert len(submits) == 1 if limit == 1 << 26 else len(submits) > 4
 
 
+def test_large_values_cross_in_pieces(webgpu):
+    x = random(3, 700_001)
+    check(*one_op("Neg", x[:, ::-1]), webgpu, NO_FALLBACK, rtol=0, atol=0)
+
+
 def test_sessions_outlive_a_lost_device(webgpu, device):
     ours = check(TOKENS, ids(2, 5), webgpu, NO_FALLBACK)
     device.handle.destroy()
@@ -92,10 +97,11 @@ def test_sessions_outlive_a_lost_device(webgpu, device):
         assert_same(ours.run(None, ids(*shape)), oracle(TOKENS, ids(*shape)))
 
 
-@pytest.mark.parametrize("method", ["write_buffer", "submit"])
+@pytest.mark.parametrize("method", ["write", "submit"])
 def test_a_device_lost_in_a_run_fails_that_run_alone(webgpu, device, monkeypatch, method):
     ours = check(TOKENS, ids(2, 5), webgpu, NO_FALLBACK)
-    handle, call = device.handle, getattr(device.handle.queue, method)
+    handle, owner = device.handle, transfers if method == "write" else device.handle.queue
+    call = getattr(owner, method)
 
     def losing(*arguments):
         call(*arguments)
@@ -103,9 +109,10 @@ def test_a_device_lost_in_a_run_fails_that_run_alone(webgpu, device, monkeypatch
         handle.destroy()
         handle._poller = poller
 
-    monkeypatch.setattr(handle.queue, method, losing)
+    monkeypatch.setattr(owner, method, losing)
     with pytest.raises(errors.EPFail, match="device is lost"):
         ours.run(None, ids(2, 5))
+    monkeypatch.undo()
     assert_same(ours.run(None, ids(2, 5)), oracle(TOKENS, ids(2, 5)))
 
 

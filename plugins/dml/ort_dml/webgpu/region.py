@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from ort_core.provider import Event, Fail, InvalidArgument, RunState, Unsupported, current_run
+from ort_dml.webgpu import transfers
 from ort_dml.webgpu.arrays import WebGpuArray
 from ort_dml.webgpu.device import encode_dispatches
 from ort_dml.webgpu.frames import Frame
 from ort_dml.webgpu.loaded import Loaded
 from ort_dml.webgpu.plan import STATUS_BYTES, Failure, RegionPlan
 from ort_dml.webgpu.provider import WebGpuProvider
-from ort_dml.webgpu.weights import as_bytes
 
 _KEPT_FRAMES = 64
 _PLAIN = RunState()
@@ -91,9 +91,8 @@ class Region:
             given[1 + (self.plan.outputs[output].overwrites or 0)] = loaded.placeholder
             given[1 + len(inputs) + output] = x.buffer
         loaded.prepare(frame, given)
-        for slot, x in enumerate(inputs, 1):
-            if type(x) is not WebGpuArray and x.size:
-                loaded.handle.queue.write_buffer(loaded.memory[slot], 0, as_bytes(x))
+        on_host = [(loaded.memory[n], x) for n, x in enumerate(inputs, 1) if n not in given]
+        transfers.write(loaded.handle, on_host)
 
     def _submit(self, frame: Frame, state: RunState) -> Any:
         """All but the last submit, whose encoder is returned."""
@@ -133,16 +132,17 @@ class Region:
             else:
                 copies[number], end = (end, size), end + size
         readback = loaded.readback(end)
-        encoder.copy_buffer_to_buffer(loaded.memory[0], 0, readback, 0, STATUS_BYTES)
-        for number, (offset, size) in copies.items():
-            if size:
-                encoder.copy_buffer_to_buffer(memory[number], 0, readback, offset, size)
+        parts = [(memory[number], *place) for number, place in copies.items()]
+        transfers.gather(encoder, readback, [(loaded.memory[0], 0, STATUS_BYTES), *parts])
         loaded.handle.queue.submit([encoder.finish()])
         with device.mapped(readback, end) as data:
             failure, node, value, size = struct.unpack_from("<IIqI", data)
-            for number, (offset, _) in copies.items():
-                shape, dtype = frame.output_shapes[number], plan.outputs[number].dtype
-                outputs[number] = np.ndarray(shape, dtype, data, offset).copy()
+            shapes, ports = frame.output_shapes, plan.outputs
+            views = [
+                np.ndarray(shapes[n], ports[n].dtype, data, at) for n, (at, _) in copies.items()
+            ]
+            outputs.update(zip(copies, transfers.copied(views), strict=True))
+            del views  # which may not outlive the mapping
         if failure:
             raise _error(Failure(failure), plan.names[node], value, size)
         return tuple([outputs[number] for number in range(len(outputs))])
