@@ -12,7 +12,8 @@ from functools import partial
 from importlib.util import module_from_spec
 from typing import Any, TypeVar
 
-_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 _FORK_PATIENCE = 60  # seconds, in case what a fork waits for is itself waiting for that fork
 
 

@@ -336,6 +336,14 @@ fn half_bits(x: f32) -> u32 {
   return select(finite, odd, size >= 0x7f800000u) | ((bitcast<u32>(x) >> 16u) & 0x8000u);
 }
 
+fn from_halves(w: vec2u) -> vec4<f32> {
+  return vec4(from_half(w.x), from_half(w.x >> 16u), from_half(w.y), from_half(w.y >> 16u));
+}
+
+fn halves_of(x: vec4<f32>) -> vec2u {
+  return vec2(half_bits(x.x), half_bits(x.z)) | (vec2(half_bits(x.y), half_bits(x.w)) << vec2(16u));
+}
+
 // Of finite numbers.
 fn halves(words: vec2u) -> vec4<f32> {
   return vec4(unpack2x16float(words.x), unpack2x16float(words.y));

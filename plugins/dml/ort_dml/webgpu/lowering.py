@@ -89,14 +89,11 @@ class RegionBuilder:
             value.dtype, value.shape, None if self.graph.is_output(value) else order
         )
 
-    def may_overwrite(self, source: Value) -> Dim:
+    def may_overwrite(self, source: Value, out: View) -> Dim:
         """1 in a run that has the node's output where `source` was, and something else there."""
         output = self.node.output
-        if (
-            source in self.graph.inputs
-            and self.graph.is_output(output)
-            and output.dtype.itemsize >= 4
-        ):
+        is_exact = out.buffer and out.buffer.dtype == output.dtype
+        if is_exact and source in self.graph.inputs and self.graph.is_output(output):
             return self.in_place.setdefault(output, (source, symbol("in_place")))[1]
         return 0
 

@@ -96,11 +96,12 @@ def _needed(work: Sequence[Kernel], ports: Sequence[Buffer]) -> list[Kernel]:
 def _own_buffer(region: RegionBuilder, value: Value, taken: Sequence[Buffer]) -> Buffer:
     """One that holds just the output, row-major and in its own type."""
     view = region.view(value)
-    if value.dtype.itemsize < 4:
-        return kernels.moves.packed(region, view)
     buffer = view.buffer
     is_whole = buffer and buffer.count == product(value.shape) and view.offset == 0
-    if not (buffer and is_whole and view.is_contiguous) or buffer.weights or buffer in taken:
+    is_own = buffer and is_whole and view.is_contiguous and buffer.dtype == value.dtype
+    if not (buffer and is_own) or buffer.weights or buffer in taken:
+        if value.dtype.itemsize < 4:
+            return kernels.moves.packed(region, view)
         buffer = kernels.loops.copied(region, view).buffer
     assert buffer is not None
     return buffer

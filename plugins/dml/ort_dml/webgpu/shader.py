@@ -17,7 +17,7 @@ from ort_core.provider.shapes import Dim, Shape, ceil_div
 from ort_core.provider.strides import collapse
 from ort_dml.webgpu.expressions import statements, wrapped
 from ort_dml.webgpu.plan import STATUS_BYTES, Failure
-from ort_dml.webgpu.storage import BOOL, F16, F32, I32, U32, Buffer, View, wgsl_type
+from ort_dml.webgpu.storage import BOOL, F16, F32, I32, NARROW_VECTORS, U32, Buffer, View, wgsl_type
 
 WORKGROUP_SIZE = 64
 _SMALL = 8  # up to which a size is always a literal
@@ -129,14 +129,20 @@ class Shader:
         return value
 
     def store(self, view: View, at: Coordinates, value: str) -> str:
-        assert view.buffer is not None
+        assert view.buffer is not None and view.buffer.dtype.itemsize >= 4
         element = wgsl_type(view.buffer.dtype)
         name = self.bind(view.buffer, element, True)
         return f"{name}[{self.offset(view, at)}] = {element}({value});"
 
-    def vectors(self, view: View, is_written: bool = False) -> str:
-        assert view.buffer is not None
-        return self.bind(view.buffer, f"vec4<{wgsl_type(view.buffer.dtype)}>", is_written)
+    def read_four(self, view: View, offset: str) -> str:
+        """Where the view `has_vectors`."""
+        element, widened, _ = _vector_forms(view)
+        return widened.format(f"{self.bind(view.buffer, element)}[{offset} >> 2u]")
+
+    def store_four(self, view: View, at: Coordinates, values: str) -> str:
+        element, _, narrowed = _vector_forms(view)
+        name = self.bind(view.buffer, element, True)
+        return f"{name}[{self.offset(view, at)} >> 2u] = {narrowed.format(values)};"
 
     def quads(self, view: View, axis: int, less: str = "", may_overrun: bool = False) -> str:
         """A function `(start, first)` for four neighbours along `axis`, each `less` a number.
@@ -150,7 +156,7 @@ class Shader:
         is_whole = size % 4 == 0
         if view.has_vectors(axis):
             first = f"min(first, {end} - 4u)" if may_overrun else "first"
-            body = f"let x = {self.vectors(view)}[(start + {first}) >> 2u]{less};"
+            body = f"let x = {self.read_four(view, f'(start + {first})')}{less};"
         else:
             elements = ", ".join(self.read(view, f"at.{lane}") for lane in "xyzw")
             body = f"""let places = min(first + vec4u(0, 1, 2, 3), vec4u({end} - 1u));
@@ -222,6 +228,12 @@ return 0u;"""
         code = "\n".join([*self._declarations, f"fn $main(group: u32, lane: u32) {{\n{body}\n}}"])
         uniforms, bindings = tuple(self._uniforms), tuple(self._bindings)
         return Kernel(code, uniforms, bindings, size, count, iterations, self._node)
+
+
+def _vector_forms(view: View) -> tuple[str, str, str]:
+    assert view.buffer is not None
+    stored = view.buffer.dtype
+    return NARROW_VECTORS.get(stored) or (f"vec4<{wgsl_type(stored)}>", "{}", "{}")
 
 
 def lines(parts: Iterable[str]) -> str:

@@ -1,12 +1,12 @@
 """Buffers, views of them, and how elements lie there.
 
-Inputs, outputs and weights keep their own width. What a kernel writes for another has 32 bits an
-element (int64 has 64), since WGSL cannot store less without a race on the word's other bytes.
+WGSL cannot store less than a word without a race on its other bytes. So what a kernel writes one
+element at a time has 32 bits an element (int64 has 64). All else keeps its own width.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,12 @@ from ort_core.provider.shapes import Dim
 from ort_dml.webgpu.weights import Weights
 
 BOOL, I8, U8, I16, U16, I32, U32, I64, F16, F32 = DTYPES = tuple(map(np.dtype, "?bBhHiIqef"))
+NARROW_VECTORS = {
+    F16: ("vec2u", "from_halves({})", "halves_of({})"),
+    I8: ("u32", "unpack4xI8({})", "pack4xI8({})"),
+    U8: ("u32", "vec4i(unpack4xU8({}))", "pack4xI8({})"),
+}
+"""The type of four elements in memory, and how they are read and written."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +45,16 @@ class View(StridedView[Buffer]):
         others = (s for n, s in enumerate(self.strides) if n != axis and self.shape[n] != 1)
         return (
             self.buffer is not None
-            and self.buffer.dtype.itemsize == 4
+            and (self.buffer.dtype.itemsize == 4 or self.buffer.dtype in NARROW_VECTORS)
             and self.strides[axis] == 1
             and all(dim % 4 == 0 for dim in (self.shape[axis], self.offset, *others))
         )
+
+    def narrowed(self, axis: int) -> View:
+        """New memory in its own type if possible, for a kernel that writes fours along `axis`."""
+        if self.buffer and self.dtype in NARROW_VECTORS and self.has_vectors(axis):
+            return replace(self, buffer=Buffer(self.dtype, self.buffer.count))
+        return self
 
 
 def wide_dtype(dtype: DType) -> DType:

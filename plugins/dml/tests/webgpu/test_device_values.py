@@ -66,6 +66,23 @@ def test_a_cache_is_updated_in_place(webgpu, transfers):
     assert len(transfers) == 3 * 2  # by `run` itself
 
 
+def test_a_float16_cache_keeps_its_width_and_its_place(webgpu):
+    past, new = random(1, 2, 6, 8, dtype=np.float16), random(1, 2, 2, 8, dtype=np.float16, seed=1)
+    past[0, 0, 0, :3], new[0, 1, 1, 1] = (np.inf, np.nan, 6e-8), -np.inf
+    source, feeds = one_op("TensorScatter", past, new, np.array([3]), opset=24)
+    binding = (ours := session(source, webgpu, NO_FALLBACK)).io_binding()
+    value = OrtValue.ortvalue_from_numpy(past, "webgpu")
+    binding.bind_ortvalue_input("x0", value)
+    binding.bind_ortvalue_output("y0", value)
+    for name in "x1", "x2":
+        binding.bind_cpu_input(name, feeds[name])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr(WebGpuArray, "write")
+        ours.run_with_iobinding(binding)
+    past[:, :, 3:5] = new
+    np.testing.assert_array_equal(value.numpy(), past)
+
+
 @pytest.mark.parametrize("style", tiny.STYLES)
 def test_a_chat_model_keeps_its_cache_there(webgpu, transfers, tmp_path, style):
     def logits(options):

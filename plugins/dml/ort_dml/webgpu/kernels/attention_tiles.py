@@ -9,6 +9,7 @@ from __future__ import annotations
 from ort_core.provider.shapes import ceil_div, product
 from ort_dml.webgpu.kernels.scores import Scores
 from ort_dml.webgpu.shader import Kernel, lines
+from ort_dml.webgpu.storage import View
 
 
 def _arrays(a: Scores) -> dict[str, int]:
@@ -24,6 +25,11 @@ def _arrays(a: Scores) -> dict[str, int]:
 
 def memory_of(a: Scores) -> int:
     return 16 * sum(_arrays(a).values()) + 4 * a.tiling.lanes * a.tiling.rows + 64
+
+
+def _place(first: int, width: int) -> str:
+    """The row and the column of a tile's element that an invocation loads."""
+    return f"let m = (lane + {first}u) / {width}u; let d = (lane + {first}u) % {width}u;"
 
 
 def tiled(a: Scores) -> Kernel:
@@ -43,21 +49,20 @@ def tiled(a: Scores) -> Kernel:
     def fetched(name: str, count: int, width: int, element: str) -> str:
         """The invocation's part of a tile of `count` rows, into registers."""
         return lines(
-            f"var {name}{n} = vec4f();\n{{ let m = (lane + {n}u) / {width}u; "
-            f"let d = (lane + {n}u) % {width}u * 4u; {element.replace('?', f'{name}{n}')} }}"
+            f"var {name}{n} = vec4f();\n{{ {_place(n, width)} {element.format(f'{name}{n}')} }}"
             for n in range(0, count * width, t.lanes)
         )
 
     def placed(name: str, count: int, width: int, array: str, pitch: int) -> str:
+        target = f"${array}[m * {pitch}u + d]"
         return lines(
-            f"if (lane + {n}u < {count * width}u) {{ "
-            f"${array}[(lane + {n}u) / {width}u * {pitch}u + (lane + {n}u) % {width}u] = {name}{n}; }}"
+            f"{{ {_place(n, width)} if (m < {count}u) {{ {target} = {name}{n}; }} }}"
             for n in range(0, count * width, t.lanes)
         )
 
-    def of_key(function: str, view: str, first: str) -> str:
-        start = s.offset(a.k if view == "k" else a.v, [*a.at, f"({first} + m)", None])
-        return f"if ({first} + m < range.y) {{ ? = {function}({start}, d); }}"
+    def of_key(function: str, view: View) -> str:
+        start = s.offset(view, [*a.at, "(first + m)", None])
+        return f"if (first + m < range.y) {{{{ {{}} = {function}({start}, d * 4u); }}}}"
 
     def shares(r: int) -> list[str]:
         return [f"$shares[y * {t.across}u + {r * t.lanes + n}u]" for n in range(t.across)]
@@ -70,7 +75,8 @@ def tiled(a: Scores) -> Kernel:
             f"high{r} = select(high{r}, score{n}, {test});"
             for n, test in zip(names, tests, strict=True)
         )
-        return f"{found}\nvar high{r} = peak{r};\n{lines(higher)}\n$shares[lane + {r * t.lanes}u] = high{r};"
+        shared = f"$shares[lane + {r * t.lanes}u] = high{r};"
+        return lines([found, f"var high{r} = peak{r};", *higher, shared])
 
     def weights(r: int) -> str:
         each = (
@@ -106,15 +112,15 @@ let x = lane % {t.across}u;
 {lines(f"let query{r} = min(top + y + {r * down}u, {last_query});" for r in rows)}
 {a.start("x == 0u")}
 if (x == 0u) {{ atomicMax(&$bounds[0], ~start); atomicMax(&$bounds[1], end); }}
-{fetched("q", height, depth, f"? = {q}({query}, d);")}
+{fetched("q", height, depth, f"{{}} = {q}({query}, d * 4u);")}
 {placed("q", height, depth, "queries", pitch)}
 workgroupBarrier();
 if (lane == 0u) {{ $range = vec2u(~atomicLoad(&$bounds[0]), atomicLoad(&$bounds[1])); }}
 let range = workgroupUniformLoad(&$range);
 {lines(f"var sum{r}_{d} = vec4f();" for r in rows for d in range(own))}
 for (var first = range.x; first < range.y; first += {keys}u) {{
-{fetched("k", keys, depth, of_key(k, "k", "first"))}
-{fetched("v", keys, size, of_key(v, "v", "first"))}
+{fetched("k", keys, depth, of_key(k, a.k))}
+{fetched("v", keys, size, of_key(v, a.v))}
 workgroupBarrier();
 {placed("k", keys, depth, "tile", pitch)}
 workgroupBarrier();

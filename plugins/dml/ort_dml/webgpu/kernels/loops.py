@@ -23,9 +23,10 @@ def loop(region: RegionBuilder, op: LoopNest, *inputs: Value) -> View:
     natural = tuple(range(len(op.shape)))
     computed = (v for v in views if v.buffer and not v.buffer.weights and not v.is_broadcast)
     out = region.output(next((v.order for v in computed if v.order != natural), natural))
-    add_loop(region, op.expr, views, out.broadcast(op.shape), op.axes)
     if not op.axes and _is_elementwise(op.expr):
+        out = out.narrowed(out.order[-1]) if out.shape else out
         region.elementwise[out.buffer] = Elementwise(op.expr, views, out)
+    add_loop(region, op.expr, views, out.broadcast(op.shape), op.axes)
     return out
 
 

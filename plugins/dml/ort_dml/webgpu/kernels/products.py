@@ -49,7 +49,8 @@ def block_dense(region: RegionBuilder, op: BlockDense, a: Value) -> View:
 
 
 def _dense(region: RegionBuilder, x: Value, weights: Blocks, zero: Value | None = None) -> View:
-    out, dtype, taps = region.output(), I32 if zero else F32, weights.matrices.shape[1]
+    out = region.output().narrowed(x.rank - 1)
+    dtype, taps = I32 if zero else F32, weights.matrices.shape[1]
     (sizes, _), (a,) = collapsed([region.view(x)], range(x.rank - 1), [])
     a = replace(a, shape=(*sizes, x.shape[-1]), strides=(*a.strides, region.view(x).strides[-1]))
 
@@ -98,6 +99,7 @@ def convolution(
 ) -> View:
     """A row is a pixel, a batch is a group, and the output has its channels last."""
     out, group = region.output((0, *range(2, x.rank), 1)), op.group
+    out = out.narrowed(1) if out.shape[1] // group % 4 == 0 else out
     dtype, zero = wide_dtype(x.dtype), second if isinstance(op, IntegerConvolution) else None
     taps, channels = math.prod(axis.kernel for axis in op.axes), x.shape[1] // group
     source = in_memory(region, x)

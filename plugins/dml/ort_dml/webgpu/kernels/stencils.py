@@ -23,6 +23,7 @@ def stencil(region: RegionBuilder, op: Stencil, x: Value, fill: Value | None = N
     s, source, dtype = region.shader(is_costly=True), in_memory(region, x), op.reduction.dtype
     out, taps = region.output(source.order), math.prod(axis.kernel for axis in op.axes)
     is_wide = source.strides[1] == 1 and x.shape[1] % 4 == 0 and x.dtype != I64
+    out = out.narrowed(1) if is_wide else out
     lanes = range(4 if is_wide else 1)
     grid = replace(out, shape=(out.shape[0], out.shape[1] // len(lanes), *out.shape[2:]))
     code, (image, channel, *pixel) = s.coordinates("index", grid)

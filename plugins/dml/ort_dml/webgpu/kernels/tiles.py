@@ -269,7 +269,8 @@ let column = {left} * {width}u + x;
         """The invocations that shared a tile's depth now share its results."""
         t, sums = self.tiling, self._sums
         self.s.declare(f"var<workgroup> $parts: array<{self.p.step.sums}, {len(sums) * t.lanes}>;")
-        return f"""{lines(f"$parts[lane + {n * t.lanes}u] = {name};" for n, name in enumerate(sums))}
+        parts = (f"$parts[lane + {n * t.lanes}u] = {name};" for n, name in enumerate(sums))
+        return f"""{lines(parts)}
 workgroupBarrier();
 for (var i = split; i < {len(sums)}u; i += {t.splits}u) {{
 var sum = {self.p.step.sums}();

@@ -27,7 +27,7 @@ def store_four(
     vectors = dict(given)
     for part in walk([expr], given):
         if part.primitive == INPUT and _is_read_whole(view := views[part.payload], axis):
-            vectors[part] = f"{s.vectors(view)}[{s.offset(view, at)} >> 2u]"
+            vectors[part] = s.read_four(view, s.offset(view, at))
     known = {part: f"v{n}" for n, part in enumerate(vectors)}
     places = [f"c{n}" for n in range(len(at))]
     parameters = [f"{c}: u32" for c in places]
@@ -42,8 +42,7 @@ def store_four(
         return f"{one}({', '.join([*place, *(f'four{n}[{lane}]' for n in range(len(vectors)))])})"
 
     loads = (f"let four{n} = {text};" for n, text in enumerate(vectors.values()))
-    target = f"{s.vectors(out, True)}[{s.offset(out, at)} >> 2u]"
-    return "\n".join([*loads, f"{target} = vec4({', '.join(map(call, range(4)))});"])
+    return "\n".join([*loads, s.store_four(out, at, f"vec4({', '.join(map(call, range(4)))})")])
 
 
 def _is_read_whole(view: View, axis: int) -> bool:
