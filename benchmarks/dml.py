@@ -2,33 +2,57 @@
 
     python dev.py bench dml [--check | --start-up] [--software] [NAME ...]
 
-The peer is onnxruntime's WebGPU provider (`pip install onnxruntime-ep-webgpu`). Runs alternate
-between the two, and each time is the median of warm runs. `--check` needs no peer.
+The peer is onnxruntime's WebGPU provider (`pip install onnxruntime-ep-webgpu`). A time is the
+median of warm runs with host arrays in and out, or at "varied" the mean over shapes not seen
+before. "huge" fills a large GPU. `--software` leaves it and "large" out. `--check` needs no peer.
 `--start-up` times new processes instead, from `import` to the first result.
 """
 
 from __future__ import annotations
 
 import statistics
-from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 from typing import Any
 
 import click
+import numpy as np
 
 from benchmarks import zoo
 from benchmarks.agreement import relative_error
 from benchmarks.devices import DML, open_session, print_starts
 from benchmarks.oracle import optimized_session
+from benchmarks.worker import timed
 from ort_dml.webgpu.device import adapters
 
-MODELS = ("resnet50", "resnet50-qdq", "minilm", "ocr-detect")
+MODELS = """minilm minilm-fp16 minilm-int8 minilm-q4 minilm-fused resnet50 resnet50-qdq
+    whisper-encoder smollm2-prefill smollm2-decode smollm2-q4-prefill smollm2-q4-decode ocr-detect
+    ocr-read magika"""
+HUGE = {"minilm": (64, 256), "minilm-fp16": (64, 256), "resnet50": (64,), "whisper-encoder": (8,)}
+SECONDS = 0.4
 
 
-def timed(run: Callable[..., Any], feeds: zoo.Feeds) -> float:
-    start = perf_counter()
-    run(None, feeds)
-    return perf_counter() - start
+def sizes_of(name: str, software: bool) -> list[str]:
+    larger = [] if software else ["large"] + ["huge"] * (name in HUGE)
+    return ["small", *larger] + ["varied"] * (name in zoo.VARIED)
+
+
+def feeds_of(name: str, size: Any, seed: int = 0) -> zoo.Feeds:
+    if size != "huge":
+        return zoo.feeds(name, size, seed)
+    workload = zoo.WORKLOADS[name]
+    return workload.make_feeds(workload.model.folder, np.random.default_rng(seed), *HUGE[name])
+
+
+def seconds(session: Any, name: str, size: str) -> float:
+    run, feeds = partial(session.run, None), feeds_of(name, size)
+    run(feeds)
+    if size == "varied":
+        return statistics.mean(timed(run, feeds_of(name, size, seed)) for seed in range(1, 7))
+    times, deadline = list[float](), perf_counter() + SECONDS
+    while len(times) < 3 or perf_counter() < deadline:
+        times.append(timed(run, feeds))
+    return statistics.median(times)
 
 
 @click.command(help=__doc__)
@@ -36,36 +60,29 @@ def timed(run: Callable[..., Any], feeds: zoo.Feeds) -> float:
 @click.option("--check", is_flag=True, help="Only compare with onnxruntime's CPU provider.")
 @click.option("--start-up", is_flag=True, help="Time cold and warm starts.")
 @click.option("--software", is_flag=True, help="Allow a software adapter.")
-@click.option("--size", type=click.Choice(["small", "large"]), default="small")
-@click.option("--runs", default=7, help="Timed runs of each engine.")
-def main(
-    names: tuple[str, ...], check: bool, start_up: bool, software: bool, size: zoo.Size, runs: int
-) -> None:
+def main(names: tuple[str, ...], check: bool, start_up: bool, software: bool) -> None:
     print("Adapters:", "; ".join(f"{adapter.name} ({adapter.driver})" for adapter in adapters()))
-    agrees = True
-    for name in names or MODELS:
+    agrees, ratios = True, []
+    for name in names or MODELS.split():
         path = zoo.fetch(name)
         if start_up:
             arguments = {"provider": DML, "software": software}
             print_starts(name, arguments, arguments)
             continue
-        feeds, ours = zoo.feeds(name, size), open_session("ort_core", DML, path, software)
-        first = timed(ours.run, feeds)
-        oracle = optimized_session(path)
-        error = max(map(relative_error, ours.run(None, feeds), oracle.run(None, feeds)))
-        del oracle
-        agrees &= error <= zoo.tolerance(name)
-        on_device = ours.explain().counts()[DML]
-        line = f"{name:14} error {error:.1e} of {zoo.tolerance(name):.0e}; "
-        line += f"{on_device} nodes on the device; first run {first:.1f} s"
-        if not check:
-            peer = open_session("onnxruntime", DML, path, software)
-            line += f" (peer {timed(peer.run, feeds):.1f} s)"
-            rounds = [(timed(ours.run, feeds), timed(peer.run, feeds)) for _ in range(runs + 1)]
-            our_time, peer_time = map(statistics.median, zip(*rounds[1:], strict=True))
-            line += f"; {our_time * 1e3:.1f} ms, peer {peer_time * 1e3:.1f} ms"
-            line += f": {peer_time / our_time:.2f}x"
-        print(line, flush=True)
+        ours, oracle = open_session("ort_core", DML, path, software), optimized_session(path)
+        peer = None if check else open_session("onnxruntime", DML, path, software)
+        for size in sizes_of(name, software):
+            feeds = feeds_of(name, size)
+            error = relative_error(ours.run(None, feeds)[0], oracle.run(None, feeds)[0])
+            agrees &= error <= zoo.tolerance(name)
+            line = f"{name:19}{size:7} error {error:.1e} of {zoo.tolerance(name):.0e}"
+            if peer:
+                our_time, peer_time = (seconds(session, name, size) for session in (ours, peer))
+                ratios.append(peer_time / our_time)
+                line += f"; {our_time * 1e3:.4g} ms, peer {peer_time * 1e3:.4g}: {ratios[-1]:.2f}x"
+            print(line, flush=True)
+    if ratios:
+        print(f"geometric mean {statistics.geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x")
     if not agrees:
         raise click.ClickException("a model's outputs are out of tolerance")
 

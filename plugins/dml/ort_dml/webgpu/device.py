@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any
 
 import wgpu
-from wgpu.backends.wgpu_native._api import GPUShaderModule, libf
+from wgpu.backends.wgpu_native._api import GPUBindGroup, GPUShaderModule, libf
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
@@ -189,6 +189,18 @@ class Device:
             compute={"module": self._module(with_library(step.code))},
         )
         return Pipeline(handle, layout)
+
+    def bind_group(
+        self, pipeline: Pipeline, uniforms: tuple[Any, int, int], buffers: Sequence[Any]
+    ) -> Any:
+        """`uniforms` are a buffer, an offset and a size. wgpu's own method is five times slower."""
+        ranges = enumerate([uniforms, *((buffer, 0, buffer.size) for buffer in buffers)])
+        fields = [(ffi.NULL, n, buffer._internal, at, size) for n, (buffer, at, size) in ranges]
+        entries = ffi.new("WGPUBindGroupEntry[]", fields)
+        given = {"layout": pipeline.layout._internal, "entryCount": len(fields), "entries": entries}
+        descriptor = ffi.new("WGPUBindGroupDescriptor *", given)
+        group = libf.wgpuDeviceCreateBindGroup(self.handle._internal, descriptor)
+        return GPUBindGroup("", group, self.handle)
 
     def _module(self, code: str) -> Any:
         """With bounds checks, but without the counter in each loop that stops its unrolling."""

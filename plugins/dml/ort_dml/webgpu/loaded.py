@@ -12,7 +12,7 @@ from ort_dml.webgpu.frames import Frame
 from ort_dml.webgpu.plan import GRID_WIDTH, RegionPlan
 from ort_dml.webgpu.provider import WebGpuProvider
 
-_SMALLEST_SLOT = 256
+_SMALL_SLOTS = 1 << 8, 1 << 14, 1 << 17, 1 << 19, 1 << 21  # far apart, since growing binds anew
 
 
 class Loaded:
@@ -63,7 +63,7 @@ class Loaded:
         self._frame = frame
 
     def _grow(self, sizes: list[int]) -> None:
-        capacities = [max(1 << (size - 1).bit_length(), _SMALLEST_SLOT) for size in sizes]
+        capacities = list(map(_capacity, sizes))
         slots, taken = [], Counter[int]()
         for capacity in capacities:
             slots.append(self._provider.slot(capacity, taken[capacity]))
@@ -75,14 +75,8 @@ class Loaded:
         if (bound := self._bindings.get(number)) is None:
             step = self._plan.steps[number]
             buffers = [self.memory[place] for place in step.bound]
-            block = {
-                "buffer": self.uniforms,
-                "offset": step.uniform_offset,
-                "size": step.uniform_size,
-            }
-            resources = [block, *({"buffer": buffer} for buffer in buffers)]
-            entries = [{"binding": n, "resource": resource} for n, resource in enumerate(resources)]
-            group = self.handle.create_bind_group(layout=pipeline.layout, entries=entries)
+            block = self.uniforms, step.uniform_offset, step.uniform_size
+            group = self._provider.device.bind_group(pipeline, block, buffers)
             bound = self._bindings[number] = buffers, group
         width = groups if groups < GRID_WIDTH else GRID_WIDTH
         return pipeline.handle._internal, bound[1]._internal, width, -(-groups // GRID_WIDTH)
@@ -93,3 +87,7 @@ class Loaded:
         if last is None or last.size < size or last.map_state != "unmapped":
             self._readback = self._provider.device.buffer(size + size // 4, "MAP_READ|COPY_DST")
         return self._readback
+
+
+def _capacity(size: int) -> int:
+    return next((small for small in _SMALL_SLOTS if size <= small), 1 << (size - 1).bit_length())

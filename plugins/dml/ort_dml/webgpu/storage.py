@@ -6,7 +6,7 @@ element at a time has 32 bits an element (int64 has 64). All else keeps its own 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class View(StridedView[Buffer]):
     def narrowed(self, axis: int) -> View:
         """New memory in its own type if possible, for a kernel that writes fours along `axis`."""
         if self.buffer and self.dtype in NARROW_VECTORS and self.has_vectors(axis):
-            return replace(self, buffer=Buffer(self.dtype, self.buffer.count))
+            return View(Buffer(self.dtype, self.buffer.count), self.dtype, self.shape, self.strides)
         return self
 
 
