@@ -22,8 +22,7 @@ from ort_cpu.kernels.quantizing import BLOCK_TRAILER
 
 def offers(operands: Operands) -> Iterator[Arithmetic]:
     if operands.dtype == U8 and operands.blocks:
-        vectors = 2 if operands.target.registers > 16 else 1
-        target, layout = operands.target, BlockLayout.of(operands)
+        target, vectors, layout = operands.target, 2, BlockLayout.of(operands)
         yield BlockInt8(target, vectors, layout)
         if "dotprod" in target.features:
             yield ByLane(target, vectors, layout)
@@ -37,7 +36,7 @@ class BlockInt8(BlockArithmetic):
 
     @property
     def rows(self) -> int:
-        return 6 if self.vectors == 2 else 4
+        return 6 if self.target.registers > 16 else 4
 
     @property
     def step_words(self) -> int:
@@ -118,5 +117,6 @@ class InHalves(BlockInt8):
                     values = (row + quad).load().spread(f.lanes)
                     for vector, level in enumerate(levels):
                         totals[vector] += byte_pair_sums(level, values)
+                    f.keep_alive(*totals)  # which keeps this order
             for totals, parts in zip(sums, halves, strict=True):
                 totals[:] = [x + widened_pair_sums(y) for x, y in zip(totals, parts, strict=True)]

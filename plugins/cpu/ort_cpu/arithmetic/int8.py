@@ -28,7 +28,8 @@ class Int8(Arithmetic):
 
     @property
     def cycles(self) -> float:
-        return 0.5 if self.target.has_vnni else 1.5
+        on_x64 = self.target.architecture == "x86_64"
+        return 0.5 if self.target.has_vnni else 1.5 if on_x64 else 6
 
     def pack(self, operands: Operands, store: WeightStore) -> Array:
         return stored(store, by_panel(self, operands.matrices))

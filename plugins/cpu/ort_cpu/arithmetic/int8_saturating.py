@@ -20,7 +20,7 @@ from ort_core.provider import Array
 from ort_cpu.arithmetic.int8 import Int8
 from ort_cpu.arithmetic.panels import by_panel, panel_vectors
 from ort_cpu.codegen.dot_products import byte_pair_sums, widened_pair_sums
-from ort_cpu.codegen.function import Function
+from ort_cpu.codegen.function import Function, Variable
 from ort_cpu.codegen.values import I16, I32, I64, U8, Ptr, Val
 from ort_cpu.kernels.arithmetic import Arithmetic, Operands, Sums
 from ort_cpu.kernels.base import CACHE_LINE
@@ -47,6 +47,12 @@ class SaturatingInt8(Int8):
     @property
     def step_words(self) -> int:
         return self.words
+
+    @property
+    def rows(self) -> int:
+        """Registers hold a word of the panel and the sums, in 16 bits too if a step is deep."""
+        free = self.target.registers - self.vectors - 2 - (self.words == 1)
+        return min(free // (self.vectors * min(self.words, 2)), super().rows)
 
     @property
     def cycles(self) -> float:
@@ -97,12 +103,18 @@ class SaturatingInt8(Int8):
         return np.stack([*places, vector[found]]), parts[used]
 
     def multiply_step(self, f: Function, a: Sequence[Ptr], b: Ptr, sums: Sums) -> None:
-        weights = [self.load_step(f, b + word * 4 * self.columns) for word in range(self.words)]
-        for row, totals in zip(a, sums, strict=True):
-            words = [(row + word).load().spread(f.lanes) for word in range(self.words)]
-            for total, column in zip(totals, zip(*weights, strict=True), strict=True):
-                first, *others = map(byte_pair_sums, words, column)
-                total.set(total.get() + widened_pair_sums(sum(others, first)))
+        halves: dict[Variable, Val] = {}
+        for word in range(self.words):
+            weights = self.load_step(f, b + word * 4 * self.columns)
+            for row, totals in zip(a, sums, strict=True):
+                values = (row + word).load().spread(f.lanes)
+                for total, weight in zip(totals, weights, strict=True):
+                    terms = byte_pair_sums(values, weight)
+                    halves[total] = terms = halves[total] + terms if word else terms
+                    if word < self.words - 1:
+                        f.keep_alive(terms)  # which keeps this order
+                    else:
+                        total.set(total.get() + widened_pair_sums(terms))
 
     def finish(self, f: Function, a: Callable[[Val], list[Ptr]], end: Ptr, sums: Sums) -> None:
         counts, size = end.cast(I32), f.lanes + 2

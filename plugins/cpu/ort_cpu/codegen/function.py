@@ -51,6 +51,7 @@ class Function:
 
     def __init__(self, target: Target) -> None:
         self.target, self.lanes = target, target.lanes
+        self.may_spill = True
         self.callees: dict[Routine, str] = {}
         self._parameters: list[str] = []
         self._entry: list[str] = []
@@ -62,9 +63,11 @@ class Function:
         width = 32 * self.lanes
         # A large frame touches each page in turn, so that it cannot skip the stack's guard page.
         probes = "" if self.target.has_windows_abi else '"probe-stack"="inline-asm"'
+        # Without a frame pointer, spilled vectors are not aligned, and some straddle two pages.
+        frame = "all" if self.may_spill and self.target.architecture == "x86_64" else "none"
         attributes = (
             f'nounwind "no-builtins" {probes} "min-legal-vector-width"="{width}" '
-            f'"prefer-vector-width"="{width}"'
+            f'"prefer-vector-width"="{width}" "frame-pointer"="{frame}"'
         )
         head = f"define i64 @{name}({', '.join(self._parameters)}) {attributes} {{"
         return "\n".join([*self._declarations, head, *self._entry, *self._lines, "ret i64 0", "}"])

@@ -34,6 +34,7 @@ class Tile:
 
     def write(self, f: Function) -> None:
         arithmetic, dtype = self.arithmetic, self.arithmetic.sum_dtype
+        f.may_spill = self.rows <= 8  # more rows need every register for their addresses
         a, steps = f.pointer_parameter(dtype), f.integer_parameter()
         b, out = f.pointer_parameter(U8), f.pointer_parameter(dtype)
         offsets, taps = f.pointer_parameter(I64), f.integer_parameter()
