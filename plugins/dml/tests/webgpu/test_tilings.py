@@ -88,6 +88,13 @@ def test_few_long_rows_are_divided_among_workgroups(op, shape, axis):
         check(*one_op(op, random(*shape), opset=13, **along), providers, NO_FALLBACK)
 
 
+def test_a_product_may_leave_the_range_on_the_way(webgpu):
+    x = np.float32([[1e30, 1e30, 0, 2], [1e30, -1e30, 1e-30, 1e-30], [1e-30, 1e-30, 1e30, 3e30]])
+    source, feeds = one_op("ReduceProd", x, axes=[1], keepdims=0, opset=13)
+    (y,) = session(source, webgpu, NO_FALLBACK).run(None, feeds)
+    np.testing.assert_allclose(y, x.astype(float).prod(1), rtol=1e-4)
+
+
 @pytest.mark.parametrize("draw", [matmul_n_bits, group_query_attention])
 def test_packed_weights_and_caches_as_on_a_gpu(draw):
     with variant("gpu") as providers:

@@ -10,7 +10,15 @@ import numpy as np
 
 from ort_core.provider import Expr
 from ort_core.provider import expr as e
-from ort_core.provider.loops import COUNT, LOOKUP, REDUCTIONS, identity, reduce_sum, typical
+from ort_core.provider.loops import (
+    COUNT,
+    LOOKUP,
+    REDUCTIONS,
+    identity,
+    reduce_prod,
+    reduce_sum,
+    typical,
+)
 from ort_core.provider.shapes import Dim, Shape, ceil_div, min_dim, product, provably_at_least
 from ort_dml.webgpu.expressions import applied, literal
 from ort_dml.webgpu.lowering import Case, RegionBuilder
@@ -23,6 +31,7 @@ _NEIGHBOURS = 16  # rows of a workgroup, where it is the rows that are neighbour
 _TURNS, _MOST_PARTS = 8, 256  # of each invocation in a part of a row, and the parts
 _FEW_GROUPS = 128  # up to which long rows are divided into parts
 _SPARE_BINDINGS = 3
+_LARGEST = float(np.finfo(F32).max)
 
 
 @dataclass(frozen=True)
@@ -45,7 +54,7 @@ class Rows:
 
     def add_to(self, region: RegionBuilder, is_dense: bool) -> None:
         """`is_dense` if a row's elements are neighbours in memory."""
-        serial = replace(self, expr=_with_exact_means(self.expr))
+        serial = replace(self, expr=_safer(self.expr))
         length, count = product(self.columns), product(self.rows)
         width = 1 if is_dense or count == 1 else _NEIGHBOURS
         size = WORKGROUP_SIZE if width == 1 and typical(length) <= _LONG_ROW else _MOST_LANES
@@ -169,21 +178,35 @@ workgroupBarrier();
 workgroupBarrier();"""
 
 
-def _with_exact_means(root: Expr) -> Expr:
-    """A second pass adds what rounding took from a mean, so that of equal values is that value."""
+def _safer(root: Expr) -> Expr:
     done: dict[Expr, Expr] = {}
-    count = COUNT.astype(F32)
     for expr in e.walk([root]):
         arguments = tuple(done[part] for part in expr.arguments)
-        done[expr] = mean = e.make_expr(expr.primitive, arguments, expr.dtype, expr.payload)
-        if expr.primitive == e.divide and arguments[1] is count:
-            match arguments[0]:
-                case Expr(kind, (Expr(e.multiply, (a, b)),)) if a is b:
-                    pass  # nothing cancels against a mean of squares
-                case Expr(kind, (x,)) if kind == reduce_sum:
-                    rest = reduce_sum(x - mean) / count
-                    done[expr] = e.where(abs(rest) <= float(np.finfo(F32).max), mean + rest, mean)
+        made = e.make_expr(expr.primitive, arguments, expr.dtype, expr.payload)
+        is_product = expr.primitive == reduce_prod and expr.dtype == F32
+        done[expr] = _in_range(made) if is_product else _exact_if_mean(made)
     return done[root]
+
+
+def _exact_if_mean(mean: Expr) -> Expr:
+    """A second pass adds what rounding took from a mean, so that of equal values is that value."""
+    count = COUNT.astype(F32)
+    if mean.primitive == e.divide and mean.arguments[1] is count:
+        match mean.arguments[0]:
+            case Expr(kind, (Expr(e.multiply, (a, b)),)) if a is b:
+                pass  # nothing cancels against a mean of squares
+            case Expr(kind, (x,)) if kind == reduce_sum:
+                rest = reduce_sum(x - mean) / count
+                return e.where(abs(rest) <= _LARGEST, mean + rest, mean)
+    return mean
+
+
+def _in_range(total: Expr) -> Expr:
+    """A product that left the range on the way is found from the logarithms."""
+    (x,) = total.arguments
+    signs = reduce_prod(1 - 2 * (x < 0).astype(F32))
+    is_kept = (abs(total) > 0) & (abs(total) <= _LARGEST)
+    return e.where(is_kept, total, signs * e.exp(reduce_sum(e.log(abs(x)))))
 
 
 def sweep(
