@@ -20,7 +20,7 @@ from ort_cpu.passes.padding import padded
 
 # Costs, in multiply-adds of the micro-kernel.
 _PER_WEIGHT = 20  # to bring a weight from memory
-_PER_COMPACT_WEIGHT = 8  # to transform one in the run
+_PER_COMPACT_WEIGHT = {F32: 8, I8: 4}  # to transform one in the run
 _PER_POINT = {1: 20, 2: 24}  # to transform one point of one channel, by the number of axes
 _FREE_SIZE, _FREE_VALUES = {1: 400, 2: 48}, 40_000
 # Beyond this many points, rounding errors grow quickly.
@@ -103,7 +103,7 @@ def _method_of(op: Convolution, target: Target, is_compact: bool = False) -> Met
     if weights.dtype == F32:
         return _cheapest(op, weights, is_compact, 1)
     if weights.dtype == I8 and target.architecture == "x86_64":
-        return _cheapest(op, weights, is_compact, 0.5 if target.has_vnni else 1.15)
+        return _cheapest(op, weights, is_compact, 0.55 if target.has_vnni else 1.15)
     return None
 
 
@@ -140,9 +140,11 @@ def _cheapest(
     guess = min(_FREE_SIZE[rank], max(_FREE_VALUES // channels, 16))
     sizes = [axis.output if isinstance(axis.output, int) else guess for axis in axes]
 
+    per_compact = _PER_COMPACT_WEIGHT[weights.dtype]
+
     def cost(method: Method) -> int:
         tiles = method.dilation * math.prod(n for n in method.tiles(sizes) if isinstance(n, int))
-        per_weight = tiles + _PER_COMPACT_WEIGHT if is_compact else max(tiles, _PER_WEIGHT)
+        per_weight = tiles + per_compact if is_compact else max(tiles, _PER_WEIGHT)
         products = per_weight * method.tap_groups * channels * filters
         transforming = _PER_POINT[rank] * tiles * (channels + filters)
         return method.points * (products + transforming)
