@@ -47,14 +47,14 @@ class Draft:
             _unlink(self._path)
 
     def finish(
-        self,
-        target: Path,
-        chunks: Sequence[bytes | memoryview],
-        mode: int,
-        is_durable: bool = False,
+        self, target: Path, chunks: list[bytes | memoryview], mode: int, is_durable: bool = False
     ) -> None:
-        """The file is dated a little in the past, so that a change in the same tick shows."""
-        self._stream.writelines(chunks)
+        """Lets go of each of the `chunks` once it is written. The file is dated a little in the
+        past, so that a change in the same tick shows.
+        """
+        chunks.reverse()
+        while chunks:
+            self._stream.write(chunks.pop())
         self._stream.flush()
         if is_durable:
             os.fsync(self._stream.fileno())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -91,7 +90,7 @@ class CacheFolder:
             raise PermissionError(f"another user may have written {name}")
         return stream
 
-    def write_entry(self, stem: str, chunks: Sequence[bytes | memoryview]) -> None:
+    def write_entry(self, stem: str, chunks: list[bytes | memoryview]) -> None:
         """Room is made once the draft is there, so that writers count each other."""
         size = sum(map(len, chunks))
         with self._draft(size) as draft:

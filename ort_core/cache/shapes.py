@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from ort_core.cache import pickling
 from ort_core.cache.digests import digest
@@ -60,7 +59,7 @@ class ShapeCache:
             pickler.dump(program)
             blocks = pickler.blocks()
             self._bytes_written += sum(map(len, blocks))
-            entries.in_background(partial(entries.write, shape_stem(self.model_key, name), blocks))
+            entries.write_soon(shape_stem(self.model_key, name), blocks)
 
     def _with(self, shared: Sequence[object]) -> pickling.Objects:
         return {**self.objects, **{("shared", index): item for index, item in enumerate(shared)}}

@@ -24,8 +24,8 @@ from ort_core.plugins.records import Settings, is_on
 from ort_core.plugins.started import StartedProvider
 
 WORTH_CACHING = 0.05  # seconds. A model that is ready sooner, imports included, is not stored.
-# Bytes, which take a few seconds. A larger entry is written during the first runs, and slows them.
-_WRITTEN_AT_ONCE = 2 << 30
+# Bytes, which take about a tenth of a second. A larger entry is written during the first runs.
+_WRITTEN_AT_ONCE = 128 << 20
 
 
 class StartUpCache:
@@ -121,7 +121,7 @@ class StartUpCache:
             if is_preparing or sum(map(len, blocks)) < _WRITTEN_AT_ONCE:
                 self._store.write(key, blocks)
             else:
-                self._store.in_background(partial(self._store.write, key, blocks))
+                self._store.write_soon(key, blocks)
             self.shapes.model_key = key
 
     def _digest(self, source: Path | bytes) -> str:

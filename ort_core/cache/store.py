@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.metadata import EntryPoint
 from typing import BinaryIO
 
@@ -15,7 +16,7 @@ from ort_core.cache.digests import digest
 from ort_core.cache.files import ENTRY
 from ort_core.cache.folder import CacheFolder
 from ort_core.cache.software import is_edited
-from ort_core.cache.writer import write_later
+from ort_core.cache.writer import wait_for, write_later
 from ort_core.errors import Fail
 from ort_core.plugins.started import StartedProvider
 
@@ -39,6 +40,7 @@ class CacheStore:
         """The weights of a prepared entry are trusted as installed files are. No note outlives a
         container, so each start from an image would otherwise check them all.
         """
+        wait_for(stem)
         with self.folder.open(stem + ENTRY) as stream:
             if not (entry.has_whole_head(stream) if is_prepared else self._verify(stem, stream)):
                 raise ValueError("the entry is damaged")
@@ -57,17 +59,18 @@ class CacheStore:
             self.folder.write_note(stem, signed if signed in note else _until_restart(signed))
         return is_whole
 
-    def write(self, stem: str, blocks: Sequence[memoryview]) -> None:
+    def write(self, stem: str, blocks: list[memoryview]) -> None:
+        """Empties `blocks`, so that the system can give each one's memory to the file's next."""
         if is_edited(self.plugins):
             raise ValueError("the source of the core or a plugin was edited while this process ran")
-        self.folder.write_entry(
-            stem, entry.encode(stem, self._model, self._providers, self.target, blocks)
-        )
+        chunks = entry.encode(stem, self._model, self._providers, self.target, blocks)
+        blocks.clear()
+        self.folder.write_entry(stem, chunks)
         with self.folder.open(stem + ENTRY) as stream:
             self.folder.write_note(stem, _until_restart(digest(Signature.of(stream))))
 
-    def in_background(self, write: Callable[[], None]) -> None:
-        write_later(self.tolerating("not stored")(write))
+    def write_soon(self, stem: str, blocks: list[memoryview]) -> None:
+        write_later(self.tolerating("not stored")(partial(self.write, stem, blocks)), stem)
 
     @contextmanager
     def tolerating(self, outcome: str) -> Iterator[None]:

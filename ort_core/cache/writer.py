@@ -9,14 +9,14 @@ from collections.abc import Callable
 
 from ort_core.threads import delaying_forks, start_thread, system_lock
 
-_waiting: deque[Callable[[], None]] = deque()
+_waiting: deque[tuple[Callable[[], None], str]] = deque()  # the first may have begun
 _turn = system_lock()
 _is_exiting = False
 
 
-def write_later(write: Callable[[], None]) -> None:
+def write_later(write: Callable[[], None], name: str = "") -> None:
     """If no thread can start, it is done at once. `write` must not raise."""
-    _waiting.append(write)
+    _waiting.append((write, name))
     if _is_exiting or not start_thread(finish_writes):
         finish_writes()
 
@@ -25,7 +25,15 @@ def finish_writes() -> None:
     with _turn:
         while _waiting:
             with delaying_forks():  # a child would hold the unfinished file, and flush its buffer
-                _waiting.popleft()()
+                try:
+                    _waiting[0][0]()
+                finally:
+                    _waiting.popleft()
+
+
+def wait_for(name: str) -> None:
+    if any(name == waiting for _, waiting in _waiting.copy()):
+        finish_writes()
 
 
 def _at_exit() -> None:

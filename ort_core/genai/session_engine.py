@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ort_core.cache.writer import finish_writes
 from ort_core.genai.caches import Cache, GrowingCache, SharedCache
 from ort_core.genai.search import SearchOptions
 from ort_core.genai.signature import Signature
@@ -23,7 +24,9 @@ def new_session(spec: ModelSpec, entries: Mapping[str, str]) -> InferenceSession
     """`entries` are more config entries."""
     options = replace(spec.session, config_entries={**spec.session.config_entries, **entries})
     providers = [(name, dict(given)) for name, given in spec.providers.items()]
-    return InferenceSession(spec.file, options, providers, enable_fallback=False)
+    session = InferenceSession(spec.file, options, providers, enable_fallback=False)
+    finish_writes()  # the cache's entry would take a core from the first tokens
+    return session
 
 
 def open_session(spec: ModelSpec, logits: str) -> tuple[InferenceSession, Signature]:

@@ -15,7 +15,7 @@ import ort_core
 from ort_core.cache import changes, digests, entry, software, start_up, store
 from ort_core.plugins.discovery import CPU, installed_plugins
 from ort_cpu import context as cpu_context
-from tests.cache.processes import overwrite, wait_for_writes
+from tests.cache.processes import overwrite
 from tests.models import assert_same, check, graph, model, node, oracle, random, session
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -106,9 +106,8 @@ def test_a_large_entry_is_written_while_the_session_is_in_use(cache, monkeypatch
     monkeypatch.setattr(entry, "encode", lambda *a: may_write.wait(60) and encode(*a))
     check(dense(), FEEDS)
     assert not entry_files(cache)
-    may_write.set()
-    wait_for_writes()
-    check(dense(), FEEDS)
+    threading.Timer(0.1, may_write.set).start()
+    check(dense(), FEEDS)  # waits for the entry
     assert len(compilations) == 1
 
 
