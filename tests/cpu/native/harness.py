@@ -26,6 +26,8 @@ WITH_ADDERS = replace(NEON_SHAPED, name="with-adders", has_adders=True)
 MADE_UP = {target.name: target for target in (NEON_SHAPED, WITH_ADDERS)}
 # avx2-zen differs from avx2 only in its paired products.
 TARGETS = [*(name for name in host_targets() if name != "avx2-zen"), NEON_SHAPED.name]
+WIDTHS = [*{target.lanes: name for name, target in reversed(host_targets().items())}.values()]
+"""The best target for each width of vector."""
 OTHER_TARGETS = [
     *(target for target in ALL_TARGETS if target.name not in host_targets()),
     Target("plain-windows", "x86_64", 4, 16, on_windows=True),

@@ -176,7 +176,11 @@ def can_emit(expr: Expr) -> bool:
 
 def cost(root: Expr) -> int:
     """About how many instructions one vector takes."""
-    return sum(16 if expr.primitive.name in _COSTLY else 1 for expr in walk([root]))
+    return sum(map(own_cost, walk([root])))
+
+
+def own_cost(expr: Expr) -> int:
+    return 16 if expr.primitive.name in _COSTLY else 1
 
 
 def combine(reduction: Expr, so_far: Val, item: Val) -> Val:

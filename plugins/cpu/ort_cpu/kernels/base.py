@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from ort_core.provider import DType, Expr
 from ort_core.provider.shapes import Dim, SymbolicDim
+from ort_cpu.codegen.byte_tables import looked_up
 from ort_cpu.codegen.function import Function, dot, is_zero
 from ort_cpu.codegen.primitives import emit_expr
 from ort_cpu.codegen.target import Target
@@ -125,7 +126,8 @@ class Access:
     """A strided operand. Vectors run along the last stride.
 
     With no `pointer` it is a counter: an element's value is its position, from `origin`.
-    A lookup moves by `lookup_stride`, along an axis of `lookup_size`.
+    A lookup moves by `lookup_stride`, along an axis of `lookup_size`. One by uint8 is in a
+    table of 256 bytes.
     """
 
     pointer: Pointer
@@ -145,6 +147,8 @@ class Access:
         self, f: Function, position: Index, lanes: int, mask: Val | None, index: Val | None = None
     ) -> Val:
         """`lanes` elements along the last axis, or a scalar if they are all the same."""
+        if index is not None and index.dtype == U8:
+            return looked_up(self.pointer, index)
         stride = self.strides[-1]
         offset = dot([position], [stride])
         if index is not None:

@@ -12,6 +12,7 @@ from ort_cpu.codegen import primitives
 from ort_cpu.kernels.base import Epilogue
 from ort_cpu.lowering.builder import RegionBuilder
 from ort_cpu.lowering.loops import aligned_operand
+from ort_cpu.lowering.tables import tabulated
 from ort_cpu.lowering.views import View
 
 
@@ -31,9 +32,10 @@ class Results:
         ]
         own = [region.views[value] for value in node.inputs if value in region.views]
         region.may_replace(operands, out, own)
-        views = tuple(view.transposed(order) for view in (*operands, out))
         assert is_a(node, FusibleOp)
-        return Results(node.op.epilogue, views)
+        expr, tables = tabulated(region, node.op.epilogue, 1 + len(operands))
+        operands += [table.broadcast(out.shape) for table in tables]
+        return Results(expr, tuple(view.transposed(order) for view in (*operands, out)))
 
     @property
     def cycles(self) -> int:

@@ -21,6 +21,7 @@ from ort_cpu.kernels.transposing import (
     Transposition,
 )
 from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
+from ort_cpu.lowering.tables import tabulated
 from ort_cpu.lowering.views import View, size_in_bytes
 
 _ITEM_CYCLES = 2500
@@ -49,7 +50,9 @@ def loop(region: RegionBuilder, op: LoopNest, *inputs: Value) -> View:
     operands = [aligned_operand(region, region.view(value), op.shape, *inner) for value in inputs]
     region.may_replace(operands, out)
     streams = 0 if op.axes else _streams(region, out)
-    add_loop(region, op.expr, operands, out.broadcast(op.shape), order, op.axes, streams)
+    expr, tables = tabulated(region, op.expr, len(operands))
+    operands += [table.broadcast(op.shape) for table in tables]
+    add_loop(region, expr, operands, out.broadcast(op.shape), order, op.axes, streams)
     return out
 
 
