@@ -64,10 +64,11 @@ class _TimingRunner(scheduler.Runner):
             with f.when(log.load() + effort.items + 5 > len(_LOG)):
                 f.call("llvm.trap", None)
             log.store(log.load() + effort.items + 4)
-            for word, value in enumerate((job.kernel, *effort, _clock(f))):
+            kernel = f.pointer(job.part, I64).load()  # a batch has the name of its last step
+            for word, value in enumerate((kernel, *effort, _clock(f))):
                 (record + word).store(value)
             with f.loop(effort.items) as item:
-                f.run_at(job.kernel, job.arguments, item, job.scratch)
+                scheduler.run_item(f, job, item, 0)
                 (record + (item + 4)).store(_clock(f))
         return f.index(0)
 

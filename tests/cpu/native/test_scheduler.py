@@ -58,6 +58,31 @@ def test_a_run_does_the_share_of_workers_that_never_come():
             check_chain(session, np.random.default_rng(seed))
 
 
+def branches(count):
+    """Lookups that do not depend on each other, and then steps that reuse their memory."""
+    nodes = [node("Gather", ["x", f"i{n}"], f"g{n}", name=f"lookup{n}") for n in range(count)]
+    nodes += [node("CumSum", [f"g{n}", "axis"], f"c{n}") for n in range(count)]
+    nodes += [node("CumSum", [f"c{n}", "axis"], f"d{n}") for n in range(count)]
+    nodes.append(node("Concat", [f"d{n}" for n in range(count)], "y", axis=0))
+    indices = {f"i{n}": (np.int64, [f"rows{n}"]) for n in range(count)}
+    return model(nodes, {"x": (np.int64, [50, 64]), **indices}, "y", {"axis": np.int64(1)})
+
+
+@pytest.mark.parametrize("threads", [2, 16])
+def test_independent_steps_share_their_threads(threads):
+    session, rng = native_session(branches(11), threads=threads), np.random.default_rng(threads)
+    for _ in range(30):
+        x = rng.integers(-9, 9, (50, 64))
+        indices = [rng.integers(0, 50, rng.choice([0, 1, 70, 150, 400])) for _ in range(11)]
+        feeds = {"x": x} | {f"i{n}": rows for n, rows in enumerate(indices)}
+        expected = x[np.concatenate(indices)].cumsum(1).cumsum(1)
+        np.testing.assert_array_equal(session.run(None, feeds)[0], expected)
+    for wrong in range(11):
+        feeds |= {f"i{n}": np.full(300, 50 * (n == wrong)) for n in range(11)}
+        with pytest.raises(ort_core.InvalidArgument, match=f"'lookup{wrong}'"):
+            session.run(None, feeds)
+
+
 @pytest.mark.parametrize("cycles", [3_000, 50_000, 1_000_000, 10**8])
 def test_the_tickets_that_are_read_grow_no_faster_than_the_threads(cycles):
     for threads in (2, 16, 256):

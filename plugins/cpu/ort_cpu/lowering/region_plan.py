@@ -16,6 +16,7 @@ from ort_cpu.codegen.target import Target
 from ort_cpu.kernels.base import Address, KernelRoutine
 from ort_cpu.lowering.arena import aligned, in_place, plan_arena
 from ort_cpu.lowering.builder import THREADS, WORKERS, RegionBuilder, Step, lowerings
+from ort_cpu.lowering.dependences import dependences
 from ort_cpu.lowering.loops import copied
 from ort_cpu.lowering.plan_text import format_plan
 from ort_cpu.lowering.views import size_in_bytes
@@ -61,11 +62,11 @@ def plan_region(
         for _, _, arguments in steps
     ]
     scratch = aligned(reduce(max_dim, dict.fromkeys([0, *(s.work.scratch for s in region.steps)])))
-    words = layout.EFFORT + max((len(arguments) for _, _, arguments in steps), default=0)
+    words = layout.PART + max((len(arguments) for _, _, arguments in steps), default=0)
     owners = in_place(uses, [step.node for step in region.steps], region.replaceable)
     places, arena_end = plan_arena(
         [[owners[buffer] for buffer in buffers] for buffers in uses],
-        scratch * THREADS + aligned(8 * words),
+        scratch * THREADS + aligned(8 * words * layout.MAX_PARTS),
     )
     offsets = {buffer: places[owner] for buffer, owner in owners.items()}
     slots, labels = Slots(), {}
@@ -74,13 +75,19 @@ def plan_region(
     weights: list[tuple[int, Array]] = []
     cycles: Dim = 0
     seldom_read: list[tuple[int, Array]] = []  # they go last, so that a cache pages none of them in
-    for step, code, arguments in steps:
+    waits = dependences(region, [arguments for _, _, arguments in steps], offsets)
+    for (step, code, arguments), (awaited, node_start) in zip(steps, waits, strict=True):
         name = step.node.name
         shown = tuple(map(slots, step.shown))
         writes = tuple(value.name for value in step.node.outputs)
         labels[len(table)] = StepLabel(name, op_types.get(name, ""), step.failure, shown, writes)
         kernels.append(len(table))
-        table += layout.StepHeader(linker.add(code), layout.EFFORT + len(arguments))
+        table += layout.StepHeader(
+            linker.add(code),
+            layout.EFFORT + len(arguments),
+            0 if awaited is None else kernels[awaited],
+            kernels[node_start],
+        )
         for argument in (*layout.Effort(step.work.items, step.work.cycles), *arguments):
             array, amount = layout.NO_ARRAY, argument
             if isinstance(amount, Address):

@@ -8,13 +8,23 @@ BUSY, STATUS, SIZE, TICKETS = range(0, 4 * LINE, LINE)
 LEFT, SHARERS, LOOKS, JOB = range(1, 5)  # after each ticket, so that one transfer brings all
 
 # The first arrays of the tuple that `Runner` is given. Inputs and outputs follow.
-# An arena starts with each thread's scratch memory, and then the running step's arguments.
+# An arena starts with each thread's scratch memory, and then the running batch's parts.
 TABLE, SLOTS, ARENA, POOL, FIRST_OPERAND = range(5)
 
 
-class Job(NamedTuple):
+class Part(NamedTuple):
+    """One step of a batch, with the items from `first` on. The kernel's arguments follow it."""
+
     kernel: Any
-    arguments: Any
+    first: Any
+    previous: Any  # the address of a part
+    position: Any  # of the step in the table
+
+
+class Job(NamedTuple):
+    """`part` is the address of the one that has the last item."""
+
+    part: Any
     scratch: Any
     scratch_size: Any
 
@@ -27,10 +37,15 @@ class TableHeader(NamedTuple):
 
 
 class StepHeader(NamedTuple):
-    """Its arguments follow it: those of `Effort`, and then the kernel's."""
+    """Its arguments follow it: those of `Effort`, and then the kernel's.
+
+    It must wait for the steps up to the position `awaited`, and for those from `node_start` on.
+    """
 
     kernel: Any
     argument_count: Any
+    awaited: Any
+    node_start: Any
 
 
 class Argument(NamedTuple):
@@ -57,14 +72,16 @@ class Cell(NamedTuple):
     toggle: Any
 
 
-HEADER, STEP_HEADER, ARGUMENT, EFFORT, CELL = (
-    len(record._fields) for record in (TableHeader, StepHeader, Argument, Effort, Cell)
+HEADER, STEP_HEADER, ARGUMENT, EFFORT, CELL, PART = (
+    len(record._fields) for record in (TableHeader, StepHeader, Argument, Effort, Cell, Part)
 )
 ADDRESS, SOURCE, STRIDE, TOGGLE = Cell._make(range(CELL))
 ADDEND = Argument._fields.index("addend")
 NO_ARRAY = -1
 
 MAX_ARGUMENTS = 256  # arrays, of a region that a `LoopDriver` runs
+MAX_PARTS = 8  # of a batch
 SHARED_CYCLES = 3000  # below this, a step is not worth sharing
+THREAD_CYCLES = 1500  # of a shared step, for each further thread
 LOOK_CYCLES = 5000  # of a thread's share, for each further ticket that it may look at
 BAD_INDEX = 1  # what a kernel returns instead of 0, to fail the run

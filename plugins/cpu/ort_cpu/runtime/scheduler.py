@@ -5,6 +5,8 @@ finished. Whoever adds 1 to a ticket and finds `next < end` owns that item, and 
 job. A worker that has finished its own range looks at a few other tickets, more in a long step. The
 run's own thread looks at all, so it never waits for a worker that is asleep or gone.
 
+Short steps that do not depend on each other form a batch, whose items are shared as one step's.
+
 No word is written by all threads, so a step costs a fixed number of transfers for each.
 """
 
@@ -32,7 +34,9 @@ from ort_cpu.runtime.layout import (
     LOOK_CYCLES,
     LOOKS,
     MAX_ARGUMENTS,
+    MAX_PARTS,
     NO_ARRAY,
+    PART,
     POOL,
     SHARED_CYCLES,
     SHARERS,
@@ -41,20 +45,23 @@ from ort_cpu.runtime.layout import (
     STATUS,
     STEP_HEADER,
     TABLE,
+    THREAD_CYCLES,
     TICKETS,
     Argument,
     Cell,
     Effort,
     Job,
+    Part,
     StepHeader,
     TableHeader,
 )
 
 _CYCLES_BETWEEN_SIGNALS = 200_000_000
+_BATCHED_CYCLES = 100_000  # for each worker. A longer step keeps each thread on its own rows
 _PAUSES_BETWEEN_YIELDS = 2048
 _ITEMS_OFFSET = tuple.__basicsize__  # of a tuple's items, in CPython's memory
 _DATA_OFFSET = object.__basicsize__  # of an ndarray's data pointer, which NumPy's ABI fixes
-_Record = TypeVar("_Record", Argument, Cell, Effort, Job, StepHeader, TableHeader)
+_Record = TypeVar("_Record", Argument, Cell, Effort, Job, Part, StepHeader, TableHeader)
 
 
 def _load(record: type[_Record], start: Ptr) -> _Record:
@@ -97,8 +104,20 @@ def _ticket(pool: Ptr, thread: Index) -> Ptr:
 
 def sharing(items: Any, cycles: Any, threads: Any, least: Callable[..., Any]) -> tuple[Any, Any]:
     """How many threads a step gets, and at how many other tickets each worker looks."""
-    sharers = least(least(items, threads), cycles // SHARED_CYCLES + 1)
+    sharers = least(least(items, threads), cycles // THREAD_CYCLES + 1)
     return sharers, least(cycles // (sharers * LOOK_CYCLES) + 1, sharers - 1)
+
+
+def run_item(f: Function, job: Job, item: Val, thread: Index) -> Val:
+    """Gives 0, or the position of the item's step if it fails."""
+    address = f.variable(job.part)
+    with f.repeat() as again_if:
+        part = _load(Part, start := f.pointer(address.get(), I64))
+        address.set(part.previous)
+        again_if(item < part.first)
+    scratch = job.scratch + thread * job.scratch_size
+    status = f.run_at(part.kernel, start + PART, item - part.first, scratch)
+    return f.select(status > 0, part.position, 0)
 
 
 @dataclass(frozen=True)
@@ -111,10 +130,9 @@ class _Drain:
         with f.repeat() as again_if:
             claim = _exchange(ticket, "add", 1)
             with f.when(_has_items(claim)):
-                kernel, arguments, scratch, size = _load(Job, ticket + JOB)
-                status = f.run_at(kernel, arguments, claim & 0xFFFFFFFF, scratch + thread * size)
+                status = run_item(f, _load(Job, ticket + JOB), claim & 0xFFFFFFFF, thread)
                 with f.when(status > 0):
-                    _write(pool + STATUS, status)
+                    _exchange(pool + STATUS, "max", status)
                 finished.set(finished.get() + 1)
                 again_if(_has_items(claim + 1))
         with f.when(finished.get() > 0):
@@ -154,6 +172,54 @@ class Worker:
             again_if(idle.get() <= patience)
 
 
+class _Batch:
+    """Gathers steps from a position on, and writes their parts and arguments from `room` on."""
+
+    def __init__(self, f: Function, room: Val, value_of: Callable[[Ptr], Val]) -> None:
+        self._f, self._value_of, self._room = f, value_of, f.variable(room)
+        self.items, self.cycles, self.last_part = (f.variable(0) for _ in range(3))
+        self._count, self._first_step, self._last_step = (f.variable(0) for _ in range(3))
+
+    def gather(self, table: Ptr, position: Variable, end: Val, most_cycles: Val) -> None:
+        """If `most_cycles` is negative, it takes one step even if that is idle."""
+        f = self._f
+        with f.repeat() as again_if:
+            header = _load(StepHeader, step := table + position.get())
+            given = step + STEP_HEADER
+            effort = Effort._make(self._value_of(given + ARGUMENT * n) for n in range(EFFORT))
+            is_first, is_idle = self._count.get().equals(0), effort.items <= 0
+            with f.when(is_first | is_idle | self._admits(header, effort, most_cycles)):
+                with f.when(~is_idle):
+                    self._add(position.get(), header, effort, given + ARGUMENT * EFFORT)
+                position.set(position.get() + STEP_HEADER + ARGUMENT * header.argument_count)
+                again_if((position.get() < end) & (self.cycles.get() <= most_cycles))
+
+    def _admits(self, header: StepHeader, effort: Effort, most_cycles: Val) -> Val:
+        """Threads get equal numbers of items, so those must take about as long."""
+        old, new = self.cycles.get() * effort.items, effort.cycles * self.items.get()
+        is_alike = (old <= 2 * new) & (new <= 2 * old)
+        is_free = (header.awaited < self._first_step.get()) & (
+            self._last_step.get() < header.node_start
+        )
+        return is_free & is_alike & (effort.cycles <= most_cycles) & (self._count.get() < MAX_PARTS)
+
+    def _add(self, position: Val, header: StepHeader, effort: Effort, given: Ptr) -> None:
+        f, count = self._f, header.argument_count - EFFORT
+        start = f.pointer(self._room.get(), I64)
+        part = Part(header.kernel, self.items.get(), self.last_part.get(), position)
+        for word, value in enumerate(part):
+            (start + word).store(value)
+        with f.loop(count) as number:
+            (start + (PART + number)).store(self._value_of(given + ARGUMENT * number))
+        self.last_part.set(start.address())
+        self._room.set((start + (PART + count)).address())
+        self._first_step.set(f.select(self._count.get() > 0, self._first_step.get(), position))
+        self._last_step.set(position)
+        self._count.set(self._count.get() + 1)
+        self.items.set(self.items.get() + effort.items)
+        self.cycles.set(self.cycles.get() + effort.cycles)
+
+
 @dataclass(frozen=True)
 class Runner:
     """Runs steps from a position for some tens of milliseconds or, given its negative, one step.
@@ -174,29 +240,27 @@ class Runner:
         end, scratch_slot = _load(TableHeader, table)
         scratch, scratch_size = data(ARENA), (slots + scratch_slot).load()
         pool_size = (pool + SIZE).load()
-        arguments = f.pointer(scratch + pool_size * scratch_size, I64)
+        most_cycles = f.select(start < 0, -1, (pool_size - 1) * _BATCHED_CYCLES)
+
+        def value_of(argument: Ptr) -> Val:
+            array, slot, addend = _load(Argument, argument)
+            base = f.select(array.equals(NO_ARRAY), 0, data(f.max(array, 0)))
+            value: Val = base + (slots + slot).load() + addend
+            return value
+
         has_pool, status = f.variable(0), f.variable(0)
         with f.when(position.get() < end), f.repeat() as again_if:
-            step = table + position.get()
-            kernel, count = _load(StepHeader, step)
-            given = step + STEP_HEADER
-            first = _load(Argument, given)
-            is_idle = ((slots + first.slot).load() + first.addend).equals(0)
-            with f.loop(f.select(is_idle, EFFORT, count)) as number:
-                array, slot, addend = _load(Argument, given + ARGUMENT * number)
-                base = f.select(array.equals(NO_ARRAY), 0, data(f.max(array, 0)))
-                (arguments + number).store(base + (slots + slot).load() + addend)
-            effort = _load(Effort, arguments)
-            job = Job(kernel, (arguments + EFFORT).address(), scratch, scratch_size)
+            batch = _Batch(f, scratch + pool_size * scratch_size, value_of)
+            batch.gather(table, position, end, most_cycles)
+            job = Job(batch.last_part.get(), scratch, scratch_size)
+            effort = Effort(batch.items.get(), batch.cycles.get())
             status.set(self.run_step(f, pool, job, effort, has_pool))
-            with f.when(status.get().equals(0)):
-                position.set(position.get() + STEP_HEADER + ARGUMENT * count)
-                budget.set(budget.get() - effort.cycles)
-                again_if((position.get() < end) & (budget.get() >= 0))
+            budget.set(budget.get() - effort.cycles)
+            again_if(status.get().equals(0) & (position.get() < end) & (budget.get() >= 0))
         with f.when(has_pool.get() > 0):
             _write(pool + BUSY, 0)
         onward = f.select(position.get() < end, position.get(), 0)
-        f.leave(f.select(status.get() > 0, -position.get(), onward))
+        f.leave(f.select(status.get() > 0, -status.get(), onward))
 
     def run_step(self, f: Function, pool: Ptr, job: Job, effort: Effort, has_pool: Variable) -> Val:
         (items, cycles), size, status = effort, (pool + SIZE).load(), f.variable(0)
@@ -207,15 +271,19 @@ class Runner:
         with f.when(is_shared):
             status.set(self._share(f, pool, job, items, *sharing(items, cycles, size, f.min)))
         with f.when(~is_shared), f.loop(items) as item:
-            status.set(status.get() | f.run_at(job.kernel, job.arguments, item, job.scratch))
+            status.set(f.max(status.get(), run_item(f, job, item, 0)))
         return status.get()
 
     def _share(self, f: Function, pool: Ptr, job: Job, items: Val, sharers: Val, looks: Val) -> Val:
-        end = f.variable(items)
+        end, part = f.variable(items), f.variable(job.part)
         with f.loop(sharers) as turn:
             thread = sharers - 1 - turn
             ticket, first = _ticket(pool, thread), ceil_div(items * thread, sharers)
-            for word, value in enumerate(job):
+            with f.repeat() as again_if:
+                last = _load(Part, f.pointer(address := part.get(), I64))
+                part.set(f.select(is_beyond := last.first >= end.get(), last.previous, address))
+                again_if(is_beyond)
+            for word, value in enumerate(job._replace(part=address)):
                 (ticket + (JOB + word)).store(value)
             for word, value in (LEFT, end.get() - first), (SHARERS, sharers), (LOOKS, looks):
                 _write(ticket + word, value)
