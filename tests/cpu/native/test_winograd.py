@@ -55,9 +55,16 @@ def test_paired_products_agree_with_onnxruntime(seed, target, kernels):
     w[:5] *= c.choice([1, 1e-3])
     x[1, :, 50:80] = c.choice([0, 1e-20, np.nan])
     source, feeds = one_op("Conv", x, w, constant=[1], free=c.flag(), dilations=[c.choice([1, 3])])
-    check_native(source, feeds, target=target, threads=c.randint(1, 3), rtol=1e-4, atol=1e-4)
+    check_native(source, feeds, target=target, threads=c.choice([1, 2, 16]), rtol=1e-4, atol=1e-4)
     assert Winograd in kernels
     assert Paired in kernels
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_few_tiles_are_divided_by_phase_among_many_threads(seed, kernels):
+    source, feeds, options = winograd(c := Choices(f"phases {seed}"))
+    check_native(source, feeds, target=c.choice(TARGETS), threads=c.choice([5, 16]), **options)
+    assert Winograd in kernels
 
 
 def layers(widths, sizes):
@@ -84,7 +91,8 @@ def test_what_is_not_finite_reaches_only_its_own_windows(odd, sizes, growth, ker
     spoilt[0, 5, *[9] * len(sizes)] = odd
     with mock.patch.object(winograd_choice, "_MAX_GROWTH", growth):
         feeds = {"v0": spoilt}, {"v0": clean}
-        session = check_native(layers([128, 128], sizes), *feeds, rtol=1e-4, atol=1e-4)
+        source, threads = layers([128, 128], sizes), 2 if odd > 0 else 7
+        session = check_native(source, *feeds, threads=threads, rtol=1e-4, atol=1e-4)
     assert any(issubclass(kind, Winograd) for kind in kernels)
     assert (~np.isfinite(session.run(None, feeds[0])[0])).sum() == 128 * 3 ** len(sizes)
 
@@ -108,7 +116,7 @@ def test_integers_are_exact(growth, target, kernels):
     w = r.choice(np.int8([-128, -3, 0, 50, 127]), (group * filters, channels, *window))
     w[0], w[1] = -128, 127
     with mock.patch.multiple(winograd_choice, _MAX_GROWTH=growth, _WORTHWHILE=99):
-        check_exact(x, w, target, group, c.randint(1, 3), c.flag(), c.choice([0, 77]))
+        check_exact(x, w, target, group, c.choice([1, 2, 16]), c.flag(), c.choice([0, 77]))
     assert (Winograd if growth else CompactWinograd) in kernels
 
 

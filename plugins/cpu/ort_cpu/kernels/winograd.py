@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ort_cpu.codegen.function import Function, ceil_div, dot, unravel
 from ort_cpu.codegen.values import I64, U8, Index, Ptr, Val
 from ort_cpu.kernels.arithmetic import Arithmetic, Panel, Rows
-from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, NativeKernel, Size
+from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, NativeKernel, Pointer, Size
 from ort_cpu.kernels.counting import Cursor
 from ort_cpu.kernels.outlining import outlined
 from ort_cpu.kernels.product import store_panel_row
@@ -19,7 +20,10 @@ from ort_cpu.kernels.winograd_transforms import Transform
 
 @dataclass(frozen=True)
 class InputTile:
-    """The tile of that `number` in its block, of whose outputs so many rows and columns exist."""
+    """The tile of that `number` in its block, of whose outputs so many rows and columns exist.
+
+    `scratch` is the thread's own. `records` is laid out alike, and lasts as long as the block.
+    """
 
     number: Index
     x: Ptr
@@ -27,6 +31,7 @@ class InputTile:
     sizes: Sequence[Index]
     group: Index
     scratch: Ptr
+    records: Ptr
 
 
 @dataclass(frozen=True)
@@ -56,22 +61,39 @@ class Stages:
 
 @dataclass(frozen=True)
 class Block:
-    """`count` transformed tiles as they meet one panel, and where their sums go."""
+    """`count` transformed tiles as they meet one panel at some `points`, and where their sums go."""
 
     count: Index
     inputs: Ptr
     sums: Ptr
     panel: Index
     is_first_panel: Val
+    points: tuple[Index, ...] = ()
+
+
+INPUTS, PRODUCTS, OUTPUTS = 1, 2, 4
+ALL_PHASES = INPUTS | PRODUCTS | OUTPUTS
+
+
+@dataclass(frozen=True)
+class Division:
+    """An item does its `phases` for so many of a block's `tiles`, `panels` and `points`."""
+
+    phases: Size
+    tiles: Size
+    panels: Size
+    points: Size
 
 
 @dataclass(frozen=True)
 class Winograd(NativeKernel):
-    """An item is `tile_block` tiles and `panel_block` panels of one group's output channels.
+    """An item lies in one block of `tile_block` tiles, and one group's output channels.
 
     `x` is padded to whole tiles and dense along the channels, and like the epilogue it has strides
     for the images, rows and columns. `weights` are laid out by panel, point and input channel.
     `filters` counts those of one group.
+
+    If each step has one phase, there is one block, which all threads keep in `shared`.
 
     A long 1-D kernel is cut into `tap_groups`, each as long as a tile's outputs. The input of a
     tile's next group is then the next tile, so the groups are just more depth. With a `dilation`,
@@ -89,7 +111,8 @@ class Winograd(NativeKernel):
     width: Size
     filters: int
     tile_block: Size
-    panel_block: Size
+    division: Division
+    shared: Pointer
     tap_groups: int
     dilation: int
     groups: int
@@ -108,6 +131,20 @@ class Winograd(NativeKernel):
             4 * sum(self._point_strides(lanes)) + self.tile_block * self.arithmetic.row_scratch
         )
         return self._scratch_ends[-1] + self.points * for_point
+
+    def shared_bytes(self, lanes: int) -> Size:
+        """As the scratch memory, but with sums for every panel."""
+        inputs, sums = self._point_strides(lanes)
+        return self._scratch_ends[-1] + 4 * self.points * (inputs + self._panels * sums)
+
+    @property
+    def own_bytes(self) -> Size:
+        """Of the scratch memory, if the block is shared."""
+        return self._scratch_ends[-1]
+
+    @property
+    def _panels(self) -> int:
+        return int(ceil_div(self.filters, self.arithmetic.columns))
 
     @property
     def _scratch_ends(self) -> tuple[Size, Size]:
@@ -132,40 +169,57 @@ class Winograd(NativeKernel):
         down, across = stages.down, stages.across
         tiles_across = ceil_div(self.width, across.outputs * self.dilation) + spare
         grid = [self.images, ceil_div(self.height, down.outputs), tiles_across]
-        panel_width = self.arithmetic.columns
-        panels = ceil_div(self.filters, panel_width)
-        block, group, share = unravel(item, [0, self.groups, ceil_div(panels, self.panel_block)])
+        panel_width, panels, division = self.arithmetic.columns, self._panels, self.division
+        sizes = panels, self.points, self.tile_block
+        lengths = division.panels, division.points, division.tiles
+        block, group, *shares = unravel(item, [0, self.groups, *map(ceil_div, sizes, lengths)])
+        first_panel, first_point, top = map(operator.mul, shares, lengths)
         first = block * self.tile_block
-        count = f.min(math.prod(grid) - spare - first, self.tile_block)
-        input_stride, sum_stride = self._point_strides(f.lanes)
-        outputs, inputs = (
-            (scratch + end).cast(self.arithmetic.sum_dtype) for end in self._scratch_ends
+        in_block = f.min(math.prod(grid) - spare - first, self.tile_block)
+        count = f.min(in_block - top, division.tiles)
+        (input_stride, sum_stride), row_length = (
+            self._point_strides(f.lanes),
+            self._row_length(f.lanes),
         )
-        sums = inputs + self.points * input_stride
+        is_whole, dtype = division.phases.equals(ALL_PHASES), self.arithmetic.sum_dtype
+        memory = f.pointer(f.select(is_whole, scratch.address(), self.shared.address()), U8)
+        outputs = (scratch + self._scratch_ends[0]).cast(dtype)
+        inputs = (memory + self._scratch_ends[1]).cast(dtype)
         x = replace(self.x, pointer=self.x.pointer + group * stages.channels)
 
-        def tiles(count: Index) -> Iterator[tuple[InputTile, list[Index]]]:
-            with Cursor(f, first, grid).take(count) as (number, (image, row, column)):
-                corner = [image, row * down.outputs, column * across.outputs]
-                start, sizes = x.at(corner).pointer, self._sizes(f, corner)
-                yield InputTile(number, start, x.strides[1:3], sizes, group, scratch), corner
+        def during(phase: int, amount: Index) -> Val:
+            return f.select((division.phases & phase) > 0, f.index(amount), 0)
 
-        for tile, _ in tiles(count + spare):
-            stages.forward(f, tile, inputs + tile.number * self._row_length(f.lanes), input_stride)
-        for tile, _ in tiles(count):
+        def tiles(start: Index, count: Index) -> Iterator[tuple[InputTile, list[Index]]]:
+            with Cursor(f, first + start, grid).take(count) as (number, (image, row, column)):
+                corner = [image, row * down.outputs, column * across.outputs]
+                place = x.at(corner).pointer, x.strides[1:3], self._sizes(f, corner), group
+                yield InputTile(start + number, *place, scratch, memory), corner
+
+        with_spare = count + f.select(top + count < in_block, 0, spare)
+        for tile, _ in tiles(top, during(INPUTS, with_spare)):
+            stages.forward(f, tile, inputs + tile.number * row_length, input_stride)
+        # The items that multiply these tiles divide the measuring of them.
+        turns = f.select(is_whole, 1, panels * self.points)
+        turn = f.select(is_whole, 0, first_panel * self.points + first_point)
+        start, stop = (count * (turn + n) // turns for n in range(2))
+        for tile, _ in tiles(top + start, during(PRODUCTS, stop - start)):
             stages.measure(f, tile)
-        first_panel, first_filter = share * self.panel_block, group * self.filters
-        with f.loop(first_panel, f.min(first_panel + self.panel_block, panels)) as panel:
+        first_filter = group * self.filters
+        with f.loop(first_panel, f.min(first_panel + division.panels, panels)) as panel:
             weights = self.weights.at([group * panels + panel]).pointer.cast(U8)
+            sums = inputs + self.points * (input_stride + f.select(is_whole, 0, panel) * sum_stride)
+            points = first_point, first_point + during(PRODUCTS, division.points)
+            own = inputs + top * row_length, sums + top * panel_width
             is_first = f.index(panel).equals(first_panel)
-            self._sum_panel(f, Block(count, inputs, sums, panel, is_first), weights)
-            for tile, corner in tiles(count):
+            self._sum_panel(f, Block(count, *own, panel, is_first, points), weights)
+            for tile, corner in tiles(top, during(OUTPUTS, count)):
                 stages.back(f, tile, panel, sums + tile.number * panel_width, sum_stride, outputs)
                 with f.loops(tile.sizes) as (row, column):
                     line = self.epilogue.at([corner[0], corner[1] + row, corner[2] + column])
                     results = outputs + dot([row, column], [across.outputs, 1]) * panel_width
-                    start, end = first_filter + panel * panel_width, first_filter + self.filters
-                    store_panel_row(f, line, results, start, panel_width, end)
+                    left, end = first_filter + panel * panel_width, first_filter + self.filters
+                    store_panel_row(f, line, results, left, panel_width, end)
 
     def _sizes(self, f: Function, corner: Sequence[Index]) -> tuple[Index, Index]:
         """How many rows and columns of a tile's outputs exist."""
@@ -177,7 +231,7 @@ class Winograd(NativeKernel):
         """The products at each point."""
         input_stride, _ = self._point_strides(f.lanes)
         depth, step_bytes = self.steps * self.tap_groups, self.arithmetic.step_bytes
-        with f.loop(self.points) as point:
+        with f.loop(*block.points) as point:
             start = panel + point * (depth * step_bytes)
             b = Panel(start, start + depth * step_bytes, step_bytes, block.panel)
             self._multiply(f, block, point, block.inputs + point * input_stride, depth, b)
@@ -185,11 +239,11 @@ class Winograd(NativeKernel):
     def _multiply(
         self, f: Function, block: Block, point: Index, inputs: Ptr, depth: Index, b: Panel
     ) -> None:
-        width, sum_stride = self.arithmetic.columns, self._point_strides(f.lanes)[1]
-        arithmetic = self.arithmetic.for_matrix(point, ceil_div(self.filters, width))
+        sum_stride = self._point_strides(f.lanes)[1]
+        arithmetic = self.arithmetic.for_matrix(point, self._panels)
         scratch = (block.sums + self.points * sum_stride).cast(U8)
         room = scratch + point * self.tile_block * arithmetic.row_scratch
-        own = replace(block, inputs=inputs, sums=block.sums + point * sum_stride)
+        own = replace(block, inputs=inputs, sums=block.sums + point * sum_stride, points=())
         sizes = f.index(self._row_length(f.lanes)), f.index(depth)
         _multiply_point(f, arithmetic, self.tile, own, b, room, *sizes)
 

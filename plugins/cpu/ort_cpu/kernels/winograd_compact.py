@@ -18,7 +18,8 @@ _CHUNK_BYTES = 128 << 10  # of filters that are transformed in the run, before t
 class CompactWinograd(Winograd):
     """Its `weights` are as `stored` packs them: by panel, tap and channel, `span` taps a row.
 
-    It transforms a chunk of their steps at a time, and its `tile` accumulates.
+    It transforms a chunk of their steps at a time, and its `tile` accumulates. An item has all
+    the phases.
     """
 
     stored: Arithmetic

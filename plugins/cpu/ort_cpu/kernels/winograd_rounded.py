@@ -40,7 +40,7 @@ class Rounded(Stages):
         return int(self.direct.table_bytes + sums)
 
     def _record(self, tile: InputTile) -> Ptr:
-        return (tile.scratch + self._records_start).cast(F32) + tile.number * RECORD
+        return (tile.records + self._records_start).cast(F32) + tile.number * RECORD
 
     def forward(self, f: Function, tile: InputTile, out: Ptr, point_stride: Index) -> None:
         energy = self.check.of_group(f, tile.group, self.panels).scales, self._record(tile)

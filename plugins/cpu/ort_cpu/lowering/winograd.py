@@ -13,12 +13,20 @@ from ort_core.provider import Array, Value
 from ort_core.provider.shapes import Dim, ceil_div, max_dim, min_dim, product
 from ort_cpu.arithmetic.choice import choose_arithmetic
 from ort_cpu.arithmetic.paired_bounds import equalizing_scales, pair_points, pattern_for
-from ort_cpu.codegen.values import F32, I16
+from ort_cpu.codegen.values import F32, I16, U8
 from ort_cpu.kernels.arithmetic import Arithmetic, Operands
-from ort_cpu.kernels.base import Access, Pointer, Work
+from ort_cpu.kernels.base import Access, Pointer, RuntimeArg, Work
 from ort_cpu.kernels.plain_sums import PlainSums
 from ort_cpu.kernels.tile import Tile
-from ort_cpu.kernels.winograd import Stages, Winograd
+from ort_cpu.kernels.winograd import (
+    ALL_PHASES,
+    INPUTS,
+    OUTPUTS,
+    PRODUCTS,
+    Division,
+    Stages,
+    Winograd,
+)
 from ort_cpu.kernels.winograd_compact import CompactWinograd
 from ort_cpu.kernels.winograd_exact import Exact
 from ort_cpu.kernels.winograd_rounded import Rounded
@@ -35,6 +43,7 @@ from ort_cpu.runtime.memory import WeightStore
 
 _SUM_BYTES = 900 << 10  # of a block of tiles whose filters are transformed in the run
 _LEAST_PAIRED, _PAIRED_TILES = (128, 192), 80  # filters and depth; and of a block
+_FEW_TILES = 12  # for each thread, below which a step has one phase
 _TRANSFORMED_BYTES = 420 << 10  # of a block of tiles, kept in the second-level cache
 
 
@@ -47,7 +56,7 @@ def winograd(region: RegionBuilder, op: WinogradConvolution, x: Value) -> View:
         with region.only_if(is_short):
             conv(region, op, x, is_fallback=True)
     with region.only_if(1 - is_short):
-        region.add(_work(region, op, x))
+        _add_steps(region, op, x)
     return region.output()
 
 
@@ -67,7 +76,7 @@ class _Form:
     rms: Array | None = None
 
 
-def _work(region: RegionBuilder, op: WinogradConvolution, x: Value) -> Work:
+def _add_steps(region: RegionBuilder, op: WinogradConvolution, x: Value) -> None:
     weights, method, groups = op.weights, op.method, op.group
     pixels, lanes = with_slack(region, pixels_of(region, x)), region.target.lanes
     results = Results.of(region, channels_last(x.rank))
@@ -127,15 +136,53 @@ def _work(region: RegionBuilder, op: WinogradConvolution, x: Value) -> Work:
         width,
         filters,
         tile_block,
-        panel_block,
+        Division(ALL_PHASES, tile_block, panel_block, method.points),
+        None,
         method.tap_groups,
         method.dilation,
         groups,
     )
-    items = ceil_div(tiles, tile_block) * groups * ceil_div(panels, panel_block)
     vectors = groups * panels * plain.vectors
     cycles = tiles * method.points * (kernel.steps * method.tap_groups + 16) * vectors // 2
-    return Work(kernel, items, cycles, kernel.scratch_bytes(lanes))
+    is_phased: Dim = 0
+    if groups == 1 and not method.is_compact:
+        is_phased = at_most(tiles, _FEW_TILES * threads) * (1 - at_most(threads, 2))
+    phased = replace(
+        kernel,
+        arithmetic=form.arithmetic.for_blocks_of(tile_block * (1 - is_phased)),
+        tile_block=max_dim(min_dim(tiles, _FEW_TILES * threads), 1),
+    )
+    shared = region.temporary(U8, (phased.shared_bytes(lanes) * is_phased,)).address
+
+    def add(kernel: Winograd, division: Division, cycles: Dim, scratch: Dim) -> None:
+        items = ceil_div(tiles, kernel.tile_block) * ceil_div(kernel.tile_block, division.tiles)
+        items *= groups * ceil_div(panels, division.panels) * (method.points // division.points)
+        given = Division(
+            *map(RuntimeArg, vars(division).values())
+        )  # so that all the steps have one kernel
+        block = RuntimeArg(kernel.tile_block)
+        kernel = replace(kernel, tile_block=block, division=given, shared=shared)
+        region.add(Work(kernel, items, cycles, scratch))
+
+    with region.only_if(1 - is_phased):
+        add(kernel, kernel.division, cycles, kernel.scratch_bytes(lanes))
+    with region.only_if(is_phased):
+        for division, share in _phases(phased, panels, threads):
+            add(phased, division, cycles // share, phased.own_bytes)
+
+
+def _phases(kernel: Winograd, panels: int, threads: Dim) -> list[tuple[Division, int]]:
+    """Few tiles take a step for each phase, so that no input is transformed twice and no filter is
+    read twice. Each comes with a divisor for the cycles.
+    """
+    tiles, points, rows = kernel.tile_block, kernel.points, kernel.tile.rows
+    few = ceil_div(tiles, 4 * threads)
+    multiplied = ceil_div(tiles, rows * ceil_div(4 * threads, panels * points)) * rows
+    return [
+        (Division(INPUTS, few, panels, points), 8),
+        (Division(PRODUCTS, multiplied, 1, 1), 1),
+        (Division(OUTPUTS, few, 1, points), 8),
+    ]
 
 
 def _transformed(
@@ -179,11 +226,12 @@ def _blocks(tiles: Dim, panels: Dim, most: int, rows: int, threads: Dim) -> tupl
     """How many tiles, up to about `most`, and how many panels an item takes."""
     blocks = max_dim(ceil_div(tiles, most), 1)
     # With few blocks the threads divide the filters, and each transforms the input for itself.
-    shares = min_dim(ceil_div(threads, blocks), panels)
+    panel_block = ceil_div(panels, min_dim(ceil_div(threads, blocks), panels))
+    shares = ceil_div(panels, panel_block)
     blocks = ceil_div(blocks * shares, threads) * threads // shares
     even = max_dim(ceil_div(tiles, blocks), 1)
     # With many, filling the micro-kernel's rows matters more than an even share.
-    return even + -even % rows * (1 - at_most(blocks, 4 * threads)), ceil_div(panels, shares)
+    return even + -even % rows * (1 - at_most(blocks, 4 * threads)), panel_block
 
 
 @np.errstate(all="ignore")
