@@ -60,10 +60,10 @@ def test_paired_products_agree_with_onnxruntime(seed, target, kernels):
     assert Paired in kernels
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_few_tiles_are_divided_by_phase_among_many_threads(seed, kernels):
-    source, feeds, options = winograd(c := Choices(f"phases {seed}"))
-    check_native(source, feeds, target=c.choice(TARGETS), threads=c.choice([5, 16]), **options)
+def test_few_tiles_are_divided_by_phase_among_many_threads(kernels):
+    for number in range(8):
+        source, feeds, options = winograd(c := Choices(f"phases {number}"))
+        check_native(source, feeds, target=c.choice(TARGETS), threads=c.choice([5, 16]), **options)
     assert Winograd in kernels
 
 

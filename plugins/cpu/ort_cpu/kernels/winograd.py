@@ -61,7 +61,7 @@ class Stages:
 
 @dataclass(frozen=True)
 class Block:
-    """`count` transformed tiles as they meet one panel at some `points`, and where their sums go."""
+    """`count` transformed tiles as they meet a panel at some `points`, and where their sums go."""
 
     count: Index
     inputs: Ptr
