@@ -182,7 +182,7 @@ def top_k1(f, x):
 @computes
 def activation_log_softmax1(f, x):
     shifted = x - x.max(f.Axes, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(f.Axes, keepdims=True))
+    return shifted - np.logaddexp.reduce(shifted, f.Axes, keepdims=True)
 
 
 @computes
