@@ -1,7 +1,11 @@
-"""Normalisations that are fused with a residual, an embedding or an activation."""
+"""Normalisations, alone or fused with a residual, an embedding or an activation.
+
+ONNX's own functions find a variance as the difference of two mean squares, which an offset ruins.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -35,10 +39,7 @@ def mean_variance_normalization(
     across_channels: int = 0,
     normalize_variance: int = 1,
 ) -> Value:
-    """ONNX's own function subtracts two mean squares, which an offset ruins.
-
-    The two flags are from before version 9. As in onnxruntime, axes past the rank are passed over.
-    """
+    """The flags are from before version 9. As in onnxruntime, axes past the rank are left out."""
     axes = axes or ((0, 1, 2, 3) if across_channels else (0, 2, 3))
     if not (axes := tuple(axis for axis in axes if not x.has_shape or axis < x.rank)):
         raise ValueError("the input has none of its axes")
@@ -48,6 +49,44 @@ def mean_variance_normalization(
     variance = g.op("ReduceMean", g.op("Mul", centred, centred), integers(g, *axes))
     epsilon = max(epsilon, 2.0**-24) if x.dtype == np.float16 else epsilon  # or it rounds to 0
     return g.op("Div", centred, plus(g, g.op("Sqrt", variance), g.constant(epsilon, like=x)))
+
+
+def _standardized(g: GraphBuilder, x: Value, axes: Sequence[int], epsilon: float) -> list[Value]:
+    """The result, the mean and the inverse of the deviation. The last two have at least 32 bits."""
+    wide = cast(g, x, np.float32) if x.dtype.itemsize < 4 else x
+    mean = g.op("ReduceMean", wide, integers(g, *axes))
+    centred = g.op("Sub", wide, mean)
+    variance = g.op("ReduceMean", g.op("Mul", centred, centred), integers(g, *axes))
+    deviation = g.op("Sqrt", plus(g, variance, g.constant(epsilon, like=wide)))
+    return [cast(g, g.op("Div", centred, deviation), x.dtype), mean, g.op("Reciprocal", deviation)]
+
+
+@decompositions.register("LayerNormalization", since=17)
+def layer_normalization(
+    g: GraphBuilder,
+    x: Value,
+    scale: Value,
+    bias: Value | None = None,
+    *,
+    axis: int,
+    epsilon: float,
+    stash_type: int,
+) -> list[Value]:
+    y, *statistics = _standardized(g, x, range(axis, 0 if axis < 0 else x.rank), epsilon)
+    y = plus(g, g.op("Mul", y, scale), bias)
+    return [y, *(g.op("Cast", value, to=stash_type) for value in statistics)]
+
+
+@decompositions.register("GroupNormalization")
+def group_normalization(
+    g: GraphBuilder, x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float
+) -> Value:
+    """Before version 21 the parameters have one element for each group."""
+    channels = g.op("Div", size_of(g, x, 1), integers(g, num_groups))
+    grouped = reshaped(g, x, size_of(g, x, 0), num_groups, channels, g.op("Shape", x, start=2))
+    y, *_ = _standardized(g, grouped, range(2, x.rank + 1), epsilon)
+    scale, bias = (reshaped(g, p, num_groups, -1, *[1] * (x.rank - 2)) for p in (scale, bias))
+    return reshaped(g, plus(g, g.op("Mul", y, scale), bias), g.op("Shape", x))
 
 
 @decompositions.register("SimplifiedLayerNormalization")

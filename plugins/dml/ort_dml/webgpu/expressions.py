@@ -6,13 +6,18 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ort_core.provider import DType, Expr
-from ort_core.provider.expr import CAST, CONSTANT, INPUT, Primitive, equal, walk
-from ort_core.provider.loops import COUNT, LOOKUP, REDUCTIONS, REINTERPRET
-from ort_dml.webgpu.storage import BOOL, F16, I32, I64, U32, wgsl_type
+from ort_core.provider import DType, Expr, loops
+from ort_core.provider.expr import CAST, CONSTANT, INPUT, Primitive, equal, make_expr, walk
+from ort_core.provider.loops import COUNT, LOOKUP, REINTERPRET, identity, reduce_prod
+from ort_dml.webgpu.storage import BOOL, F16, F32, I32, I64, U32, wgsl_type
 
 WHOLE_EXPONENT = Primitive("whole_exponent", NotImplemented)
 """Its argument. The run is refused unless that is a whole number."""
+
+_WIDEN, _WIDE_PRODUCT, _ROUND_WIDE = (
+    Primitive(name, NotImplemented) for name in ("widen", "wide_product", "round_wide")
+)
+REDUCTIONS = (*loops.REDUCTIONS, _WIDE_PRODUCT)
 
 _ARITHMETIC = {"add": "{0} + {1}", "subtract": "{0} - {1}", "multiply": "{0} * {1}"}
 _ORDER = {"less": "{0} < {1}", "less_equal": "{0} <= {1}", "equal": "{0} == {1}"}
@@ -75,6 +80,8 @@ _FORMS = {
         "shift_left": "long_shifted_left({0}, {1})",
         "shift_right": "long_shifted_right({0}, {1})",
         "integer_power": "long_power({0}, {1})",
+        "wide_product": "wide_product({0}, {1})",
+        "round_wide": "float_of_wide({0})",
     },
     "f32": {
         **_ARITHMETIC,
@@ -87,6 +94,7 @@ _FORMS = {
         "reduce_max": "highest({0}, {1})",
         "reduce_fmax": "highest({0}, {1})",
         "reduce_min": "lowest({0}, {1})",
+        "widen": "wide_of_float({0})",
         "floor": "floor({0})",
         "ceil": "ceil({0})",
         "rint": "round({0})",
@@ -150,6 +158,19 @@ def literal(value: object, dtype: DType) -> str:
     if dtype == I64:
         return f"vec2u({int(number) & 0xFFFFFFFF}u, {int(number) >> 32 & 0xFFFFFFFF}u)"
     return str(number).lower() if dtype == BOOL else f"{wgsl_type(dtype)}({number})"
+
+
+def widened_if_product(expr: Expr) -> Expr:
+    """Floats are multiplied with more digits and a wider exponent, in the two words of an int64."""
+    if expr.primitive != reduce_prod or expr.dtype != F32:
+        return expr
+    total = make_expr(_WIDE_PRODUCT, (make_expr(_WIDEN, expr.arguments, I64),), I64)
+    return make_expr(_ROUND_WIDE, (total,), F32)
+
+
+def start_of(reduction: Expr) -> str:
+    first = 0 if reduction.primitive == _WIDE_PRODUCT else identity(reduction)
+    return literal(first, reduction.dtype)
 
 
 def wrapped(text: str, dtype: DType) -> str:

@@ -316,6 +316,34 @@ fn long_power(x: vec2u, y: vec2u) -> vec2u {
   return select(result, vec2u(), i32(y.y) < 0 && any(long_size(x) != vec2u(1u, 0u)));
 }
 
+// A wide float has the 31 digits after the leading one, and then an exponent above three flags:
+// infinite, zero and negative. NaN has the first two. So two zero words are 1.
+fn wide_of_float(x: f32) -> vec2u {
+  let size = bitcast<u32>(x) & 0x7fffffffu;
+  let digits = select(size, u32(digits_of(x)), size >= 0x800000u);
+  let zeros = countLeadingZeros(digits) & 31u;
+  let exponent = max(exponent_of(x), 1) - 119 - i32(zeros);
+  let flags = 4u * u32(size >= 0x7f800000u) + 2u * u32(size == 0u || is_nan(x));
+  return vec2u((digits << zeros) & 0x7fffffffu, u32(exponent << 3u) | flags | u32(is_negative(x)));
+}
+
+fn wide_product(a: vec2u, b: vec2u) -> vec2u {
+  let high = high_product(a.x | 0x80000000u, b.x | 0x80000000u);
+  let low = (a.x | 0x80000000u) * (b.x | 0x80000000u);
+  let carry = high >> 31u;
+  let digits = select((high << 1u) | (low >> 31u), high, carry == 1u);
+  let exponent = clamp((i32(a.y) >> 3u) + (i32(b.y) >> 3u) + i32(carry), -(1 << 27), 1 << 27);
+  return vec2u(digits & 0x7fffffffu, u32(exponent << 3u) | ((a.y | b.y) & 6u) | ((a.y ^ b.y) & 1u));
+}
+
+fn float_of_wide(x: vec2u) -> f32 {
+  let exponent = clamp((i32(x.y) >> 3u) + 127, 0, 255);
+  let rounded = (u32(exponent) << 23u) + ((x.x + 0x7fu + ((x.x >> 8u) & 1u)) >> 8u);
+  var sizes = array(select(min(rounded, 0x7f800000u), 0u, exponent == 0), 0u, 0x7f800000u,
+    0x7fc00000u);
+  return bitcast<f32>(sizes[(x.y >> 1u) & 3u] | (x.y << 31u));
+}
+
 // To the range from -1 to the largest i32.
 fn narrowed(x: vec2u) -> i32 {
   return select(i32(select(min(x.x, 0x7fffffffu), 0x7fffffffu, x.y != 0u)), -1, i32(x.y) < 0);

@@ -92,7 +92,24 @@ def test_a_product_may_leave_the_range_on_the_way(webgpu):
     x = np.float32([[1e30, 1e30, 0, 2], [1e30, -1e30, 1e-30, 1e-30], [1e-30, 1e-30, 1e30, 3e30]])
     source, feeds = one_op("ReduceProd", x, axes=[1], keepdims=0, opset=13)
     (y,) = session(source, webgpu, NO_FALLBACK).run(None, feeds)
-    np.testing.assert_allclose(y, x.astype(float).prod(1), rtol=1e-4)
+    np.testing.assert_allclose(y, x.astype(float).prod(1), rtol=1e-6)
+
+
+def test_running_products_of_unkind_values(webgpu):
+    x = np.float32([[3, -5, 7, 0, 2], [1e-42, 1e30, -np.inf, 0, 1], [2, np.nan, 0, 1, 1]])
+    source, feeds = one_op("CumProd", x, np.int64(1), constant=[1], opset=26)
+    (y,) = session(source, webgpu, NO_FALLBACK).run(None, feeds)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(y, x.astype(float).cumprod(1), rtol=1e-7, atol=1e-38)
+
+
+def test_an_offset_does_not_spoil_a_norm_whose_channels_are_free(webgpu):
+    x, ones = random(2, 6, 5) + np.float32(1e3), np.ones(6, np.float32)
+    source, feeds = one_op("GroupNormalization", x, ones, ones, num_groups=2, opset=21, free=True)
+    (y,) = session(source, webgpu, NO_FALLBACK).run(None, feeds)
+    rows = x.astype(float).reshape(4, 15)
+    expected = (rows - rows.mean(1, keepdims=True)) / rows.std(1, keepdims=True) + 1
+    np.testing.assert_allclose(y.reshape(4, 15), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("draw", [matmul_n_bits, group_query_attention])

@@ -10,17 +10,9 @@ import numpy as np
 
 from ort_core.provider import Expr
 from ort_core.provider import expr as e
-from ort_core.provider.loops import (
-    COUNT,
-    LOOKUP,
-    REDUCTIONS,
-    identity,
-    reduce_prod,
-    reduce_sum,
-    typical,
-)
+from ort_core.provider.loops import COUNT, LOOKUP, reduce_sum, typical
 from ort_core.provider.shapes import Dim, Shape, ceil_div, min_dim, product, provably_at_least
-from ort_dml.webgpu.expressions import applied, literal
+from ort_dml.webgpu.expressions import REDUCTIONS, applied, start_of, widened_if_product
 from ort_dml.webgpu.lowering import Case, RegionBuilder
 from ort_dml.webgpu.shader import WORKGROUP_SIZE, Kernel, Shader, lines
 from ort_dml.webgpu.storage import F32, View, wgsl_type
@@ -183,8 +175,7 @@ def _safer(root: Expr) -> Expr:
     for expr in e.walk([root]):
         arguments = tuple(done[part] for part in expr.arguments)
         made = e.make_expr(expr.primitive, arguments, expr.dtype, expr.payload)
-        is_product = expr.primitive == reduce_prod and expr.dtype == F32
-        done[expr] = _in_range(made) if is_product else _exact_if_mean(made)
+        done[expr] = _exact_if_mean(widened_if_product(made))
     return done[root]
 
 
@@ -201,14 +192,6 @@ def _exact_if_mean(mean: Expr) -> Expr:
     return mean
 
 
-def _in_range(total: Expr) -> Expr:
-    """A product that left the range on the way is found from the logarithms."""
-    (x,) = total.arguments
-    signs = reduce_prod(1 - 2 * (x < 0).astype(F32))
-    is_kept = (abs(total) > 0) & (abs(total) <= _LARGEST)
-    return e.where(is_kept, total, signs * e.exp(reduce_sum(e.log(abs(x)))))
-
-
 def sweep(
     s: Shader,
     totals: Sequence[tuple[Expr, str, str]],
@@ -223,7 +206,7 @@ def sweep(
     """
 
     def start(suffix: str) -> str:
-        names = ((name + suffix, literal(identity(r), r.dtype)) for r, name, _ in totals)
+        names = ((name + suffix, start_of(r)) for r, name, _ in totals)
         return lines(f"var {name} = {value};" for name, value in names)
 
     def add(suffix: str, terms: Sequence[str]) -> str:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ort_core.provider import Expr, Value
-from ort_core.provider.loops import LoopOp, identity
+from ort_core.provider.expr import walk
+from ort_core.provider.loops import LoopOp
 from ort_core.provider.shapes import ceil_div, product
-from ort_dml.webgpu.expressions import applied, literal
+from ort_dml.webgpu.expressions import REDUCTIONS, applied, start_of, widened_if_product
 from ort_dml.webgpu.kernels.reductions import BLOCK
 from ort_dml.webgpu.lowering import Case, RegionBuilder, lowering
 from ort_dml.webgpu.shader import Kernel, collapsed
@@ -31,39 +32,48 @@ def scan(region: RegionBuilder, op: Scan, x: Value) -> View:
     result, length = region.output(region.view(x).order), x.shape[op.axis]
     others = [axis for axis in result.order if axis != op.axis]
     (rows, line), (source, out) = collapsed([region.view(x), result], others, [op.axis])
-    start = literal(identity(op.reduction), x.dtype)
+    total = widened_if_product(op.reduction)
+    reduction = next(part for part in walk([total]) if part.primitive in REDUCTIONS)
+    start = start_of(reduction)
 
     def joined(a: str, b: str) -> str:
-        return applied(op.reduction.primitive.name, x.dtype, a, b)
+        return applied(reduction.primitive.name, reduction.dtype, a, b)
 
     def kernel(lanes: int) -> Kernel:
         s, segment = region.shader(), ceil_div(length, lanes)
         code, row = s.unravel("index" if lanes == 1 else "group", rows, "r")
         at = [*row, *["j"] * len(line)]
+        terms: dict[Expr, str] = {}
+        term = s.evaluate(reduction.arguments[0], terms, [source], at)
 
-        def walk(before: str = "", after: str = "") -> str:
+        def swept(before: str = "", after: str = "") -> str:
             return f"""for (var block = first; block < end; block += {BLOCK}u) {{
 var part = {start};
 for (var j = block; j < min(block + {BLOCK}u, end); j++) {{
-let term = {s.load(source, at)};
+{term}
 {before}
-part = {joined("part", "term")};
+part = {joined("part", terms[reduction.arguments[0]])};
 {after}
 }}
 total = {joined("total", "part")};
 }}"""
 
-        store = s.store(out, at, joined("total", "part"))
-        writing = walk(before=store) if op.exclusive else walk(after=store)
+        known = {reduction: "so_far"}
+        store = f"""{{
+let so_far = {joined("total", "part")};
+{s.evaluate(total, known, [], at)}
+{s.store(out, at, known[total])}
+}}"""
+        writing = swept(before=store) if op.exclusive else swept(after=store)
         head = f"""{code}
 let first = {"0u" if lanes == 1 else f"lane * {s.size(segment)}"};
 let end = min(first + {s.size(segment)}, {s.size(length)});
 var total = {start};"""
         if lanes == 1:
             return s.each(product(rows), f"{head}\n{writing}", 2 * length)
-        s.declare(f"var<workgroup> $totals: array<{wgsl_type(x.dtype)}, {lanes}>;")
+        s.declare(f"var<workgroup> $totals: array<{wgsl_type(reduction.dtype)}, {lanes}>;")
         body = f"""{head}
-{walk()}
+{swept()}
 for (var reach = 1u; reach < {lanes}u; reach *= 2u) {{
 $totals[lane] = total;
 workgroupBarrier();
