@@ -122,8 +122,10 @@ def depthwise(c):
 def winograd(c):
     if c.flag():
         kernel = c.choice([[3, 3], [3, 3], [5, 1], [1, 3]])
-        sizes = c.sizes(2, 7, 30)
-        dilations = None
+        dilations = c.sizes(2, 1, c.choice([1, 3]))
+        sizes = [
+            size + 4 * (apart - 1) for size, apart in zip(c.sizes(2, 7, 30), dilations, strict=True)
+        ]
     else:
         kernel = [c.choice([2, 3, 5, 7, 11])]
         sizes = c.sizes(1, 60, 400)

@@ -128,3 +128,15 @@ def test_sums_too_large_for_large_tiles_get_smaller_ones(channels, kernels):
     with mock.patch.object(winograd_choice, "_WORTHWHILE", 99):
         check_exact(x, w, "")
     assert Winograd in kernels
+
+
+@pytest.mark.parametrize("free", [False, True])
+def test_dilated_filters_see_only_their_own_pixels(free, kernels):
+    x, w = random(2, 64, 35, 43), random(64, 64, 3, 3) / 30
+    x[1, 5, 17, 20], spread = np.nan, np.zeros((64, 64, 5, 7))
+    spread[..., ::2, ::3] = w
+    exact = convolved(np.nan_to_num(x).astype(float), spread).astype("f")
+    exact[1, :, 13:18:2, 14:21:3] = np.nan
+    source, feeds = one_op("Conv", x, w, constant=[1], free=free, dilations=[2, 3])
+    check_native(source, feeds, threads=3, expected=lambda *_: [exact], rtol=1e-4, atol=1e-4)
+    assert Winograd in kernels

@@ -112,7 +112,7 @@ class Arithmetic:
         if self.unrolled > 1:
             return min((self.target.registers - self.vectors - 1) // (self.vectors + 1), 12)
         spare = 2 if self.target.architecture == "x86_64" else 4
-        most = 12 if self.vectors < 3 else 8  # which divides more counts than 9
+        most = {1: 10, 2: 12}.get(self.vectors, 8)  # 10 addresses fit registers, and 8 divides well
         return min((self.target.registers - self.vectors - spare) // self.vectors, most)
 
     @property

@@ -96,8 +96,8 @@ class Winograd(NativeKernel):
     If each step has one phase, there is one block, which all threads keep in `shared`.
 
     A long 1-D kernel is cut into `tap_groups`, each as long as a tile's outputs. The input of a
-    tile's next group is then the next tile, so the groups are just more depth. With a `dilation`,
-    the rows are the signal's phases, and `width` is the length of the whole signal.
+    tile's next group is then the next tile, so the groups are just more depth. With `dilations`,
+    the pixels that lie so far apart are an image of their own.
     """
 
     arithmetic: Arithmetic
@@ -114,7 +114,7 @@ class Winograd(NativeKernel):
     division: Division
     shared: Pointer
     tap_groups: int
-    dilation: int
+    dilations: tuple[int, ...]
     groups: int
 
     @property
@@ -167,8 +167,12 @@ class Winograd(NativeKernel):
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
         stages, spare = self.stages, self.tap_groups - 1
         down, across = stages.down, stages.across
-        tiles_across = ceil_div(self.width, across.outputs * self.dilation) + spare
-        grid = [self.images, ceil_div(self.height, down.outputs), tiles_across]
+        apart_down, apart_across = self.dilations
+        grid = [
+            self.images * apart_down * apart_across,
+            ceil_div(self.height, down.outputs * apart_down),
+            ceil_div(self.width, across.outputs * apart_across) + spare,
+        ]
         panel_width, panels, division = self.arithmetic.columns, self._panels, self.division
         sizes = panels, self.points, self.tile_block
         lengths = division.panels, division.points, division.tiles
@@ -191,9 +195,11 @@ class Winograd(NativeKernel):
             return f.select((division.phases & phase) > 0, f.index(amount), 0)
 
         def tiles(start: Index, count: Index) -> Iterator[tuple[InputTile, list[Index]]]:
-            with Cursor(f, first + start, grid).take(count) as (number, (image, row, column)):
-                corner = [image, row * down.outputs, column * across.outputs]
-                place = x.at(corner).pointer, x.strides[1:3], self._sizes(f, corner), group
+            with Cursor(f, first + start, grid).take(count) as (number, (part, row, column)):
+                image, *origin = unravel(part, [0, *self.dilations])
+                corner = self._moved([image, *origin], row * down.outputs, column * across.outputs)
+                strides = [*map(operator.mul, x.strides[1:3], self.dilations)]
+                place = x.at(corner).pointer, strides, self._sizes(f, corner), group
                 yield InputTile(start + number, *place, scratch, memory), corner
 
         with_spare = count + f.select(top + count < in_block, 0, spare)
@@ -216,16 +222,20 @@ class Winograd(NativeKernel):
             for tile, corner in tiles(top, during(OUTPUTS, count)):
                 stages.back(f, tile, panel, sums + tile.number * panel_width, sum_stride, outputs)
                 with f.loops(tile.sizes) as (row, column):
-                    line = self.epilogue.at([corner[0], corner[1] + row, corner[2] + column])
+                    line = self.epilogue.at(self._moved(corner, row, column))
                     results = outputs + dot([row, column], [across.outputs, 1]) * panel_width
                     left, end = first_filter + panel * panel_width, first_filter + self.filters
                     store_panel_row(f, line, results, left, panel_width, end)
 
-    def _sizes(self, f: Function, corner: Sequence[Index]) -> tuple[Index, Index]:
+    def _moved(self, place: Sequence[Index], rows: Index, columns: Index) -> list[Index]:
+        (image, top, left), (down, across) = place, self.dilations
+        return [image, top + rows * down, left + columns * across]
+
+    def _sizes(self, f: Function, corner: Sequence[Index]) -> list[Index]:
         """How many rows and columns of a tile's outputs exist."""
-        (_, top, left), down, across = corner, self.stages.down, self.stages.across
-        width = ceil_div(self.width - top, self.dilation) if self.dilation > 1 else self.width
-        return f.min(self.height - top, down.outputs), f.min(width - left, across.outputs)
+        rests = self.height - corner[1], self.width - corner[2]
+        axes = zip(rests, self.dilations, (self.stages.down, self.stages.across), strict=True)
+        return [f.min(ceil_div(f.max(rest, 0), apart), way.outputs) for rest, apart, way in axes]
 
     def _sum_panel(self, f: Function, block: Block, panel: Ptr) -> None:
         """The products at each point."""

@@ -81,14 +81,12 @@ def _add_steps(region: RegionBuilder, op: WinogradConvolution, x: Value) -> None
     pixels, lanes = with_slack(region, pixels_of(region, x)), region.target.lanes
     results = Results.of(region, channels_last(x.rank))
     filters, channels = len(weights) // groups, weights.shape[1]
-    images, *_, width, _ = results.views[-1].shape
-    down, across = method.down, method.across
     if x.rank == 3:
-        pixels = _by_phase(pixels, method.dilation)
-        results = results.changed(lambda view: _by_phase(view, method.dilation))
-    height, spare = results.views[-1].shape[1], method.tap_groups - 1
-    per_row = ceil_div(width, across.outputs * method.dilation) + spare
-    tiles = max_dim(images * ceil_div(height, down.outputs) * per_row - spare, 0)
+        pixels, results = _as_one_row(pixels), results.changed(_as_one_row)
+    images, height, width, _ = results.views[-1].shape
+    down, across, dilations = method.down, method.across, (1, *method.dilations)[-2:]
+    per_image = product(method.tiles([axis.output for axis in op.axes])) * math.prod(dilations)
+    tiles = max_dim(images * per_image - (method.tap_groups - 1), 0)
     dtype = I16 if across.is_whole else F32
     plain = choose_arithmetic(Operands(region.target, filters, dtype))
     operands = replace(filter_operands(region.target, weights, groups, channels), dtype=dtype)
@@ -112,7 +110,7 @@ def _add_steps(region: RegionBuilder, op: WinogradConvolution, x: Value) -> None
     stages: Stages = Exact(down, across, channels, plain.columns)
     if not across.is_whole:
         biases = np.zeros(len(weights), F32) if op.biases is None else op.biases
-        tap_strides = tuple(4 * stride for stride in pixels.strides[1:3])
+        tap_strides = tuple(4 * d * s for d, s in zip(dilations, pixels.strides[1:3], strict=True))
         stages = Rounded(
             down,
             across,
@@ -139,7 +137,7 @@ def _add_steps(region: RegionBuilder, op: WinogradConvolution, x: Value) -> None
         Division(ALL_PHASES, tile_block, panel_block, method.points),
         None,
         method.tap_groups,
-        method.dilation,
+        dilations,
         groups,
     )
     vectors = groups * panels * plain.vectors
@@ -264,8 +262,6 @@ def _transformed_panels(
     return panels
 
 
-def _by_phase(view: View, phases: int) -> View:
-    """[images, length, channels] as [images, phases, length / phases, channels]."""
-    (images, length, channels), (outer, step, inner) = view.shape, view.strides
-    shape = (images, phases, ceil_div(length, phases), channels)
-    return replace(view, shape=shape, strides=(outer, step, step * phases, inner))
+def _as_one_row(view: View) -> View:
+    (images, *inner), (outer, *strides) = view.shape, view.strides
+    return replace(view, shape=(images, 1, *inner), strides=(outer, 0, *strides))

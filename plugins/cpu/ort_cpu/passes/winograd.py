@@ -36,8 +36,8 @@ class Method:
     """If it `is_compact`, the filters are stored as they are and transformed in each run."""
 
     transforms: tuple[Transform, ...]
+    dilations: tuple[int, ...]
     tap_groups: int = 1
-    dilation: int = 1
     is_compact: bool = False
 
     @property
@@ -55,17 +55,18 @@ class Method:
     @property
     def fewest_outputs(self) -> int:
         """With no more than this, there are too few tiles to share the larger weights."""
-        return 6 * self.dilation * math.prod(transform.outputs for transform in self.transforms)
+        return 6 * math.prod(self.dilations) * math.prod(t.outputs for t in self.transforms)
 
     def tiles(self, outputs: Sequence[Dim]) -> list[Dim]:
-        """Along each axis, for one phase of the dilation."""
-        pairs = zip(outputs, self.transforms, strict=True)
-        return [ceil_div(n, t.outputs * self.dilation) + self.tap_groups - 1 for n, t in pairs]
+        """Along each axis, for one phase of the dilations."""
+        axes = zip(outputs, self.transforms, self.dilations, strict=True)
+        return [ceil_div(n, t.outputs * apart) + self.tap_groups - 1 for n, t, apart in axes]
 
     def reaches(self, axes: Sequence[Window[Dim]]) -> list[Dim]:
         """How much of the padded input the tiles read along each axis."""
-        pairs = zip(self.tiles([axis.output for axis in axes]), self.transforms, strict=True)
-        return [(count * t.outputs + t.taps - 1) * self.dilation for count, t in pairs]
+        counts = self.tiles([axis.output for axis in axes])
+        along = zip(counts, self.transforms, self.dilations, strict=True)
+        return [(count * t.outputs + t.taps - 1) * apart for count, t, apart in along]
 
 
 def mixes(weights: Array) -> bool:
@@ -134,7 +135,7 @@ def _cheapest(
 ) -> Method | None:
     axes, is_whole = op.axes, weights.dtype == I8
     rank, filters, channels = len(axes), len(weights) // op.group, int(weights.shape[1])
-    if rank > 2 or any(axis.stride > 1 or (axis.dilation > 1 and rank > 1) for axis in axes):
+    if rank > 2 or any(axis.stride > 1 for axis in axes):
         return None
     # A free size is guessed. Networks widen as they shorten, so a wide layer's signal is short.
     guess = min(_FREE_SIZE[rank], max(_FREE_VALUES // channels, 16))
@@ -143,7 +144,8 @@ def _cheapest(
     per_compact = _PER_COMPACT_WEIGHT[weights.dtype]
 
     def cost(method: Method) -> int:
-        tiles = method.dilation * math.prod(n for n in method.tiles(sizes) if isinstance(n, int))
+        counts = *method.dilations, *method.tiles(sizes)
+        tiles = math.prod(n for n in counts if isinstance(n, int))
         per_weight = tiles + per_compact if is_compact else max(tiles, _PER_WEIGHT)
         products = per_weight * method.tap_groups * channels * filters
         transforming = _PER_POINT[rank] * tiles * (channels + filters)
@@ -159,14 +161,15 @@ def _cheapest(
 
 
 def _methods(axes: Sequence[Window[Dim]], channels: int, is_whole: bool) -> Iterator[Method]:
+    dilations = tuple(axis.dilation if axis.kernel > 1 else 1 for axis in axes)
     for outputs in (2, 3, 4):
         transforms = tuple(
             Transform(outputs if axis.kernel > 1 else 1, axis.kernel, is_whole) for axis in axes
         )
         if all(transform.points <= _MAX_POINTS[len(axes)] for transform in transforms):
-            yield Method(transforms, dilation=axes[0].dilation)
+            yield Method(transforms, dilations)
     # The groups' channels must follow with no gap.
     if len(axes) == 1 and channels % (32 if is_whole else 16) == 0:
         for size in (3, 4):
             tap_groups = math.ceil(axes[0].kernel / size)
-            yield Method((Transform(size, size, is_whole),), tap_groups, axes[0].dilation)
+            yield Method((Transform(size, size, is_whole),), dilations, tap_groups)
