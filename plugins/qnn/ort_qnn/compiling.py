@@ -15,7 +15,7 @@ from ort_qnn.binding.library import QnnError
 from ort_qnn.guards import guards_for
 from ort_qnn.network.assembly import assemble
 from ort_qnn.network.listing import format_network
-from ort_qnn.overflow import watched_values
+from ort_qnn.overflow import may_saturate, watches_for
 from ort_qnn.program import Feed, HostStep, QnnProgram
 from ort_qnn.provider import QnnProvider
 from ort_qnn.trimming import trimmer
@@ -44,10 +44,11 @@ def compile_fixed(partition: Partition) -> QnnProgram:
     edge = _host_edge(provider, partition)
     pairs = zip(partition.units, partition.built, strict=True)
     fragments = [built for unit, built in pairs if unit.node not in edge.nodes]
-    watched = watched_values(graph, [u.node for u in partition.units]) if provider.is_htp else []
+    nodes = [unit.node for unit in partition.units]
+    watches = watches_for(graph, nodes, provider.can_fall_back) if provider.is_htp else []
     inner = replace(graph, inputs=edge.inputs, outputs=edge.outputs)
     is_context = provider.is_on("ep.context_enable")
-    network = assemble(inner, fragments, provider.is_htp, watched, reports_peaks=not is_context)
+    network = assemble(inner, fragments, provider.is_htp, watches, is_context)
     partition.context.dump("source", lambda: format_network(network))
     prefix = provider.settings.config.get("ep.context_node_name_prefix", "")
     name, profiler = f"QNN_{prefix}{'_' * bool(prefix)}{uuid4().hex[:16]}", provider.profiler
@@ -62,10 +63,17 @@ def compile_fixed(partition: Partition) -> QnnProgram:
         value.name: Feed(position, step)
         for position, (value, step) in enumerate(zip(edge.inputs, edge.before, strict=True))
     }
-    guards = guards_for(graph, fragments, network, provider.is_htp, provider.can_fall_back)
-    program = QnnProgram(
-        provider, compiled, guards, [feeds[key] for key in network.inputs], edge.after
+    guards = guards_for(
+        graph,
+        fragments,
+        network,
+        provider.is_htp,
+        provider.can_fall_back,
+        may_saturate(graph, nodes),
     )
+    draws = {x: draw for fragment in fragments for x, draw in fragment.draws.items()}
+    sources = [draws.get(x) or feeds[key] for key, x in network.inputs.items()]
+    program = QnnProgram(provider, compiled, guards, sources, edge.after)
     program.notes = notes_on(partition) | {node.name: _EDGE_NOTE for node in edge.nodes}
     return program
 

@@ -100,15 +100,15 @@ def _programs(
         node, ports = nodes[name], contents.graphs[graph_name]
         positions = _positions(ports.inputs, node.reads)
         inputs = [_port_for(node.reads[at], ports.inputs[key]) for key, at in positions.items()]
-        made = {at: key for key, at in _positions(ports.outputs, node.outputs).items()}
+        checks, results = guards.get(graph_name, Guards()), dict(ports.outputs)
+        last = max(results, key=lambda key: results[key].descriptor.id)
+        peaks = [results.pop(last)] if checks.watched else []
+        made = {at: key for key, at in _positions(results, node.outputs).items()}
         if len(made) != len(node.outputs):
             raise ValueError(f"{node} has more outputs than its QNN graph, {list(ports.outputs)}")
         outputs = [_port_for(v, ports.outputs[made[at]]) for at, v in enumerate(node.outputs)]
-        graph, feeds = (
-            loaded.retrieve(graph_name, inputs, outputs),
-            [*map(Feed, positions.values())],
-        )
-        programs[name] = QnnProgram(provider, graph, guards.get(graph_name, Guards()), feeds)
+        graph = loaded.retrieve(graph_name, inputs, outputs + peaks)
+        programs[name] = QnnProgram(provider, graph, checks, [*map(Feed, positions.values())])
     return programs
 
 

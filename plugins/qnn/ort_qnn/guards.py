@@ -21,10 +21,12 @@ from ort_qnn.network.dtypes import (
     is_beyond_16_bits,
 )
 from ort_qnn.network.ops import USUAL_RANK, Network, Op, Tensor, names_other_than
-from ort_qnn.precision import COMPARISONS, masks
+from ort_qnn.overflow import overflow
+from ort_qnn.precision import COMPARISONS, is_swamped, masks
 
 _LARGEST_INTEGER = 2**31 - 1
 _INT64_TILE = 2048
+_MARKED = ", or a value before it is, or is too large an angle or score for them"
 _HARMLESS: dict[str, Callable[[Array], Array]] = {
     "mask": lambda floats: floats < 0,
     "infinity": np.isinf,
@@ -60,16 +62,17 @@ class Guards:
     """Plain data, so that a context can keep it. Inputs are known by name.
 
     `harmless` says which floats beyond 16 bits an input may have, if any: a key of `_HARMLESS`.
-    A float result above `largest` has overflowed, and so has one of the network's `watched` values.
-    `bounds` is in running order.
+    Those in `scale_matters` must not be tiny throughout. A float result above `largest` has
+    overflowed. `watched` and `marked` are the network's. `bounds` is in running order.
     """
 
     index_limits: Mapping[str, int] = field(default_factory=dict)
     harmless: Mapping[str, str | None] = field(default_factory=dict)
     bounds: Mapping[str, Bound] = field(default_factory=dict)
     largest: float | None = None
-    watched: Sequence[str] = ()
-    refuses_tiny_inputs: bool = False
+    watched: Sequence[tuple[str, float]] = ()
+    marked: str | None = None
+    scale_matters: Sequence[str] = ()
 
     @property
     def may_refuse(self) -> bool:
@@ -81,7 +84,7 @@ class Guards:
             if port.name in self.harmless and is_beyond_16_bits(array):
                 admitted[position] = self._tamed(port.name, array)
             elif port.name in self.harmless:
-                if self.refuses_tiny_inputs and is_below_16_bits(array):
+                if port.name in self.scale_matters and is_below_16_bits(array):
                     raise OutOfRange(f"{port.name!r} is too small for the HTP's 16-bit floats")
             elif array.dtype in (INT32, np.int64) and array.size:
                 peaks[port.name] = self._peak(port.name, array)
@@ -95,14 +98,14 @@ class Guards:
 
     def checked(self, ports: Sequence[Port], results: list[Array]) -> list[Array]:
         """The results, without the peaks of the watched values."""
-        named = [(port.name, result) for port, result in zip(ports, results, strict=True)]
         if self.watched:
             *results, peaks = results
-            has_overflow = is_beyond_16_bits(peaks, SATURATED)
-            named[-1:] = zip(self.watched, peaks, strict=True) if has_overflow else ()
-        for name, x in named:
+            for (complaint, limit), peak in zip(self.watched, peaks.tolist(), strict=True):
+                if not abs(peak) <= limit:
+                    raise OutOfRange(complaint)
+        for port, x in zip(ports, results, strict=False):
             if self.largest and x.dtype.kind == "f" and is_beyond_16_bits(x, self.largest):
-                raise OutOfRange(f"{name!r} is infinite or NaN in the HTP's 16-bit floats")
+                raise OutOfRange(overflow(port.name) + _MARKED * (port.name == self.marked))
         return results
 
     def _tamed(self, name: str, array: Array) -> Array:
@@ -124,7 +127,12 @@ class Guards:
 
 
 def guards_for(
-    graph: Graph, fragments: Sequence[Fragment], network: Network, is_htp: bool, has_fallback: bool
+    graph: Graph,
+    fragments: Sequence[Fragment],
+    network: Network,
+    is_htp: bool,
+    has_fallback: bool,
+    may_saturate: bool,
 ) -> Guards:
     """What is merely suspect is refused only if the run can then go elsewhere."""
     limits: dict[str, int] = {}
@@ -137,9 +145,10 @@ def guards_for(
     mask_values = masks(graph) if floats else set()
     harmless = {value.name: _harmless(graph, value, mask_values) for value in floats}
     has_floats = any(tensor.dtype.kind == "f" for tensor in network.outputs.values())
-    largest = (SATURATED if has_fallback else LARGEST) if has_floats else None
+    largest = (SATURATED if has_fallback or may_saturate else LARGEST) if has_floats else None
     bounds = _bounds(network, has_16_bit_floats=True)
-    return Guards(limits, harmless, bounds, largest, network.watched, has_fallback)
+    scaled = [v.name for v in floats if has_fallback or not is_swamped(graph, v)]
+    return Guards(limits, harmless, bounds, largest, network.watched, network.marked, scaled)
 
 
 def _harmless(graph: Graph, value: Value, mask_values: set[Value]) -> str | None:

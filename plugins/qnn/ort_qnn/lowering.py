@@ -23,7 +23,9 @@ from ort_qnn.network.dtypes import (
     whole_numbers,
 )
 from ort_qnn.network.emitter import Emitter
+from ort_qnn.network.encodings import check_encodings
 from ort_qnn.network.ops import Tensor, needed_ops
+from ort_qnn.overflow import largest_operand
 from ort_qnn.precision import PRODUCTS, may_be_mask
 from ort_qnn.provider import QnnProvider
 
@@ -76,10 +78,21 @@ def lower(function: Lowering, unit: Unit, context: BuildContext) -> Fragment:
             return _fragment(function, qdq, context, in_float=False)
         except Unsupported as refusal:
             note = f"in float: {refusal}"
-        ranges = [reach(e) for v, e in (*pairs, *results) if v and e and v.constant is None]
-        if context.provider.is_htp and max(ranges) > LARGEST and isinstance(unit, QdqUnit):
-            raise Unsupported(f"16-bit floats cannot hold its range, and it would run {note}")
+        if context.provider.is_htp and isinstance(unit, QdqUnit):
+            _check_fits_floats(qdq, context.provider.can_fall_back, note)
     return replace(_fragment(function, qdq, context, in_float=True), note=note)
+
+
+def _check_fits_floats(unit: QdqUnit, can_fall_back: bool, note: str) -> None:
+    """No run watches the floats inside a unit. If it is refused, its nodes are taken one by one."""
+    node = unit.node
+    pairs = zip((*node.inputs, *node.outputs), (*unit.inputs, *unit.outputs), strict=True)
+    for value, encoding in pairs:
+        if value and encoding and value.constant is None:
+            is_operand = value is node.input(0)
+            largest = largest_operand(node.op_type, can_fall_back) if is_operand else LARGEST
+            if reach(encoding) > largest:
+                raise Unsupported(f"16-bit floats cannot hold its range, and it would run {note}")
 
 
 def _check_variable(value: Value, encoding: Quantization | None) -> None:
@@ -132,9 +145,11 @@ def _fragment(function: Lowering, unit: QdqUnit, context: BuildContext, in_float
             outputs[value] = _result_for(g, results[index], value, encoding)
     ops = needed_ops(g.ops, outputs.values())
     for op in ops:
+        if provider.is_htp:
+            check_encodings(op)
         provider.validator.check(op)
     limits = {inputs[tensor]: limit for tensor, limit in g.index_limits.items() if tensor in inputs}
-    return Fragment(inputs, outputs, ops, limits)
+    return Fragment(inputs, outputs, ops, limits, draws=g.draws)
 
 
 def _on_device(encoding: Quantization | None) -> Quantization | None:

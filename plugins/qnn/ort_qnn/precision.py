@@ -9,7 +9,7 @@ import numpy as np
 
 from ort_core.provider import Graph, Node, Unsupported, Value
 from ort_core.provider.per_shape import parameters, shape_arithmetic_units
-from ort_core.provider.qdq import is_dequantize
+from ort_core.provider.qdq import is_dequantize, is_quantize
 from ort_qnn.network.dtypes import is_below_16_bits, is_beyond_16_bits
 
 PRODUCTS = {"Conv", "ConvTranspose", "Einsum", "FusedMatMul", "Gemm", "MatMul"}
@@ -30,6 +30,7 @@ _ABRUPT = ("ArgMax", "ArgMin", "Ceil", "Cos", "Floor", "Round", "Sin", "Tan", "T
 _LOGIC = COMPARISONS | {"And", "Not", "Or", "Sign", "Xor"}
 _CHOICES = {"Compress": 1, "If": 0, "NonZero": 0, "OneHot": 0, "Unique": 0}  # by this input
 _LIGHT = _SELECTIONS | _ARITHMETIC | _LOGIC
+_SWAMPING = {"Add", "Concat", "Cos", "Exp", "GRU", "LSTM", "Sigmoid", "Softmax", "Sub", "Sum"}
 _MOST_PIXELS = 32
 
 
@@ -85,6 +86,30 @@ def may_be_mask(node: Node, constant: Value) -> bool:
     return True
 
 
+def is_swamped(graph: Graph, value: Value) -> bool:
+    """Whether its readers only round it or add it to more, so that its tiny values do not count."""
+
+    def swamps(node: Node) -> bool:
+        if is_quantize(node):
+            return not _is_tiny(node.input(1))
+        if node.op_type in _SWAMPING or (node.op_type in PRODUCTS and len(node.reads) > 2):
+            return True
+        return node.op_type in _SELECTIONS and all(is_swamped(graph, y) for y in node.outputs)
+
+    return not graph.is_output(value) and all(map(swamps, graph.consumers(value)))
+
+
+def has_epsilon(graph: Graph, divisor: Value) -> bool:
+    """Whether it is kept from 0 by a number that 16 bits may lose."""
+    while (node := graph.producer(divisor)) and node.op_type in {"Cast", "Sqrt", *_MOVES}:
+        divisor = node.input(0)
+    return bool(node and _adds_epsilon(node))
+
+
+def _adds_epsilon(node: Node) -> bool:
+    return node.is_op("Add", "Clip", "Max") and any(map(_is_tiny, node.reads))
+
+
 def _ends_mask(node: Node) -> bool:
     if node.op_type in COMPARISONS:
         return any(value.constant is not None for value in node.reads)
@@ -102,7 +127,8 @@ def _misfit(node: Node, mask_values: set[Value]) -> str | None:
         is_mask = node.output in mask_values and node.op_type not in ("Div", *PRODUCTS)
         if not is_mask and is_beyond_16_bits(value.array):
             return f"its constant {value.name!r} lies beyond the range of 16-bit floats"
-        if node.op_type in ("Div", "Mul") and _is_tiny(value):
+        is_factor = node.op_type in ("Div", "Mul", *PRODUCTS) and value in node.reads[:2]
+        if is_factor and _is_tiny(value):
             return f"its constant {value.name!r} is too small for 16-bit floats"
     return None
 
@@ -175,15 +201,13 @@ def _magnifying(graph: Graph) -> Iterator[Node]:
         if node.is_op("Asin"):
             source = graph.producer(node.input(0))
             yield from (node, source) if source and is_dequantize(source) else (node,)
-        elif node.is_op("Mod", "ReduceProd") or (
-            node.op_type in PRODUCTS and any(map(_is_tiny, node.reads[:2]))
-        ):
+        elif node.is_op("Mod", "ReduceProd"):
             yield node
         elif node.is_op("RoiAlign") or (node.is_op("GridSample") and not _is_coarse(node)):
             yield from (node, *_float_arithmetic(graph, [node.input(1)]))
         elif node.is_op("Log"):
             guard = graph.producer(node.input(0))
-            if guard and guard.is_op("Add", "Clip", "Max") and any(map(_is_tiny, guard.reads)):
+            if guard and _adds_epsilon(guard):
                 yield from (guard, node)
         elif node.is_op(*_ABRUPT) or _truncates(node):
             yield from _from_inputs_alone(graph, node)

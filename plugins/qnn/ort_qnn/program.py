@@ -15,6 +15,7 @@ from ort_qnn.binding.binaries import read_contents
 from ort_qnn.binding.graphs import QnnContext, QnnGraph
 from ort_qnn.binding.library import QnnError
 from ort_qnn.guards import Guards
+from ort_qnn.network.draws import Draw
 from ort_qnn.network.dtypes import SMALLEST_NORMAL
 from ort_qnn.options import LOWEST_PRIORITY, RunSettings
 from ort_qnn.provider import QnnProvider
@@ -29,6 +30,9 @@ class Feed:
     position: int
     prepare: HostStep | None = None
 
+    def array(self, inputs: Sequence[Array]) -> Array:
+        return self.prepare(inputs[self.position]) if self.prepare else inputs[self.position]
+
 
 class QnnProgram:
     fresh_outputs = True
@@ -38,7 +42,7 @@ class QnnProgram:
         provider: QnnProvider,
         graph: QnnGraph,
         guards: Guards,
-        feeds: Sequence[Feed],
+        feeds: Sequence[Feed | Draw],
         finishers: Sequence[HostStep | None] = (),
     ) -> None:
         self.provider, self.graph, self.guards = provider, graph, guards
@@ -65,10 +69,7 @@ class QnnProgram:
         return _restored, (self.provider, saved)
 
     def __call__(self, *inputs: Array) -> tuple[Array, ...]:
-        arrays = [
-            feed.prepare(inputs[feed.position]) if feed.prepare else inputs[feed.position]
-            for feed in self.feeds
-        ]
+        arrays = [feed() if isinstance(feed, Draw) else feed.array(inputs) for feed in self.feeds]
         arrays, run = self.guards.admitted(self.graph.inputs, arrays), current_run()
         results = self._execute(arrays) if run is None else self._execute_as_asked(arrays, run)
         for result in results:
@@ -136,7 +137,7 @@ class _SavedProgram:
     input_shapes: Mapping[str, tuple[int, ...]]
     output_shapes: Mapping[str, tuple[int, ...]]
     guards: Guards
-    feeds: Sequence[Feed]
+    feeds: Sequence[Feed | Draw]
     finishers: Sequence[HostStep | None]
 
 

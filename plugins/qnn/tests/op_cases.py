@@ -413,4 +413,5 @@ IN_FLOAT = {"CumSum-0", "GRU-0", "Inverse-0", "LSTM-0", "MatMulNBits-0", "Mean-0
 IN_FLOAT |= {"Pad-0", "Pad-1", "Pad-5", "ReduceProd-0", "Resize-16", "STFT-0", "Tan-0"}
 IN_FLOAT |= {"Pow-0", "ThresholdedRelu-0"}
 IN_FLOAT_WITH_16_BITS = {"Asin-0", "InstanceNormalization-0", "Log-0", "LRN-0"}
+IN_FLOAT_WITH_16_BITS |= {"Div-0", "Reciprocal-0"}
 IN_FLOAT_WITH_16_BITS |= {name for name in CASES if name.startswith(("LogSoftmax", "LpNorm"))}

@@ -40,7 +40,7 @@ def qnn_ops(source, monkeypatch, feeds=None, **arguments):
         return compile_graph(context, name, network, *rest)
 
     monkeypatch.setattr(QnnContext, "compile", recording)
-    monkeypatch.setattr(compiling, "watched_values", lambda *_: [])
+    monkeypatch.setattr(compiling, "watches_for", lambda *_: [])
     check(source, feeds, **arguments)
     return seen
 

@@ -4,6 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+import onnx
+from onnx import compose
 
 from ort_core import errors
 from ort_core.provider.qdq import Quantization
@@ -33,8 +35,8 @@ class Operand:
 class Draw:
     """Random choices for one model. Its floats are exact in 16 bits."""
 
-    def __init__(self, seed):
-        self.random = np.random.default_rng(seed)
+    def __init__(self, seed, is_large=False):
+        self.random, self.is_large = np.random.default_rng(seed), is_large
         self.encoding = self.pick(*ENCODINGS) if self.chance(0.55) else None
         self.dtype = np.float16 if not self.encoding and self.chance(0.15) else np.float32
 
@@ -51,6 +53,8 @@ class Draw:
         shape = [self.pick(1, 1, 2, 3, 4, 5, 8) for _ in range(self.pick(*ranks or range(1, 6)))]
         if np.prod(shape) < 200 and self.chance():
             shape[self.between(-len(shape), -1)] = self.pick(16, 31, 32, 33, 64, 65, 130, 300)
+        while self.is_large and np.prod(shape) < 1000:
+            shape[self.between(0, len(shape) - 1)] *= self.pick(2, 3, 4, 8)
         return shape
 
     def shape_or_long_rows(self):
@@ -134,9 +138,7 @@ class Sample:
         self.arrays = {name: self._on_grid(name, x.array) for name, x in self.operands.items()}
         self.feeds = {n: self.arrays[n] for n, x in self.operands.items() if not x.is_constant}
         self.unrounded = on_cpu(self._float_source(self.arrays), {})
-        reals = [x for x in (*self.arrays.values(), *self.unrounded) if x.dtype.kind == "f"]
-        reals = [] if op_type == "IsInf" else reals
-        self.fits = all(abs(x).max(initial=0) < LARGEST - 64 for x in reals)
+        self.fits = op_type == "IsInf" or _fit([*self.arrays.values(), *self.unrounded])
         if draw.encoding and self.fits:
             reach = draw.pick(1, 1, 1, 0.5, 2)
             for name, y in zip(self.outputs, self.unrounded, strict=True):
@@ -162,12 +164,23 @@ class Sample:
 
     def faults(self, has_fallback):
         """How QNN's results differ from the cpu provider's by more than 16 bits explain."""
-        if has_fallback or not self.fits:
+        if has_fallback or (not self.fits and self._fits_once_rounded()):
             results = qnn_session(self.source, {}).run(None, self.feeds)
         elif (results := self._on_qnn_alone()) is None:
             return []
+        return self.faults_of(results)
+
+    def faults_of(self, results):
         expected = on_cpu(self.source, self.feeds)
         return self._differences(results, expected, 0) and self._differences(results, expected, 12)
+
+    def _fits_once_rounded(self):
+        """As where an input of Asin is just above 1."""
+        return _fit(on_cpu(self._float_source(self._rounded()), {}))
+
+    def _rounded(self):
+        plain = {n: x for n, x in self.arrays.items() if self.operands[n].role == "plain"}
+        return {n: self.draw.floats(x) for n, x in self.arrays.items()} | plain
 
     def _on_qnn_alone(self):
         """None if the model or its values are refused."""
@@ -210,8 +223,7 @@ class Sample:
             for _ in range(shakes)
         ]
         if shakes:
-            plain = {n: x for n, x in self.arrays.items() if self.operands[n].role == "plain"}
-            shaken.append({n: self.draw.floats(x) for n, x in self.arrays.items()} | plain)
+            shaken.append(self._rounded())
         others = [on_cpu(self._float_source(arrays), {}) for arrays in shaken]
         for name, y, *moved in zip(self.outputs, self.unrounded, *others, strict=True):
             with np.errstate(invalid="ignore"):
@@ -225,9 +237,7 @@ class Sample:
             largest = abs(y[np.isfinite(y)]).max(initial=0)
             step = self.quantizations[name].scale if name in self.quantizations else 0
             change = change[np.isfinite(change)].max(initial=0)
-            floor = _FLOORS.get(self.op_type, 1e-4)
-            floor /= abs(self.attributes["alpha"]) if self.op_type == "QuickGelu" else 1
-            yield 0.01 * max(largest, floor) + 2.01 * step + 2 * change
+            yield allowance(self.op_type, self.attributes, largest, step) + 2 * change
 
     def _input_quantizations(self):
         draw, found = self.draw, {}
@@ -275,6 +285,32 @@ class Sample:
         return model(
             [*before, target, *after], self.feeds, self.outputs, constants, opset=self.opset
         )
+
+
+def faults_together(samples):
+    """As the branches of one model, which reuse memory. So stale data in it is not zeros."""
+    samples = {f"m{index}/": x for index, x in enumerate(samples) if x.fits}
+    if not samples:
+        return {}
+    whole, *others = (
+        compose.add_prefix(onnx.load_from_string(x.source), key) for key, x in samples.items()
+    )
+    for other in others:
+        whole.graph.MergeFrom(other.graph)
+    feeds = {key + name: array for key, x in samples.items() for name, array in x.feeds.items()}
+    results = iter(qnn_session(whole.SerializeToString(), {}).run(None, feeds))
+    found = {str(x): x.faults_of([next(results) for _ in x.outputs]) for x in samples.values()}
+    return {name: faults for name, faults in found.items() if faults}
+
+
+def _fit(arrays):
+    return all(abs(x).max(initial=0) < LARGEST - 64 for x in arrays if x.dtype.kind == "f")
+
+
+def allowance(op_type, attributes, largest, step):
+    floor = _FLOORS.get(op_type, 1e-4)
+    floor /= abs(attributes["alpha"]) if op_type == "QuickGelu" else 1
+    return 0.01 * max(largest, floor) + 2.01 * step
 
 
 _DISCRETE = {"ArgMax", "ArgMin", "Cast", "Ceil", "Floor", "Round", "Sign", "TopK", "Equal", "Less"}

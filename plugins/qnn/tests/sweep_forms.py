@@ -19,10 +19,10 @@ def form(op_types):
     return register
 
 
-def sample(op_type, seed):
+def sample(op_type, seed, is_large=False):
     """Forms that are not valid, and so fail on the cpu provider, are drawn again."""
     for attempt in range(50):
-        draw = Draw([seed, attempt, zlib.crc32(op_type.encode())])
+        draw = Draw([seed, attempt, zlib.crc32(op_type.encode())], is_large)
         *operands, attributes = FORMS[op_type](draw, op_type)
         try:
             return Sample(draw, op_type, operands, attributes)

@@ -302,3 +302,7 @@ def test_variable_of_4_bits_goes_to_the_next_provider():
 def test_form_goes_to_the_next_provider():
     source, feeds = one_op("Pad", random(2, 3), np.int64([0, -3, 0, 2]), constant=[1])
     assert "no empty tensors" in check(source, feeds, config={}).explain()["y0"].refusals[QNN]
+
+
+def test_running_sum_across_wide_rows_of_integers():
+    check(*one_op("CumSum", np.arange(320).reshape(5, 64), np.int64(0), constant=[1]), tolerance=0)

@@ -62,6 +62,19 @@ def test_random_normal_like():
     np.testing.assert_allclose(shares, [0.023, 0.159, 0.5, 0.841, 0.977], atol=0.012)
 
 
+@pytest.mark.parametrize("op_type", sorted(RANDOM))
+def test_each_run_and_seed_draws_anew(op_type):
+    def two_runs(**attributes):
+        source, feeds = one_op(op_type, random(2000), **attributes)
+        ours = qnn_session(source)
+        return [ours.run(None, feeds)[0] for _ in range(2)]
+
+    first, second = two_runs(seed=1.0)
+    np.testing.assert_array_equal(two_runs(seed=1.0), [first, second])
+    assert len(set(first)) > 1000
+    assert all((first == other).mean() < 0.01 for other in (second, two_runs(seed=2.0)[0]))
+
+
 def test_gather_from_signed_blocks():
     table = (np.arange(6 * 32).reshape(32, 6) % 16 - 8).astype(ml_dtypes.int4)
     scales, rows = random(2, 6), np.int64([[4, -1]])

@@ -191,10 +191,6 @@ def test_overflow_that_later_ops_would_hide_is_seen(body, x, capsys, tmp_path):
         np.testing.assert_allclose(alone.run(None, tame), oracle(source, tame), 0.01, 0.01)
 
 
-def test_input_that_is_too_small_sends_the_run_to_the_cpu():
-    check(*spelled("y = Mul (x, n)", x=np.float32([1e-7, 3e-8])), config={})
-
-
 INDEX = "p = Mul (x, n) f = Floor (p) i = Cast <to = 7> (f)"
 DYNAMIC = """a, s, z = DynamicQuantizeLinear (x) m = MatMulInteger (a, w, z) c = Cast <to = 1> (m)
              k = Mul (s, t) p = Mul (c, k) y = Relu (p)"""
@@ -212,7 +208,7 @@ DYNAMIC = """a, s, z = DynamicQuantizeLinear (x) m = MatMulInteger (a, w, z) c =
         ("p = Add (x, eps) y = Log (p)", np.float32([0, 1]), "magnify", None),
         ("p = Neg (x) y = ArgMin (p)", np.float32([1.0001, 1.0002]), "magnify", None),
         ("p = Sub (x, one) y = NonZero (p)", np.float32([1, 1.0001]), "magnify", None),
-        ("p = MatMul (x, small) y = Mul (p, n)", random(2, 4), "magnify", None),
+        ("p = MatMul (x, small) y = Mul (p, n)", random(2, 4), "too small", NO_FALLBACK),
         ("p = MatMul (x, large) y = Tanh (p)", random(2, 4) / 1e4, "beyond the", NO_FALLBACK),
     ],
 )
@@ -224,3 +220,66 @@ def test_what_16_bits_would_get_wrong_is_left_to_the_cpu(body, x, reason, config
     if config:
         with pytest.raises(errors.Fail, match=reason):
             qnn_session(source, config)
+
+
+def ways_without_fallback(source, tmp_path):
+    qnn_session(source, {"ep.context_enable": 1, "ep.context_file_path": tmp_path / "m_ctx.onnx"})
+    return qnn_session(source), qnn_session(tmp_path / "m_ctx.onnx")
+
+
+SHIFTED = (
+    "m = ReduceMax (x, last) d = Sub (x, m) e = Exp (d) t = ReduceSum (e, last) y = Div (e, t)"
+)
+STEPS = {"s": np.float32(0.1), "z": np.uint8(0)}
+
+
+@pytest.mark.parametrize(
+    ("body", "x", "message"),
+    [
+        ("y = Softmax (x)", [10000, 10001, 10002], "score"),
+        ("y = LogSoftmax (x)", [-10000, -10001, -10002], "score"),
+        ("p = Mul (x, two) y = Softmax (p)", [500.1, 500.3, 499], "score"),
+        (SHIFTED, [10000, 10001, 10002], "score"),
+        ("p = Relu (x) t = PRelu (p, two) y = Sin (t)", [4099, 1, 2], "angle"),
+        ("p = Relu (x) y = Div (p, p)", [0, 1, 2], "infinite or NaN"),
+        ("p = Exp (x) y = IsNaN (p)", [20, 1, 2], "infinite or NaN"),
+        ("p = PRelu (x, n) y = IsNaN (p)", [-6e4, 1, 2], "infinite or NaN"),
+        ("y = IsNaN (x)", [np.inf, np.nan, 2], "holds inf"),
+        (
+            "p = Mul (x, x) q = Abs (p) r = Neg (q) y = Greater (r, x)",
+            [400, 1, 2],
+            "infinite or NaN",
+        ),
+        ("p = MatMul (x, wide) y = ArgMax <axis = 1> (p)", [400, 1, 2], "infinite or NaN"),
+        ("p = Exp (x) r = Sqrt (p) y = QuantizeLinear (r, s, z)", [20, 1, 2], "infinite or NaN"),
+        ("y = Mul (x, n)", [1e-7, 3e-8, 0], "too small"),
+    ],
+)
+def test_run_that_16_bits_would_get_wrong_is_refused(body, x, message, tmp_path):
+    wide = np.diag(np.float32([300, 400, 500])) + 200
+    source, feeds = spelled(body, {"wide": wide, **STEPS}, x=np.float32([x]))
+    check(source, feeds, config={}, tolerance=1e-5)
+    tame = {"x": np.float32([[1, 2, 3]])}
+    for alone in ways_without_fallback(source, tmp_path):
+        with pytest.raises(errors.InvalidArgument, match=message):
+            alone.run(None, feeds)
+        np.testing.assert_allclose(alone.run(None, tame), oracle(source, tame), 0.01, 0.01)
+
+
+@pytest.mark.parametrize(
+    ("body", "x"),
+    [
+        ("a = Abs (x) p = Add (a, eps) y = Div (x, p)", [0, 1, -2]),
+        ("p = Transpose (x) y = Add (p, two)", [1e-7, 3e-8, 0]),
+        ("y = QuantizeLinear (x, s, z)", [1e-7, 3e-8, 0]),
+        ("y = Softmax (x)", [100, 101, -10000]),
+    ],
+)
+def test_what_16_bits_lose_without_harm_is_no_error(body, x):
+    check(*spelled(body, STEPS, x=np.float32([x])))
+
+
+def test_row_that_an_infinity_hides_is_zero_after_a_test_for_nan():
+    body = "a = Add (x, m) s = Softmax (a) i = IsNaN (s) y = Where (i, zero, s)"
+    mask = np.float32([[0, -np.inf], [-np.inf, -np.inf], [LOWEST, LOWEST]])
+    check(*spelled(body, x=random(3, 2) * 30, m=mask))

@@ -10,6 +10,7 @@ import secrets
 
 import pytest
 
+from plugins.qnn.tests.sweep import faults_together
 from plugins.qnn.tests.sweep_forms import FORMS, sample
 from plugins.qnn.tests.test_ops import DOCS, RANDOM
 
@@ -22,6 +23,13 @@ def test_op_is_right_or_refused(op_type):
     samples = {seed: sample(op_type, seed) for seed in range(SEED, SEED + 2 * ROUNDS)}
     faults = {f"{seed}: {x}": x.faults(has_fallback=seed % 2) for seed, x in samples.items()}
     assert not {name: found for name, found in faults.items() if found}
+
+
+@pytest.mark.parametrize("op_type", FORMS if ROUNDS > 1 else ["Concat", "Pad", "Sigmoid"])
+def test_ops_are_right_side_by_side(op_type):
+    for first in range(SEED, SEED + ROUNDS, 8):
+        samples = [sample(op_type, seed, seed % 2) for seed in range(first, first + 8)]
+        assert not faults_together(samples), first
 
 
 @pytest.mark.parametrize(
@@ -39,6 +47,10 @@ def test_op_is_right_or_refused(op_type):
         ("ScatterND", 976323364),
         ("Asin", 141558767),
         ("Elu", 141558771),
+        ("Pad", 531659398),
+        ("Pad", 307410788),
+        ("QuickGelu", 307410779),
+        ("MatMul", 307410784),
         ("Reshape", 710490857),
         ("ScatterND", 710490870),
     ],

@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from ort_core.provider import Node, Unsupported
-from ort_core.provider.qdq import Quantization
 from ort_qnn.builders.fine_activations import (
     GELU_ERROR,
     gelu_by_sigmoid,
@@ -24,30 +23,20 @@ _HARD_SIGMOID = 2  # an operation of ElementWiseNeuron
 
 @ops.lowering("Relu")
 def relu(g: Emitter, x: Tensor) -> Tensor:
-    _check_rescaling(g, x)
     return g.compute("Relu", [x], x.shape)
-
-
-def _check_rescaling(g: Emitter, x: Tensor) -> None:
-    if x.encoding and g.result_encoding and 64 * g.result_encoding.scale < x.encoding.scale:
-        raise Unsupported("the HTP goes wrong where the output's steps are so much finer")
 
 
 @ops.lowering("Sigmoid", "Tanh")
 def squash(g: Emitter, x: Tensor, *, node: Node) -> Tensor:
     """With 16 bits the HTP writes only one encoding, which spans the function's range."""
-    if x.encoding is None or x.dtype != np.uint16:
-        return g.compute(node.op_type, [x], x.shape)
-    if node.op_type == "Tanh" and g.result_encoding and reach(g.result_encoding) < 2**-4:
+    is_small = g.result_encoding and reach(g.result_encoding) < 2**-4
+    if node.op_type == "Tanh" and x.has_16_bit_steps and is_small:
         raise Unsupported("the HTP's 16-bit table is too coarse for so small a range")
-    steps, zero_point = (1 << 15, 1 << 15) if node.op_type == "Tanh" else (1 << 16, 0)
-    encoding = Quantization(np.array(1 / steps, FLOAT32), np.array(zero_point, x.dtype))
-    return g.emit(node.op_type, [x], Tensor(x.dtype, x.shape, encoding))
+    return g.bounded(node.op_type, x, -1 if node.op_type == "Tanh" else 0, 1)
 
 
 @ops.lowering("Clip", since=11)
 def clip(g: Emitter, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
-    _check_rescaling(g, x)
     if x.is_real and all(bound is None or bound.data is not None for bound in (low, high)):
         largest = float(np.finfo(FLOAT32 if x.encoding else x.dtype).max)
         top = min(float(high.array.item()), largest) if high else largest
@@ -60,10 +49,7 @@ def clip(g: Emitter, x: Tensor, low: Tensor | None = None, high: Tensor | None =
 
 @ops.lowering("Elu")
 def elu(g: Emitter, x: Tensor, *, alpha: float) -> Tensor:
-    if x.encoding and x.has_16_bit_steps and x.encoding.scale > 2**-8:
-        raise Unsupported("the HTP's 16-bit table goes wrong near 0 for so large a range")
     if alpha > 0:
-        _check_rescaling(g, x)
         return g.compute("Elu", [x], x.shape, alpha=alpha)
     return _bent(g, x, x, alpha)
 
@@ -118,12 +104,7 @@ def hard_sigmoid(g: Emitter, x: Tensor, *, alpha: float, beta: float) -> Tensor:
 
 @ops.lowering("LeakyRelu")
 def leaky_relu(g: Emitter, x: Tensor, *, alpha: float) -> Tensor:
-    return _sloped(g, x, g.weights(np.array([alpha]), like=x))
-
-
-def _sloped(g: Emitter, x: Tensor, slopes: Tensor) -> Tensor:
-    _check_rescaling(g, x)
-    return g.compute("Prelu", [x, slopes], x.shape)
+    return g.compute("Prelu", [x, g.weights(np.array([alpha]), like=x)], x.shape)
 
 
 @ops.lowering("PRelu", since=7)
@@ -136,7 +117,7 @@ def parametric_relu(g: Emitter, x: Tensor, slope: Tensor) -> Tensor:
         return g.select(g.compare("Less", x, 0), g.binary("Multiply", x, slope), x)
     axis = varying[0] if varying else -1
     x = g.move_axis(g.with_rank(x, 1), axis, -1) if varying else x
-    y = _sloped(g, x, g.reshape(slope, [slope.size]))
+    y = g.compute("Prelu", [x, g.reshape(slope, [slope.size])], x.shape)
     return g.move_axis(y, -1, axis) if varying else y
 
 

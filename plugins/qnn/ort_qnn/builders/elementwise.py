@@ -8,15 +8,12 @@ import numpy as np
 
 from ort_core.provider import Node, Unsupported
 from ort_qnn.builders.functions import divide
+from ort_qnn.builders.movement import expanded
 from ort_qnn.builders.registry import ops
 from ort_qnn.network.dtypes import BOOL, FLOAT32, LARGEST, device_dtype, reach, whole_numbers
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Tensor
 
-_ROUNDINGS = ("Ceil", "Floor", "Round", "Sign")
-_FUNCTIONS = ("Abs", "Atan", "Cos", "Neg", "Not", "Sin")
-_UNARY = {name: name for name in _ROUNDINGS + _FUNCTIONS}
-_WAVE_STEP = 1.9 / 2**16  # with finer steps, an encoding does not span a whole sine
 _BINARY = {
     "Add": "Add",
     "And": "And",
@@ -35,24 +32,35 @@ _COMPARISONS = {
 }
 
 
-@ops.lowering(*_UNARY)
+@ops.lowering("Abs", "Ceil", "Floor", "Neg", "Not", "Round", "Sign")
 def unary(g: Emitter, x: Tensor, *, node: Node) -> Tensor:
-    is_fine = x.has_16_bit_steps and g.result_encoding and g.result_encoding.scale < _WAVE_STEP
-    if is_fine and node.op_type in ("Cos", "Sin"):
-        raise Unsupported("the HTP's 16-bit table goes wrong for so small a range of outputs")
-    return g.unary(_UNARY[node.op_type], x)
+    return g.unary(node.op_type, x)
+
+
+@ops.lowering("Atan", "Cos", "Sin")
+def trigonometric(g: Emitter, x: Tensor, *, node: Node) -> Tensor:
+    return g.bounded(f"ElementWise{node.op_type}", x, -2, 2)
 
 
 @ops.lowering(*_BINARY, since=7)
 def binary(g: Emitter, a: Tensor, b: Tensor, *, node: Node) -> Tensor:
-    return g.binary(_BINARY[node.op_type], a, b)
+    return _combined(g, _BINARY[node.op_type], a, b)
+
+
+def _combined(g: Emitter, name: str, a: Tensor, b: Tensor) -> Tensor:
+    """The HTP drops a quantized sum with zeros together with its rescaling."""
+    if name in ("Add", "Subtract") and g.result_encoding:
+        for x, other in ((a, b), (b, a))[: 1 + (name == "Add")]:
+            if x.encoding and other.data is not None and not other.array.any():
+                return expanded(g, x, np.broadcast_shapes(a.shape, b.shape))
+    return g.binary(name, a, b)
 
 
 @ops.lowering(*_VARIADIC)
 def variadic(g: Emitter, *operands: Tensor, node: Node) -> Tensor:
     if node.op_type != "Sum":  # the HTP drops Max(x, x) together with its rescaling
         operands = tuple(dict.fromkeys(operands))
-    return reduce(partial(g.binary, _VARIADIC[node.op_type]), operands)
+    return reduce(partial(_combined, g, _VARIADIC[node.op_type]), operands)
 
 
 @ops.lowering(*_COMPARISONS, since=7)
@@ -99,8 +107,6 @@ def _truncated(g: Emitter, x: Tensor) -> Tensor:
 @ops.lowering("Asin")
 def arcsine(g: Emitter, x: Tensor) -> Tensor:
     """The HTP has this op only for quantized values. Floats go by the half-angle formula."""
-    if x.has_16_bit_steps:
-        raise Unsupported("the HTP's 16-bit table gives 0 at the ends of its range")
     if x.encoding and reach(x.encoding) <= 1 + x.encoding.scale:
         return g.unary("Asin", x)
     square = g.binary("Multiply", g.binary("Subtract", g.constant(1, x), x), g.binary("Add", x, 1))

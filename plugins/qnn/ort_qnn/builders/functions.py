@@ -17,12 +17,15 @@ _MOST_FACTORS = 8
 
 
 @ops.lowering("Div", since=7)
-def quotient(g: Emitter, a: Tensor, b: Tensor, *, can_fall_back: bool) -> Tensor:
-    """The HTP takes 0 / 0 for 0, which is right if the divisor was a tiny epsilon. An infinity in
-    its place has the next provider decide.
+def quotient(
+    g: Emitter, a: Tensor, b: Tensor, *, has_epsilon: bool = False, can_fall_back: bool
+) -> Tensor:
+    """The HTP takes 0 / 0 for 0, so an infinity takes its place and the run is refused. If the
+    divisor was a tiny epsilon 0 is right, and is kept where no other provider can tell.
     """
     y = divide(g, a, b)
-    is_suspect = can_fall_back and g.is_half(y) and not (b.data is not None and b.data.all())
+    is_right = (b.data is not None and b.data.all()) or (has_epsilon and not can_fall_back)
+    is_suspect = g.is_half(y) and not is_right
     return g.select(g.compare("NotEqual", b, 0), y, np.inf) if is_suspect else y
 
 
@@ -56,8 +59,6 @@ def exponential(g: Emitter, x: Tensor) -> Tensor:
 @ops.lowering("Log")
 def logarithm(g: Emitter, x: Tensor) -> Tensor:
     """Where there is none, the HTP gives some plain number. An infinity is noticed."""
-    if x.has_16_bit_steps:
-        raise Unsupported("the HTP's 16-bit Log is not accurate")
     y = g.unary("Log", x)
     return g.select(g.compare("Greater", x, 0), y, -np.inf) if g.is_half(x) else y
 

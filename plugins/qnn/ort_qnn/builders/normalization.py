@@ -136,8 +136,6 @@ def mean_variance_normalization(g: Emitter, x: Tensor, *, axes: Sequence[int]) -
 
 @ops.lowering("LpNormalization")
 def lp_normalization(g: Emitter, x: Tensor, *, axis: int, p: int) -> Tensor:
-    if p == 2 and x.has_16_bit_steps:
-        raise Unsupported("the HTP's 16-bit L2Norm loses signs")
     if p == 2 and g.is_half(x):  # the HTP's own adds an epsilon
         unit, mean = scaled_squares(g, x, [axis % x.rank])
         root = g.unary("SquareRoot", g.clipped(mean, 2**-24, LARGEST))

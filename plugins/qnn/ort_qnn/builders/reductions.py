@@ -17,7 +17,6 @@ from ort_qnn.network.dtypes import FLOAT32, INT32, LARGEST, SMALLEST_NORMAL
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import USUAL_RANK, Op, Tensor
 
-_FINEST_SHARE = 2**-10  # the 8-bit Softmax rounds to about 1/256, whatever its output's scale
 _SHORT_SUM = 16  # the HTP keeps a running sum in 16 bits, where 2048 + 1 is 2048
 
 
@@ -109,21 +108,32 @@ def _axis_last(g: Emitter, x: Tensor, axis: int) -> tuple[Tensor, int]:
 
 
 @ops.lowering("Softmax", "LogSoftmax", since=13)
-def softmax(g: Emitter, x: Tensor, *, axis: int, beta: float = 1.0, node: Node) -> Tensor:
+def softmax(
+    g: Emitter,
+    x: Tensor,
+    *,
+    axis: int,
+    beta: float = 1.0,
+    zeroes_hidden_rows: bool = False,
+    node: Node,
+) -> Tensor:
+    if zeroes_hidden_rows and not x.encoding:
+        lowest = -LARGEST if g.is_half(x) else float(np.finfo(x.dtype).min)
+        peak = reduced(g, "ReduceMax", x, [axis % x.rank])
+        if g.is_half(x):  # where a comparison takes an infinity for NaN
+            peak = g.clipped(peak, lowest, 0.0)
+        is_seen = g.compare("Greater" if g.is_half(x) else "GreaterEqual", peak, lowest)
+        return g.select(is_seen, softmax(g, x, axis=axis, node=node), 0)
     if x.shape[axis] == 1 and node.op_type == "LogSoftmax":  # which the HTP gets wrong
         return g.binary("Subtract", x, x)
     out = g.result_encoding
-    if node.op_type == "LogSoftmax" and x.has_16_bit_steps:
-        raise Unsupported("the HTP's 16-bit LogSoftmax is not accurate")
-    if node.op_type == "LogSoftmax" and x.encoding and x.encoding.scale > 1:
-        raise Unsupported("the HTP's quantized LogSoftmax goes wrong for so large a range")
-    if node.op_type == "Softmax" and out and out.dtype.itemsize == 1 and out.scale < _FINEST_SHARE:
-        raise Unsupported("the HTP's quantized form goes wrong for so small a range of outputs")
     if node.op_type == "LogSoftmax" and g.is_half(x):  # the HTP's own fails for a wide range
         peak, excess = _peak_and_excess(g, x, [axis % x.rank])
         return g.binary("Subtract", g.binary("Subtract", x, peak), excess)
     x, axis = _axis_last(g, x, axis)
     if node.op_type == "Softmax" and out and out.zero_point:  # which the HTP gets wrong
+        if out.dtype.itemsize == 1 and out.scale < 2**-10:
+            raise Unsupported("the HTP's 8-bit Softmax is too coarse for so small a range")
         step = np.array(0.5 ** (8 * out.dtype.itemsize), FLOAT32)
         g.result_encoding = Quantization(step, np.zeros((), out.dtype))
     return g.move_axis(g.compute(node.op_type, [x], x.shape, axis=x.rank - 1, beta=beta), -1, axis)
@@ -159,7 +169,8 @@ def running_sum(g: Emitter, x: Tensor, along: Tensor, *, exclusive: int, reverse
     x = g.slice(x, order)
     if exclusive:
         x = _shifted(g, x, axis, 1)
-    if g.is_half(x) and size > _SHORT_SUM:
+    # Of plain integers the HTP gets wide rows wrong.
+    if g.has_16_bit_floats and (size > _SHORT_SUM or not x.is_real):
         for step in (2**power for power in range((size - 1).bit_length())):
             x = g.binary("Add", x, _shifted(g, x, axis, step))
     else:

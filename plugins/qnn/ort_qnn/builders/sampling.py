@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import secrets
-
 import numpy as np
 
-from ort_core.provider import Node, Unsupported
-from ort_core.provider.qdq import Quantization
+from ort_core.provider import BuildContext, Node, Unsupported
 from ort_qnn.builders.registry import ops
-from ort_qnn.network.dtypes import FLOAT32, LARGEST
+from ort_qnn.network.draws import Draw
+from ort_qnn.network.dtypes import FLOAT32
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Shape, Tensor
 
@@ -112,29 +110,34 @@ def short_time_fourier_transform(
 
 @ops.lowering("RandomUniformLike")
 def random_uniform_like(
-    g: Emitter, x: Tensor, *, low: float, high: float, seed: float | None = None
+    g: Emitter,
+    x: Tensor,
+    *,
+    low: float,
+    high: float,
+    seed: float | None = None,
+    context: BuildContext,
 ) -> Tensor:
-    return g.binary("Add", g.binary("Multiply", _uniform(g, x.size, seed), high - low), low)
+    drawn = _drawn(g, Draw(x.size, False, seed), context)
+    return g.binary("Add", g.binary("Multiply", drawn, high - low), low)
 
 
 @ops.lowering("RandomNormalLike")
 def random_normal_like(
-    g: Emitter, x: Tensor, *, mean: float, scale: float, seed: float | None = None
+    g: Emitter,
+    x: Tensor,
+    *,
+    mean: float,
+    scale: float,
+    seed: float | None = None,
+    context: BuildContext,
 ) -> Tensor:
-    """By the Box-Muller transform. Two draws make each radius, so that the tails are long."""
-    drawn = g.reshape(_uniform(g, 3 * x.size, seed), (3, x.size))
-    coarse, fine, turns = (g.slice(drawn, {0: range(row, row + 1)}) for row in range(3))
-    share = g.binary("Add", coarse, g.binary("Multiply", g.binary("Add", fine, 2**-7), 2**-8))
-    square = g.clipped(g.binary("Multiply", g.unary("Log", share), -2), 0.0, LARGEST)
-    angle = g.binary("Multiply", g.binary("Subtract", turns, 0.5), 2 * np.pi)
-    y = g.binary("Multiply", g.unary("SquareRoot", square), g.unary("Sin", angle))
-    return g.binary("Add", g.binary("Multiply", y, scale), mean)
+    drawn = _drawn(g, Draw(x.size, True, seed), context)
+    return g.binary("Add", g.binary("Multiply", drawn, scale), mean)
 
 
-def _uniform(g: Emitter, count: int, seed: float | None) -> Tensor:
-    """The HTP draws only quantized values: 256 equally likely ones from 0 to 1."""
-    seed = secrets.randbelow(1 << 24) if seed is None else seed
-    operands = [Tensor.of(np.array([count], np.uint32)), Tensor.of(np.array([seed], FLOAT32))]
-    steps = Quantization(np.array(1 / 256, FLOAT32), np.zeros((), np.uint8))
-    drawn = Tensor(steps.dtype, (count,), steps)
-    return g.dequantize(g.emit("RandomUniformLike", operands, drawn, low=0.0, high=1.0))
+def _drawn(g: Emitter, draw: Draw, context: BuildContext) -> Tensor:
+    if context.settings.cpu_fallback or context.provider.is_on("ep.context_enable"):
+        raise Unsupported("the HTP draws the same numbers in every run, so the host must draw them")
+    g.draws[y := Tensor(FLOAT32, (draw.size,))] = draw
+    return y

@@ -7,17 +7,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
-from ort_qnn.network.dtypes import LARGEST, MASKED
+from ort_core.provider import Array
+from ort_qnn.network.dtypes import LARGEST, LOWEST_SCORE
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import CONVOLUTIONS, MATRIX_PRODUCTS, USUAL_RANK, Op, Parameter, Tensor
 
 _Adjustment = Callable[[Emitter, Op], Op]
 _ADJUSTMENTS: dict[str, list[_Adjustment]] = {}
 _REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
-_LOWEST_SCORE = 4096 - MASKED
 
 
 def adjusted(ops: Iterable[Op], has_16_bit_floats: bool) -> list[Op]:
@@ -68,13 +69,31 @@ def _apart_from_sums(g: Emitter, op: Op) -> Op:
     return _behind_barrier(g, op) if is_joined and g.is_half(op.source) else op
 
 
+@_adjusts("Sigmoid")
+def _apart_from_high_rank(g: Emitter, op: Op) -> Op:
+    """The HTP drops the reshapes around it, and in rank 5 then computes only part of a batch."""
+    reshape = g.producer(op.source, "Reshape")
+    is_prone = reshape and reshape.source.rank > USUAL_RANK and g.is_half(op.source)
+    return _behind_barrier(g, op) if is_prone else op
+
+
 @_adjusts("Softmax")
 def _with_equal_masked_scores(g: Emitter, op: Op) -> Op:
     """In 32 bits the lowest float swallows any score, so a wholly masked row has equal shares."""
     is_sum = any(_computed_by(g, op.source, f"ElementWise{name}") for name in ("Add", "Subtract"))
     if not (is_sum and g.is_half(op.source)):
         return op
-    return replace(op, inputs=(g.clipped(op.source, _LOWEST_SCORE, LARGEST),))
+    return replace(op, inputs=(g.clipped(op.source, LOWEST_SCORE, LARGEST),))
+
+
+@_adjusts("Softmax")
+def _below_top_score(g: Emitter, op: Op) -> Op:
+    """The HTP scales the scores in 16 bits before it subtracts the top one, and so loses bits."""
+    x = op.source
+    if not g.is_half(x) or x.shape[-1] == 1:
+        return op
+    top = g.compute("ReduceMax", [x], (*x.shape[:-1], 1), axes=[x.rank - 1], keep_dims=True)
+    return replace(op, inputs=(g.binary("Subtract", x, top),))
 
 
 @_adjusts("ElementWiseMultiply")
@@ -134,14 +153,37 @@ def _apart_from_conversion(g: Emitter, op: Op) -> Op:
     return _behind_barrier(g, op) if is_prone else op
 
 
+@_adjusts("Concat")
+def _unlike_padding(g: Emitter, op: Op) -> Op:
+    """The HTP takes a uniform constant for padding, and may leave stale data in its place. So it
+    gets a slice of other numbers, which is cut off again.
+    """
+    parts, (y,), axis = list(filter(None, op.inputs)), op.outputs, cast(int, op.parameters["axis"])
+    first, last = (_is_uniform(parts[end]) for end in (0, -1))
+    if not (first or last):
+        return op
+    for end, amounts in [(0, (1, 0))] * first + [(-1, (0, 1))] * last:
+        data = cast(Array, parts[end].data)
+        pads = [amounts if other == axis else (0, 0) for other in range(y.rank)]
+        longer = np.pad(data, pads, constant_values=not data.flat[0])
+        parts[end] = Tensor.of(longer, parts[end].encoding)
+    shape = *y.shape[:axis], y.shape[axis] + first + last, *y.shape[axis + 1 :]
+    joined = g.emit("Concat", parts, replace(y, shape=shape), axis=axis)
+    ranges = np.array([(0, size, 1) for size in y.shape], np.int32)
+    ranges[axis, :2] += first
+    return replace(op, type="StridedSlice", inputs=(joined,), parameters={"ranges": ranges})
+
+
+def _is_uniform(x: Tensor) -> bool:
+    return x.data is not None and bool((x.data == x.data.flat[0]).all())
+
+
 @_adjusts("Pad", "PoolAvg2d", "PoolMax2d", *CONVOLUTIONS, *_REDUCTIONS)
 def _apart_from_padding(g: Emitter, op: Op) -> Op:
     """The HTP pads and crops in place, and the next op may then read what was there before."""
-    joined = _computed_by(g, op.source, "Concat")
-    pads = joined and any(part and part.data is not None for part in joined.inputs)
     spread = _computed_by(g, op.source, "TransposeConv2d")
     crops = spread and spread.parameters["group"] != 1
-    is_prone = op.source.is_real and (pads or crops or _computed_by(g, op.source, "Pad"))
+    is_prone = op.source.is_real and (crops or _computed_by(g, op.source, "Pad"))
     return _behind_barrier(g, op) if is_prone else op
 
 

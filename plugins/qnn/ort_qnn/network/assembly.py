@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from ort_core.provider import Graph, Unsupported, Value
 from ort_qnn.network.adjustments import adjusted
 from ort_qnn.network.channels_last import emit_channels_last
-from ort_qnn.network.dtypes import FLOAT32, LARGEST, SATURATED, device_dtype, stored_as
+from ort_qnn.network.draws import Draw
+from ort_qnn.network.dtypes import device_dtype, stored_as
 from ort_qnn.network.emitter import Emitter
-from ort_qnn.network.ops import USUAL_RANK, Network, Op, Tensor, names_other_than, needed_ops
+from ort_qnn.network.ops import Network, Op, Tensor, names_other_than, needed_ops
+from ort_qnn.network.watching import Watch, marked, peaks_of
 
 
 @dataclass(frozen=True)
@@ -27,19 +27,20 @@ class Fragment:
     ops: Sequence[Op]
     index_limits: Mapping[Value, int] = field(default_factory=dict)
     note: str = ""
+    draws: Mapping[Tensor, Draw] = field(default_factory=dict)
 
 
 def assemble(
     graph: Graph,
     fragments: Sequence[Fragment],
     has_16_bit_floats: bool,
-    watched: Sequence[Value],
-    reports_peaks: bool,
+    watches: Sequence[Watch],
+    is_context: bool,
 ) -> Network:
     """The network for `graph`. Inputs that nothing needs are left out.
 
-    A context has no place for one more output. Without `reports_peaks`, an overflow in one of the
-    `watched` values makes the smallest float output infinite.
+    The peaks of the `watches` are one more output. onnxruntime would ignore that in a context, so
+    there the smallest float result is made infinite instead, if there is one.
     """
     g = Emitter()
     inputs: dict[str, Tensor] = {}
@@ -56,14 +57,14 @@ def assemble(
             operands = tuple(tensor and tensors.get(tensor, tensor) for tensor in op.inputs)
             tensors.update(zip(op.outputs, _emit(g, replace(op, inputs=operands)), strict=True))
         known |= {value: tensors.get(tensor, tensor) for value, tensor in fragment.outputs.items()}
-    floats = [v for v in watched if v in known and g.is_half(known[v]) and known[v].data is None]
-    peaks = [g.concat([_peak(g, known[value]) for value in floats], 0)] if floats else []
-    if peaks and not reports_peaks:
-        has_overflow, floats = g.compare("Greater", _clipped_peak(g, peaks.pop()), SATURATED), []
-        results = (v for v in graph.outputs if g.is_half(known[v]) and known[v].data is None)
-        if smallest := min(results, key=lambda value: known[value].size, default=None):
-            y = known[smallest]
-            known[smallest] = g.select(g.reshape(has_overflow, ()), g.constant(np.inf, y), y)
+    floats = {value for value, x in known.items() if g.is_half(x) and x.data is None}
+    watches = [watch for watch in watches if watch.value in floats]
+    peaks = [peaks_of(g, watches, known)] if watches else []
+    results = [value for value in graph.outputs if value in floats]
+    carrier = None
+    if peaks and is_context and results:
+        carrier = min(results, key=lambda value: known[value].size)
+        known[carrier], watches = marked(g, known[carrier], peaks.pop(), watches), []
     outputs: dict[str, Tensor] = {}
     taken = set(inputs.values())
     for value in graph.outputs:
@@ -74,24 +75,11 @@ def assemble(
     ordered = {v.name: inputs[v.name] for v in graph.inputs if inputs.get(v.name, v) in read}
     if len({*ordered, *outputs}) < len(ordered) + len(graph.outputs):
         raise Unsupported("QNN needs distinct names for the values at a partition's edge")
-    outputs |= zip(names_other_than({*ordered, *outputs}), peaks, strict=False)
-    return Network(ordered, outputs, ops, [value.name for value in floats])
-
-
-def _peak(g: Emitter, x: Tensor) -> Tensor:
-    while op := g.producer(x, "Reshape") or g.producer(x, "Transpose"):
-        x = op.source
-    if x.rank > USUAL_RANK or (x.rank == USUAL_RANK and x.shape[0] > 1):
-        x = g.reshape(x, (x.size // x.shape[-1], x.shape[-1]))
-    x = g.unary("Abs", x)
-    if axes := [axis for axis, size in enumerate(x.shape) if size > 1]:
-        x = g.compute("ReduceMax", [x], [1] * x.rank, axes=axes, keep_dims=True)
-    return g.cast(g.reshape(x, [1]), FLOAT32)
-
-
-def _clipped_peak(g: Emitter, x: Tensor) -> Tensor:
-    """In a comparison the HTP takes any float beyond 16 bits' range for NaN."""
-    return g.clipped(_peak(g, x), 0.0, LARGEST)
+    spare_names = names_other_than({*ordered, *outputs})
+    ordered |= {next(spare_names): x for part in fragments for x in part.draws if x in read}
+    outputs |= zip(spare_names, peaks, strict=False)
+    limits = [(watch.complaint, watch.limit) for watch in watches]
+    return Network(ordered, outputs, ops, limits, carrier.name if carrier else None)
 
 
 def _emit(g: Emitter, op: Op) -> Sequence[Tensor]:

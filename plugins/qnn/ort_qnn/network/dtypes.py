@@ -12,9 +12,11 @@ from ort_core.provider.qdq import Quantization
 
 FLOAT32, INT32, BOOL = np.dtype(np.float32), np.dtype(np.int32), np.dtype(bool)
 LARGEST, SMALLEST_NORMAL = 65504.0, 2.0**-14  # of the HTP's floats, which have 16 bits
+TINY = SMALLEST_NORMAL / 8  # below it they keep fewer than 8 bits
 SATURATED = LARGEST - 32  # some ops stop at the largest float
 MASKED = 61440.0
 """Stands for the numbers beyond that range in a mask. A score added to it leaves it finite."""
+LOWEST_SCORE = 4096 - MASKED  # below it a score is masked
 
 _ON_DEVICE: dict[str, DType] = {
     "int64": INT32,
@@ -61,7 +63,7 @@ def is_beyond_16_bits(floats: Array, largest: float = LARGEST) -> bool:
 def is_below_16_bits(floats: Array) -> bool:
     """Whether even the largest would keep fewer than 8 of its bits."""
     peak = max(-floats.min(initial=0), floats.max(initial=0))
-    return floats.dtype == FLOAT32 and bool(0 < peak < SMALLEST_NORMAL / 8)
+    return floats.dtype == FLOAT32 and bool(0 < peak < TINY)
 
 
 def as_mask(floats: Array) -> Array:

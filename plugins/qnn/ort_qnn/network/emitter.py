@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ort_core.provider import Unsupported
 from ort_core.provider.qdq import Quantization
+from ort_qnn.network.draws import Draw
 from ort_qnn.network.dtypes import BOOL, FLOAT32
 from ort_qnn.network.ops import CONVOLUTIONS, MATRIX_PRODUCTS, USUAL_RANK, Parameter, Shape, Tensor
 from ort_qnn.network.rearranger import Rearranger
@@ -33,6 +34,7 @@ class Emitter(Rearranger):
         super().__init__(origin)
         self.result_encoding, self.has_16_bit_floats = result_encoding, has_16_bit_floats
         self.index_limits: dict[Tensor, int] = {}  # indices must lie in [-limit, limit)
+        self.draws: dict[Tensor, Draw] = {}
         self._has_computed = False
 
     def compute(
@@ -75,6 +77,16 @@ class Emitter(Rearranger):
 
     def unary(self, name: str, x: Tensor) -> Tensor:
         return self.compute(f"ElementWise{name}", [x], x.shape)
+
+    def bounded(self, op_type: str, x: Tensor, low: float, high: float) -> Tensor:
+        """A function with results in this range. The HTP's 16-bit tables wrap around where they
+        leave the output's encoding, so they get one that spans them.
+        """
+        if not x.has_16_bit_steps:
+            return self.compute(op_type, [x], x.shape)
+        step = (high - low) / 2**16
+        encoding = Quantization(np.array(step, FLOAT32), np.array(-low / step, x.dtype))
+        return self.emit(op_type, [x], Tensor(x.dtype, x.shape, encoding))
 
     def binary(self, name: str, a: Tensor, b: Tensor | float) -> Tensor:
         operands, shape = self._broadcast(a, b)

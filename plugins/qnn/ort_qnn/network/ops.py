@@ -129,13 +129,15 @@ class Op:
 class Network:
     """A whole QNN graph. Its inputs and outputs are known by the names of the ONNX values.
 
-    If any values are `watched`, one more output has the largest magnitude in each.
+    If any values are `watched`, one more output has the largest magnitude in each. Each is given
+    as a complaint and a limit. Or else the output named `marked` tells that one was exceeded.
     """
 
     inputs: Mapping[str, Tensor]
     outputs: Mapping[str, Tensor]
     ops: Sequence[Op]
-    watched: Sequence[str] = ()
+    watched: Sequence[tuple[str, float]] = ()
+    marked: str | None = None
 
 
 def names_other_than(taken: set[str]) -> Iterator[str]:

@@ -103,6 +103,13 @@ class Rearranger:
         if x.data is not None and not (x.encoding and x.encoding.axis is not None):
             keys = (slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in kept)
             return Tensor.of(x.data[tuple(keys)], x.encoding)
+        if x.rank > USUAL_RANK:  # in which the HTP can crash
+            for axis, size in enumerate(shape := list(x.shape)):
+                rows = self.reshape(
+                    x, (math.prod(shape[:axis]), size, math.prod(shape[axis + 1 :]))
+                )
+                x, shape[axis] = self.slice(rows, {1: kept[axis]}), len(kept[axis])
+            return self.reshape(x, shape)
         bounds = np.array([(r.start, r[-1] + np.sign(r.step), r.step) for r in kept], np.int32)
         return self.move("StridedSlice", [x], [len(r) for r in kept], ranges=bounds)
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ort_core.provider import Graph, Match, Node, Op, Pattern, Unit, Unsupported, Value, match
@@ -17,6 +18,7 @@ from ort_qnn.builders.reductions import reduced
 from ort_qnn.builders.registry import FUSED, MICROSOFT, ops
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Tensor
+from ort_qnn.precision import has_epsilon
 
 _Fuse = Callable[[Match], Node | None]
 _FUSIONS: dict[str, list[tuple[Pattern, _Fuse]]] = {}
@@ -42,6 +44,8 @@ def _disjoint_fusions(graph: Graph) -> Iterator[Unit]:
                 if node:
                     taken.update(found.nodes)
                     yield Unit(node, found.nodes)
+        if root not in taken and root.is_op("Div") and has_epsilon(graph, root.input(1)):
+            yield Unit(replace(root, attributes={"has_epsilon": True}), (root,))
 
 
 def _fusion(*patterns: Op) -> Callable[[_Fuse], _Fuse]:
@@ -92,6 +96,14 @@ def scaled_softmax(found: Match) -> Node | None:
         return None
     beta = 1 / beta if scaling.op_type == "Div" else beta
     return _fused(found, "Softmax", x, axis=softmax.attributes["axis"], beta=beta)
+
+
+@_fusion(Op("Where", Op("IsNaN", Op("Softmax", "x", name="shares")), 0.0, "shares"))
+def safe_softmax(found: Match) -> Node | None:
+    """Zeros for a row that is all minus infinity. On the HTP it has no NaN to be found by."""
+    axis = _member(found, "Softmax").attributes["axis"]
+    node = _fused(found, "Softmax", found["x"], axis=axis, zeroes_hidden_rows=True)
+    return node if _keeps_shape(found) else None
 
 
 _ONE_PLUS_EXP = Op("Add", Op("Exp", "x"), 1.0)

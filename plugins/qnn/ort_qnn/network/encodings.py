@@ -1,0 +1,96 @@
+"""The encodings for which the HTP's integer ops are right. The library accepts any.
+
+Its ops rescale by fixed-point factors, which overflow or lose bits where the output spans far less
+than an input, and its 16-bit functions are interpolated tables. Each limit lies inside the region
+that was measured without a fault. `tests/test_encodings.py` draws encodings on both sides of it.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from ort_core.provider import Unsupported
+from ort_qnn.network.dtypes import TINY
+from ort_qnn.network.ops import Op, Tensor
+
+
+@dataclass(frozen=True)
+class _Region:
+    """`zoom` is the most by which an input's range may exceed the output's."""
+
+    zoom: float = math.inf
+    finest_input: float = 0
+    coarsest_input: float = math.inf
+    finest_output: float = 0
+
+
+def _each(names: str, region: _Region | None) -> dict[str, _Region | None]:
+    return dict.fromkeys(names.split(), region)
+
+
+_RESCALING = _each("Abs Neg Relu ReluMinMax Select", _Region(zoom=2**8))
+_RESCALING |= _each("ReduceMax ReduceMean ReduceMin ReduceSum", _Region(zoom=2**9))
+_RESCALING |= _each("Convert", _Region(zoom=2**12))
+# By the bytes of the first input, and the op's name without "ElementWise". None is nowhere.
+_REGIONS = {
+    1: _RESCALING
+    | _each("Add Maximum Minimum Prelu Subtract", _Region(zoom=2**6))
+    | {
+        "Divide": _Region(zoom=2**10),
+        "LogSoftmax": _Region(zoom=4, coarsest_input=1, finest_output=2**-8),
+        "Softmax": _Region(finest_input=2**-12, finest_output=2**-10),
+    },
+    2: _RESCALING
+    | _each("Add Maximum Minimum Subtract", _Region(zoom=2**8))
+    | _each("Atan Cos Sin Tanh", _Region(finest_input=2**-18))
+    | _each("Asin Divide L2Norm Log LogSoftmax", None)
+    | {
+        "Elu": _Region(zoom=2**6, coarsest_input=2**-8),
+        "Exp": _Region(coarsest_input=2**-4),
+        "Gelu": _Region(zoom=2**4),
+        "Prelu": _Region(zoom=2**5),
+    },
+}
+
+
+def check_encodings(op: Op) -> None:
+    inputs, y = [x for x in op.inputs if x and x.encoding], op.outputs[0]
+    if op.type == "Dequantize" and _span(op.source) < TINY:
+        raise Unsupported("its range is too small for the HTP's 16-bit floats")
+    if not (inputs and y.encoding):
+        return
+    name, size = op.type.removeprefix("ElementWise"), inputs[0].dtype.itemsize
+    if name not in _REGIONS.get(size, ()):
+        return
+    subject = f"the HTP's {8 * size}-bit {op.type}"
+    if (region := _REGIONS[size][name]) is None:
+        raise Unsupported(f"{subject} is not accurate")
+    if not region.finest_input <= _step(inputs[0]) <= region.coarsest_input:
+        raise Unsupported(f"{subject} goes wrong for inputs in steps of {_step(inputs[0]):.3g}")
+    widest = max(map(_span, inputs[: 1 if name == "Prelu" else None]))
+    if _step(y) < region.finest_output or widest > region.zoom * _span(y):
+        raise Unsupported(f"{subject} goes wrong for so small a range of outputs")
+    if name == "Prelu" and size == 2 and len(inputs) == 2:
+        _check_slopes(inputs[0], inputs[1], y)
+
+
+def _check_slopes(x: Tensor, slopes: Tensor, y: Tensor) -> None:
+    if _span(slopes) < 2**-7:
+        raise Unsupported("the HTP's 16-bit Prelu keeps too few bits of so small a slope")
+    if _zero(x) < _zero(y) == 2**15 and (2**16 - _zero(x)) * _step(x) > 2**15 * _step(y):
+        raise Unsupported("the HTP's 16-bit Prelu wraps around above a symmetric output's range")
+
+
+def _zero(x: Tensor) -> int:
+    assert x.encoding
+    return int(x.encoding.zero_point)
+
+
+def _step(x: Tensor) -> float:
+    assert x.encoding
+    return float(x.encoding.scale.max())
+
+
+def _span(x: Tensor) -> float:
+    return math.ldexp(_step(x), 8 * x.dtype.itemsize)
