@@ -40,6 +40,9 @@ def products(target: Target) -> Iterator[tuple[str, Operands]]:
     values = np.random.default_rng(0).standard_normal((1, _SIZE, _SIZE), np.float32)
     yield "float32", Operands.of(target, values)
     yield "int8", Operands.of(target, (values * 19).astype(np.int8))
+    if target.architecture == "aarch64":
+        yield "float32, 192 columns", Operands.of(target, values[:, :192])
+        yield "int8, 192 columns", Operands.of(target, (values[:, :192] * 19).astype(np.int8))
     levels, scales = np.zeros((_SIZE, _SIZE // 32, 16), np.uint8), values[0, :, : _SIZE // 32]
     blocks = block_weights(levels, scales, None, K=_SIZE, N=_SIZE, block_size=32)
     yield "int8 by 4 bits", Operands(target, _SIZE, np.dtype(np.uint8), blocks=[blocks])

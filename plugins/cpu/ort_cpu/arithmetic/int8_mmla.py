@@ -24,6 +24,11 @@ def offers(operands: Operands) -> Iterator[Arithmetic]:
 @dataclass(frozen=True)
 class MatrixInt8(Int8):
     @property
+    def rows(self) -> int:
+        """More would leave no registers for the pairs."""
+        return min(super().rows, 8)
+
+    @property
     def step_words(self) -> int:
         return 2
 

@@ -11,14 +11,18 @@ from ort_cpu.runtime.memory import WeightStore
 
 # The time that a column takes, by the vectors in a panel, for 32 and for 16 registers.
 _SLOWNESS = {32: {4: 1.0, 3: 1.01, 2: 1.05, 1: 1.4}, 16: {2: 1.0, 3: 1.1, 1: 1.5}}
-_PAIRED_GAIN = {3: 0.95}  # of the width that suits paired products best
+# Three vectors leave room for more rows where those need registers: in paired products and on ARM.
+_PAIRED_GAIN, _ARM_GAIN = 0.95, 0.98
 
 
 def panel_vectors(operands: Operands) -> int:
     """The fastest width, counting the columns that fill up the last panel."""
-    lanes, options = operands.target.lanes, _SLOWNESS[operands.target.registers]
-    if operands.keep and operands.dtype == F32 and operands.target.has_adders:
-        options = {n: time * _PAIRED_GAIN.get(n, 1) for n, time in options.items()}
+    target = operands.target
+    lanes, options = target.lanes, dict(_SLOWNESS[target.registers])
+    if operands.keep and operands.dtype == F32 and target.has_adders:
+        options[3] *= _PAIRED_GAIN
+    if target.architecture == "aarch64":
+        options[3] *= _ARM_GAIN
     return operands.vectors or min(
         options, key=lambda n: -(-operands.columns // (n * lanes)) * n * options[n]
     )
