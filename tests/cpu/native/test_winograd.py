@@ -22,11 +22,14 @@ x64_only = pytest.mark.skipif(host_architecture() != "x86_64", reason="this mach
 
 @pytest.fixture
 def kernels():
-    """The types of the kernels that sessions plan, and of their arithmetics."""
-    planned, add = [], RegionBuilder.add
+    """The types of the kernels that sessions plan, and of their arithmetics, once a node."""
+    planned, seen, add = [], set(), RegionBuilder.add
 
     def record(region, work, *failure):
-        planned.extend(map(type, (work.kernel, getattr(work.kernel, "arithmetic", None))))
+        kinds = tuple(map(type, (work.kernel, getattr(work.kernel, "arithmetic", None))))
+        if (region.node, kinds) not in seen:
+            seen.add((region.node, kinds))
+            planned.extend(kinds)
         add(region, work, *failure)
 
     with mock.patch.object(RegionBuilder, "add", record):

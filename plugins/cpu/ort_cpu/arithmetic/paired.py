@@ -30,7 +30,7 @@ from ort_cpu.arithmetic.paired_patterns import Pattern, Signs
 from ort_cpu.codegen.function import Function, Variable, ceil_div
 from ort_cpu.codegen.values import BOOL, F32, I32, U8, Index, Ptr, Val
 from ort_cpu.kernels.arithmetic import Arithmetic, Operands, Panel, Rows, Sums
-from ort_cpu.kernels.base import CACHE_LINE, Pointer, Size
+from ort_cpu.kernels.base import CACHE_LINE, Pointer, Size, passed
 from ort_cpu.runtime.memory import WeightStore
 
 FEWEST_ROWS = 40  # of a block. With fewer, fetching the weights takes the time
@@ -52,7 +52,7 @@ class Paired(Arithmetic):
 
     plain: Arithmetic
     table: Pointer
-    depth: int
+    depth: Size
     pattern: Pattern
     scales_columns: bool = False
     is_on: Size = 1
@@ -79,6 +79,9 @@ class Paired(Arithmetic):
         headers = np.pad(limits, [(0, 0), (0, _HEADER - limits.shape[1])])
         for_panels = np.hstack([headers, *whole.reshape(len(_FACTORS), -1, width)])
         return np.concatenate([for_rows, for_panels.ravel()], dtype=F32)
+
+    def parameterized(self) -> Arithmetic:
+        return replace(self, depth=passed(self.depth))
 
     @property
     def stepwise(self) -> Arithmetic:
@@ -114,11 +117,11 @@ class Paired(Arithmetic):
         is_on = max_dim(min_dim(rows + 1 - FEWEST_ROWS, 1), 0)
         return self.plain if is_on == 0 else replace(self, is_on=is_on)
 
-    def for_matrix(self, number: Index, panels: int) -> Arithmetic:
+    def for_matrix(self, number: Index, panels: Index) -> Arithmetic:
         return replace(self, table=self.table + number * self._panel_offset(panels))
 
     @property
-    def row_scratch(self) -> int:
+    def row_scratch(self) -> Size:
         return 4 * (_HEADER + self._padded)
 
     def panel_scratch(self, steps: Size) -> Size:
@@ -166,11 +169,12 @@ class Paired(Arithmetic):
         return scratch + end
 
     @property
-    def _padded(self) -> int:
-        return int(ceil_div(self.depth, _SPAN) * _SPAN)
+    def _padded(self) -> Size:
+        return ceil_div(self.depth, _SPAN) * _SPAN
 
     def _panel_offset(self, panel: Index) -> Index:
-        return panel * (_HEADER + len(_FACTORS) * self.columns) + _HEADER + 2 * self._padded
+        start: Index = _HEADER + 2 * self._padded
+        return start + panel * (_HEADER + len(_FACTORS) * self.columns)
 
     def _scale_rows(self, f: Function, a: Rows) -> None:
         def places() -> Iterator[tuple[Ptr, Ptr]]:

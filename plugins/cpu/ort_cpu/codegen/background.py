@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from ort_core.provider import start_thread, system_lock
-from ort_cpu.codegen.jit import MachineCode
+from ort_cpu.codegen.jit import Module
 
 _MOST_THREADS = 8  # the caller writes functions too slowly to keep more busy
 
@@ -18,13 +18,15 @@ class CompileQueue:
 
     def __init__(self, threads: int) -> None:
         self._most = min(threads, _MOST_THREADS)
-        self._waiting: deque[MachineCode] = deque()
+        self._given: set[Module] = set()
+        self._waiting: deque[Module] = deque()
         self._working: list[LockType] = []  # each is held until its thread ends
 
-    def put(self, code: MachineCode) -> None:
-        if code.is_compiled:
+    def put(self, module: Module) -> None:
+        if module.is_compiled or module in self._given:
             return
-        self._waiting.append(code)
+        self._given.add(module)
+        self._waiting.append(module)
         self._working = [lock for lock in self._working if lock.locked()]
         if len(self._working) < self._most:
             (lock := system_lock()).acquire()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from hashlib import sha256
+from weakref import WeakValueDictionary
 
 from ort_core.provider import system_lock
 from ort_cpu.codegen import llvm
@@ -10,15 +12,12 @@ from ort_cpu.codegen.function import Function, Routine, name_of
 from ort_cpu.codegen.target import Target
 
 
-class MachineCode:
-    """One function, and the generated functions that it calls, by the names that it gives them."""
+class Module:
+    """The text of one function, and later its object file."""
 
-    def __init__(self, routine: Routine, target: Target) -> None:
-        self.routine, self.architecture, self._target = routine, target.architecture, target
-        source, callees = _written(routine, target)
-        self.callees = {name: machine_code(callee, target) for callee, name in callees.items()}
+    def __init__(self, source: str, target: Target) -> None:
         self._content: str | bytes = source
-        self._lock = system_lock()
+        self._target, self._lock = target, system_lock()
 
     @property
     def is_compiled(self) -> bool:
@@ -30,6 +29,23 @@ class MachineCode:
             if isinstance(self._content, str):
                 self._content = llvm.emitted(self._content, self._target)
             return self._content
+
+
+_modules: WeakValueDictionary[tuple[str, Target], Module] = WeakValueDictionary()
+
+
+class MachineCode:
+    """One function, and the generated functions that it calls, by the names that it gives them.
+
+    Those that differ only in what they call have the same text, and so share their `module`.
+    """
+
+    def __init__(self, routine: Routine, target: Target) -> None:
+        self.routine, self.architecture = routine, target.architecture
+        source, callees = _written(routine, target)
+        self.callees = {name: machine_code(callee, target) for callee, name in callees.items()}
+        key = sha256(source.encode()).hexdigest(), target
+        self.module = _modules.setdefault(key, Module(source, target))
 
 
 machine_code = lru_cache(maxsize=1024)(MachineCode)

@@ -44,7 +44,7 @@ class Linker:
     def add(self, code: MachineCode) -> int:
         """The function's position among the library's symbols, where its callees come before it."""
         if code not in self.numbers:
-            self._queue.put(code)
+            self._queue.put(code.module)
             for callee in code.callees.values():
                 self.add(callee)
             self.numbers[code] = len(self.numbers)
@@ -59,7 +59,7 @@ class Linker:
             self.library.symbols.append(self._link(code))
 
     def _link(self, code: MachineCode) -> FunctionSymbol:
-        file, image = ObjectFile(code.object_file()), self.library.image
+        file, image = ObjectFile(code.module.object_file()), self.library.image
         sections = list(file.sections())
         starts = {s.number: self._append(s.data, s.alignment) for s in sections}
 

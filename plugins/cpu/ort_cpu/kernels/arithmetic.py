@@ -70,7 +70,7 @@ class Rows:
     scratch: Ptr
     are_new: Val
     offsets: Ptr | None = None
-    taps: tuple[int, ...] = ()
+    taps: tuple[Size, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -99,6 +99,10 @@ class Arithmetic:
     vectors: int
 
     sum_dtype: ClassVar[DType] = F32
+
+    def parameterized(self) -> Arithmetic:
+        """As `NativeKernel.parameterized`."""
+        return self
 
     # The shape of a tile, and of a step along the depth
 
@@ -215,7 +219,7 @@ class Arithmetic:
     # For those that prepare the rows too, and take a whole tile at once
 
     @property
-    def row_scratch(self) -> int:
+    def row_scratch(self) -> Size:
         return 0
 
     @property
@@ -232,7 +236,7 @@ class Arithmetic:
         """What to use if so many rows meet each panel that is opened."""
         return self
 
-    def for_matrix(self, number: Index, panels: int) -> Arithmetic:
+    def for_matrix(self, number: Index, panels: Index) -> Arithmetic:
         """What to use for one of several matrices."""
         return self
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 from ort_core.provider import DType, Expr
 from ort_core.provider.shapes import Dim, SymbolicDim
 from ort_cpu.codegen.byte_tables import looked_up
-from ort_cpu.codegen.function import Function, dot, is_zero
+from ort_cpu.codegen.function import Function, Routine, dot, is_zero
 from ort_cpu.codegen.primitives import emit_expr
 from ort_cpu.codegen.target import Target
 from ort_cpu.codegen.values import BOOL, I32, I64, U8, Index, Ptr, Val
@@ -45,9 +45,18 @@ class RuntimeArg(Leaf):
     dim: Dim
 
 
+def passed(size: Size) -> Size:
+    """As an argument, unless it is 0 or 1, for which the code is simpler."""
+    return RuntimeArg(size) if isinstance(size, int) and size not in (0, 1) else size
+
+
 @dataclass(frozen=True)
 class NativeKernel:
     """A step's work, divided into items that any thread may take in any order."""
+
+    def parameterized(self) -> NativeKernel:
+        """The same, with those sizes `passed` that no inner loop needs to be constants."""
+        return self
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
         """Write the code for one item. `scratch` is the thread's own memory."""
@@ -71,6 +80,31 @@ class _Argument(Leaf):
 
 
 @dataclass(frozen=True)
+class Apart(Leaf):
+    """A routine that reads its own sizes and addresses from the step's arguments.
+
+    While a kernel is written, this becomes a function that calls it. If it is the last field, the
+    kernel's own code is the same whatever the routine.
+    """
+
+    routine: Routine
+
+
+@dataclass(frozen=True)
+class _Callee(Leaf):
+    template: Routine
+
+    def write(self, f: Function) -> None:
+        _loaded(f, self.template, f.pointer_parameter(I64)).write(f)
+
+
+@dataclass(frozen=True)
+class _Call(Leaf):
+    callee: _Callee
+    position: int
+
+
+@dataclass(frozen=True)
 class KernelRoutine:
     """A kernel whose addresses and symbolic sizes are read from an array of arguments."""
 
@@ -78,27 +112,41 @@ class KernelRoutine:
 
     @staticmethod
     def of(kernel: NativeKernel) -> tuple[KernelRoutine, list[Address | Dim]]:
-        arguments: list[Address | Dim] = []
-
-        def abstracted(leaf: Any) -> Any:
-            if not isinstance(leaf, Address | RuntimeArg | SymbolicDim):
-                return leaf
-            arguments.append(leaf.dim if isinstance(leaf, RuntimeArg) else leaf)
-            return _Argument(len(arguments) - 1, leaf.dtype if isinstance(leaf, Address) else None)
-
-        return KernelRoutine(mapped(kernel, abstracted)), arguments
+        template, arguments = _abstracted(kernel.parameterized())
+        return KernelRoutine(template), arguments
 
     def write(self, f: Function) -> None:
         arguments, item = f.pointer_parameter(I64), f.integer_parameter()
         scratch = f.pointer_parameter(U8)
+        _loaded(f, self.template, arguments).emit(f, item, scratch)
 
-        def loaded(leaf: Any) -> Any:
-            if not isinstance(leaf, _Argument):
-                return leaf
-            value = (arguments + leaf.position).load()
-            return value if leaf.pointee is None else f.pointer(value, leaf.pointee)
 
-        mapped(self.template, loaded).emit(f, item, scratch)
+def _abstracted(described: Any) -> tuple[Any, list[Address | Dim]]:
+    arguments: list[Address | Dim] = []
+
+    def change(leaf: Any) -> Any:
+        if isinstance(leaf, Apart):
+            template, own = _abstracted(leaf.routine)
+            arguments.extend(own)
+            return _Call(_Callee(template), len(arguments) - len(own))
+        if not isinstance(leaf, Address | RuntimeArg | SymbolicDim):
+            return leaf
+        arguments.append(leaf.dim if isinstance(leaf, RuntimeArg) else leaf)
+        return _Argument(len(arguments) - 1, leaf.dtype if isinstance(leaf, Address) else None)
+
+    return mapped(described, change), arguments
+
+
+def _loaded(f: Function, template: Any, arguments: Ptr) -> Any:
+    def change(leaf: Any) -> Any:
+        if isinstance(leaf, _Call):
+            return partial(f.run, leaf.callee, arguments + leaf.position)
+        if not isinstance(leaf, _Argument):
+            return leaf
+        value = (arguments + leaf.position).load()
+        return value if leaf.pointee is None else f.pointer(value, leaf.pointee)
+
+    return mapped(template, change)
 
 
 def mapped(part: Any, change: Callable[[Any], Any]) -> Any:
@@ -135,6 +183,11 @@ class Access:
     origin: Size = 0
     lookup_stride: Size = 0
     lookup_size: Size = 0
+
+    def parameterized(self, inner: int = 0) -> Access:
+        """With its strides `passed`, but for so many `inner` ones."""
+        outer = len(self.strides) - inner
+        return replace(self, strides=(*map(passed, self.strides[:outer]), *self.strides[outer:]))
 
     def at(self, coordinates: Sequence[Index]) -> Access:
         """The same operand with its leading axes fixed."""
@@ -211,6 +264,10 @@ class Epilogue:
     expr: Expr
     operands: tuple[Access, ...]
     out: Access
+
+    def parameterized(self) -> Epilogue:
+        operands = tuple(operand.parameterized(1) for operand in self.operands)
+        return Epilogue(self.expr, operands, self.out.parameterized(1))
 
     def at(self, coordinates: Sequence[Index]) -> Epilogue:
         operands = tuple(operand.at(coordinates) for operand in self.operands)

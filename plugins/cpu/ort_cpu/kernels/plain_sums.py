@@ -12,7 +12,7 @@ from ort_core.provider.loops import ABSENT_TAP, MOST_ADDITIONS
 from ort_cpu.codegen.function import Function, ceil_div, dot
 from ort_cpu.codegen.values import F32, F64, I64, U8, U32, Index, Ptr, Val
 from ort_cpu.kernels.arithmetic import Arithmetic, Panel
-from ort_cpu.kernels.base import CACHE_LINE, Size
+from ort_cpu.kernels.base import CACHE_LINE, Size, passed
 from ort_cpu.kernels.tile import Tile
 
 BLOCK_ADDITIONS = 512  # of a deeper sum, whose blocks are added in float64
@@ -30,14 +30,26 @@ class PlainSums:
     taps: tuple[Size, ...] = ()
     tap_strides: tuple[Size, ...] = ()
     are_padded: bool = False
+    may_be_deep: bool = True
+
+    def parameterized(self) -> PlainSums:
+        taps, strides = (tuple(map(passed, sizes)) for sizes in (self.taps, self.tap_strides))
+        may_be_deep = not isinstance(self.all_steps, int) or bool(self._is_deep)
+        return PlainSums(self.tile, passed(self.steps), taps, strides, self.are_padded, may_be_deep)
 
     @property
     def all_steps(self) -> Size:
         return self.steps * math.prod(self.taps)
 
     @property
-    def table_bytes(self) -> int:
-        return int(ceil_div(8 * math.prod(self.taps), CACHE_LINE) * CACHE_LINE)
+    def table_bytes(self) -> Size:
+        return ceil_div(8 * math.prod(self.taps), CACHE_LINE) * CACHE_LINE
+
+    @property
+    def _is_deep(self) -> Val | bool:
+        arithmetic = self.tile.arithmetic
+        additions: Index = self.all_steps * arithmetic.step_words
+        return self.may_be_deep and arithmetic.sum_dtype == F32 and additions > MOST_ADDITIONS
 
     def fill_table(self, f: Function, table: Ptr) -> None:
         """With the offset of each tap."""
@@ -59,10 +71,7 @@ class PlainSums:
         tile = replace(self.tile, taps=bool(self.taps))
         taps = table or addresses, math.prod(self.taps)
         rest = (self.steps, b.start, *taps, (b.ahead or b.start).address(), b.ahead_step)
-        arithmetic = tile.arithmetic
-        is_deep = arithmetic.sum_dtype == F32 and (
-            self.all_steps * arithmetic.step_words > MOST_ADDITIONS
-        )
+        arithmetic, is_deep = tile.arithmetic, self._is_deep
         if is_deep is not False:
             with f.when(is_deep):
                 f.run(_InBlocks(tile), count, addresses, sums, *rest)

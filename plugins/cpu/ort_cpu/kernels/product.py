@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ort_cpu.codegen.function import Function, ceil_div, is_zero, unravel
 from ort_cpu.codegen.values import I64, U8, Index, Ptr, Val
 from ort_cpu.kernels.arithmetic import Arithmetic, Panel, Rows
-from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, NativeKernel, Size
+from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, NativeKernel, Size, passed
 from ort_cpu.kernels.counting import Cursor
 from ort_cpu.kernels.plain_sums import PlainSums
 
 READ_AHEAD = 8192  # bytes
+_SHALLOW = 64  # words of a row. The work around such a tile counts, and gains from constants
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,24 @@ class Product(NativeKernel):
     columns: Size
     row_block: Size
     panel_block: Size
+    unit: int = 1  # the columns are a multiple of it
+
+    def parameterized(self) -> Product:
+        unit, steps = column_unit(self.arithmetic, self.columns), self.plain.all_steps
+        if isinstance(steps, int) and steps * self.arithmetic.step_words <= _SHALLOW:
+            return replace(self, unit=unit)
+        return replace(
+            self,
+            arithmetic=self.arithmetic.parameterized(),
+            plain=self.plain.parameterized(),
+            a=self.a.parameterized(),
+            b=self.b.parameterized(),
+            epilogue=self.epilogue.parameterized(),
+            batch=tuple(map(passed, self.batch)),
+            rows=self.rows if len(self.rows) == 1 else tuple(map(passed, self.rows)),
+            columns=passed(self.columns) if unit == self.arithmetic.columns else self.columns,
+            unit=unit,
+        )
 
     def scratch_bytes(self, row_block: Size) -> Size:
         arithmetic = self.arithmetic
@@ -88,8 +107,8 @@ class Product(NativeKernel):
                     self.plain.multiply(f, count, addresses, panel, sums, table, counts)
                 ahead.set(ahead.get() + ahead_step * steps)
                 with writer.take(count) as (row, place):
-                    line = epilogue.at(place)
-                    store_panel_row(f, line, sums + row * width, column, width, self.columns)
+                    line, results = epilogue.at(place), sums + row * width
+                    store_panel_row(f, line, results, column, width, self.columns, self.unit)
 
     @contextmanager
     def _panels(self, f: Function, share: Index, panels: Index) -> Iterator[Index]:
@@ -101,15 +120,20 @@ class Product(NativeKernel):
             yield number
 
 
+def column_unit(arithmetic: Arithmetic, columns: Size) -> int:
+    """The columns of a panel or of a vector, if all of those are whole, or else 1."""
+    units = (arithmetic.columns, arithmetic.target.lanes) if isinstance(columns, int) else ()
+    return next((unit for unit in units if columns % unit == 0), 1)
+
+
 def store_panel_row(
-    f: Function, line: Epilogue, sums: Ptr, first: Index, width: int, columns: Index
+    f: Function, line: Epilogue, sums: Ptr, first: Index, width: int, columns: Index, unit: int
 ) -> None:
     """Finish one row of a tile, whose columns start at `first`."""
-    if isinstance(columns, int) and columns % width == 0:
+    if unit == width:
         lanes = width if width & (width - 1) == 0 else f.lanes
         for start in range(0, width, lanes):
             line.store(f, first + start, (sums + start).load(lanes), None)
         return
-    is_whole = isinstance(columns, int) and columns % f.lanes == 0
-    for column, mask in f.vectors(0, f.min(columns - first, width), f.lanes, tail=not is_whole):
+    for column, mask in f.vectors(0, f.min(columns - first, width), f.lanes, tail=unit == 1):
         line.store(f, first + column, (sums + column).load(f.lanes), mask)

@@ -123,6 +123,9 @@ class _Part:
         steps, b = f.integer_parameter(), f.pointer_parameter(U8)
         sums, offsets = f.pointer_parameter(tile.arithmetic.sum_dtype), f.pointer_parameter(I64)
         rest, done = [f.integer_parameter() for _ in range(3)], f.variable(0)
+        if not tile.taps and tile.row_stride is None:  # as one tap, to share a convolution's tiles
+            tile, offsets, rest[0] = replace(tile, taps=True), f.array(1, I64), f.index(1)
+            offsets.store(0)
         for rows in range(tile.rows - 1, 0, -1) if tile.rows <= 8 else (8, 6, 4, 3, 2, 1):
             with f.when(count - (first := done.get()) >= rows):
                 start = a + first * (1 if tile.row_stride is None else tile.row_stride)

@@ -6,11 +6,23 @@ import math
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
+from ort_core.provider import DType
 from ort_cpu.codegen.function import Function, ceil_div, dot, unravel
 from ort_cpu.codegen.values import I64, U8, Index, Ptr, Val
 from ort_cpu.kernels.arithmetic import Arithmetic, Panel, Rows
-from ort_cpu.kernels.base import CACHE_LINE, Access, Epilogue, NativeKernel, Pointer, Size
+from ort_cpu.kernels.base import (
+    CACHE_LINE,
+    Access,
+    Apart,
+    Epilogue,
+    NativeKernel,
+    Pointer,
+    RuntimeArg,
+    Size,
+    passed,
+)
 from ort_cpu.kernels.counting import Cursor
 from ort_cpu.kernels.outlining import outlined
 from ort_cpu.kernels.product import store_panel_row
@@ -40,8 +52,12 @@ class Stages:
 
     down: Transform
     across: Transform
-    channels: int
+    channels: Size
     width: int
+
+    def parameterized(self) -> Stages:
+        """As `NativeKernel.parameterized`."""
+        return replace(self, channels=passed(self.channels))
 
     def scratch_bytes(self, tiles: Size) -> Size:
         return 0
@@ -86,6 +102,43 @@ class Division:
 
 
 @dataclass(frozen=True)
+class TileOutputs:
+    """Finishes a tile's outputs of `dtype`, which lie `across` to a row, for a panel of `width`.
+
+    The number of filters is a multiple of `unit`.
+    """
+
+    epilogue: Epilogue
+    dilations: tuple[Size, ...]
+    dtype: DType
+    across: int
+    width: int
+    unit: int
+
+    def write(self, f: Function) -> None:
+        outputs = f.pointer_parameter(self.dtype)
+        image, top, left, rows, columns, first, end = (f.integer_parameter() for _ in range(7))
+        with f.loops([rows, columns]) as steps:
+            line = self.epilogue.at(_moved([image, top, left], steps, self.dilations))
+            results = outputs + dot(steps, [self.across, 1]) * self.width
+            store_panel_row(f, line, results, first, self.width, end, self.unit)
+
+
+def _moved(
+    place: Sequence[Index], steps: Sequence[Index], dilations: Sequence[Size]
+) -> list[Index]:
+    image, *corner = place
+    return [image, *map(operator.add, corner, map(operator.mul, steps, dilations))]
+
+
+def row_length(arithmetic: Arithmetic, channels: int, tap_groups: int) -> int:
+    """Of a transformed input. Not a large power of two, or rows would compete for a cache set."""
+    lanes = arithmetic.target.lanes
+    padded: int = ceil_div(ceil_div(channels, arithmetic.step_depth), lanes) * lanes
+    return padded + 16 * (padded % 256 == 0 and tap_groups == 1)
+
+
+@dataclass(frozen=True)
 class Winograd(NativeKernel):
     """An item lies in one block of `tile_block` tiles, and one group's output channels.
 
@@ -105,36 +158,48 @@ class Winograd(NativeKernel):
     stages: Stages
     x: Access
     weights: Access
-    epilogue: Epilogue
     images: Size
     height: Size
     width: Size
-    filters: int
+    filters: Size
     tile_block: Size
     division: Division
     shared: Pointer
-    tap_groups: int
-    dilations: tuple[int, ...]
+    points: Size
+    row_length: Size
+    tap_groups: Size
+    dilations: tuple[Size, ...]
     groups: int
+    store: Any  # `TileOutputs`, which become a function
 
-    @property
-    def points(self) -> int:
-        return self.stages.down.points * self.stages.across.points
-
-    @property
-    def steps(self) -> int:
-        """Of the micro-kernel, for the channels."""
-        return int(ceil_div(self.stages.channels, self.arithmetic.step_depth))
-
-    def scratch_bytes(self, lanes: int) -> Size:
-        for_point = (
-            4 * sum(self._point_strides(lanes)) + self.tile_block * self.arithmetic.row_scratch
+    def parameterized(self) -> Winograd:
+        return replace(
+            self,
+            arithmetic=self.arithmetic.parameterized(),
+            stages=self.stages.parameterized(),
+            x=self.x.parameterized(),
+            weights=self.weights.parameterized(),
+            height=passed(self.height),
+            filters=RuntimeArg(self.filters),
+            points=RuntimeArg(self.points),
+            row_length=RuntimeArg(self.row_length),
+            tap_groups=RuntimeArg(self.tap_groups),
+            dilations=tuple(map(passed, self.dilations)),
+            store=Apart(self.store),
         )
+
+    @property
+    def steps(self) -> Size:
+        """Of the micro-kernel, for the channels."""
+        return ceil_div(self.stages.channels, self.arithmetic.step_depth)
+
+    def scratch_bytes(self) -> Size:
+        for_point = 4 * sum(self._point_strides) + self.tile_block * self.arithmetic.row_scratch
         return self._scratch_ends[-1] + self.points * for_point
 
-    def shared_bytes(self, lanes: int) -> Size:
+    def shared_bytes(self) -> Size:
         """As the scratch memory, but with sums for every panel."""
-        inputs, sums = self._point_strides(lanes)
+        inputs, sums = self._point_strides
         return self._scratch_ends[-1] + 4 * self.points * (inputs + self._panels * sums)
 
     @property
@@ -143,8 +208,8 @@ class Winograd(NativeKernel):
         return self._scratch_ends[-1]
 
     @property
-    def _panels(self) -> int:
-        return int(ceil_div(self.filters, self.arithmetic.columns))
+    def _panels(self) -> Size:
+        return ceil_div(self.filters, self.arithmetic.columns)
 
     @property
     def _scratch_ends(self) -> tuple[Size, Size]:
@@ -154,14 +219,10 @@ class Winograd(NativeKernel):
         own = stages.scratch_bytes(self.tile_block + self.tap_groups - 1)
         return own, own + ceil_div(outputs, CACHE_LINE) * CACHE_LINE
 
-    def _row_length(self, lanes: int) -> int:
-        """Not a large power of two, so that the tile's rows do not compete for a cache set."""
-        padded: int = ceil_div(self.steps, lanes) * lanes
-        return padded + 16 * (padded % 256 == 0 and self.tap_groups == 1)
-
-    def _point_strides(self, lanes: int) -> tuple[Size, Size]:
+    @property
+    def _point_strides(self) -> tuple[Size, Size]:
         """Of the transformed inputs, and of the sums."""
-        inputs = (self.tile_block + self.tap_groups - 1) * self._row_length(lanes)
+        inputs = (self.tile_block + self.tap_groups - 1) * self.row_length
         return inputs + 16, self.tile_block * self.arithmetic.columns + 16
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
@@ -181,10 +242,7 @@ class Winograd(NativeKernel):
         first = block * self.tile_block
         in_block = f.min(math.prod(grid) - spare - first, self.tile_block)
         count = f.min(in_block - top, division.tiles)
-        (input_stride, sum_stride), row_length = (
-            self._point_strides(f.lanes),
-            self._row_length(f.lanes),
-        )
+        (input_stride, sum_stride), row_length = self._point_strides, self.row_length
         is_whole, dtype = division.phases.equals(ALL_PHASES), self.arithmetic.sum_dtype
         memory = f.pointer(f.select(is_whole, scratch.address(), self.shared.address()), U8)
         outputs = (scratch + self._scratch_ends[0]).cast(dtype)
@@ -197,7 +255,8 @@ class Winograd(NativeKernel):
         def tiles(start: Index, count: Index) -> Iterator[tuple[InputTile, list[Index]]]:
             with Cursor(f, first + start, grid).take(count) as (number, (part, row, column)):
                 image, *origin = unravel(part, [0, *self.dilations])
-                corner = self._moved([image, *origin], row * down.outputs, column * across.outputs)
+                steps = row * down.outputs, column * across.outputs
+                corner = _moved([image, *origin], steps, self.dilations)
                 strides = [*map(operator.mul, x.strides[1:3], self.dilations)]
                 place = x.at(corner).pointer, strides, self._sizes(f, corner), group
                 yield InputTile(start + number, *place, scratch, memory), corner
@@ -221,15 +280,8 @@ class Winograd(NativeKernel):
             self._sum_panel(f, Block(count, *own, panel, is_first, points), weights)
             for tile, corner in tiles(top, during(OUTPUTS, count)):
                 stages.back(f, tile, panel, sums + tile.number * panel_width, sum_stride, outputs)
-                with f.loops(tile.sizes) as (row, column):
-                    line = self.epilogue.at(self._moved(corner, row, column))
-                    results = outputs + dot([row, column], [across.outputs, 1]) * panel_width
-                    left, end = first_filter + panel * panel_width, first_filter + self.filters
-                    store_panel_row(f, line, results, left, panel_width, end)
-
-    def _moved(self, place: Sequence[Index], rows: Index, columns: Index) -> list[Index]:
-        (image, top, left), (down, across) = place, self.dilations
-        return [image, top + rows * down, left + columns * across]
+                left, end = first_filter + panel * panel_width, first_filter + self.filters
+                self.store(outputs, *corner, *tile.sizes, left, end)
 
     def _sizes(self, f: Function, corner: Sequence[Index]) -> list[Index]:
         """How many rows and columns of a tile's outputs exist."""
@@ -239,7 +291,7 @@ class Winograd(NativeKernel):
 
     def _sum_panel(self, f: Function, block: Block, panel: Ptr) -> None:
         """The products at each point."""
-        input_stride, _ = self._point_strides(f.lanes)
+        input_stride, _ = self._point_strides
         depth, step_bytes = self.steps * self.tap_groups, self.arithmetic.step_bytes
         with f.loop(*block.points) as point:
             start = panel + point * (depth * step_bytes)
@@ -249,12 +301,12 @@ class Winograd(NativeKernel):
     def _multiply(
         self, f: Function, block: Block, point: Index, inputs: Ptr, depth: Index, b: Panel
     ) -> None:
-        sum_stride = self._point_strides(f.lanes)[1]
+        sum_stride = self._point_strides[1]
         arithmetic = self.arithmetic.for_matrix(point, self._panels)
         scratch = (block.sums + self.points * sum_stride).cast(U8)
         room = scratch + point * self.tile_block * arithmetic.row_scratch
         own = replace(block, inputs=inputs, sums=block.sums + point * sum_stride, points=())
-        sizes = f.index(self._row_length(f.lanes)), f.index(depth)
+        sizes = f.index(self.row_length), f.index(depth)
         _multiply_point(f, arithmetic, self.tile, own, b, room, *sizes)
 
 

@@ -14,9 +14,9 @@ from functools import reduce
 
 import numpy as np
 
-from ort_cpu.codegen.function import Function, ceil_div
+from ort_cpu.codegen.function import Function, ceil_div, is_zero
 from ort_cpu.codegen.values import F32, I64, Index, Ptr, Val
-from ort_cpu.kernels.base import Pointer
+from ort_cpu.kernels.base import Pointer, Size
 from ort_cpu.kernels.winograd_transforms import Transform, influences
 
 # A tile's record starts with the energy that `Forward` stores. Then come that of all its tap
@@ -39,12 +39,14 @@ class Check:
     down: Transform
     across: Transform
     window: tuple[int, ...]
-    channels: int
+    channels: Size
     width: int
     scales: Pointer
     bounds: Pointer
 
-    def of_group(self, f: Function, group: Index, panels: int) -> Check:
+    def of_group(self, f: Function, group: Index, panels: Index) -> Check:
+        if is_zero(group):
+            return self
         scales = self.scales + group * (ceil_div(self.channels, f.lanes) * f.lanes)
         bounds = self.bounds + group * (panels * BOUNDS * self.width)
         return replace(self, scales=scales, bounds=bounds)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ort_cpu.codegen.function import Function, ceil_div, unravel
 from ort_cpu.codegen.values import U8, Ptr
@@ -25,21 +25,24 @@ class CompactWinograd(Winograd):
     stored: Arithmetic
     span: int
 
-    def scratch_bytes(self, lanes: int) -> Size:
-        return super().scratch_bytes(lanes) + 4 * self.stages.across.points * self._chunk_stride
+    def parameterized(self) -> Winograd:
+        return replace(super().parameterized(), points=self.points, tap_groups=self.tap_groups)
+
+    def scratch_bytes(self) -> Size:
+        return super().scratch_bytes() + 4 * self.stages.across.points * self._chunk_stride
 
     @property
-    def _chunk(self) -> int:
+    def _chunk(self) -> Size:
         most = _CHUNK_BYTES // (self.stages.across.points * self.arithmetic.step_bytes)
-        return int(ceil_div(self.steps, ceil_div(self.steps, most)))
+        return ceil_div(self.steps, ceil_div(self.steps, most))
 
     @property
-    def _chunk_stride(self) -> int:
+    def _chunk_stride(self) -> Size:
         return self._chunk * self.arithmetic.columns + 16
 
     def _sum_panel(self, f: Function, block: Block, panel: Ptr) -> None:
         down, across, chunk, sums = self.stages.down, self.stages.across, self._chunk, block.sums
-        input_stride, sum_stride = self._point_strides(f.lanes)
+        input_stride, sum_stride = self._point_strides
         filters, filter_stride = sums + self.points * sum_stride, self._chunk_stride
         stored, span = self.stored, self.span
         step_bytes, taps = stored.step_bytes, down.taps * span
@@ -72,5 +75,5 @@ class CompactWinograd(Winograd):
                 )
                 ahead = upcoming + (tap * tap_bytes + part * (chunk * step_bytes // parts))
                 b = Panel((filters + column * filter_stride).cast(U8), ahead, step_bytes // parts)
-                a = point * input_stride + group * self._row_length(f.lanes) + first
+                a = point * input_stride + group * self.row_length + first
                 self._multiply(f, block, point, block.inputs + a, steps, b)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ort_cpu.codegen.function import Function, ceil_div, dot, unravel
 from ort_cpu.codegen.values import F32, I64, U8, Index, Ptr, Val
 from ort_cpu.kernels.arithmetic import Panel
-from ort_cpu.kernels.base import CACHE_LINE, Access, Pointer, Size
+from ort_cpu.kernels.base import CACHE_LINE, Access, Pointer, RuntimeArg, Size, passed
 from ort_cpu.kernels.outlining import outlined
 from ort_cpu.kernels.plain_sums import PlainSums
 from ort_cpu.kernels.product import READ_AHEAD
@@ -25,22 +25,33 @@ class Rounded(Stages):
     scratch memory has the taps' offsets, the direct sums and the check's records.
     """
 
-    panels: int
+    panels: Size
     check: Check
     direct: PlainSums
     direct_weights: Access
     inverse_scales: Pointer | None
 
+    def parameterized(self) -> Stages:
+        return replace(
+            self,
+            channels=passed(self.channels),
+            panels=RuntimeArg(self.panels),
+            check=replace(self.check, channels=passed(self.channels)),
+            direct=self.direct.parameterized(),
+            direct_weights=self.direct_weights.parameterized(),
+        )
+
     def scratch_bytes(self, tiles: Size) -> Size:
         return self._records_start + ceil_div(4 * RECORD * tiles, CACHE_LINE) * CACHE_LINE
 
     @property
-    def _records_start(self) -> int:
+    def _records_start(self) -> Size:
         sums = ceil_div(4 * self.direct.tile.rows * self.width, CACHE_LINE) * CACHE_LINE
-        return int(self.direct.table_bytes + sums)
+        return self.direct.table_bytes + sums
 
     def _record(self, tile: InputTile) -> Ptr:
-        return (tile.records + self._records_start).cast(F32) + tile.number * RECORD
+        records: Ptr = tile.records + self._records_start
+        return records.cast(F32) + tile.number * RECORD
 
     def forward(self, f: Function, tile: InputTile, out: Ptr, point_stride: Index) -> None:
         energy = self.check.of_group(f, tile.group, self.panels).scales, self._record(tile)

@@ -17,6 +17,7 @@ from ort_cpu.codegen.values import F32, I16, U8
 from ort_cpu.kernels.arithmetic import Arithmetic, Operands
 from ort_cpu.kernels.base import Access, Pointer, RuntimeArg, Work
 from ort_cpu.kernels.plain_sums import PlainSums
+from ort_cpu.kernels.product import column_unit
 from ort_cpu.kernels.tile import Tile
 from ort_cpu.kernels.winograd import (
     ALL_PHASES,
@@ -25,7 +26,9 @@ from ort_cpu.kernels.winograd import (
     PRODUCTS,
     Division,
     Stages,
+    TileOutputs,
     Winograd,
+    row_length,
 )
 from ort_cpu.kernels.winograd_compact import CompactWinograd
 from ort_cpu.kernels.winograd_exact import Exact
@@ -78,7 +81,7 @@ class _Form:
 
 def _add_steps(region: RegionBuilder, op: WinogradConvolution, x: Value) -> None:
     weights, method, groups = op.weights, op.method, op.group
-    pixels, lanes = with_slack(region, pixels_of(region, x)), region.target.lanes
+    pixels = with_slack(region, pixels_of(region, x))
     results = Results.of(region, channels_last(x.rank))
     filters, channels = len(weights) // groups, weights.shape[1]
     if x.rank == 3:
@@ -128,7 +131,6 @@ def _add_steps(region: RegionBuilder, op: WinogradConvolution, x: Value) -> None
         stages,
         pixels.access(),
         form.weights,
-        results.epilogue(),
         images,
         height,
         width,
@@ -136,9 +138,19 @@ def _add_steps(region: RegionBuilder, op: WinogradConvolution, x: Value) -> None
         tile_block,
         Division(ALL_PHASES, tile_block, panel_block, method.points),
         None,
+        method.points,
+        row_length(arithmetic, channels, method.tap_groups),
         method.tap_groups,
         dilations,
         groups,
+        TileOutputs(
+            results.epilogue().parameterized(),
+            tuple(map(RuntimeArg, dilations)),
+            arithmetic.sum_dtype,
+            across.outputs,
+            plain.columns,
+            column_unit(plain, filters),
+        ),
     )
     vectors = groups * panels * plain.vectors
     cycles = tiles * method.points * (kernel.steps * method.tap_groups + 16) * vectors // 2
@@ -150,7 +162,7 @@ def _add_steps(region: RegionBuilder, op: WinogradConvolution, x: Value) -> None
         arithmetic=form.arithmetic.for_blocks_of(tile_block * (1 - is_phased)),
         tile_block=max_dim(min_dim(tiles, _FEW_TILES * threads), 1),
     )
-    shared = region.temporary(U8, (phased.shared_bytes(lanes) * is_phased,)).address
+    shared = region.temporary(U8, (phased.shared_bytes() * is_phased,)).address
 
     def add(kernel: Winograd, division: Division, cycles: Dim, scratch: Dim) -> None:
         items = ceil_div(tiles, kernel.tile_block) * ceil_div(kernel.tile_block, division.tiles)
@@ -163,7 +175,7 @@ def _add_steps(region: RegionBuilder, op: WinogradConvolution, x: Value) -> None
         region.add(Work(kernel, items, cycles, scratch))
 
     with region.only_if(1 - is_phased):
-        add(kernel, kernel.division, cycles, kernel.scratch_bytes(lanes))
+        add(kernel, kernel.division, cycles, kernel.scratch_bytes())
     with region.only_if(is_phased):
         for division, share in _phases(phased, panels, threads):
             add(phased, division, cycles // share, phased.own_bytes)

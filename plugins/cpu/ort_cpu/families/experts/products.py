@@ -16,7 +16,7 @@ from ort_cpu.families.experts.grouping import GROUP_ROWS
 from ort_cpu.kernels.arithmetic import Arithmetic, Operands
 from ort_cpu.kernels.base import Access, Epilogue, NativeKernel, RuntimeArg, Size, Work
 from ort_cpu.kernels.plain_sums import PlainSums
-from ort_cpu.kernels.product import Product
+from ort_cpu.kernels.product import Product, column_unit
 from ort_cpu.kernels.tile import Tile
 from ort_cpu.lowering.builder import RegionBuilder, lowering
 from ort_cpu.lowering.loops import dense_along
@@ -77,6 +77,7 @@ def expert_dense(region: RegionBuilder, op: ExpertDenseOp, rows: Value, groups: 
             columns=columns,
             row_block=GROUP_ROWS,
             panel_block=1,
+            unit=column_unit(arithmetic, columns),
         )
 
     many, few, panel_count = product(arithmetic), arithmetic.for_few_rows, panels.shape[1]
