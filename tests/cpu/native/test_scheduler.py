@@ -9,7 +9,7 @@ import ort_core
 from ort_cpu.runtime.layout import LOOK_CYCLES
 from ort_cpu.runtime.scheduler import sharing
 from ort_cpu.runtime.thread_pool import ThreadPool
-from tests.cpu.native.harness import check_native, native_session
+from tests.cpu.native.harness import check_native, native_session, steps_of
 from tests.models import model, node, one_op, random
 
 STEPS = 12
@@ -103,3 +103,22 @@ def test_the_tickets_that_are_read_grow_no_faster_than_the_threads(cycles):
 )
 def test_steps_with_few_rows_are_divided_for_many_threads(case):
     check_native(*case, threads=16)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "attributes"),
+    [
+        ("ReduceSum", {}),
+        ("ReduceMax", {}),
+        ("ReduceLogSumExp", {}),
+        ("ArgMin", {"axis": 1}),
+        ("LogSoftmax", {"axis": 1}),
+        ("MeanVarianceNormalization", {"axes": [1]}),
+    ],
+)
+def test_many_threads_divide_a_long_reduction(op_type, attributes):
+    x = random(2, 3001, 70) + np.float32(1)
+    axes = [np.int64([1])] * (not attributes)
+    source, feeds = one_op(op_type, x, *axes, constant=[1] * len(axes), **attributes)
+    session = check_native(source, feeds, threads=16, rtol=1e-4, atol=1e-4)
+    assert len(steps_of(session, feeds)) > len(steps_of(native_session(source, threads=1), feeds))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from ort_core.provider import Expr
@@ -16,6 +17,7 @@ from ort_cpu.codegen.values import Index, Ptr, Val
 from ort_cpu.kernels.accumulator import accumulator
 from ort_cpu.kernels.base import CACHE_LINE, Access, NativeKernel, Size
 from ort_cpu.kernels.counting import Cursor
+from ort_cpu.kernels.split_reduction import Part, Split
 
 _WORTH_KEEPING = 16  # instructions
 
@@ -36,6 +38,8 @@ class Loop(NativeKernel):
     If `reduces_columns`, the columns are reduced too. Otherwise each lane reduces on its own.
     An item takes `row_block` rows and `column_block` columns. Where `streams` is 1, aligned vectors
     are stored past the caches, which spares reading the lines that they overwrite.
+
+    With a `split`, it takes one part of the first reduced axis.
     """
 
     expr: Expr
@@ -49,12 +53,14 @@ class Loop(NativeKernel):
     column_block: Size | None
     lanes: int
     streams: Size = 0
+    split: Split | None = None
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
+        number, own = unravel(item, [0, self.split.items]) if self.split else (0, item)
         column_blocks = (
             1 if self.column_block is None else ceil_div(self.columns, self.column_block)
         )
-        row_block, column_block = unravel(item, [0, column_blocks])
+        row_block, column_block = unravel(own, [0, column_blocks])
         start: Index = 0
         first, stop = row_block * self.row_block, self.columns
         if self.column_block is not None:
@@ -65,7 +71,8 @@ class Loop(NativeKernel):
             line = _Line(self, f, [a.at(row) for a in self.operands], self.out.at(row), scratch)
             if self.reduced and not self.reduces_columns:
                 for column, mask in self.vectors(f, start, stop):
-                    line.compute(_Sweep(self, f, column, mask))
+                    part = Part(f, self.split, number, own, self.lanes) if self.split else None
+                    line.compute(_Sweep(self, f, column, mask, part=part))
             else:
                 line.compute(_Sweep(self, f, start, stop=stop))
         if not is_zero(self.streams) and f.target.architecture == "x86_64":
@@ -94,6 +101,7 @@ class _Sweep:
     start: Index
     mask: Val | None = None
     stop: Index | None = None
+    part: Part | None = None
 
     @property
     def has_columns(self) -> bool:
@@ -113,7 +121,7 @@ class _Sweep:
         loop = self.loop
         width = ceil_div(loop.columns, loop.lanes) * loop.lanes if self.has_columns else loop.lanes
         strides = [math.prod(loop.reduced[axis + 1 :]) * width for axis in range(len(loop.reduced))]
-        with self.f.loops(loop.reduced) as coordinates:
+        with (self.part or self.f).loops(loop.reduced) as coordinates:
             offset = dot(coordinates, strides)
             if self.stop is None:
                 yield _Place(coordinates, self.start, self.mask, offset)
@@ -152,6 +160,14 @@ class _Line:
                 )
             return results
 
+        def reduced(stage: Sequence[Expr]) -> list[Val]:
+            partials = [accumulator(f, reduction, loop.lanes, sweep.length) for reduction in stage]
+            for place in sweep:
+                terms = evaluate([reduction.arguments[0] for reduction in stage], place)
+                for partial, value in zip(partials, terms, strict=True):
+                    partial.add(value, place.mask)
+            return [p.across_lanes() if loop.reduces_columns else p.by_lane() for p in partials]
+
         while True:
             pending = walk([root], known)
             waiting = {e for e in pending if e.primitive in REDUCTIONS}
@@ -161,23 +177,18 @@ class _Line:
                     self._emit(expr, known, sweep.origin)
             if not (stage := [expr for expr in ready if expr in waiting]):
                 break
-            partials = [accumulator(f, reduction, loop.lanes, sweep.length) for reduction in stage]
-            arguments = [reduction.arguments[0] for reduction in stage]
-            for place in sweep:
-                for partial, value in zip(partials, evaluate(arguments, place), strict=True):
-                    partial.add(value, place.mask)
-            is_kept = is_kept or kept in walk(arguments, known)
-            for reduction, partial in zip(stage, partials, strict=True):
-                finish = partial.across_lanes if loop.reduces_columns else partial.by_lane
-                known[reduction] = finish()
+            results = sweep.part.reduced(stage, reduced) if sweep.part else reduced(stage)
+            is_kept = is_kept or kept in walk([r.arguments[0] for r in stage], known)
+            known.update(zip(stage, results, strict=True))
 
-        if not (sizes and sweep.is_fixed(self.out)):
-            for place in sweep:
-                self._store(evaluate([root], place)[0], place)
-        elif loop.reduces_columns:
-            self.out.pointer.store(known[root])
-        else:
-            self._store(known[root], sweep.origin)
+        with f.when(sweep.part.has_results) if sweep.part else nullcontext():
+            if not (sizes and sweep.is_fixed(self.out)):
+                for place in sweep:
+                    self._store(evaluate([root], place)[0], place)
+            elif loop.reduces_columns:
+                self.out.pointer.store(known[root])
+            else:
+                self._store(known[root], sweep.origin)
 
     def _fixed(self, sweep: _Sweep) -> set[Expr]:
         """What stays the same along the sweep, and is computed before it."""

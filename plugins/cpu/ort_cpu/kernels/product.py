@@ -24,7 +24,8 @@ class Product(NativeKernel):
 
     `a` and the epilogue have strides for the `batch` axes and the `rows` axes, and `b` for the
     batch and the panels. The scratch memory has the taps' offsets, and then what the arithmetic
-    wants for a panel and for each row.
+    wants for a panel and for each row. Where `by_panel` is 1, neighbouring items have the same
+    panels, and otherwise the same rows.
     """
 
     arithmetic: Arithmetic
@@ -37,6 +38,7 @@ class Product(NativeKernel):
     columns: Size
     row_block: Size
     panel_block: Size
+    by_panel: Size = 0
     unit: int = 1  # the columns are a multiple of it
 
     def parameterized(self) -> Product:
@@ -73,7 +75,10 @@ class Product(NativeKernel):
         )
         row_count, panels = math.prod(self.rows), ceil_div(self.columns, width)
         blocks = ceil_div(row_count, self.row_block), ceil_div(panels, self.panel_block)
-        *batch, block, share = unravel(item, [*self.batch, *blocks])
+        by_panel = f.index(self.by_panel) > 0
+        sizes = (f.select(by_panel, f.index(blocks[1 - n]), blocks[n]) for n in range(2))
+        *batch, outer, inner = unravel(item, [*self.batch, *sizes])
+        block, share = f.select(by_panel, inner, outer), f.select(by_panel, outer, inner)
         a, b, epilogue = self.a.at(batch), self.b.at(batch), self.epilogue.at(batch)
         first = block * self.row_block
         last = f.min(first + self.row_block, row_count)

@@ -8,12 +8,22 @@ from itertools import groupby
 
 from ort_core.provider import Expr, Value
 from ort_core.provider.expr import variable, walk
-from ort_core.provider.loops import LOOKUP, REDUCTIONS, LoopNest, ReshapeView, is_a, typical
+from ort_core.provider.loops import (
+    LOOKUP,
+    REDUCTIONS,
+    LoopNest,
+    ReshapeView,
+    is_a,
+    reduce_prod,
+    typical,
+)
 from ort_core.provider.shapes import Dim, Shape, ceil_div, max_dim, product, provably_at_least
 from ort_core.provider.strides import collapse
 from ort_cpu.codegen import primitives
+from ort_cpu.codegen.values import U8
 from ort_cpu.kernels.base import Access, RuntimeArg, Work
 from ort_cpu.kernels.loop import Loop, kept_between_sweeps
+from ort_cpu.kernels.split_reduction import LANE_BYTES, Split, stage_count
 from ort_cpu.kernels.transposing import (
     COLUMN_BLOCK,
     BlockTransposition,
@@ -28,6 +38,7 @@ _ITEM_CYCLES = 2500
 _COLUMN_BLOCK = 4096
 _STREAMED_ABOVE = 24 << 20  # bytes: a larger output would not stay in the cache anyway
 _STREAMED_ITEM = 16  # times as much as another, since each ends with a fence
+_SPLIT_CYCLES = 20_000  # of a row, from which threads may divide its reduction
 _BAND = 64
 _WORTH_TRANSPOSING = 8
 
@@ -183,9 +194,9 @@ def add_loop(
         and provably_at_least(column_block, columns)
     ):
         column_block = None
-    row_cycles = depth * (
-        ceil_div(columns, region.target.lanes) * (primitives.cost(expr) // 3 + 2) + 6
-    )
+    scattered = sum(stride not in (0, 1, 2) for stride in column_strides) * region.target.lanes
+    vector_cycles = primitives.cost(expr) // 3 + 2 + scattered
+    row_cycles = depth * (ceil_div(columns, region.target.lanes) * vector_cycles + 6)
     row_block = max_dim(_ITEM_CYCLES * scale // max_dim(row_cycles, 1), 1)
 
     def access(index: int) -> Access:
@@ -218,7 +229,31 @@ def add_loop(
     failure = "an index is out of range for an axis of size " + " or ".join(
         ["{}"] * len(table_sizes)
     )
-    region.add(Work(kernel, items, lines * row_cycles, scratch), failure, *table_sizes)
+    work = Work(kernel, items, lines * row_cycles, scratch)
+    is_split: Dim = 0
+    if reduced and not (reduces_columns or saved or table_sizes):
+        is_split = at_most(_SPLIT_CYCLES, row_cycles) * at_most(items, 2 * region.threads - 3)
+    if is_split == 0 or any(part.primitive == reduce_prod for part in walk([expr])):
+        region.add(work, failure, *table_sizes)
+    else:
+        _add_split(region, kernel, work, is_split, any(steps[-1] != 0 for _, steps in reduced))
+
+
+def _add_split(
+    region: RegionBuilder, kernel: Loop, work: Work, is_split: Dim, keeps_axes: bool
+) -> None:
+    """Each thread takes a part of the reduced axis. If the output `keeps_axes`, it is long too."""
+    parts, stages = 1 + (region.threads - 1) * is_split, stage_count(kernel.expr)
+    reductions = sum(part.primitive in REDUCTIONS for part in walk([kernel.expr]))
+    vectors = reductions * work.items * region.threads * is_split
+    partials = region.temporary(U8, (vectors, kernel.lanes * LANE_BYTES)).address
+    for stage in range(stages + 1):
+        split = Split(RuntimeArg(parts), RuntimeArg(work.items), RuntimeArg(stage), partials)
+        is_long = stage < stages or keeps_axes
+        items = work.items * parts if is_long else work.items
+        cycles = work.cycles // (1 + stages * is_split) if is_long else items * parts
+        with region.only_if(is_split if stage else 1):
+            region.add(Work(replace(kernel, split=split), items, cycles))
 
 
 def _lanes(region: RegionBuilder, expr: Expr, columns: Dim, reduces: bool) -> int:

@@ -22,12 +22,13 @@ from ort_core.provider.loops import (
     is_a,
     typical,
 )
-from ort_core.provider.shapes import Dim, ceil_div, max_dim, product
+from ort_core.provider.shapes import Dim, ceil_div, max_dim, min_dim, product
 from ort_cpu.kernels.base import RuntimeArg, Work
 from ort_cpu.kernels.border import Border
 from ort_cpu.lowering.builder import RegionBuilder, lowering, placers
 from ort_cpu.lowering.loops import add_copy, contiguous, copied, dense_along
 from ort_cpu.lowering.views import Buffer, View
+from ort_cpu.runtime.layout import THREAD_CYCLES
 
 
 @lowering(ReshapeView)
@@ -142,7 +143,10 @@ def _add_border(
         span, length = (start * length, stop * length), out.shape[axis] * length
     rows = [out.shape[axis] for axis in axes] or [1]
     ranges = [inside[axis] for axis in axes] or [(0, 1)]
-    row_block = max_dim(ceil_div(product(rows), 2 * region.threads), 1)
+    filled = product(out.shape) - product(stop - start for start, stop in inside)
+    cycles = filled * out.dtype.itemsize // 16 + 8 * product(rows)
+    shares = max_dim(min_dim(cycles // THREAD_CYCLES, 2 * region.threads), 1)
+    row_block = max_dim(ceil_div(product(rows), shares), 1)
     kernel = Border(
         fill.address,
         out.access([RuntimeArg(out.strides[axis]) for axis in axes]),
@@ -151,5 +155,4 @@ def _add_border(
         tuple((RuntimeArg(start), RuntimeArg(stop)) for start, stop in (*ranges, span)),
         RuntimeArg(row_block),
     )
-    filled = product(out.shape) - product(stop - start for start, stop in inside)
-    region.add(Work(kernel, ceil_div(product(rows), row_block), filled + 50 * product(rows)))
+    region.add(Work(kernel, ceil_div(product(rows), row_block), cycles))

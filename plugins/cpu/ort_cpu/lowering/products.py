@@ -72,6 +72,8 @@ def add_product(
     arithmetic, row_block, panel_block = _blocking(
         region, arithmetic, matrices, row_count, panel_count, steps, product(taps.sizes)
     )
+    # Many threads divide the larger operand, since each then reads all of the other.
+    by_panel = at_most(3, region.threads) * at_most(row_count, columns * product(taps.sizes))
     is_constant = panels.buffer is not None and panels.buffer.data is not None
     tap_strides = tuple(stride * a.dtype.itemsize for stride in taps.strides)
     kernel = Product(
@@ -87,6 +89,7 @@ def add_product(
         columns,
         RuntimeArg(row_block),
         panel_block,
+        RuntimeArg(by_panel),
     )
     vectors = matrices * (row_count + 2) * panel_count * arithmetic.vectors
     items = matrices * ceil_div(row_count, row_block) * ceil_div(panel_count, panel_block)

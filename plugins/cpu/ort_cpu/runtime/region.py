@@ -16,7 +16,15 @@ import numpy as np
 from ort_core.provider import Array, DType, Event, Fail, InvalidArgument, RunState, current_run
 from ort_core.provider.shapes import DimFunction
 from ort_cpu.codegen.loader import Library
-from ort_cpu.runtime.layout import ADDRESS, FIRST_OPERAND, HEADER
+from ort_cpu.runtime.layout import (
+    ADDRESS,
+    ARGUMENT,
+    FIRST_OPERAND,
+    HEADER,
+    SLOTS,
+    STEP_HEADER,
+    Argument,
+)
 from ort_cpu.runtime.memory_pool import RECYCLED_FROM, MemoryPool
 from ort_cpu.runtime.thread_pool import shared_pool
 
@@ -240,12 +248,19 @@ class Region:
             state.check_cancelled()
             start = perf_counter()
             onward: int = self._run_steps(arrays, position if state.events is None else -position)
-            if state.events is not None and (label := self._plan.labels.get(position)):
+            if state.events is not None and self._has_items(position, arrays[SLOTS]):
+                label = self._plan.labels[position]
                 seconds = perf_counter() - start
                 state.events.append(Event(label.name, label.op_type, start, seconds, label.writes))
             return onward
 
         return run_steps
+
+    def _has_items(self, position: int, slots: Array) -> bool:
+        if position not in self._plan.labels:
+            return False
+        items = Argument._make(self._table[position + STEP_HEADER :][:ARGUMENT])
+        return bool(slots[items.slot] + items.addend > 0)
 
 
 def _relocated(plan: RegionPlan, resources: Resources) -> Region:

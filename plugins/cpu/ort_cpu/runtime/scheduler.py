@@ -197,11 +197,12 @@ class _Batch:
     def _admits(self, header: StepHeader, effort: Effort, most_cycles: Val) -> Val:
         """Threads get equal numbers of items, so those must take about as long."""
         old, new = self.cycles.get() * effort.items, effort.cycles * self.items.get()
-        is_alike = (old <= 2 * new) & (new <= 2 * old)
-        is_free = (header.awaited < self._first_step.get()) & (
+        is_alike: Val = (old <= 2 * new) & (new <= 2 * old)
+        is_free: Val = (header.awaited < self._first_step.get()) & (
             self._last_step.get() < header.node_start
         )
-        return is_free & is_alike & (effort.cycles <= most_cycles) & (self._count.get() < MAX_PARTS)
+        fits: Val = (effort.cycles <= most_cycles) & (self._count.get() < MAX_PARTS)
+        return is_free & is_alike & fits
 
     def _add(self, position: Val, header: StepHeader, effort: Effort, given: Ptr) -> None:
         f, count = self._f, header.argument_count - EFFORT
