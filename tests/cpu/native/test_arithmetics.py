@@ -5,6 +5,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from ort_cpu.arithmetic import float32
 from ort_cpu.arithmetic.choice import choose_arithmetic, offers_for
 from ort_cpu.arithmetic.int8 import Int8
 from ort_cpu.arithmetic.int8_saturating import SaturatingInt8
@@ -59,3 +60,13 @@ def test_smaller_weights_are_summed_longer_in_16_bits(spread, kind, depth):
     weights = with_outliers(1, 64, 256, spread=spread, share=0)
     chosen = choose_arithmetic(Operands.of(avx2, weights))
     assert (type(chosen), chosen.step_depth) == (kind, depth)
+
+
+@pytest.mark.parametrize("vectors", [3, 5])
+def test_an_odd_number_of_vectors_holds_bfloat16_weights(vectors):
+    lanes = next(iter(host_targets().values())).lanes
+    w = with_outliers(300, vectors * lanes - 1).astype("f")
+    a = with_outliers(23, 300).astype("f")
+    source, feeds = one_op("MatMul", a, w, constant=[1])
+    with mock.patch.object(float32, "panel_vectors", lambda _: vectors):
+        check_native(source, feeds, expected=lambda *_: [a @ w], rtol=1e-6, atol=1)

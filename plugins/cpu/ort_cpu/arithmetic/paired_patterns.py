@@ -31,7 +31,7 @@ class Pattern:
         """
         vectors, registers = plain.vectors, plain.target.registers
         rows = min((registers - 4) // vectors - 2, 8)
-        options = [Pattern((_TWO_OF_THREE,) * vectors, rows)] if vectors > 1 else []
+        options = [Pattern((_TWO_OF_THREE,) * vectors, rows)] if 1 < vectors <= 4 else []
         if registers == 16:
             options = [Pattern(_IN_TURN, 5)] if vectors == len(_IN_TURN) else []
         elif vectors == 3:

@@ -9,22 +9,21 @@ from ort_cpu.codegen.values import F32, U8
 from ort_cpu.kernels.arithmetic import Arithmetic, Operands
 from ort_cpu.runtime.memory import WeightStore
 
-# The time that a column takes, by the vectors in a panel, for 32 and for 16 registers.
-_SLOWNESS = {32: {4: 1.0, 3: 1.01, 2: 1.05, 1: 1.4}, 16: {2: 1.0, 3: 1.1, 1: 1.5}}
-# Three vectors leave room for more rows where those need registers: in paired products and on ARM.
-_PAIRED_GAIN, _ARM_GAIN = 0.95, 0.98
+# The time that a column takes, by the vectors in a panel. Three leave more registers for rows.
+_FEW_REGISTERS = {2: 1.0, 3: 1.1, 1: 1.5}
+_ARM = {4: 1.0, 3: 0.99, 2: 1.05, 1: 1.4}
+_AVX512 = {4: 1.0, 3: 1.01, 5: 1.04, 2: 1.05, 1: 1.4}
+_PAIRED = _AVX512 | {3: 0.96, 5: 1.17}
 
 
 def panel_vectors(operands: Operands) -> int:
     """The fastest width, counting the columns that fill up the last panel."""
-    target = operands.target
-    lanes, options = target.lanes, dict(_SLOWNESS[target.registers])
-    if operands.keep and operands.dtype == F32 and target.has_adders:
-        options[3] *= _PAIRED_GAIN
-    if target.architecture == "aarch64":
-        options[3] *= _ARM_GAIN
+    target, lanes = operands.target, operands.target.lanes
+    may_pair = target.has_adders and operands.keep is not None and operands.dtype == F32
+    times = _PAIRED if may_pair else _AVX512 if lanes == 16 else _ARM
+    times = times if target.registers > 16 else _FEW_REGISTERS
     return operands.vectors or min(
-        options, key=lambda n: -(-operands.columns // (n * lanes)) * n * options[n]
+        times, key=lambda n: -(-operands.columns // (n * lanes)) * n * times[n]
     )
 
 

@@ -27,7 +27,7 @@ _BLOCK_BYTES = 256 << 10  # of A, kept in the second-level cache while the panel
 _MAX_BLOCK_ROWS = 192
 _ITEMS_PER_THREAD = 3
 
-_FEWEST_PANELS, _MOST_PANELS = 3, 24  # that share one scaling of the rows
+_FEWEST_PANELS, _MOST_PANELS = 3, 32  # that share one scaling of the rows
 
 
 @dataclass(frozen=True)
