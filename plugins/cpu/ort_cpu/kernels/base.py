@@ -196,6 +196,10 @@ class Access:
             return replace(self, origin=self.origin + offset, strides=strides)
         return replace(self, pointer=self.pointer + offset, strides=strides)
 
+    def moved(self, coordinates: Sequence[Index]) -> Access:
+        """The same operand, counted from there."""
+        return replace(self.at(coordinates), strides=self.strides)
+
     def load(
         self, f: Function, position: Index, lanes: int, mask: Val | None, index: Val | None = None
     ) -> Val:
@@ -272,6 +276,10 @@ class Epilogue:
     def at(self, coordinates: Sequence[Index]) -> Epilogue:
         operands = tuple(operand.at(coordinates) for operand in self.operands)
         return Epilogue(self.expr, operands, self.out.at(coordinates))
+
+    def moved(self, coordinates: Sequence[Index]) -> Epilogue:
+        operands = tuple(operand.moved(coordinates) for operand in self.operands)
+        return replace(self, operands=operands, out=self.out.moved(coordinates))
 
     def prefetch(self, position: Index, count: int, streams: Sequence[int]) -> None:
         """Start to fetch `count` elements of some operands, by number, and of `out` as -1."""

@@ -18,15 +18,19 @@ class Cursor:
 
     @contextmanager
     def take(self, count: Index) -> Iterator[tuple[Index, list[Index]]]:
-        """A loop over the next `count` elements: their number, from 0, and their coordinates.
+        """A loop over the next `count` elements: their number, from 0, and their coordinates."""
+        with self.runs(count) as (taken, (*outer, start), length), self._f.loop(length) as number:
+            yield taken + number, [*outer, start + number]
 
-        Its inner loop moves along the last axis alone, so addresses there are just increments.
+    @contextmanager
+    def runs(self, count: Index) -> Iterator[tuple[Index, list[Index], Index]]:
+        """A loop over those of the next `count` elements that lie together along the last axis.
+
+        It gives the first one's number and coordinates, and how many there are.
         """
         f, last = self._f, self._coordinates[-1]
         if len(self._sizes) == 1:
-            start = last.get()
-            with f.loop(count) as number:
-                yield number, [start + number]
+            yield 0, [start := last.get()], count
             last.set(start + count)
             return
         done = f.variable(0)
@@ -34,8 +38,7 @@ class Cursor:
             *outer, start = (coordinate.get() for coordinate in self._coordinates)
             taken = done.get()
             length = f.min(count - taken, self._sizes[-1] - start)
-            with f.loop(length) as number:
-                yield taken + number, [*outer, start + number]
+            yield taken, [*outer, start], length
             self._advance(length)
             done.set(taken + length)
             again_if(done.get() < count)

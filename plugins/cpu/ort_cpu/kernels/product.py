@@ -100,20 +100,25 @@ class Product(NativeKernel):
             ahead, column = f.variable(distance), number * width
             is_first = f.index(number).equals(share * self.panel_block)
             reader, writer = (Cursor(f, first, self.rows) for _ in range(2))
+            fixed = [0] * (len(self.rows) - 1)
             with f.loop(first, last, height) as top:
                 count = f.min(last - top, height)
-                with reader.take(count) as (row, place):
-                    (addresses + row).store(a.at(place).pointer.address())
-                    epilogue.at(place).prefetch(column, width, epilogue.streams())
+                with reader.runs(count) as (taken, place, length):
+                    sources, lines = a.moved(place), epilogue.moved(place)
+                    with f.loop(length) as row:
+                        (addresses + taken + row).store(sources.at([*fixed, row]).pointer.address())
+                        lines.at([*fixed, row]).prefetch(column, width, epilogue.streams())
                 panel = Panel(start, start + ahead.get(), ahead_step, number, for_panel)
                 room = for_rows + (top - first) * arithmetic.row_scratch
                 rows = Rows(addresses, count, room, is_first, table, self.plain.taps)
                 with f.when(~arithmetic.multiply_tile(f, rows, panel, sums)):
                     self.plain.multiply(f, count, addresses, panel, sums, table, counts)
                 ahead.set(ahead.get() + ahead_step * steps)
-                with writer.take(count) as (row, place):
-                    line, results = epilogue.at(place), sums + row * width
-                    store_panel_row(f, line, results, column, width, self.columns, self.unit)
+                with writer.runs(count) as (taken, place, length):
+                    lines, results = epilogue.moved(place), sums + taken * width
+                    with f.loop(length) as row:
+                        line, own = lines.at([*fixed, row]), results + row * width
+                        store_panel_row(f, line, own, column, width, self.columns, self.unit)
 
     @contextmanager
     def _panels(self, f: Function, share: Index, panels: Index) -> Iterator[Index]:

@@ -103,7 +103,7 @@ class Division:
 
 @dataclass(frozen=True)
 class TileOutputs:
-    """Finishes a tile's outputs of `dtype`, which lie `across` to a row, for a panel of `width`.
+    """Finishes a tile's outputs of `dtype`, so many `down` and `across`, for a panel of `width`.
 
     The number of filters is a multiple of `unit`.
     """
@@ -111,6 +111,7 @@ class TileOutputs:
     epilogue: Epilogue
     dilations: tuple[Size, ...]
     dtype: DType
+    down: int
     across: int
     width: int
     unit: int
@@ -118,17 +119,11 @@ class TileOutputs:
     def write(self, f: Function) -> None:
         outputs = f.pointer_parameter(self.dtype)
         image, top, left, rows, columns, first, end = (f.integer_parameter() for _ in range(7))
-        with f.loops([rows, columns]) as steps:
-            line = self.epilogue.at(_moved([image, top, left], steps, self.dilations))
+        lines = self.epilogue.moved([image, top, left])
+        with f.loops([1, rows * columns] if self.down == 1 else [rows, columns]) as steps:
+            line = lines.at([0, *map(operator.mul, steps, self.dilations)])
             results = outputs + dot(steps, [self.across, 1]) * self.width
             store_panel_row(f, line, results, first, self.width, end, self.unit)
-
-
-def _moved(
-    place: Sequence[Index], steps: Sequence[Index], dilations: Sequence[Size]
-) -> list[Index]:
-    image, *corner = place
-    return [image, *map(operator.add, corner, map(operator.mul, steps, dilations))]
 
 
 def row_length(arithmetic: Arithmetic, channels: int, tap_groups: int) -> int:
@@ -255,8 +250,8 @@ class Winograd(NativeKernel):
         def tiles(start: Index, count: Index) -> Iterator[tuple[InputTile, list[Index]]]:
             with Cursor(f, first + start, grid).take(count) as (number, (part, row, column)):
                 image, *origin = unravel(part, [0, *self.dilations])
-                steps = row * down.outputs, column * across.outputs
-                corner = _moved([image, *origin], steps, self.dilations)
+                steps = row * (down.outputs * apart_down), column * (across.outputs * apart_across)
+                corner = [image, *map(operator.add, origin, steps)]
                 strides = [*map(operator.mul, x.strides[1:3], self.dilations)]
                 place = x.at(corner).pointer, strides, self._sizes(f, corner), group
                 yield InputTile(start + number, *place, scratch, memory), corner
@@ -287,7 +282,12 @@ class Winograd(NativeKernel):
         """How many rows and columns of a tile's outputs exist."""
         rests = self.height - corner[1], self.width - corner[2]
         axes = zip(rests, self.dilations, (self.stages.down, self.stages.across), strict=True)
-        return [f.min(ceil_div(f.max(rest, 0), apart), way.outputs) for rest, apart, way in axes]
+        return [
+            f.min(f.max(rest, 0), way.outputs)
+            if apart == 1
+            else sum((rest > apart * n).to(I64) for n in range(way.outputs))  # spares a division
+            for rest, apart, way in axes
+        ]
 
     def _sum_panel(self, f: Function, block: Block, panel: Ptr) -> None:
         """The products at each point."""

@@ -147,6 +147,7 @@ def _add_steps(region: RegionBuilder, op: WinogradConvolution, x: Value) -> None
             results.epilogue().parameterized(),
             tuple(map(RuntimeArg, dilations)),
             arithmetic.sum_dtype,
+            down.outputs,
             across.outputs,
             plain.columns,
             column_unit(plain, filters),
