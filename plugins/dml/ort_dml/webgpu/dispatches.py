@@ -95,6 +95,7 @@ def _joined(kernels: Sequence[Kernel]) -> Dispatch:
             for n, b in enumerate(bindings, 1)
         ),
         "var<private> subgroup: vec3u;" * has_subgroups,
+        *dict.fromkeys(array for kernel in kernels for array in kernel.scratch),
         *parts,
         f"@compute @workgroup_size({kernels[0].size})",
         "fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32"

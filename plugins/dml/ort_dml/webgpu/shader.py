@@ -48,6 +48,7 @@ class Kernel:
     groups: Dim
     iterations: Dim
     node: int
+    scratch: tuple[str, ...]
     is_light: bool = True
     condition: Dim = 1
     follows: tuple[Buffer, ...] = ()  # what it writes must have been written by others first
@@ -61,6 +62,7 @@ class Shader:
         self._uniforms: list[Dim] = []
         self._bindings: dict[Binding, int] = {}
         self._declarations: dict[str, None] = {}
+        self._scratch: dict[str, None] = {}
 
     def uniform(self, dim: Dim) -> str:
         """For a number that should not make the code differ, even if it is fixed."""
@@ -79,6 +81,12 @@ class Shader:
 
     def declare(self, text: str) -> None:
         self._declarations[text] = None
+
+    def scratch(self, element: str, count: int) -> str:
+        """An array in workgroup memory. The kernels of one dispatch use the same one."""
+        name = f"scratch_{element.replace('<', '').rstrip('>')}_{count}"
+        self._scratch[f"var<workgroup> {name}: array<{element}, {count}>;"] = None
+        return name
 
     def function(self, signature: str, body: str) -> str:
         """Declare a function, and return its name."""
@@ -227,7 +235,9 @@ return 0u;"""
         """Run `body` for each `group` below `count`, and each `lane` below `size`."""
         code = "\n".join([*self._declarations, f"fn $main(group: u32, lane: u32) {{\n{body}\n}}"])
         uniforms, bindings = tuple(self._uniforms), tuple(self._bindings)
-        return Kernel(code, uniforms, bindings, size, count, iterations, self._node)
+        return Kernel(
+            code, uniforms, bindings, size, count, iterations, self._node, (*self._scratch,)
+        )
 
 
 def _vector_forms(view: View) -> tuple[str, str, str]:

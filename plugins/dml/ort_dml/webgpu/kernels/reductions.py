@@ -147,8 +147,7 @@ let count = vec2u({s.size(length)}, 0u);"""
     def _across(self, s: Shader, reduction: Expr, total: str, has_subgroups: bool) -> str:
         """Statements that give each of a row's lanes the total of all."""
         kind, size = wgsl_type(reduction.dtype), self.width * self.lanes
-        s.declare(f"var<workgroup> $parts_{kind}: array<{kind}, {size}>;")
-        parts, is_sum = f"$parts_{kind}", reduction.primitive == reduce_sum
+        parts, is_sum = s.scratch(kind, size), reduction.primitive == reduce_sum
         if has_subgroups and self.width == 1 and is_sum and reduction.dtype == F32:
             return f"""{total} = subgroupAdd({total});
 if (subgroup.x == 0u) {{ {parts}[subgroup.y] = {total}; }}

@@ -71,18 +71,21 @@ let end = min(first + {s.size(segment)}, {s.size(length)});
 var total = {start};"""
         if lanes == 1:
             return s.each(product(rows), f"{head}\n{writing}", 2 * length)
-        s.declare(f"var<workgroup> $totals: array<{wgsl_type(reduction.dtype)}, {lanes}>;")
+        totals = s.scratch(wgsl_type(reduction.dtype), lanes)
         body = f"""{head}
 {swept()}
 for (var reach = 1u; reach < {lanes}u; reach *= 2u) {{
-$totals[lane] = total;
+{totals}[lane] = total;
 workgroupBarrier();
-if (lane >= reach) {{ let earlier = $totals[lane - reach]; total = {joined("earlier", "total")}; }}
+if (lane >= reach) {{
+let earlier = {totals}[lane - reach];
+total = {joined("earlier", "total")};
+}}
 workgroupBarrier();
 }}
-$totals[lane] = total;
+{totals}[lane] = total;
 workgroupBarrier();
-total = select({start}, $totals[max(lane, 1u) - 1u], lane > 0u);
+total = select({start}, {totals}[max(lane, 1u) - 1u], lane > 0u);
 {writing}"""
         return s.each_group(product(rows), lanes, body, 3 * segment + 8)
 

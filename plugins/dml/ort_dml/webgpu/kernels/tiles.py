@@ -268,14 +268,14 @@ let column = {left} * {width}u + x;
     def _store_joined(self, width: int) -> str:
         """The invocations that shared a tile's depth now share its results."""
         t, sums = self.tiling, self._sums
-        self.s.declare(f"var<workgroup> $parts: array<{self.p.step.sums}, {len(sums) * t.lanes}>;")
-        parts = (f"$parts[lane + {n * t.lanes}u] = {name};" for n, name in enumerate(sums))
+        scratch = self.s.scratch(self.p.step.sums, len(sums) * t.lanes)
+        parts = (f"{scratch}[lane + {n * t.lanes}u] = {name};" for n, name in enumerate(sums))
         return f"""{lines(parts)}
 workgroupBarrier();
 for (var i = split; i < {len(sums)}u; i += {t.splits}u) {{
 var sum = {self.p.step.sums}();
 for (var k = 0u; k < {t.lanes}u; k += {width}u) {{
-sum += $parts[i * {t.lanes}u + lane % {width}u + k];
+sum += {scratch}[i * {t.lanes}u + lane % {width}u + k];
 }}
 let m = row + i / {t.quads}u;
 let n = column + i % {t.quads}u;
