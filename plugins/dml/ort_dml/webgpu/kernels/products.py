@@ -20,7 +20,8 @@ from ort_dml.webgpu.kernels import steps
 from ort_dml.webgpu.kernels.blocks import Blocks, declare_right
 from ort_dml.webgpu.kernels.epilogues import Results
 from ort_dml.webgpu.kernels.loops import copied, in_memory
-from ort_dml.webgpu.kernels.tiles import Product
+from ort_dml.webgpu.kernels.nest import Product
+from ort_dml.webgpu.kernels.tiles import add_product
 from ort_dml.webgpu.lowering import RegionBuilder, lowering
 from ort_dml.webgpu.shader import Shader, collapsed
 from ort_dml.webgpu.storage import F32, I32, U8, View, wgsl_type, wide_dtype
@@ -66,7 +67,9 @@ def _dense(region: RegionBuilder, x: Value, weights: Blocks, zero: Value | None 
         _declare_finish(s, Results.of(region, out), dtype, [], range(x.rank - 1), x.rank - 1, sums)
 
     step = steps.packed(weights.zeros is not None) if zero else steps.plain(F32)
-    Product(step, 1, product(sizes), out.shape[-1], taps, weights.quads, declare).add_to(region)
+    add_product(
+        region, Product(step, 1, product(sizes), out.shape[-1], taps, weights.quads, declare)
+    )
     return out
 
 
@@ -86,7 +89,9 @@ def batch_matmul(region: RegionBuilder, op: BatchMatMul, left: Value, right: Val
         _declare_finish(s, Results.of(region, out), dtype, range(rank), [rank], rank + 1)
 
     step = steps.plain(dtype)
-    Product(step, product(batch), rows, columns, 1, ceil_div(depth, 4), declare).add_to(region)
+    add_product(
+        region, Product(step, product(batch), rows, columns, 1, ceil_div(depth, 4), declare)
+    )
     return out
 
 
@@ -131,7 +136,9 @@ def convolution(
     rows, columns = product((out.shape[0], *out.shape[2:])), out.shape[1] // group
     step = steps.plain(dtype, op.are_padded) if isinstance(op, Convolution) else steps.packed(False)
     fewest = math.prod(n if isinstance(n, int) else _FEWEST_PIXELS for n in out.shape[2:])
-    Product(step, group, rows, columns, taps, ceil_div(channels, 4), declare, fewest).add_to(region)
+    add_product(
+        region, Product(step, group, rows, columns, taps, ceil_div(channels, 4), declare, fewest)
+    )
     return out
 
 
