@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
+from types import MethodType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -41,6 +42,7 @@ class KernelSequence:
     """A program that makes the calls in order, and drops each value after its last use.
 
     Its outputs are fresh if only kernels that have `fresh_outputs` write and read them.
+    NumPy's warnings are off during it, unless every kernel says that it `never_warns`.
     """
 
     def __init__(
@@ -70,7 +72,7 @@ class KernelSequence:
     def _link(self) -> None:
         scope: dict[str, Any] = {
             "c": self._constants,
-            "kernels": [kernel for kernel, _, _ in self._steps],
+            "kernels": [direct(kernel) for kernel, _, _ in self._steps],
             "watched": partial(_watched_kernels, self._steps),
             "failure": partial(_failure, self._steps),
             "AS_THEY_ARE": frozenset([np.ndarray, list, int]),
@@ -79,10 +81,18 @@ class KernelSequence:
             "SESSION_ERRORS": SESSION_ERRORS,
         }
         exec(self._source, scope)  # the source holds numbered variables, never a name
-        self.run: Program = np.errstate(all="ignore")(scope.pop("run"))
+        self.run: Program = scope.pop("run")
+        if not all(getattr(kernel, "never_warns", False) for kernel, _, _ in self._steps):
+            self.run = np.errstate(all="ignore")(self.run)
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
         return self.run(*inputs)
+
+
+def direct(kernel: Kernel) -> Kernel:
+    """The same, but quicker to call: Python enters a method without a detour through C."""
+    method = getattr(kernel, "__call__", None)  # noqa: B004
+    return method if isinstance(method, MethodType) else kernel
 
 
 _Step: TypeAlias = tuple[Kernel, str, str]
@@ -128,12 +138,15 @@ def _source(
     for number, call in enumerate(calls):
         lines.append(f"step = {number}; r = k[{number}]({listed(call.reads)})")
         names |= {value: idle.pop() if idle else f"v{next(variables)}" for value in call.writes}
-        if len(call.writes) == 1:
+        is_fresh = getattr(call.kernel, "fresh_outputs", False)
+        if is_fresh and not call.op_type:  # a program
+            lines.append(f"({listed(call.writes)}) = r")
+        elif len(call.writes) == 1:
             lines.append(
                 f"{names[call.writes[0]]} = r if type(r) in AS_THEY_ARE else as_outputs(r)[0]"
             )
-        elif getattr(call.kernel, "fresh_outputs", False) and not call.op_type:  # a program
-            lines.append(f"({listed(call.writes)}) = r")
+        elif is_fresh and call.writes:
+            lines.append(f"({listed(call.writes)}) = r[:{len(call.writes)}]")
         else:
             lines.append(f"[{listed(call.writes)}] = as_outputs(r)[:{len(call.writes)}]")
         spent = [

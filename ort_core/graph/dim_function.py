@@ -58,13 +58,15 @@ def _source(symbols: Sequence[Dim], dims: Sequence[Dim]) -> str:
                 "*".join([str(c)] * (c != 1 or not m) + [factors[atom] for atom in m])
                 for m, c in terms_of(dim).items()
             )
-            names[dim] = assign(" + ".join(products))
+            names[dim] = assign(" + ".join(products).replace("+ -1*", "- "))
         return names[dim]
 
     for atom in _compound_atoms(dims):
         arguments = [name(argument) for argument in atom.arguments]
         if atom.kind == "broadcast":
             factors[atom] = assign("".join(f"{a} if {a} != 1 else " for a in arguments) + "1")
+        elif atom.kind == "max" and arguments[0] == arguments[1]:  # an opaque dim
+            factors[atom] = arguments[0]
         else:
             factors[atom] = assign(_TEMPLATES[atom.kind].format(*arguments))
     results = "".join(f"{name(dim)}, " for dim in dims)

@@ -17,6 +17,8 @@ class SizeReader:
 
     axis: int
 
+    never_warns = True
+
     def __call__(self, array: Array) -> int:
         return int(array.shape[self.axis])
 

@@ -18,7 +18,7 @@ from ort_core.errors import SESSION_ERRORS, InvalidArgument, ModelLoadCanceled, 
 from ort_core.execution.compiling import compiling
 from ort_core.execution.ownership import detached
 from ort_core.execution.run_state import Event, RunState, active_run
-from ort_core.execution.sequence import Program, run_error
+from ort_core.execution.sequence import Program, direct, run_error
 from ort_core.graph.description import ModelMetadata, NodeArg
 from ort_core.loading.files import FOLDER_KEY
 from ort_core.partitioning.explanation import Explanation
@@ -58,6 +58,7 @@ class InferenceSession:
         "__dict__",
         "__weakref__",
         "_assumed",
+        "_call",
         "_choice",
         "_description",
         "_dynamic_options",
@@ -118,7 +119,7 @@ class InferenceSession:
             self.model_files.copy_to(Path(options.optimized_model_filepath))
         self._choice, self._providers, self._provider_options = choice, list(used), used
         self._description, self._explanation = prepared.description, prepared.explanation
-        self._program = prepared.program
+        self._program, self._call = prepared.program, direct(prepared.program)
         self._has_fresh_outputs = getattr(prepared.program, "fresh_outputs", False)
         self.values_device: tuple[str, int] | None = getattr(prepared.program, "device", None)
         self._read_feeds = FeedReader(prepared.description, self.values_device is not None).read
@@ -148,7 +149,7 @@ class InferenceSession:
             program, reader = self._overriding_program()
             inputs = reader.read(input_feed)
         else:
-            program, inputs = self._program, self._read_feeds(input_feed)
+            program, inputs = self._call, self._read_feeds(input_feed)
         positions = None
         if output_names is not None and output_names != self._output_names:
             positions = self._positions_of(output_names)

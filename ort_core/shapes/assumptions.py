@@ -33,12 +33,20 @@ class Assumptions:
             return a
         if isinstance(a - b, int) or not self._symbols.issuperset(symbols_of(a, b)):
             return None
+        if (pair := self._differing_symbols(a - b)) and not (is_symbol(a) and is_symbol(b)):
+            self.assume_equal(*pair)  # as for the past lengths of two caches that grow alike
         kept, dropped = sorted((a, b), key=_complexity)
         if is_symbol(kept) and not is_symbol(dropped) and kept not in symbols_of(dropped):
             kept, dropped = dropped, kept
         self._aliases[dropped] = kept
         self.guards[Check(a - b, True, "")] = None
         return kept
+
+    def _differing_symbols(self, difference: Dim) -> list[SymbolicDim] | None:
+        """If it is one symbol less another, and neither has an alias."""
+        pair = symbols_of(difference)
+        is_plain = len(pair) == 2 and pair[0] - pair[1] in (difference, -difference)
+        return pair if is_plain and self._aliases.keys().isdisjoint(pair) else None
 
     def assume_alike(self, role: Hashable, dim: Dim) -> Dim:
         """Assume that an input's free size equals the others that have this role."""

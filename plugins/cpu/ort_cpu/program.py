@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ort_core.provider import Formula, Kernel, Partition, Program, compiling, detached
+from ort_core.provider import Formula, Kernel, Partition, compiling, detached
 from ort_core.provider.shapes import TooComplex
 from ort_cpu.array_program import ArrayProgram, array_tier_note
 from ort_cpu.codegen.loader import Unloadable
 from ort_cpu.runtime.region import Frame, Region, shape_of
-from ort_cpu.runtime.variant import Variant
+from ort_cpu.runtime.variant import Bound, Variant
 
 _MAX_SHAPES = 256
 _FOR_COMPILING = "graph", "_context", "_units"  # with the weights as the model has them
@@ -48,7 +48,7 @@ class CpuProgram:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._bound: dict[tuple[Any, ...], Program] = {}
+        self._bound: dict[tuple[Any, ...], Bound] = {}
         self._lock = threading.Lock()
 
     def release_graph(self, twin: Callable[[], CpuProgram]) -> None:
@@ -61,7 +61,7 @@ class CpuProgram:
             shapes = (*map(shape_of, inputs),)
         except AttributeError:  # a sequence, a map or an empty optional
             shapes = tuple([getattr(value, "shape", None) for value in inputs])
-        return (self._bound.get(shapes) or self._bind(shapes, inputs))(*inputs)
+        return (self._bound.get(shapes) or self._bind(shapes, inputs))(inputs)
 
     def only_region(self, inputs: Sequence[Any]) -> tuple[Region, Frame, Sequence[int]] | None:
         """If these inputs need just one region: it, its frame, and the inputs that it reads."""
@@ -70,22 +70,24 @@ class CpuProgram:
             return None
         return only.region, only.frame(sizes, shapes, inputs), only.inputs
 
-    def _bind(self, shapes: tuple[Any, ...], inputs: Sequence[Any]) -> Program:
+    def _bind(self, shapes: tuple[Any, ...], inputs: Sequence[Any]) -> Bound:
         bound = self._usual.bind(shapes, inputs) or self._bind_general(shapes, inputs)
         if len(self._bound) >= _MAX_SHAPES:
             self._bound.clear()
         self._bound[shapes] = bound
         return bound
 
-    def _bind_general(self, shapes: tuple[Any, ...], inputs: Sequence[Any]) -> Program:
+    def _bind_general(self, shapes: tuple[Any, ...], inputs: Sequence[Any]) -> Bound:
         with compiling(), self._lock:
             if self._general is None:
                 whole = self._twin() if self._twin else self
                 self._general = whole._compile_general()
         general = self._general
-        bound = general.bind(shapes, inputs) if isinstance(general, Variant) else general
+        if isinstance(general, ArrayProgram):
+            return lambda inputs: tuple(detached(general(*inputs), inputs))
+        bound = general.bind(shapes, inputs)
         assert bound is not None
-        return lambda *inputs: tuple(detached(bound(*inputs), inputs))
+        return lambda inputs: tuple(detached(bound(inputs), inputs))
 
     def _compile_general(self) -> Variant | ArrayProgram:
         try:

@@ -141,7 +141,7 @@ def test_a_large_output_is_reused_only_once_no_view_of_it_is_left():
 def test_a_region_is_plain_data():
     session, feed = native_session(LAYER), {"x": random(2, 9, 32)}
     variant = pickle.loads(pickle.dumps(session._program._usual))
-    assert_same(variant.bind([feed["x"].shape], [feed["x"]])(feed["x"]), oracle(LAYER, feed))
+    assert_same(variant.bind([feed["x"].shape], [feed["x"]])((feed["x"],)), oracle(LAYER, feed))
 
 
 def test_a_target_that_the_cpu_lacks_is_refused_by_name():

@@ -112,13 +112,15 @@ class _If:
     then_branch: Body
     else_branch: Body
 
+    never_warns = True  # its branches see to their own
+
     @property
     def fresh_outputs(self) -> bool:
         branches = self.then_branch, self.else_branch
         return all(getattr(branch.program, "fresh_outputs", False) for branch in branches)
 
     def __call__(self, condition: Array, *captures: Any) -> tuple[Any, ...]:
-        return (self.then_branch if condition.item() else self.else_branch)(*captures)
+        return (self.then_branch if condition.item() else self.else_branch).program(*captures)
 
 
 @ops.builder("If")

@@ -101,7 +101,7 @@ class RegionPlan:
     worker: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, which would triple the cost of making one
 class Frame:
     """A region's numbers for one set of sizes."""
 
@@ -117,7 +117,7 @@ class Frame:
 class Region:
     """A kernel that takes the values of its symbols and then its inputs."""
 
-    fresh_outputs = True
+    fresh_outputs = never_warns = True
 
     def __init__(self, plan: RegionPlan, resources: Resources) -> None:
         self._plan, self._resources, self._memory = plan, resources, resources.memory
@@ -125,7 +125,11 @@ class Region:
         self._pool = shared_pool(resources.threads, resources.spinning)
         self.dtypes = [port.dtype for port in plan.inputs]
         self._input_shapes = [port.shape for port in plan.inputs]
-        self._outputs = [(port.shape, port.dtype) for port in plan.outputs]
+        kinds = {(port.shape, port.dtype): None for port in plan.outputs}
+        numbers = {kind: number for number, kind in enumerate(kinds)}
+        self._kinds = list(kinds)
+        self._output_kinds = [numbers[port.shape, port.dtype] for port in plan.outputs]
+        self._output_shapes = [port.shape for port in plan.outputs]
         self._frames: dict[tuple[int, ...], Frame] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -156,7 +160,7 @@ class Region:
             frame = self._frames[sizes] = self.frame(sizes)
         if [*map(shape_of, inputs)] != frame.input_shapes:
             self.refuse_shapes(frame, inputs)
-        return self.run(frame, *inputs)
+        return self.run(frame, inputs)
 
     def frame(self, sizes: Sequence[int]) -> Frame:
         plan, resources = self._plan, self._resources
@@ -167,16 +171,16 @@ class Region:
         if (largest := max(slots)) >= 2**63:
             raise Fail(f"a size would be {largest:,}, which overflows 64 bits")
         shapes = [(*map(slots.__getitem__, shape),) for shape in plan.shapes]
-        counts = [*map(math.prod, shapes)]
+        allocators = [
+            _allocator(shapes[n], dtype, math.prod(shapes[n]) * dtype.itemsize, self._memory)
+            for n, dtype in self._kinds
+        ]
         return Frame(
-            np.array(slots, np.int64),
+            np.fromiter(slots, np.int64, len(slots)),
             slots[plan.arena_slot],
             [*map(shapes.__getitem__, self._input_shapes)],
-            [shapes[number] for number, _ in self._outputs],
-            [
-                _allocator(shapes[number], dtype, counts[number] * dtype.itemsize, self._memory)
-                for number, dtype in self._outputs
-            ],
+            [*map(shapes.__getitem__, self._output_shapes)],
+            [*map(allocators.__getitem__, self._output_kinds)],
             slots[plan.cycles_slot],
             resources.threads > 1 and slots[plan.cycles_slot] >= _WORTH_WAKING[resources.spinning],
         )
@@ -187,7 +191,7 @@ class Region:
             if array.shape != wanted:
                 raise Fail(f"{port.name!r} has shape {list(array.shape)}, not {list(wanted)}")
 
-    def run(self, frame: Frame, *inputs: Array) -> tuple[Array, ...]:
+    def run(self, frame: Frame, inputs: Sequence[Array]) -> tuple[Array, ...]:
         pool, memory, state = self._pool, self._memory, current_run()
         if state is not None and state.overwritable:
             outputs = self._outputs_over(frame, inputs, state.overwritable)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
-from ort_core.provider import Array, KernelSequence, Program
+from ort_core.provider import KernelSequence
 from ort_core.provider.shapes import DimFunction
 from ort_cpu.runtime.region import Frame, Region
+
+Bound: TypeAlias = Callable[[tuple[Any, ...]], tuple[Any, ...]]
+"""A program for inputs of certain shapes. Python calls it faster for taking them as one tuple."""
 
 
 @dataclass(frozen=True)
@@ -21,17 +23,16 @@ class OnlyRegion:
     inputs: tuple[int, ...]
 
     def frame(self, sizes: Sequence[int], shapes: Sequence[Any], inputs: Sequence[Any]) -> Frame:
-        frame = self.region.frame([sizes[position] for position in self.symbols])
+        frame = self.region.frame([*map(sizes.__getitem__, self.symbols)])
         if [*map(shapes.__getitem__, self.inputs)] != frame.input_shapes:
             self.region.refuse_shapes(frame, [inputs[position] for position in self.inputs])
         return frame
 
-    def bind(self, frame: Frame, input_count: int) -> Program:
-        takes_all = self.inputs == tuple(range(input_count))
-        return partial(self.region.run if takes_all else self._run_on_some, frame)
-
-    def _run_on_some(self, frame: Frame, *inputs: Array) -> tuple[Array, ...]:
-        return self.region.run(frame, *[inputs[position] for position in self.inputs])
+    def bind(self, frame: Frame, input_count: int) -> Bound:
+        run, positions = self.region.run, self.inputs
+        if positions == tuple(range(input_count)):
+            return lambda inputs: run(frame, inputs)
+        return lambda inputs: run(frame, [*map(inputs.__getitem__, positions)])
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,10 @@ class Variant:
         slacks = self.guards(*sizes)
         return None if any(slacks[: self.equalities]) or min(slacks, default=0) < 0 else sizes
 
-    def bind(self, shapes: Sequence[Any], inputs: Sequence[Any]) -> Program | None:
+    def bind(self, shapes: Sequence[Any], inputs: Sequence[Any]) -> Bound | None:
         if (sizes := self.sizes(shapes)) is None:
             return None
         if only := self.only_region:
             return only.bind(only.frame(sizes, shapes, inputs), len(inputs))
-        return partial(self.steps.run, *sizes)
+        run, given = self.steps.run, tuple(sizes)
+        return lambda inputs: run(*given + inputs)

@@ -43,7 +43,7 @@ def _wide_dicts(labels: tuple[Any, ...], x: Array) -> list[dict[Any, float]]:
 
 
 class ZipMap:
-    fresh_outputs = True
+    fresh_outputs = never_warns = True
 
     def __init__(self, labels: tuple[Any, ...]) -> None:
         self._labels, self._count = labels, len(labels)
