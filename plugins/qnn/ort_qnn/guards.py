@@ -163,7 +163,7 @@ def _harmless(graph: Graph, value: Value, mask_values: set[Value]) -> str | None
 
 
 def _bounds(network: Network, has_16_bit_floats: bool) -> dict[str, Bound]:
-    """For the integers that follow from the inputs, as the device has them in 32 bits at most."""
+    """For the integers that follow from inputs and constants, which the device has in 32 bits."""
     names = {x: name for name, x in network.inputs.items() if _is_integer(x)}
     keys = names_other_than(set(network.inputs))
     bounds: dict[str, Bound] = {}
@@ -171,20 +171,25 @@ def _bounds(network: Network, has_16_bit_floats: bool) -> dict[str, Bound]:
         y, operands = op.outputs[0], _counted_operands(op)
         known = [names[x] for x in operands if x in names]
         is_narrowed = has_16_bit_floats and y.dtype.kind == "f"
-        if not known or not (is_narrowed or _is_integer(y)) or op.type.startswith("Arg"):
-            continue
-        combination = _GROWTHS.get(op.type, "max")
         constants = [
             int(abs(x.data.astype(np.int64)).max()) for x in operands if x.data is not None
         ]
+        if (
+            not (known or constants)
+            or not (is_narrowed or _is_integer(y))
+            or op.type.startswith("Arg")
+        ):
+            continue
+        combination = _GROWTHS.get(op.type, "max")
         if op.type == "ReduceSum":
             constants = [op.source.size // y.size]
         elif op.type == "CumulativeSum":
             constants = [op.source.shape[cast(int, op.parameters["axis"])]]
-        name = known[0]
         limit = int(LARGEST) if is_narrowed else _integer_limit(op)
-        if limit < _LARGEST_INTEGER or len(known) + len(constants) > 1:
+        if limit < _LARGEST_INTEGER or constants or len(known) > 1:
             bounds[name := next(keys)] = Bound(op.origin, combination, known, constants, limit)
+        else:
+            (name,) = known
         names |= dict.fromkeys(filter(_is_integer, op.outputs), name)
     return bounds
 

@@ -47,6 +47,7 @@ def test_ops_are_right_side_by_side(op_type):
         ("ScatterND", 976323364),
         ("Asin", 141558767),
         ("Elu", 141558771),
+        ("OneHot", 869534203),
         ("Pad", 531659398),
         ("Pad", 307410788),
         ("QuickGelu", 307410779),
