@@ -11,8 +11,6 @@ from ort_cpu.codegen.function import Function, ceil_div, unravel
 from ort_cpu.codegen.values import F32, I64, Index, Ptr, Val
 from ort_cpu.kernels.base import Access, NativeKernel, Size
 
-COLUMN_BLOCK = 1024
-
 
 def transposed(rows: Sequence[Val]) -> list[Val]:
     """As many vectors as each has lanes. Every round interleaves the two halves of the rows."""
@@ -74,7 +72,7 @@ class Transposition(NativeKernel):
     """Copies 4-byte elements. `source` is dense along the rows, and `out` along the columns.
 
     The accesses have strides for `outer`, the rows and the columns. An item is a band of rows, and
-    up to `COLUMN_BLOCK` columns.
+    up to `column_block` columns.
     """
 
     source: Access
@@ -83,12 +81,14 @@ class Transposition(NativeKernel):
     rows: Size
     columns: Size
     band: int
+    column_block: Size
 
     def _place(self, f: Function, item: Val) -> tuple[list[Index], Index, tuple[Index, Index]]:
         """The item's outer coordinates, its band and its range of columns."""
-        blocks = ceil_div(self.rows, self.band), ceil_div(self.columns, COLUMN_BLOCK)
+        blocks = ceil_div(self.rows, self.band), ceil_div(self.columns, self.column_block)
         *outer, band, block = unravel(item, [*self.outer, *blocks])
-        return outer, band, (block * COLUMN_BLOCK, f.min((block + 1) * COLUMN_BLOCK, self.columns))
+        left = block * self.column_block
+        return outer, band, (left, f.min(left + self.column_block, self.columns))
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
         outer, band, columns = self._place(f, item)

@@ -17,7 +17,7 @@ from ort_core.provider.loops import (
     reduce_prod,
     typical,
 )
-from ort_core.provider.shapes import Dim, Shape, ceil_div, max_dim, product, provably_at_least
+from ort_core.provider.shapes import Dim, Shape, ceil_div, max_dim, min_dim, product, provably_at_least
 from ort_core.provider.strides import collapse
 from ort_cpu.codegen import primitives
 from ort_cpu.codegen.values import U8
@@ -25,7 +25,6 @@ from ort_cpu.kernels.base import Access, RuntimeArg, Work
 from ort_cpu.kernels.loop import Loop, kept_between_sweeps
 from ort_cpu.kernels.split_reduction import LANE_BYTES, Split, stage_count
 from ort_cpu.kernels.transposing import (
-    COLUMN_BLOCK,
     BlockTransposition,
     Interleaving,
     Transposition,
@@ -39,7 +38,7 @@ _COLUMN_BLOCK = 4096
 _STREAMED_ABOVE = 24 << 20  # bytes: a larger output would not stay in the cache anyway
 _STREAMED_ITEM = 16  # times as much as another, since each ends with a fence
 _SPLIT_CYCLES = 20_000  # of a row, from which threads may divide its reduction
-_BAND = 64
+_BAND, _MOST_BANDS = 64, 16  # an item of a transposition is one band by up to so many
 _WORTH_TRANSPOSING = 8
 
 
@@ -120,13 +119,13 @@ def copied(region: RegionBuilder, view: View, order: Sequence[int] | None = None
 
 def add_copy(region: RegionBuilder, source: View, out: View) -> None:
     source = source.broadcast(out.shape)
-    if work := _transposition(source, out):
+    if work := _transposition(source, out, region.threads):
         region.add(work)
     else:
         add_loop(region, variable(0, source.dtype), [source], out, out.order)
 
 
-def _transposition(source: View, out: View) -> Work | None:
+def _transposition(source: View, out: View, threads: Dim) -> Work | None:
     """For a copy whose two sides are dense along different axes."""
     sizes, (reads, writes) = collapse(*_in_order(out.order, out.shape, [source, out]))
     if not source.buffer or 1 not in reads[:-1] or writes[-1] != 1:
@@ -144,8 +143,11 @@ def _transposition(source: View, out: View) -> Work | None:
         kernel = Interleaving(*common, columns, _COLUMN_BLOCK)
     elif reads[-1] != 0:
         kind = Transposition if source.dtype.itemsize == 4 else BlockTransposition
-        kernel = kind(*common, RuntimeArg(columns), _BAND)
-        blocks *= ceil_div(columns, COLUMN_BLOCK)
+        shares = ceil_div(2 * threads - 1, max_dim(blocks * ceil_div(rows, _BAND), 1))
+        bands = max_dim(ceil_div(columns, max_dim(shares, 1) * _BAND), 1)
+        width = _BAND * min_dim(bands, _MOST_BANDS)
+        kernel = kind(*common, RuntimeArg(columns), _BAND, RuntimeArg(width))
+        blocks *= ceil_div(columns, width)
     else:
         return None
     return Work(kernel, blocks * ceil_div(rows, kernel.band), product(sizes) // 2)
