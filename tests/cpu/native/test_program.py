@@ -77,6 +77,18 @@ def test_free_axes_may_broadcast_after_all():
         session.run(None, {"a": random(2, 1, 32), "b": random(3, 1, 32)})
 
 
+def test_caches_that_grow_alike_share_one_size_but_may_differ_after_all():
+    nodes = [node("Concat", [name, "new"], f"longer_{name}", axis=0) for name in "kv"]
+    inputs = {name: (np.float32, [f"{name}_length", 4]) for name in ("k", "v", "new")}
+    source = model([*nodes, node("Add", "longer_k longer_v", "y")], inputs, "y")
+    feeds = [
+        {"k": random(k, 4), "v": random(v, 4), "new": random(new, 4)}
+        for k, v, new in [(3, 3, 2), (0, 0, 1), (5, 0, 1), (0, 5, 1)]
+    ]
+    session = check_native(source, *feeds)
+    assert len(session._program._usual.only_region.symbols) == 2
+
+
 def test_generated_code_goes_on_after_a_size_that_depends_on_data():
     nodes = [
         node("Greater", "x zero", "positive"),

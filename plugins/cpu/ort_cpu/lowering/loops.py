@@ -17,18 +17,22 @@ from ort_core.provider.loops import (
     reduce_prod,
     typical,
 )
-from ort_core.provider.shapes import Dim, Shape, ceil_div, max_dim, min_dim, product, provably_at_least
+from ort_core.provider.shapes import (
+    Dim,
+    Shape,
+    ceil_div,
+    max_dim,
+    min_dim,
+    product,
+    provably_at_least,
+)
 from ort_core.provider.strides import collapse
 from ort_cpu.codegen import primitives
 from ort_cpu.codegen.values import U8
 from ort_cpu.kernels.base import Access, RuntimeArg, Work
 from ort_cpu.kernels.loop import Loop, kept_between_sweeps
 from ort_cpu.kernels.split_reduction import LANE_BYTES, Split, stage_count
-from ort_cpu.kernels.transposing import (
-    BlockTransposition,
-    Interleaving,
-    Transposition,
-)
+from ort_cpu.kernels.transposing import BlockTransposition, Interleaving, Transposition
 from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.tables import tabulated
 from ort_cpu.lowering.views import View, size_in_bytes

@@ -129,6 +129,7 @@ def plan_region(
         arena_slot=slots(arena_end + SLACK),
         cycles_slot=slots(cycles),
         slots=DimFunction([*symbols, WORKERS], list(slots.dims)),
+        entry=linker.add(machine_code(scheduler.Entry(), target)),
         runner=linker.add(machine_code(scheduler.Runner(), target)),
         worker=linker.add(machine_code(scheduler.Worker(), target)),
     )

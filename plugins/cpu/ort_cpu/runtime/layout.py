@@ -72,6 +72,20 @@ class Cell(NamedTuple):
     toggle: Any
 
 
+class Method(NamedTuple):
+    """CPython's `PyMethodDef`, and then the addresses of the functions that an `Entry` calls."""
+
+    name: Any
+    entry: Any
+    flags: Any
+    doc: Any
+    runner: Any
+    PyLong_AsLongLong: Any
+    PyLong_FromLongLong: Any
+    PyEval_SaveThread: Any
+    PyEval_RestoreThread: Any
+
+
 HEADER, STEP_HEADER, ARGUMENT, EFFORT, CELL, PART = (
     len(record._fields) for record in (TableHeader, StepHeader, Argument, Effort, Cell, Part)
 )

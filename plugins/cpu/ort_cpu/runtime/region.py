@@ -16,6 +16,7 @@ import numpy as np
 from ort_core.provider import Array, DType, Event, Fail, InvalidArgument, RunState, current_run
 from ort_core.provider.shapes import DimFunction
 from ort_cpu.codegen.loader import Library
+from ort_cpu.runtime.builtin import builtin
 from ort_cpu.runtime.layout import (
     ADDRESS,
     ARGUMENT,
@@ -28,7 +29,6 @@ from ort_cpu.runtime.layout import (
 from ort_cpu.runtime.memory_pool import RECYCLED_FROM, MemoryPool
 from ort_cpu.runtime.thread_pool import shared_pool
 
-_RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64)
 _REPEAT = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 7)
 _MAX_FRAMES = 256
 _SHRINK = "memory.enable_memory_arena_shrinkage"
@@ -80,7 +80,7 @@ class RegionPlan:
 
     `slots` computes every number that depends on the symbols and the number of workers. `table` is
     as the scheduler reads it, except that the positions `kernels` have numbers of functions in
-    `library`, as `runner` and `worker` are, and that the addresses of `weights` are to be added.
+    `library`, as the last three fields are, and that the addresses of `weights` are to be added.
     """
 
     table: Array
@@ -97,6 +97,7 @@ class RegionPlan:
     overwrites: Sequence[int | None]  # for each output, an input in whose place it can be written
     arena_slot: int
     cycles_slot: int
+    entry: int
     runner: int
     worker: int
 
@@ -145,7 +146,7 @@ class Region:
         for position, weights in plan.weights:
             self._table[position] += weights.ctypes.data
         self._runner = plan.library.address_of(plan.runner)
-        self._run_steps = _RUN(self._runner)
+        self._run_steps = builtin(plan.library.address_of(plan.entry), self._runner)
         if self._resources.perf_map:
             from ort_cpu.codegen.perf_map import announce  # a warm start imports only what it needs
 

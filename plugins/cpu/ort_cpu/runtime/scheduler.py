@@ -51,6 +51,7 @@ from ort_cpu.runtime.layout import (
     Cell,
     Effort,
     Job,
+    Method,
     Part,
     StepHeader,
     TableHeader,
@@ -61,7 +62,7 @@ _BATCHED_CYCLES = 100_000  # for each worker. A longer step keeps each thread on
 _PAUSES_BETWEEN_YIELDS = 2048
 _ITEMS_OFFSET = tuple.__basicsize__  # of a tuple's items, in CPython's memory
 _DATA_OFFSET = object.__basicsize__  # of an ndarray's data pointer, which NumPy's ABI fixes
-_Record = TypeVar("_Record", Argument, Cell, Effort, Job, Part, StepHeader, TableHeader)
+_Record = TypeVar("_Record", Argument, Cell, Effort, Job, Method, Part, StepHeader, TableHeader)
 
 
 def _load(record: type[_Record], start: Ptr) -> _Record:
@@ -306,6 +307,21 @@ class Runner:
         with f.when(status > 0):
             _write(pool + STATUS, 0)
         return status
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Takes the arguments of a `Runner` as Python objects, and calls it without the GIL."""
+
+    def write(self, f: Function) -> None:
+        own, arguments = f.integer_parameter(), f.pointer_parameter(I64)
+        f.integer_parameter()  # their count
+        method = _load(Method, f.pointer(f.pointer(own + _DATA_OFFSET, I64).load(), I64))
+        position = f.run_at(method.PyLong_AsLongLong, (arguments + 1).load())
+        thread = f.run_at(method.PyEval_SaveThread)
+        onward = f.run_at(method.runner, arguments.load(), position)
+        f.run_at(method.PyEval_RestoreThread, thread)
+        f.leave(f.run_at(method.PyLong_FromLongLong, onward))
 
 
 @dataclass(frozen=True)
