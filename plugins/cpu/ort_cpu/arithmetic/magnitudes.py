@@ -40,7 +40,7 @@ class Floor:
     @np.errstate(all="ignore")
     def of(filters: Array, scales: Array | None = None) -> Floor:
         """For [filters, channels, taps]. Unless given, the scales follow the channels' weights."""
-        scales = _channel_scales(filters) if scales is None else scales
+        scales = channel_scales(filters) if scales is None else scales
         depth, parts = filters[0].size, []
         inverses, count = np.repeat(1 / scales, filters.shape[2]), max(_CHUNK // depth, 64)
         for first in range(0, len(filters), count):
@@ -61,7 +61,7 @@ def _sample_of(count: int) -> Array:
     return np.sort(np.random.default_rng(0).permutation(count)[:_SAMPLED])
 
 
-def _channel_scales(filters: Array) -> Array:
+def channel_scales(filters: Array) -> Array:
     """At most 1. Filters count alike, but for the faint ones, which training has left as noise."""
     magnitudes = np.einsum("fct->fc", np.abs(sampled(filters))).astype(float) / filters.shape[2]
     sizes = magnitudes.mean(1)

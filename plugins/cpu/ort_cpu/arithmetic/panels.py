@@ -12,7 +12,7 @@ from ort_cpu.runtime.memory import WeightStore
 # The time that a column takes, by the vectors in a panel. Three leave more registers for rows.
 _FEW_REGISTERS = {2: 1.0, 3: 1.1, 1: 1.5}
 _ARM = {4: 1.0, 3: 0.99, 2: 1.05, 1: 1.4}
-_AVX512 = {4: 1.0, 3: 1.01, 5: 1.04, 2: 1.05, 1: 1.4}
+_AVX512 = {4: 1.0, 3: 1.01, 2: 1.05, 5: 1.06, 1: 1.4}
 _PAIRED = _AVX512 | {3: 0.96, 5: 1.17}
 
 

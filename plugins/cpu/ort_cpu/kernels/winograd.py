@@ -122,6 +122,9 @@ class TileOutputs:
         lines = self.epilogue.moved([image, top, left])
         with f.loops([1, rows * columns] if self.down == 1 else [rows, columns]) as steps:
             line = lines.at([0, *map(operator.mul, steps, self.dilations)])
+            ahead = steps[0], steps[1] + 2 * self.across
+            upcoming = lines.at([0, *map(operator.mul, ahead, self.dilations)])
+            upcoming.prefetch(first, self.width, self.epilogue.streams())
             results = outputs + dot(steps, [self.across, 1]) * self.width
             store_panel_row(f, line, results, first, self.width, end, self.unit)
 

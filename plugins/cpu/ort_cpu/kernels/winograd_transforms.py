@@ -19,6 +19,7 @@ from ort_cpu.kernels.arithmetic import Arithmetic
 # With infinity as the last point. These err a third as much as the usual 0, 1, -1, 2, -2.
 _POINTS = (0, 1, -1, 0.5, -2, 2, -0.5)
 _WHOLE_POINTS = (0, 1, -1, 2, -2, 3, -3)
+_TILES_AHEAD = 4  # of a signal, whose dilated tiles lie too far apart for the hardware to prefetch
 _LEAST_ENERGY = 1e-20  # of a tile that is not all zeros, so that no underflow hides its error
 
 
@@ -138,6 +139,9 @@ class Forward:
                 ]
                 for row in range(self.down.points)
             ]
+            for column in range(self.across.outputs if self.down.points == 1 else 0):
+                ahead = column + self.across.points + (_TILES_AHEAD - 1) * self.across.outputs
+                (x + (channel + ahead * column_stride)).prefetch(level=2)
             points = applied_to_grid(self.down.matrices[0], self.across.matrices[0], grid)
             for number, point in enumerate(points):
                 (out + (channel + number * point_stride)).store(point)

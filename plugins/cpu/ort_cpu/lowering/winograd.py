@@ -12,6 +12,7 @@ import numpy as np
 from ort_core.provider import Array, Value
 from ort_core.provider.shapes import Dim, ceil_div, max_dim, min_dim, product
 from ort_cpu.arithmetic.choice import choose_arithmetic
+from ort_cpu.arithmetic.magnitudes import channel_scales
 from ort_cpu.arithmetic.paired_bounds import equalizing_scales, pair_points, pattern_for
 from ort_cpu.codegen.values import F32, I16, U8
 from ort_cpu.kernels.arithmetic import Arithmetic, Operands
@@ -44,6 +45,7 @@ from ort_cpu.passes.padding import channels_last
 from ort_cpu.passes.winograd import Method, WinogradConvolution
 from ort_cpu.runtime.memory import WeightStore
 
+_FAINT = 1 / 16  # of a channel's weights, beside the strongest channel's
 _SUM_BYTES = 900 << 10  # of a block of tiles whose filters are transformed in the run
 _LEAST_PAIRED, _PAIRED_TILES = (128, 192), 80  # filters and depth; and of a block
 _FEW_TILES = 12  # for each thread, below which a step has one phase
@@ -211,6 +213,8 @@ def _transformed(
     is_wide = groups == 1 and filters >= _LEAST_PAIRED[0] and depth >= _LEAST_PAIRED[1]
     pays = is_wide and min(method.down.points, method.across.points) == 1
     pattern = pattern_for(plain, tiles, depth, filters) if pays and weights.dtype == F32 else None
+    if pattern and channel_scales(weights.reshape(filters, channels, -1)).min() < _FAINT:
+        pattern = None  # the check of paired sums heeds no such scales, and would often fail
     scales = np.ones(filters, F32)
     if pattern:
         by_filter = weights.reshape(filters, -1)
