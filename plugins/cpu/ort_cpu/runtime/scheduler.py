@@ -59,6 +59,7 @@ from ort_cpu.runtime.layout import (
 
 _CYCLES_BETWEEN_SIGNALS = 200_000_000
 _BATCHED_CYCLES = 100_000  # for each worker. A longer step keeps each thread on its own rows
+_SPARE_CYCLES = 100_000  # of a step, for each thread that only evens out delays
 _PAUSES_BETWEEN_YIELDS = 2048
 _ITEMS_OFFSET = tuple.__basicsize__  # of a tuple's items, in CPython's memory
 _DATA_OFFSET = object.__basicsize__  # of an ndarray's data pointer, which NumPy's ABI fixes
@@ -106,6 +107,8 @@ def _ticket(pool: Ptr, thread: Index) -> Ptr:
 def sharing(items: Any, cycles: Any, threads: Any, least: Callable[..., Any]) -> tuple[Any, Any]:
     """How many threads a step gets, and at how many other tickets each worker looks."""
     sharers = least(least(items, threads), cycles // THREAD_CYCLES + 1)
+    # A short step does without the threads that would not end it sooner.
+    sharers = least(sharers, ceil_div(items, ceil_div(items, sharers)) + cycles // _SPARE_CYCLES)
     return sharers, least(cycles // (sharers * LOOK_CYCLES) + 1, sharers - 1)
 
 
