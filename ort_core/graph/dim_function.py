@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Container, Mapping, MutableMapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from ort_core.graph.dims import Atom, Dim, SymbolicDim, as_atom, atoms_of, terms_of
@@ -36,7 +38,32 @@ class DimFunction:
 
 def evaluate_dims(dims: Sequence[Dim], sizes: Mapping[SymbolicDim, int]) -> tuple[int, ...]:
     """The values of `dims`, once. For repeated use, keep a `DimFunction`."""
-    return DimFunction(list(sizes), dims)(*sizes.values())
+    values = {atom: size for symbol, size in sizes.items() if (atom := as_atom(symbol))}
+    return evaluate_over(dims, values)
+
+
+def evaluate_over(dims: Sequence[Dim], values: MutableMapping[Atom, int]) -> tuple[int, ...]:
+    """`values` has those of the symbols, and gains those of the other atoms."""
+
+    def value(dim: Dim) -> int:
+        return sum(c * math.prod([values[atom] for atom in m]) for m, c in terms_of(dim).items())
+
+    for atom in _compound_atoms(dims, values):
+        values[atom] = _operation(atom.kind, len(atom.arguments))(*map(value, atom.arguments))
+    return tuple(map(value, dims))
+
+
+@lru_cache(maxsize=256)
+def _operation(kind: str, count: int) -> Callable[..., int]:
+    names = [f"v{number}" for number in range(count)]
+    operation: Callable[..., int] = eval(f"lambda {', '.join(names)}: {_expression(kind, names)}")
+    return operation
+
+
+def _expression(kind: str, arguments: Sequence[str]) -> str:
+    if kind == "broadcast":
+        return "".join(f"{a} if {a} != 1 else " for a in arguments) + "1"
+    return _TEMPLATES[kind].format(*arguments)
 
 
 def _source(symbols: Sequence[Dim], dims: Sequence[Dim]) -> str:
@@ -63,21 +90,19 @@ def _source(symbols: Sequence[Dim], dims: Sequence[Dim]) -> str:
 
     for atom in _compound_atoms(dims):
         arguments = [name(argument) for argument in atom.arguments]
-        if atom.kind == "broadcast":
-            factors[atom] = assign("".join(f"{a} if {a} != 1 else " for a in arguments) + "1")
-        elif atom.kind == "max" and arguments[0] == arguments[1]:  # an opaque dim
+        if atom.kind == "max" and arguments[0] == arguments[1]:  # an opaque dim
             factors[atom] = arguments[0]
         else:
-            factors[atom] = assign(_TEMPLATES[atom.kind].format(*arguments))
+            factors[atom] = assign(_expression(atom.kind, arguments))
     results = "".join(f"{name(dim)}, " for dim in dims)
     return "\n".join([*lines, f" return ({results})"])
 
 
-def _compound_atoms(dims: Sequence[Dim]) -> list[Atom]:
+def _compound_atoms(dims: Sequence[Dim], known: Container[Atom] = ()) -> list[Atom]:
     found: set[Atom] = set()
     pending = list(atoms_of(dims))
     while pending:
-        if (atom := pending.pop()) not in found and atom.kind != "symbol":
+        if (atom := pending.pop()) not in found and atom.kind != "symbol" and atom not in known:
             found.add(atom)
             pending.extend(atoms_of(atom.arguments))
     return sorted(found, key=lambda atom: atom.serial)

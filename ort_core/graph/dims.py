@@ -10,6 +10,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -22,6 +23,7 @@ AtomKind: TypeAlias = Literal["symbol", "floordiv", "min", "max", "broadcast", "
 
 _MAX_TERMS, _MAX_DEGREE = 4096, 64
 _serials = itertools.count()
+_remembered = lru_cache(maxsize=512, typed=True)  # a model's layers repeat the same few sizes
 
 
 class TooComplex(Unsupported):
@@ -100,7 +102,7 @@ class SymbolicDim:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other
+        return self + -other if self is not other else 0
 
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
@@ -166,7 +168,7 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 
 def ceil_div(dividend: Dim, divisor: Dim) -> Dim:
-    return (dividend + divisor - 1) // divisor
+    return (dividend + (divisor - 1)) // divisor
 
 
 def bounds(dim: Dim) -> Bounds:
@@ -189,11 +191,12 @@ def bounds(dim: Dim) -> Bounds:
 
 
 def provably_at_least(dim: Dim, floor: Dim) -> bool:
-    if isinstance(dim, SymbolicDim) and isinstance(floor, SymbolicDim):
-        return bounds(dim - floor)[0] >= 0
-    return bounds(dim)[0] >= bounds(floor)[1]
+    if not isinstance(floor, SymbolicDim):
+        return (bounds(dim)[0] if isinstance(dim, SymbolicDim) else dim) >= floor
+    return bounds(dim - floor)[0] >= 0 if isinstance(dim, SymbolicDim) else dim >= bounds(floor)[1]
 
 
+@_remembered
 def min_dim(a: Dim, b: Dim) -> Dim:
     if provably_at_least(b, a):
         return a
@@ -203,6 +206,7 @@ def min_dim(a: Dim, b: Dim) -> Dim:
     return _atom("min", (a, b), (min(a_low, b_low), min(a_high, b_high)), ordered=False)
 
 
+@_remembered
 def max_dim(a: Dim, b: Dim) -> Dim:
     if provably_at_least(a, b):
         return a
@@ -251,7 +255,7 @@ def _atom(kind: AtomKind, arguments: Shape, known: Bounds, ordered: bool = True)
 
 
 def _symbol_atoms(dims: Iterable[Dim]) -> frozenset[Atom]:
-    return frozenset().union(*(atom.symbols for atom in atoms_of(dims)))
+    return frozenset().union(*{atom.symbols for atom in atoms_of(dims)})
 
 
 def _sum(items: Iterable[tuple[Monomial, int]]) -> Dim:
@@ -263,6 +267,7 @@ def _sum(items: Iterable[tuple[Monomial, int]]) -> Dim:
     return SymbolicDim(terms) if any(terms) else terms.get((), 0)
 
 
+@_remembered
 def _floordiv(dividend: Dim, divisor: Dim) -> Dim:
     """Division by 0 gives 0: whoever divides checks the divisor."""
     if divisor == 0:
@@ -272,6 +277,8 @@ def _floordiv(dividend: Dim, divisor: Dim) -> Dim:
             return quotient
         natural = provably_at_least(dividend, 0) and provably_at_least(divisor, 0)
         return _atom("floordiv", (dividend, divisor), (0 if natural else -math.inf, math.inf))
+    if divisor == 1:
+        return dividend
     if divisor < 0:
         return -dividend // -divisor
     terms = terms_of(dividend).items()

@@ -135,7 +135,7 @@ class Node:
 
     @property
     def reads(self) -> list[Value]:
-        return [value for value in self.operands if value is not None]
+        return [value for value in self.inputs + self.captures if value is not None]
 
     @property
     def output(self) -> Value:

@@ -104,7 +104,7 @@ class Converter:
         """Those that nothing names are not read: pruned models keep such without their data."""
         named = {info.name for info in (*proto.input, *proto.output)}
         named.update(*map(_names_read, proto.node))
-        arrays = {t.name: self._read.initializer(t) for t in proto.initializer if t.name in named}
+        arrays = self._read.initializers([t for t in proto.initializer if t.name in named])
         arrays |= {s.values.name: self._read.sparse(s) for s in proto.sparse_initializer}
         return {name: Value.of(array, name=name) for name, array in arrays.items()}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -35,8 +35,8 @@ class TensorReader:
             return from_bytes(tensor, np.frombuffer(tensor.raw_data, np.uint8))
         return _decoded(tensor)
 
-    def initializer(self, tensor: onnx.TensorProto) -> Array:
-        return self.dense(tensor)
+    def initializers(self, tensors: Sequence[onnx.TensorProto]) -> dict[str, Array]:
+        return {tensor.name: self.dense(tensor) for tensor in tensors}
 
     def sparse(self, sparse: onnx.SparseTensorProto) -> Array:
         raise InvalidGraph(f"tensor {sparse.values.name!r} cannot be sparse here")
@@ -55,6 +55,11 @@ def raw_size(tensor: onnx.TensorProto) -> int:
     if min(dims := tuple(tensor.dims), default=0) < 0:
         raise _misfit(tensor, "a dimension is negative")
     return -(-math.prod(dims) * _bits(tensor.data_type) // 8)
+
+
+def shares_bytes(tensor: onnx.TensorProto) -> bool:
+    """Whether `from_bytes` gives a view, and so looks at none of them."""
+    return _bits(tensor.data_type) >= 8 and tensor.data_type != onnx.TensorProto.BOOL
 
 
 def from_bytes(tensor: onnx.TensorProto, data: Array) -> Array:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import io
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 import numpy as np
 import onnx
@@ -17,9 +18,8 @@ from ort_core.graph.types import Array, dtype_from_code
 from ort_core.loading.files import SIGNATURE_LENGTH, file_beside, foreign_format
 from ort_core.loading.limits import MAX_READS, MAX_SPARSE_BYTES
 from ort_core.loading.overrides import Overrides, file_key
-from ort_core.loading.tensors import TensorReader, from_bytes, raw_size
-
-_ALIGNMENT = 64
+from ort_core.loading.reads import Reads
+from ort_core.loading.tensors import TensorReader, from_bytes, raw_size, shares_bytes
 
 
 class WeightReader(TensorReader):
@@ -39,13 +39,19 @@ class WeightReader(TensorReader):
         self._model_path, self._stream, self._spans = model_path, stream, spans
         self._overrides, self.unused_values = overrides, set(overrides.values)
         self._read: dict[tuple[object, int, int], Array] = {}  # tied weights are read once
+        self._reads = Reads()
         self._bytes_read: Counter[Path | str] = Counter()
         self._sparse_bytes = 0
         self.files: dict[str, Path] = {}
 
-    def initializer(self, tensor: onnx.TensorProto) -> Array:
+    def initializers(self, tensors: Sequence[onnx.TensorProto]) -> dict[str, Array]:
+        arrays = {tensor.name: self._initializer(tensor) for tensor in tensors}
+        self._reads.finish()
+        return arrays
+
+    def _initializer(self, tensor: onnx.TensorProto) -> Array:
         if (given := self._overrides.values.get(tensor.name)) is None:
-            return self.dense(tensor)
+            return self._promised(tensor)
         self.unused_values.discard(tensor.name)
         dtype, shape = dtype_from_code(tensor.data_type), tuple(tensor.dims)
         if (given.dtype, given.shape) != (dtype, shape):
@@ -56,16 +62,27 @@ class WeightReader(TensorReader):
         return given
 
     def dense(self, tensor: onnx.TensorProto) -> Array:
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            return from_bytes(tensor, self._external(tensor))
-        if not tensor.HasField("segment"):
+        array = self._promised(tensor)
+        self._reads.finish()
+        return array
+
+    def _promised(self, tensor: onnx.TensorProto) -> Array:
+        """It has its elements once the reads are finished."""
+        is_external = tensor.data_location == onnx.TensorProto.EXTERNAL
+        if not (is_external or tensor.HasField("segment")):
             return super().dense(tensor)
+        data = self._external(tensor) if is_external else self._segment(tensor)
+        if not shares_bytes(tensor):
+            self._reads.finish()
+        return from_bytes(tensor, data)
+
+    def _segment(self, tensor: onnx.TensorProto) -> Array:
         start, end = tensor.segment.begin, tensor.segment.end
         if (start, end) not in self._spans:
             raise InvalidGraph(f"tensor {tensor.name!r} is stored in segments")
         if (key := (None, start, end)) not in self._read:
-            self._read[key] = _read_aligned(self._stream, start, end - start)
-        return from_bytes(tensor, self._read[key])
+            self._read[key] = self._reads.add(lambda: nullcontext(self._stream), start, end - start)
+        return self._read[key]
 
     def sparse(self, sparse: onnx.SparseTensorProto) -> Array:
         values, indices = self.dense(sparse.values), self.dense(sparse.indices)
@@ -102,8 +119,15 @@ class WeightReader(TensorReader):
             )
         if (key := (file, offset, length)) in self._read:
             return self._read[key]
-        in_memory = self._overrides.files
-        with io.BytesIO(in_memory[file]) if isinstance(file, str) else file.open("rb") as stream:
+
+        def opened() -> BinaryIO:
+            return (
+                io.BytesIO(self._overrides.files[file])
+                if isinstance(file, str)
+                else file.open("rb")
+            )
+
+        with opened() as stream:
             kind, size = foreign_format(stream.read(SIGNATURE_LENGTH)), stream.seek(0, io.SEEK_END)
             if offset + length > size:
                 raise InvalidGraph(
@@ -116,7 +140,7 @@ class WeightReader(TensorReader):
                     f"its tensors overlap, and read {location!r} more than {MAX_READS} times over, "
                     "which is the limit"
                 )
-            self._read[key] = _read_aligned(stream, offset, length)
+        self._read[key] = self._reads.add(opened, offset, length)
         return self._read[key]
 
     def _file(self, location: str) -> Path | str:
@@ -130,12 +154,3 @@ class WeightReader(TensorReader):
         if location not in self.files:
             self.files[location] = file_beside(self._model_path, location, self._overrides.folder)
         return self.files[location]
-
-
-def _read_aligned(stream: BinaryIO, offset: int, length: int) -> Array:
-    spare = np.empty(length + _ALIGNMENT, np.uint8)
-    data = spare[-spare.ctypes.data % _ALIGNMENT :][:length]
-    stream.seek(offset)
-    if cast(io.BufferedIOBase, stream).readinto(data.data) != length:
-        raise InvalidGraph("a file was truncated while it was being read")
-    return data

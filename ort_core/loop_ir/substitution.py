@@ -17,6 +17,8 @@ def positions_read(expr: Expr) -> list[int]:
 def renumbered(expr: Expr, inputs: Sequence[Value]) -> tuple[Expr, list[Value]]:
     """`expr` and just the inputs that it reads."""
     used = positions_read(expr)
+    if used == list(range(len(used))):
+        return expr, list(inputs[: len(used)])
     moved = {old: variable(new, inputs[old].dtype) for new, old in enumerate(used)}
     return with_inputs(expr, moved), [inputs[old] for old in used]
 

@@ -79,11 +79,9 @@ class Planner:
     def explanation(self, node_types: Mapping[str, str], domains: Mapping[str, str]) -> Explanation:
         """Both are by the names of the model's nodes."""
         placements = (
-            replace(
-                self._placements.get(name) or Placement(name, ""),
-                op_type=op_type,
-                domain=domains.get(name, ""),
-            )
+            replace(placement, op_type=op_type, domain=domains.get(name, ""))
+            if (placement := self._placements.get(name))
+            else Placement(name, op_type, domain=domains.get(name, ""))
             for name, op_type in node_types.items()
         )
         return Explanation(tuple(placements))

@@ -185,7 +185,8 @@ class GraphBuilder:
         if _is_foldable(node, types) and (arrays := self.policy.fold(node)):
             pairs = zip(arrays, node.outputs, strict=False)
             return [self._shared(Value.of(array, name=value.name)) for array, value in pairs]
-        node = replace(node, checks=tuple(infer.checks))
+        if infer.checks or node.checks:
+            node = replace(node, checks=tuple(infer.checks))
         if len(types) == 1 and not node.checks:
             if same := passed_through(node, types[0]):
                 return [same]

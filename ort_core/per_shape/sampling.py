@@ -6,12 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ort_core.errors import Unsupported
-from ort_core.graph.dim_function import evaluate_dims
-from ort_core.graph.dims import Dim, symbols_of
+from ort_core.graph.dim_function import evaluate_over
+from ort_core.graph.dims import Atom, Dim, as_atom, atoms_of, symbols_of
 from ort_core.graph.nodes import Node, Value
 from ort_core.graph.types import TensorType
 from ort_core.per_shape.on_host import ON_HOST, is_on_host, parameters
@@ -113,8 +114,16 @@ def sampled(unit: Unit) -> Unit | None:
 def _evaluated(dim: Dim, size: int, solved: frozenset[tuple[Dim, int]]) -> int:
     if isinstance(dim, int):
         return dim
-    given = dict(solved)
-    return evaluate_dims([dim], {symbol: given.get(symbol, size) for symbol in symbols_of(dim)})[0]
+    given, values = {as_atom(symbol): own for symbol, own in solved}, _atom_values(size, solved)
+    for symbol in {symbol for atom in atoms_of([dim]) for symbol in atom.symbols}:
+        values[symbol] = given.get(symbol, size)
+    return evaluate_over([dim], values)[0]
+
+
+@lru_cache(maxsize=64)
+def _atom_values(size: int, solved: frozenset[tuple[Dim, int]]) -> WeakKeyDictionary[Atom, int]:
+    """Each layer's sizes are built on those of the layer before."""
+    return WeakKeyDictionary()
 
 
 def _substituted(unit: Unit, values: dict[Value, Value]) -> Unit:

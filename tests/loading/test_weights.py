@@ -9,6 +9,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from ort_core.errors import InvalidGraph, NoSuchFile
+from ort_core.loading import reads
 from ort_core.loading.model import load_model
 from tests.models import assert_same, graph, model, node, one_op, random, session
 
@@ -148,3 +149,16 @@ def test_weights_outside_the_folder(tmp_path):
 def test_bytes_have_no_folder(tmp_path):
     with pytest.raises(InvalidGraph, match="from a path, not bytes"):
         session(save_external(tmp_path / "model.onnx", [(0, 5)]).read_bytes())
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+def test_tensors_that_are_read_on_several_threads(tmp_path, monkeypatch, is_external):
+    monkeypatch.setattr(reads, "_WORTH_THREADS", 0)
+    arrays = {
+        f"w{n}": (np.tanh(random(3, 11_111, seed=n)) * 7).astype(dtype)
+        for n, dtype in enumerate(DTYPES * 2)
+    }
+    proto = onnx.load_from_string(model([], {}, " ".join(arrays), arrays))
+    onnx.save(proto, tmp_path / "model.onnx", save_as_external_data=is_external)
+    for found, array in zip(loaded(tmp_path / "model.onnx"), arrays.values(), strict=True):
+        assert_identical(found, array)

@@ -70,6 +70,8 @@ class Translator(LoopBuilder):
             raise Unsupported("it has further outputs")
         pairs = zip(results, outputs, strict=False)
         nodes = self._writing([pair for pair in pairs if is_used(self.graph, pair[1])])
+        if not (self.checks or any(node.checks for node in nodes)):
+            return nodes
         where = f"{self.source} failed: ".replace("{", "{{").replace("}", "}}")
         checks = tuple(replace(check, message=where + check.message) for check in self.checks)
         return [replace(node, checks=checks) for node in nodes]

@@ -15,6 +15,7 @@ from ort_cpu.codegen.jit import assembly, llvm_ir, machine_code
 from ort_cpu.codegen.linker import Linker
 from ort_cpu.codegen.listing import listing
 from ort_cpu.codegen.target import Target, choose_target
+from ort_cpu.lowering.prefault import packed_bytes, prefaulting
 from ort_cpu.lowering.region_plan import plan_region
 from ort_cpu.options import CpuOptions
 from ort_cpu.runtime.iterations import NativeIterations
@@ -37,11 +38,14 @@ class Compiler:
         """The compiled graph, and why each node that is on the array tier is there."""
         backend, disabled = cpu_backend(self._target), self._options.disabled_passes
         graph = graph_of_units(self.graph, self.units)
-        fused = Pipeline(graph, self.context, backend, self.extensions, disabled).run(speculative)
+        pipeline = Pipeline(graph, self.context, backend, self.extensions, disabled)
+        store, has_threads = WeightStore(), self._options.threads > 1
+        with prefaulting(store, packed_bytes(graph, self._target) if has_threads else 0):
+            fused = pipeline.run(speculative)
         graph, guards = fused.graph, sorted(fused.guards, key=lambda guard: not guard.exact)
         stager = Stager(graph, fused.symbols)
         with self._linker:
-            calls = stager.calls(self._build, self._region_compiler())
+            calls = stager.calls(self._build, self._region_compiler(store))
             self._linker.link()
         self._load(calls)
         self.context.dump("source", lambda: listing(self._linker, self._target, llvm_ir))
@@ -72,9 +76,8 @@ class Compiler:
     def _linker(self) -> Linker:
         return Linker(self._options.threads)
 
-    def _region_compiler(self) -> RegionCompiler:
+    def _region_compiler(self, store: WeightStore) -> RegionCompiler:
         """The regions of one variant share their packed weights and their code."""
-        store = WeightStore()
         op_types = {unit.node.name: unit.node.op_type for unit in self.units}
 
         def compile_region(part: Graph, sizes: Sequence[Dim]) -> Region:

@@ -11,6 +11,8 @@ import pytest
 
 import ort_core
 from ort_cpu.codegen import jit
+from ort_cpu.lowering import prefault
+from ort_cpu.runtime.memory import WeightStore
 from ort_cpu.runtime.thread_pool import shared_pool
 from tests.cpu.native.harness import (
     check_native,
@@ -198,3 +200,23 @@ def test_a_quantized_op_with_an_extreme_constant_saturates(op_type, extreme):
     constants = {"step": np.float32(0.01), "zero": np.uint8(100), "c": np.float32([extreme, 1, 2])}
     feeds = {"x": np.uint8([[90, 7, 101], [110, 8, 102]])}
     check_native(model(nodes, feeds, "y", constants), feeds)
+
+
+def test_weights_are_packed_into_pages_that_another_thread_touched(monkeypatch):
+    monkeypatch.setattr(prefault, "_PIECE", 4096)
+    source, feeds = one_op("MatMul", random(5, 300), random(300, 200, seed=1), constant=[1])
+    reserve = WeightStore.reserve
+    with mock.patch.object(WeightStore, "reserve", autospec=True, side_effect=reserve) as spy:
+        check_native(source, feeds, rtol=1e-4, atol=1e-4)
+    assert spy.call_args.args[1] == 4 * 300 * 200
+
+
+def test_layers_of_other_sizes_share_their_machine_code():
+    def compilations(width):
+        source, feeds = one_op("Conv", random(1, width, 99), random(128, width, 1), constant=[1])
+        with mock.patch.object(jit.llvm, "emitted", wraps=jit.llvm.emitted) as emitted:
+            check_native(source, feeds, rtol=1e-4, atol=1e-4)
+        return [call for call in emitted.call_args_list if "@Product(" in call.args[0]]
+
+    compilations(192)
+    assert not compilations(320)

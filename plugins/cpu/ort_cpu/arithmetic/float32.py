@@ -31,7 +31,7 @@ def offers(operands: Operands) -> Iterator[Arithmetic]:
 def exact_storage(target: Target, weights: Array) -> Storage:
     if weights.size >= _NARROWED_FROM:
         parts = weights.flat[:256], weights  # the first few settle most cases
-        if not any((part.view(U32) & 0xFFFF).any() for part in parts):
+        if not any(np.bitwise_or.reduce(part.view(U32), None) & 0xFFFF for part in parts):
             return "bfloat16"
         with np.errstate(over="ignore"):
             if target.has_half and all((part.astype(F16) == part).all() for part in parts):

@@ -121,6 +121,9 @@ class KernelRoutine:
         _loaded(f, self.template, arguments).emit(f, item, scratch)
 
 
+_VARYING = Address, RuntimeArg, SymbolicDim
+
+
 def _abstracted(described: Any) -> tuple[Any, list[Address | Dim]]:
     arguments: list[Address | Dim] = []
 
@@ -129,7 +132,7 @@ def _abstracted(described: Any) -> tuple[Any, list[Address | Dim]]:
             template, own = _abstracted(leaf.routine)
             arguments.extend(own)
             return _Call(_Callee(template), len(arguments) - len(own))
-        if not isinstance(leaf, Address | RuntimeArg | SymbolicDim):
+        if not isinstance(leaf, _VARYING):
             return leaf
         arguments.append(leaf.dim if isinstance(leaf, RuntimeArg) else leaf)
         return _Argument(len(arguments) - 1, leaf.dtype if isinstance(leaf, Address) else None)
@@ -155,7 +158,7 @@ def mapped(part: Any, change: Callable[[Any], Any]) -> Any:
     if kind is int:
         return part
     if isinstance(part, tuple):
-        return tuple([mapped(item, change) for item in part])
+        return tuple([item if type(item) is int else mapped(item, change) for item in part])
     if not (names := _field_names(kind)):
         return change(part)
     return kind(**{name: mapped(getattr(part, name), change) for name in names})

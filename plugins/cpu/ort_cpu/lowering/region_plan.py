@@ -99,7 +99,7 @@ def plan_region(
                 else:
                     kept = seldom_read if buffer.is_seldom_read else weights
                     kept.append((len(table) + layout.ADDEND, buffer.data))
-            number = terms_of(amount).get((), 0)
+            number = amount if isinstance(amount, int) else terms_of(amount).get((), 0)
             table += layout.Argument(array, slots(amount - number), number)
         cycles += step.work.cycles
         if len(terms_of(cycles)) > _MAX_TERMS:

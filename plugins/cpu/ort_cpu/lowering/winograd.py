@@ -48,6 +48,7 @@ from ort_cpu.runtime.memory import WeightStore
 _FAINT = 1 / 16  # of a channel's weights, beside the strongest channel's
 _SUM_BYTES = 900 << 10  # of a block of tiles whose filters are transformed in the run
 _LEAST_PAIRED, _PAIRED_TILES = (128, 192), 80  # filters and depth; and of a block
+_SERIAL_COLUMNS = 512  # BLAS gives more to threads, which then spin on the cores that LLVM needs
 _FEW_TILES = 12  # for each thread, below which a step has one phase
 _TRANSFORMED_BYTES = 420 << 10  # of a block of tiles, kept in the second-level cache
 
@@ -274,8 +275,9 @@ def _transformed_panels(
         np.multiply(part, scales[done:][: len(part), None, None], out=given)
         done += len(part)
         by_tap = whole.reshape(width, -1, together, tap_groups, size).transpose(4, 3, 1, 0, 2)
-        points = panel.reshape(len(both), -1)
-        np.matmul(both, by_tap.reshape(size, -1), out=points, casting="unsafe")
+        piece = math.gcd(panel[0].size, _SERIAL_COLUMNS)
+        pieces, points = (x.reshape(len(x), -1, piece).swapaxes(0, 1) for x in (by_tap, panel))
+        np.matmul(both, pieces, out=points, casting="unsafe")
     return panels
 
 

@@ -42,8 +42,10 @@ def plan_check(
     gains = np.square(np.kron(method.down.matrices[1], method.across.matrices[1])).sum(1)
     for group, filters in enumerate(weights.reshape(groups, count, channels, -1)):
         floor = Floor.of(filters, None if rms is None else np.ones(channels, F32))
-        scales[group, :channels], (swing, alike) = floor.scales, _coherence(filters)
-        norms = [_point_norms(filters / floor.scales[:, None], method)]
+        by_tap = filters.mT.copy()
+        scales[group, :channels], (swing, alike) = floor.scales, _coherence(by_tap)
+        by_tap /= floor.scales
+        norms = [_point_norms(by_tap, method)]
         if rms is not None:
             norms.append(_PAIRED**2 * np.maximum(norms[0], rms**2 * depth))
         for own, table in zip(norms, bounds, strict=True):
@@ -61,10 +63,13 @@ def plan_check(
 
 
 def _point_norms(filters: Array, method: Method) -> Array:
-    """Each filter's squared norm at each point."""
+    """The squared norm at each point, for each of [filters, taps, channels]."""
     transform = np.kron(method.down.matrices[1], method.across.matrices[1])
-    products, size = (filters.mT @ filters).astype(float), transform.shape[1]
-    padding = (0, method.tap_groups * size - filters.shape[2])
+    products, size = (
+        np.vecdot(filters[:, None], filters[:, :, None]).astype(float),
+        transform.shape[1],
+    )
+    padding = (0, method.tap_groups * size - filters.shape[1])
     by_group = np.pad(products, [(0, 0), padding, padding]).reshape(
         -1, *(method.tap_groups, size) * 2
     )
@@ -73,15 +78,15 @@ def _point_norms(filters: Array, method: Method) -> Array:
 
 
 def _coherence(filters: Array) -> tuple[Array, Array]:
-    """What inputs that are alike in all channels do to each filter's partial sums.
+    """What inputs that are alike in all channels do to the sums of [filters, taps, channels].
 
     The first is how many times farther they swing than those of random weights, and back again. The
     second is the share of the filter's energy that is its mean over the channels.
     """
-    channels = filters.shape[1]
+    channels = filters.shape[2]
     ends = np.linspace(0, channels, _PARTS + 1)[1:].round()
-    partial = (np.arange(channels) < ends[:, None]).astype(F32) @ filters
+    partial = (np.arange(channels) < ends[:, None]).astype(F32) @ filters.mT
     swings = partial - partial[:, -1:] * (ends / channels)[:, None]
-    energies = np.fmax(np.einsum("fct,fct->f", filters, filters), np.finfo(F32).tiny)
+    energies = np.fmax(np.vecdot(filters, filters).sum(1), np.finfo(F32).tiny)
     swing = 2 * np.square(swings).sum(2).mean(1) / energies
     return np.maximum(swing, 1), np.square(partial[:, -1]).sum(1) / channels / energies

@@ -11,6 +11,7 @@ from ort_core.provider import Array, DType
 ALIGNMENT = 128
 SLACK = 256  # bytes after an arena's last buffer, which a kernel may read and ignore
 _HUGE_PAGE = 2 << 20
+_MOST_SPARE = 256 << 20
 
 
 def aligned_bytes(size: int) -> Array:
@@ -36,11 +37,16 @@ class WeightStore:
             self._made[key] = source, make()  # keeping the source keeps its address unique
         return self._made[key][1]
 
+    def reserve(self, size: int) -> Array:
+        """The memory that the next `size` bytes will take."""
+        self._free = aligned_bytes(size + min(size, _MOST_SPARE))
+        return self._free[:size]
+
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         size = int(np.prod(shape)) * dtype.itemsize
         taken = size + -size % ALIGNMENT
         if taken > self._free.size:
-            self._free = aligned_bytes(max(taken, min(4 * self._total, 256 << 20), 1 << 14))
+            self._free = aligned_bytes(max(taken, min(4 * self._total, _MOST_SPARE), 1 << 14))
         self._total += taken
         array, self._free = self._free[:size].view(dtype).reshape(shape), self._free[taken:]
         return array
