@@ -2,11 +2,13 @@
 
 import os
 
+import numpy as np
 import pytest
 
 from tests.cpu.array.test_against_onnxruntime import Choices
 from tests.cpu.native.generators import GENERATORS
-from tests.cpu.native.harness import OTHER_TARGETS, TARGETS, check_compiles, check_native
+from tests.cpu.native.harness import OTHER_TARGETS, TARGETS, WIDTHS, check_compiles, check_native
+from tests.models import one_op
 
 EXAMPLES = int(os.environ.get("ORT_KERNEL_EXAMPLES", "8"))
 
@@ -28,3 +30,10 @@ def test_kernel_agrees_with_onnxruntime(generate, target):
 @pytest.mark.parametrize("generate", GENERATORS)
 def test_kernel_compiles_for_another_cpu(generate, target):
     check_compiles((generate(Choices(number))[0] for number in range(3)), target)
+
+
+@pytest.mark.parametrize("target", WIDTHS)
+@pytest.mark.parametrize("dtype, columns", [("u1", 3), ("?", 4), ("f4", 3), ("i8", 4), ("i2", 2)])
+def test_a_few_columns_are_taken_apart_without_reading_past_them(dtype, columns, target):
+    x = (np.arange(256 * columns).reshape(256, columns) * 7 % 101).astype(dtype)
+    check_native(*one_op("Transpose", x), target=target, expected=lambda *_: [x.T])

@@ -222,13 +222,12 @@ class Access:
             return self._gather(0, _steps(f, stride, lanes).to(I64) + offset, mask)
         if isinstance(stride, int) and stride == 1:
             return self._load(offset, lanes, mask)
+        if isinstance(stride, int) and 2 <= stride <= min(4, lanes) and mask is None:
+            return self._load_apart(offset, stride, lanes)
         if isinstance(stride, int) and stride == 2 and lanes > 1:
             is_even = f.vector([lane % 2 == 0 for lane in range(2 * lanes)], BOOL)
-            wanted = (
-                is_even
-                if mask is None
-                else is_even & mask.shuffle([n // 2 for n in range(2 * lanes)])
-            )
+            assert mask is not None
+            wanted = is_even & mask.shuffle([n // 2 for n in range(2 * lanes)])
             return self._load(offset, 2 * lanes, wanted).shuffle(range(0, 2 * lanes, 2))
         return self._gather(offset, _steps(f, stride, lanes), mask)
 
@@ -243,6 +242,17 @@ class Access:
     def _load(self, offset: Index, lanes: int = 0, mask: Val | None = None) -> Val:
         pointer: Ptr = self.pointer + offset
         return pointer.load(lanes, mask)
+
+    def _load_apart(self, offset: Index, stride: int, lanes: int) -> Val:
+        """From whole vectors, the last of which ends at the last element."""
+        starts = [min(n * lanes, (lanes - 1) * (stride - 1)) for n in range(stride)]
+        found = self._load(offset, lanes)
+        found = found.shuffle([lane * stride % lanes for lane in range(lanes)])
+        for start in starts[1:]:
+            places = [lane * stride - start for lane in range(lanes)]
+            order = [lanes + n if 0 <= n < lanes else lane for lane, n in enumerate(places)]
+            found = found.shuffle(order, self._load(offset + start, lanes))
+        return found
 
     def _gather(self, offset: Index, offsets: Val, mask: Val | None) -> Val:
         pointer: Ptr = self.pointer + offset
