@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,12 +12,13 @@ import numpy as np
 from ort_core.threads import delaying_forks
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_SWITCH_INTERVAL = 0.001  # seconds. Windows would round less down to no wait
 
 
 @contextmanager
 def compiling() -> Iterator[None]:
     """Neither a fork on another thread nor the program's NumPy error state disturbs this block."""
-    with delaying_forks(), np.errstate(all="ignore"), _collecting_seldom():
+    with delaying_forks(), np.errstate(all="ignore"), _collecting_seldom(), _switching_often():
         yield
 
 
@@ -31,3 +33,16 @@ def _collecting_seldom() -> Iterator[None]:
     finally:
         if is_raised and gc.get_threshold()[0] == _OBJECTS_BETWEEN_COLLECTIONS:
             gc.set_threshold(usual[0])
+
+
+@contextmanager
+def _switching_often() -> Iterator[None]:
+    """A thread that compiles or reads would wait 5 ms for the GIL after each piece of its work."""
+    usual = sys.getswitchinterval()
+    if is_lowered := usual > _SWITCH_INTERVAL:
+        sys.setswitchinterval(_SWITCH_INTERVAL)
+    try:
+        yield
+    finally:
+        if is_lowered and sys.getswitchinterval() == _SWITCH_INTERVAL:
+            sys.setswitchinterval(usual)

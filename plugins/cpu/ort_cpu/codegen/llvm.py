@@ -1,7 +1,8 @@
 """LLVM, on several threads at once.
 
 llvmlite takes one lock around every call, so the few that each module needs are bound here without
-it. LLVM allows that where the threads share neither a context nor a target machine.
+it. LLVM allows that where the threads share neither a context nor a target machine, and llvmlite's
+wrappers of these keep no state. They are not its public API, so check them with each new version.
 """
 
 from __future__ import annotations
@@ -9,7 +10,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from ctypes import CFUNCTYPE, PYFUNCTYPE, c_bool, c_char_p, c_int, c_size_t, c_void_p, string_at
+from ctypes import (
+    CFUNCTYPE,
+    PYFUNCTYPE,
+    byref,
+    c_bool,
+    c_char_p,
+    c_int,
+    c_size_t,
+    c_void_p,
+    string_at,
+)
 from functools import cache
 from typing import Any
 
@@ -36,6 +47,7 @@ _print = _bound("PrintModuleToString", None, _Ref, _Ref)
 _emit = _bound("TargetMachineEmitToMemory", _Ref, _Ref, _Ref, c_int, _Ref, is_slow=True)
 _start, _size = _bound("GetBufferStart", _Ref, _Ref), _bound("GetBufferSize", c_size_t, _Ref)
 _free_buffer = _bound("DisposeMemoryBuffer", None, _Ref)
+_free_string = _bound("DisposeString", None, _Ref)
 
 _making = system_lock()  # llvmlite's own lock may be one for greenlets
 
@@ -72,17 +84,27 @@ def _family(triple: str) -> Any:
     return binding.Target.from_triple(triple)
 
 
+@contextmanager
+def _string() -> Iterator[c_char_p]:
+    """For LLVM to set. llvmlite's own would be freed under its lock, and without the GIL."""
+    text = c_char_p()
+    try:
+        yield text
+    finally:
+        _free_string(text)
+
+
 def optimized_text(source: str, target: Target) -> str:
-    with _optimized(source, target) as (module, _), binding.ffi.OutputString() as text:
-        _print(module, text)
-        return str(text)
+    with _optimized(source, target) as (module, _), _string() as text:
+        _print(module, byref(text))
+        return (text.value or b"").decode()
 
 
 def emitted(source: str, target: Target, as_object: bool = True) -> bytes:
     """An object file, or else assembly."""
-    with _optimized(source, target) as (module, machine), binding.ffi.OutputString() as error:
-        if not (buffer := _emit(machine.ref, module, as_object, error)):
-            raise RuntimeError(str(error))
+    with _optimized(source, target) as (module, machine), _string() as error:
+        if not (buffer := _emit(machine.ref, module, as_object, byref(error))):
+            raise RuntimeError(error.value)
         content = string_at(_start(buffer), _size(buffer))
         _free_buffer(buffer)
         return content
@@ -92,12 +114,12 @@ def emitted(source: str, target: Target, as_object: bool = True) -> bytes:
 def _optimized(source: str, target: Target) -> Iterator[tuple[int, _Machine]]:
     with _making:
         machine = _idle[target].pop() if _idle[target] else _Machine(target)
-    with ExitStack() as afterwards, binding.ffi.OutputString() as error:
+    with ExitStack() as afterwards, _string() as error:
         afterwards.callback(_idle[target].append, machine)
         afterwards.callback(_free_context, context := _new_context())  # and with it the module
-        module = _parse(context, (machine.header + source).encode(), error)
-        if not module or _is_broken(module, error):
-            raise RuntimeError(f"the generated code is not valid: {error}")
+        module = _parse(context, (machine.header + source).encode(), byref(error))
+        if not module or _is_broken(module, byref(error)):
+            raise RuntimeError(f"the generated code is not valid: {error.value!r}")
         # A builder keeps pointers into the run that it served, so each run needs its own.
         afterwards.callback(_free_builder, builder := _new_builder(machine.ref, machine.tuning))
         _run_passes(machine.passes, module, builder)
