@@ -21,6 +21,7 @@ from ort_cpu.codegen.loader import Library
 from ort_cpu.codegen.target import choose_target
 from ort_cpu.codegen.values import I64, Ptr, Val
 from ort_cpu.runtime import scheduler
+from ort_cpu.runtime.batching import run_item
 from ort_cpu.runtime.layout import Effort, Job
 from ort_cpu.runtime.thread_pool import ThreadPool
 
@@ -68,7 +69,7 @@ class _TimingRunner(scheduler.Runner):
             for word, value in enumerate((kernel, *effort, _clock(f))):
                 (record + word).store(value)
             with f.loop(effort.items) as item:
-                scheduler.run_item(f, job, item, 0)
+                run_item(f, job, item, 0)
                 (record + (item + 4)).store(_clock(f))
         return f.index(0)
 

@@ -171,9 +171,8 @@ def _add_steps(region: RegionBuilder, op: WinogradConvolution, x: Value) -> None
     def add(kernel: Winograd, division: Division, cycles: Dim, scratch: Dim) -> None:
         items = ceil_div(tiles, kernel.tile_block) * ceil_div(kernel.tile_block, division.tiles)
         items *= groups * ceil_div(panels, division.panels) * (method.points // division.points)
-        given = Division(
-            *map(RuntimeArg, vars(division).values())
-        )  # so that all the steps have one kernel
+        # As arguments, so that all the steps have one kernel.
+        given = Division(*map(RuntimeArg, vars(division).values()))
         block = RuntimeArg(kernel.tile_block)
         kernel = replace(kernel, tile_block=block, division=given, shared=shared)
         region.add(Work(kernel, items, cycles, scratch))

@@ -5,8 +5,6 @@ finished. Whoever adds 1 to a ticket and finds `next < end` owns that item, and 
 job. A worker that has finished its own range looks at a few other tickets, more in a long step. The
 run's own thread looks at all, so it never waits for a worker that is asleep or gone.
 
-Short steps that do not depend on each other form a batch, whose items are shared as one step's.
-
 No word is written by all threads, so a step costs a fixed number of transfers for each.
 """
 
@@ -14,18 +12,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from ort_cpu.codegen.function import Function, Variable, ceil_div
 from ort_cpu.codegen.loader import YIELD
 from ort_cpu.codegen.values import BOOL, I64, U8, Index, Ptr, Val
+from ort_cpu.runtime.batching import Batch, load_record, run_item
 from ort_cpu.runtime.layout import (
     ADDRESS,
     ARENA,
-    ARGUMENT,
     BUSY,
     CELL,
-    EFFORT,
     FIRST_OPERAND,
     HEADER,
     JOB,
@@ -34,16 +31,13 @@ from ort_cpu.runtime.layout import (
     LOOK_CYCLES,
     LOOKS,
     MAX_ARGUMENTS,
-    MAX_PARTS,
     NO_ARRAY,
-    PART,
     POOL,
     SHARED_CYCLES,
     SHARERS,
     SIZE,
     SLOTS,
     STATUS,
-    STEP_HEADER,
     TABLE,
     THREAD_CYCLES,
     TICKETS,
@@ -53,7 +47,6 @@ from ort_cpu.runtime.layout import (
     Job,
     Method,
     Part,
-    StepHeader,
     TableHeader,
 )
 
@@ -63,11 +56,6 @@ _SPARE_CYCLES = 100_000  # of a step, for each thread that only evens out delays
 _PAUSES_BETWEEN_YIELDS = 2048
 _ITEMS_OFFSET = tuple.__basicsize__  # of a tuple's items, in CPython's memory
 _DATA_OFFSET = object.__basicsize__  # of an ndarray's data pointer, which NumPy's ABI fixes
-_Record = TypeVar("_Record", Argument, Cell, Effort, Job, Method, Part, StepHeader, TableHeader)
-
-
-def _load(record: type[_Record], start: Ptr) -> _Record:
-    return record._make((start + word).load() for word in range(len(record._fields)))
 
 
 def _read(word: Ptr) -> Val:
@@ -112,18 +100,6 @@ def sharing(items: Any, cycles: Any, threads: Any, least: Callable[..., Any]) ->
     return sharers, least(cycles // (sharers * LOOK_CYCLES) + 1, sharers - 1)
 
 
-def run_item(f: Function, job: Job, item: Val, thread: Index) -> Val:
-    """Gives 0, or the position of the item's step if it fails."""
-    address = f.variable(job.part)
-    with f.repeat() as again_if:
-        part = _load(Part, start := f.pointer(address.get(), I64))
-        address.set(part.previous)
-        again_if(item < part.first)
-    scratch = job.scratch + thread * job.scratch_size
-    status = f.run_at(part.kernel, start + PART, item - part.first, scratch)
-    return f.select(status > 0, part.position, 0)
-
-
 @dataclass(frozen=True)
 class _Drain:
     """Runs the items of one ticket, until it has none."""
@@ -134,7 +110,7 @@ class _Drain:
         with f.repeat() as again_if:
             claim = _exchange(ticket, "add", 1)
             with f.when(_has_items(claim)):
-                status = run_item(f, _load(Job, ticket + JOB), claim & 0xFFFFFFFF, thread)
+                status = run_item(f, load_record(Job, ticket + JOB), claim & 0xFFFFFFFF, thread)
                 with f.when(status > 0):
                     _exchange(pool + STATUS, "max", status)
                 finished.set(finished.get() + 1)
@@ -176,55 +152,6 @@ class Worker:
             again_if(idle.get() <= patience)
 
 
-class _Batch:
-    """Gathers steps from a position on, and writes their parts and arguments from `room` on."""
-
-    def __init__(self, f: Function, room: Val, value_of: Callable[[Ptr], Val]) -> None:
-        self._f, self._value_of, self._room = f, value_of, f.variable(room)
-        self.items, self.cycles, self.last_part = (f.variable(0) for _ in range(3))
-        self._count, self._first_step, self._last_step = (f.variable(0) for _ in range(3))
-
-    def gather(self, table: Ptr, position: Variable, end: Val, most_cycles: Val) -> None:
-        """If `most_cycles` is negative, it takes one step even if that is idle."""
-        f = self._f
-        with f.repeat() as again_if:
-            header = _load(StepHeader, step := table + position.get())
-            given = step + STEP_HEADER
-            effort = Effort._make(self._value_of(given + ARGUMENT * n) for n in range(EFFORT))
-            is_first, is_idle = self._count.get().equals(0), effort.items <= 0
-            with f.when(is_first | is_idle | self._admits(header, effort, most_cycles)):
-                with f.when(~is_idle):
-                    self._add(position.get(), header, effort, given + ARGUMENT * EFFORT)
-                position.set(position.get() + STEP_HEADER + ARGUMENT * header.argument_count)
-                again_if((position.get() < end) & (self.cycles.get() <= most_cycles))
-
-    def _admits(self, header: StepHeader, effort: Effort, most_cycles: Val) -> Val:
-        """Threads get equal numbers of items, so those must take about as long."""
-        old, new = self.cycles.get() * effort.items, effort.cycles * self.items.get()
-        is_alike: Val = (old <= 2 * new) & (new <= 2 * old)
-        is_free: Val = (header.awaited < self._first_step.get()) & (
-            self._last_step.get() < header.node_start
-        )
-        fits: Val = (effort.cycles <= most_cycles) & (self._count.get() < MAX_PARTS)
-        return is_free & is_alike & fits
-
-    def _add(self, position: Val, header: StepHeader, effort: Effort, given: Ptr) -> None:
-        f, count = self._f, header.argument_count - EFFORT
-        start = f.pointer(self._room.get(), I64)
-        part = Part(header.kernel, self.items.get(), self.last_part.get(), position)
-        for word, value in enumerate(part):
-            (start + word).store(value)
-        with f.loop(count) as number:
-            (start + (PART + number)).store(self._value_of(given + ARGUMENT * number))
-        self.last_part.set(start.address())
-        self._room.set((start + (PART + count)).address())
-        self._first_step.set(f.select(self._count.get() > 0, self._first_step.get(), position))
-        self._last_step.set(position)
-        self._count.set(self._count.get() + 1)
-        self.items.set(self.items.get() + effort.items)
-        self.cycles.set(self.cycles.get() + effort.cycles)
-
-
 @dataclass(frozen=True)
 class Runner:
     """Runs steps from a position for some tens of milliseconds or, given its negative, one step.
@@ -242,20 +169,20 @@ class Runner:
             return f.pointer((arrays + number).load() + _DATA_OFFSET, I64).load()
 
         table, slots, pool = (f.pointer(data(number), I64) for number in (TABLE, SLOTS, POOL))
-        end, scratch_slot = _load(TableHeader, table)
+        end, scratch_slot = load_record(TableHeader, table)
         scratch, scratch_size = data(ARENA), (slots + scratch_slot).load()
         pool_size = (pool + SIZE).load()
         most_cycles = f.select(start < 0, -1, (pool_size - 1) * _BATCHED_CYCLES)
 
         def value_of(argument: Ptr) -> Val:
-            array, slot, addend = _load(Argument, argument)
+            array, slot, addend = load_record(Argument, argument)
             base = f.select(array.equals(NO_ARRAY), 0, data(f.max(array, 0)))
             value: Val = base + (slots + slot).load() + addend
             return value
 
         has_pool, status = f.variable(0), f.variable(0)
         with f.when(position.get() < end), f.repeat() as again_if:
-            batch = _Batch(f, scratch + pool_size * scratch_size, value_of)
+            batch = Batch(f, scratch + pool_size * scratch_size, value_of)
             batch.gather(table, position, end, most_cycles)
             job = Job(batch.last_part.get(), scratch, scratch_size)
             effort = Effort(batch.items.get(), batch.cycles.get())
@@ -285,7 +212,7 @@ class Runner:
             thread = sharers - 1 - turn
             ticket, first = _ticket(pool, thread), ceil_div(items * thread, sharers)
             with f.repeat() as again_if:
-                last = _load(Part, f.pointer(address := part.get(), I64))
+                last = load_record(Part, f.pointer(address := part.get(), I64))
                 part.set(f.select(is_beyond := last.first >= end.get(), last.previous, address))
                 again_if(is_beyond)
             for word, value in enumerate(job._replace(part=address)):
@@ -319,7 +246,7 @@ class Entry:
     def write(self, f: Function) -> None:
         own, arguments = f.integer_parameter(), f.pointer_parameter(I64)
         f.integer_parameter()  # their count
-        method = _load(Method, f.pointer(f.pointer(own + _DATA_OFFSET, I64).load(), I64))
+        method = load_record(Method, f.pointer(f.pointer(own + _DATA_OFFSET, I64).load(), I64))
         position = f.run_at(method.PyLong_AsLongLong, (arguments + 1).load())
         thread = f.run_at(method.PyEval_SaveThread)
         onward = f.run_at(method.runner, arguments.load(), position)
@@ -353,6 +280,6 @@ class LoopDriver:
                 with f.when(~is_on):
                     f.leave(1)
             with f.loop(FIRST_OPERAND, size) as number:
-                cell = _load(Cell, cells + CELL * number)
+                cell = load_record(Cell, cells + CELL * number)
                 before = (cells + (CELL * cell.source + ADDRESS)).load()
                 (cells + (CELL * number + ADDRESS)).store(before + cell.stride ^ cell.toggle)
