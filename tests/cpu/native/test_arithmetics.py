@@ -70,3 +70,10 @@ def test_an_odd_number_of_vectors_holds_bfloat16_weights(vectors):
     source, feeds = one_op("MatMul", a, w, constant=[1])
     with mock.patch.object(float32, "panel_vectors", lambda _: vectors):
         check_native(source, feeds, expected=lambda *_: [a @ w], rtol=1e-6, atol=1)
+
+
+@pytest.mark.parametrize("columns", [2304, 3070])
+def test_a_token_takes_several_panels_at_a_time(columns):
+    a, w = with_outliers(2, 70).view(np.uint8), with_outliers(70, columns)
+    source, feeds = one_op("MatMulInteger", a, w, constant=[1], free=True)
+    check_native(source, feeds, expected=lambda *_: [a.astype("i") @ w])

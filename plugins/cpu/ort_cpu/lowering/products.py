@@ -107,10 +107,11 @@ def _blocking(
     taps: Dim,
 ) -> tuple[Arithmetic, Dim, Dim]:
     """How many rows and panels an item takes, and the arithmetic for such blocks."""
+    together = 1 + at_most(rows, 2) * (_panels_for_a_token(region, panels) - 1)
     if not arithmetic.row_scratch:
         most = _fitting(arithmetic, steps * arithmetic.step_words)
         blocks = _row_blocks(region, rows, matrices * panels, most)
-        return arithmetic, _even_block(rows, blocks, arithmetic.rows), 1
+        return arithmetic, _even_block(rows, blocks, arithmetic.rows), together
     # Larger blocks, since each prepares its rows and may prepare each panel.
     blocks = _row_blocks(region, rows, panels, max(_fitting(arithmetic, steps * taps * 2 // 3), 96))
     arithmetic = arithmetic.for_blocks_of(rows // blocks)
@@ -119,8 +120,14 @@ def _blocking(
     # Among many cores some are slower, and can hand items over only if they have several.
     wanted = ceil_div(_ITEMS_PER_THREAD * region.threads, blocks) * (1 - at_most(region.threads, 2))
     shares = max_dim(shares, min_dim(wanted, panels // _FEWEST_PANELS))
-    panel_block = 1 + arithmetic.takes_tiles * (ceil_div(panels, shares) - 1)
+    panel_block = together + arithmetic.takes_tiles * (ceil_div(panels, shares) - together)
     return arithmetic, _even_block(rows, blocks, arithmetic.height), panel_block
+
+
+def _panels_for_a_token(region: RegionBuilder, panels: Dim) -> Dim:
+    """With a row or two, one panel is too little work for an item. The shares stay equal."""
+    count = next((n for n in (4, 3, 2) if panels % (2 * n) == 0), 1)
+    return 1 + (count - 1) * at_most(_ITEMS_PER_THREAD * count * region.threads, panels)
 
 
 def _fitting(arithmetic: Arithmetic, words: Dim) -> int:
