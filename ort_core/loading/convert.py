@@ -172,7 +172,7 @@ class Converter:
         attributes: dict[str, Any] = {}
         bodies: dict[str, Graph] = {}
         captured: dict[Value, Value] = {}
-        for attribute in proto.attribute:
+        for attribute in proto.attribute[:]:
             if source := attribute.ref_attr_name:
                 if scope.argument_kinds.get(source, attribute.type) != attribute.type:
                     raise InvalidGraph(f"a function's attribute {source!r} has the wrong type")
@@ -202,7 +202,7 @@ def _domain(name: str) -> str:
 
 
 def _trimmed(names: Sequence[str]) -> list[str]:
-    kept = list(names)
+    kept = list(names[:])  # protobuf copies a slice far faster than it iterates
     while kept and not kept[-1]:
         kept.pop()
     return kept
@@ -240,8 +240,8 @@ def _constant(proto: onnx.NodeProto, attributes: Mapping[str, Any], reader: str)
 
 
 def _names_read(proto: onnx.NodeProto) -> Iterator[str]:
-    yield from filter(None, proto.input)
-    for attribute in proto.attribute:
+    yield from filter(None, proto.input[:])
+    for attribute in proto.attribute[:]:
         if attribute.type == onnx.AttributeProto.GRAPH:
             body = attribute.g
             local = {name for node in body.node for name in node.output}
@@ -252,7 +252,7 @@ def _names_read(proto: onnx.NodeProto) -> Iterator[str]:
 
 def _sorted(protos: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
     try:
-        groups = group_in_order(list(protos), _names_read, lambda proto: proto.output)
+        groups = group_in_order(list(protos), _names_read, lambda proto: proto.output[:])
     except CycleError as cycle:
         node = cycle.member
         raise InvalidGraph(

@@ -35,7 +35,7 @@ def check_size(graph: onnx.GraphProto, functions: Mapping[FunctionKey, onnx.Func
         total = 0
         for node in nodes:
             bodies = 0
-            for attribute in node.attribute:
+            for attribute in node.attribute[:]:
                 if attribute.type == onnx.AttributeProto.GRAPH:
                     is_given = attribute.ref_attr_name
                     bodies += argument if is_given else count(attribute.g.node, depth + 1, argument)

@@ -38,7 +38,7 @@ def check_node(proto: onnx.NodeProto, schema: Schema, node: str) -> None:
         if not proto.input[index]:
             raise InvalidGraph(f"{node} lacks its input {definition.inputs[index].name}")
     names = set()
-    for attribute in proto.attribute:
+    for attribute in proto.attribute[:]:
         names.add(name := text(attribute.name))
         kind = schema.attribute_kinds.get(name)
         if kind is None and not (name.startswith("__") or definition.name == "LayerNormalization"):
@@ -54,14 +54,14 @@ def check_node(proto: onnx.NodeProto, schema: Schema, node: str) -> None:
 
 
 def check_flags(proto: onnx.NodeProto, node: str) -> None:
-    for attribute in proto.attribute:
+    for attribute in proto.attribute[:]:
         if (name := attribute.name) in _FLAGS and attribute.i not in (0, 1):
             raise InvalidGraph(f"the attribute {name!r} of {node} is {attribute.i}, not 0 or 1")
 
 
 def check_contrib_node(proto: onnx.NodeProto, node: str) -> None:
     """onnx has no schemas for onnxruntime's ops. These are the slips that no shape rule sees."""
-    for attribute in proto.attribute:
+    for attribute in proto.attribute[:]:
         name, kind = attribute.name, attribute.type
         is_stray_graph = kind == onnx.AttributeProto.GRAPH and name not in _CONTRIB_GRAPHS
         is_float = name in _CONTRIB_FLOATS and (proto.op_type, name) != ("Crop", "scale")

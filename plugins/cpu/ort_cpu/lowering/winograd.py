@@ -268,14 +268,15 @@ def _transformed_panels(
     depth, dtype = channels + -channels % together, I16 if method.across.is_whole else F32
     shape = len(parts), len(both), tap_groups * depth // together, width * together
     panels, done = store.empty(shape, dtype), 0
+    piece = math.gcd(depth * width, _SERIAL_COLUMNS)
     for part, panel in zip(parts, panels, strict=True):
-        whole = np.zeros((width, depth, tap_groups * size), F32)
-        given = whole[: len(part), :channels, :count]
-        np.multiply(part, scales[done:][: len(part), None, None], out=given)
+        whole = np.zeros((tap_groups * size, depth, width), F32)
+        whole[:count, :channels, : len(part)] = part.T
+        whole[..., : len(part)] *= scales[done:][: len(part)]
         done += len(part)
-        by_tap = whole.reshape(width, -1, together, tap_groups, size).transpose(4, 3, 1, 0, 2)
-        piece = math.gcd(panel[0].size, _SERIAL_COLUMNS)
-        pieces, points = (x.reshape(len(x), -1, piece).swapaxes(0, 1) for x in (by_tap, panel))
+        by_step = whole.reshape(len(whole), -1, together, width).swapaxes(2, 3)
+        pieces = by_step.reshape(tap_groups, size, -1, piece).swapaxes(1, 2)
+        points = panel.reshape(len(both), tap_groups, -1, piece).transpose(1, 2, 0, 3)
         np.matmul(both, pieces, out=points, casting="unsafe")
     return panels
 

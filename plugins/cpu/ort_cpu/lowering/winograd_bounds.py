@@ -85,8 +85,8 @@ def _coherence(filters: Array) -> tuple[Array, Array]:
     """
     channels = filters.shape[2]
     ends = np.linspace(0, channels, _PARTS + 1)[1:].round()
-    partial = (np.arange(channels) < ends[:, None]).astype(F32) @ filters.mT
-    swings = partial - partial[:, -1:] * (ends / channels)[:, None]
+    partial = filters @ (np.arange(channels)[:, None] < ends).astype(F32)
+    swings = (partial - partial[..., -1:] * (ends / channels)).reshape(len(filters), -1)
     energies = np.fmax(np.vecdot(filters, filters).sum(1), np.finfo(F32).tiny)
-    swing = 2 * np.square(swings).sum(2).mean(1) / energies
-    return np.maximum(swing, 1), np.square(partial[:, -1]).sum(1) / channels / energies
+    swing = 2 * np.vecdot(swings, swings) / (_PARTS * energies)
+    return np.maximum(swing, 1), np.square(partial[..., -1]).sum(1) / channels / energies
