@@ -410,7 +410,7 @@ add("LSTM", STEPS, weights(1, 20, 3), weights(1, 20, 5), *[None] * 4, weights(1,
 
 # The QDQ units that run in float between a Dequantize and a Quantize.
 IN_FLOAT = {"CumSum-0", "GRU-0", "Inverse-0", "LSTM-0", "MatMulNBits-0", "Mean-0", "ReduceL2-0"}
-IN_FLOAT |= {"Pad-0", "Pad-1", "Pad-5", "ReduceProd-0", "Resize-16", "STFT-0", "Tan-0"}
+IN_FLOAT |= {"Pad-0", "Pad-1", "Pad-5", "Resize-16", "STFT-0", "Tan-0"}
 IN_FLOAT |= {"Pow-0", "ThresholdedRelu-0"}
 IN_FLOAT_WITH_16_BITS = {"Asin-0", "InstanceNormalization-0", "Log-0", "LRN-0"}
 IN_FLOAT_WITH_16_BITS |= {"Div-0", "Reciprocal-0"}

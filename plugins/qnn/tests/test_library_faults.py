@@ -306,3 +306,23 @@ def test_form_goes_to_the_next_provider():
 
 def test_running_sum_across_wide_rows_of_integers():
     check(*one_op("CumSum", np.arange(320).reshape(5, 64), np.int64(0), constant=[1]), tolerance=0)
+
+
+@pytest.mark.parametrize("x", [np.arange(-20, 20), np.array(-7), np.int32([-5, 5])])
+@pytest.mark.parametrize("divisor", [2, 8, -4])
+def test_quotient_of_integers_is_truncated(x, divisor):
+    check(*one_op("Div", x, np.array(divisor, x.dtype), constant=[1]), tolerance=0)
+
+
+@pytest.mark.parametrize("group", [1, 2, 64])
+@pytest.mark.parametrize(
+    "steps", ["Mul", "Div", "Add Mul", "Relu Mul", "Mul Mul", "Neg", "Sub Div"]
+)
+def test_convolution_times_a_scalar(steps, group):
+    nodes = [node("Conv", "x w b", "v0", group=group)]
+    for index, op_type in enumerate(steps.split()):
+        operands = f"v{index}" + " k" * (op_type not in ("Neg", "Relu"))
+        nodes.append(node(op_type, operands, f"v{index + 1}"))
+    constants = {"w": random(64, 64 // group, 1, 9), "b": random(64), "k": np.float32(3)}
+    feeds = {"x": random(1, 64, 1, 23)}
+    check(model(nodes, feeds, nodes[-1].output[0], constants), feeds)

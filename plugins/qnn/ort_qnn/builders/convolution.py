@@ -133,8 +133,8 @@ def conv_transpose(
     overruns = any(a.output + a.before > (a.size - 1) * a.stride + a.span for a in axes)
     is_plain = len(axes) < 3 and all(axis.dilation == 1 for axis in axes)
     is_plain = is_plain and all(0 <= pad < a.kernel for a in axes for pad in (a.before, a.after))
-    is_padded = any(map(_output_padding, axes))
-    if overruns or not is_plain or (group > 1 and (is_padded or backend == "cpu")):
+    takes_groups = not any(map(_output_padding, axes)) and x.shape[1] > _FEW_CHANNELS
+    if overruns or not is_plain or (group > 1 and (not takes_groups or backend == "cpu")):
         return _spread_and_convolved(g, x, w, b, group, axes)
     axes, w = widened(axes), as_weights(g, w)
     y = g.compute(
@@ -158,9 +158,9 @@ def _spread_and_convolved(
 ) -> Tensor:
     """A transposed convolution as a plain one, over an input with zeros between its elements.
 
-    QNN's own has no dilation. On the HTP it gives wrong numbers in three dimensions, and for
-    outputs that no input reaches at the far end, and it crashes on groups with output padding. The
-    CPU back end crashes on any groups.
+    QNN's own has no dilation. On the HTP it gives wrong numbers in three dimensions, for a few
+    channels in groups and for outputs that no input reaches at the far end, and it crashes on
+    groups with output padding. The CPU back end crashes on any groups.
     """
     for index, axis in enumerate(axes, 2):
         places = np.arange(axis.output + axis.span - 1) - (axis.span - 1 - axis.before)

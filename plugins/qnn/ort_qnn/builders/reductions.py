@@ -13,7 +13,7 @@ from ort_core.provider.shapes import reduced_axes
 from ort_qnn.builders.functions import exponential
 from ort_qnn.builders.indexing import in_usual_rank
 from ort_qnn.builders.registry import ops
-from ort_qnn.network.dtypes import FLOAT32, INT32, LARGEST, SMALLEST_NORMAL
+from ort_qnn.network.dtypes import FLOAT32, INT32, LARGEST, SATURATED, SMALLEST_NORMAL, TINY
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import USUAL_RANK, Op, Tensor
 
@@ -80,13 +80,32 @@ def _peak_and_excess(g: Emitter, x: Tensor, axes: Sequence[int]) -> tuple[Tensor
 @ops.lowering("ReduceProd", since=18)
 def reduce_product(g: Emitter, x: Tensor, *_: Tensor | None, node: Node) -> Tensor:
     """The HTP has no such op, so halves are multiplied until one element is left."""
-    for axis in reduced_axes(node):
+    if node.domain:  # a QDQ unit, whose quantizer would hide the infinities below
+        raise Unsupported("the HTP has no quantized ReduceProd")
+    axes, stages = reduced_axes(node), [x]
+    for axis in axes:
         while (size := x.shape[axis]) > 1:
             half = size // 2
             factors = (g.slice(x, {axis: range(start, start + half)}) for start in (0, half))
             odd = [g.slice(x, {axis: range(size - 1, size)})] if size % 2 else []
-            x = g.concat([g.binary("Multiply", *factors), *odd], axis)
-    return x
+            stages.append(x := g.concat([g.binary("Multiply", *factors), *odd], axis))
+    if len(stages) < 3 or not g.is_half(x):
+        return x
+    return g.select(_leaves_range(g, stages[:-1], axes), g.constant(np.inf, x), x)
+
+
+def _leaves_range(g: Emitter, stages: Sequence[Tensor], axes: Sequence[int]) -> Tensor:
+    """Whether a partial product overflowed, or vanished where others would have brought it back."""
+    sizes = [g.clipped(g.unary("Abs", x), 0.0, LARGEST) for x in stages]
+    peak, least = (
+        reduced(g, name, g.concat([reduced(g, name, x, axes) for x in sizes[1:]], axes[0]), axes)
+        for name in ("ReduceMax", "ReduceMin")
+    )
+    vanished = g.binary("And", g.compare("Less", least, TINY), g.compare("Greater", peak, 1))
+    is_lost = g.binary("Or", vanished, g.compare("Greater", peak, SATURATED))
+    return g.binary(
+        "And", is_lost, g.compare("Greater", reduced(g, "ReduceMin", sizes[0], axes), 0)
+    )
 
 
 @ops.lowering("ArgMax", "ArgMin")

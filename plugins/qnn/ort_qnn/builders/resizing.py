@@ -85,7 +85,7 @@ def _samples_same(axis: ResizedAxis, mode: str, transformation: str, rounding: s
         return not axis.new % axis.old and np.array_equal(native.nearest(), axis.nearest())
     if axis.attributes.get("antialias") and axis.scale < 1:
         return False
-    if transformation == "asymmetric" and axis.new > 2 * axis.old:
+    if transformation == "asymmetric" and axis.new > (2 - axis.old % 2) * axis.old:
         return False  # the HTP gets the last columns wrong
     theirs, wanted = (each.positions().clip(0, axis.old - 1) for each in (native, axis))
     return np.allclose(theirs, wanted, rtol=1e-6, atol=1e-5)

@@ -106,6 +106,35 @@ def _apart_from_addition(g: Emitter, op: Op) -> Op:
     return op
 
 
+@_adjusts("ElementWiseDivide", "ElementWiseMultiply")
+def _apart_from_filters(g: Emitter, op: Op) -> Op:
+    """The HTP folds a scalar into float depthwise filters, and misses some of them."""
+    a, b = filter(None, op.inputs)
+    if op.type == "ElementWiseMultiply" and a.data is not None:
+        a, b = b, a
+    is_scaled = g.is_half(a) and b.data is not None and b.size == 1
+    if is_scaled and _computed_by(g, a, "DepthWiseConv2d"):
+        return _behind_barrier(g, replace(op, inputs=(a, b)))
+    return op
+
+
+@_adjusts("ElementWiseDivide")
+def _without_shift(g: Emitter, op: Op) -> Op:
+    """The HTP divides integers by a positive power of 2 with a shift, which rounds down."""
+    a, b = filter(None, op.inputs)
+    if (
+        a.is_real
+        or b.data is None
+        or b.size > 1
+        or b.data.item() < 2
+        or b.data.item().bit_count() > 1
+    ):
+        return op
+    return replace(
+        op, type="ElementWiseNeg", inputs=(g.binary("Divide", a, g.constant(-b.data, b)),)
+    )
+
+
 @_adjusts("ElementWiseAdd", "ElementWiseSubtract")
 def _apart_from_encodings(g: Emitter, op: Op) -> Op:
     """With 16 bits the HTP folds a scalar into its neighbours' zero points, and loses some."""
@@ -122,8 +151,9 @@ def _apart_from_subtraction(g: Emitter, op: Op) -> Op:
 
 @_adjusts("Dequantize")
 def _apart_from_quantization(g: Emitter, op: Op) -> Op:
-    """The HTP may drop the pair, and with it the rounding."""
-    return _behind_barrier(g, op) if _computed_by(g, op.source, "Quantize") else op
+    """The HTP may drop the pair, and with it the rounding and the saturation."""
+    is_prone = any(_computed_by(g, op.source, op_type) for op_type in ("Quantize", "Softmax"))
+    return _behind_barrier(g, op) if is_prone else op
 
 
 @_adjusts("Quantize")
