@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
@@ -28,20 +29,22 @@ class MissingInput(InvalidArgument, ValueError):
     """onnxruntime raises ValueError for this one mistake."""
 
 
-class _Input:
-    """`shape` is that of the last array that fitted, so that most runs need one comparison."""
+class _Inputs:
+    """Neighbours of one type, such as the layers of a cache. `shape` is that of the last array that
+    fitted, so that most arrays need one comparison.
+    """
 
-    __slots__ = ("_fixed_sizes", "dtype", "kind", "name", "shape", "takes_device_arrays")
+    __slots__ = ("_fixed_sizes", "dtype", "kind", "names", "shape", "takes_device_arrays")
 
-    def __init__(self, name: str, kind: ValueType, takes_device_arrays: bool) -> None:
-        self.name, self.kind, self.takes_device_arrays = name, kind, takes_device_arrays
+    def __init__(self, names: Iterable[str], kind: ValueType, takes_device_arrays: bool) -> None:
+        self.names, self.kind, self.takes_device_arrays = tuple(names), kind, takes_device_arrays
         tensor = kind if isinstance(kind, TensorType) else TensorType(None, None)
         self.dtype = tensor.dtype
         self.shape: tuple[int, ...] | None = None
         fixed = [axis for axis, size in enumerate(tensor.shape or ()) if isinstance(size, int)]
         self._fixed_sizes: Callable[[Any], object] = itemgetter(*fixed) if fixed else len
 
-    def accept(self, value: Any) -> Any:
+    def accept(self, name: str, value: Any) -> Any:
         last, sizes = self.shape, self._fixed_sizes
         if last is not None and type(value) is ndarray and value.dtype == self.dtype:
             shape = value.shape
@@ -50,7 +53,7 @@ class _Input:
                 return value
         if self.takes_device_arrays and (held := self._on_device(value)):
             return held
-        value = _converted(self.name, self.kind, value)
+        value = _converted(name, self.kind, value)
         if self.dtype is not None and self.dtype.kind != "O":  # texts are looked at in each run
             self.shape = value.shape
         return value
@@ -75,23 +78,25 @@ class FeedReader:
         self._defaults: dict[str, Any] = {
             name: None for name, kind in types.items() if isinstance(kind, OptionalType)
         } | dict(description.defaults)
+        alike = (list(names) for _, names in groupby(types, lambda name: _declared(types[name])))
         self._inputs = tuple(
-            _Input(name, kind, takes_device_arrays) for name, kind in types.items()
+            _Inputs(names, types[names[0]], takes_device_arrays) for names in alike
         )
 
     def read(self, feeds: Mapping[str, Any]) -> list[Any]:
         arguments = []
         try:
-            if len(feeds) != len(self._inputs):
+            if len(feeds) != len(self._types):
                 feeds = self._completed(feeds)
             for slot in self._inputs:
-                value = feeds[slot.name]
-                if type(value) is ndarray and value.shape == slot.shape:  # noqa: SIM102
-                    if value.dtype is slot.dtype or value.dtype == slot.dtype:
-                        arguments.append(value)
-                        continue
-                value = self._defaults.get(slot.name) if value is None else value
-                arguments.append(slot.accept(value))
+                for name in slot.names:
+                    value = feeds[name]
+                    if type(value) is ndarray and value.shape == slot.shape:  # noqa: SIM102
+                        if value.dtype is slot.dtype or value.dtype == slot.dtype:
+                            arguments.append(value)
+                            continue
+                    value = self._defaults.get(name) if value is None else value
+                    arguments.append(slot.accept(name, value))
         except (LookupError, TypeError):
             if (completed := self._completed(feeds)).keys() == feeds.keys():  # it checks the names
                 raise
@@ -114,6 +119,13 @@ class FeedReader:
                 f"the model has no input {unknown[0]!r}: its inputs are {list(self._types)}"
             ) from None
         raise MissingInput(f"the inputs {missing} are missing from the feed {list(feeds)}")
+
+
+def _declared(kind: ValueType) -> object:
+    """Equal for types that read alike, although each input has its own symbols."""
+    if not isinstance(kind, TensorType) or kind.shape is None:
+        return kind
+    return str(kind.dtype), [size if isinstance(size, int) else str(size) for size in kind.shape]
 
 
 def _converted(name: str, kind: ValueType, value: Any) -> Any:

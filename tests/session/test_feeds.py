@@ -174,3 +174,14 @@ def test_wrong_arguments_of_the_session_are_named():
         ort.InferenceSession(onnx.ModelProto.FromString(MODEL))
     with pytest.raises(TypeError, match=r"sess_options is a builtins.list"):
         ort.InferenceSession(MODEL, ["CPUExecutionProvider"])
+
+
+def test_each_of_several_inputs_of_one_type_is_checked_and_named():
+    inputs = dict.fromkeys("abc", (np.float32, ["rows", 3]))
+    joined = session(model([node("Concat", "a b c", "y", axis=0)], inputs, "y"))
+    feeds = {"a": A, "b": random(5, 3), "c": A}
+    assert_same(joined.run(None, feeds), [np.concatenate(list(feeds.values()))])
+    for name in inputs:
+        for wrong in (random(2, 4), A.astype(float), B):
+            with pytest.raises(ort.InvalidArgument, match=f"input '{name}'"):
+                joined.run(None, feeds | {name: wrong})

@@ -52,7 +52,8 @@ class Compiler:
         self.context.dump("assembly", lambda: listing(self._linker, self._target, assembly))
         sizes = [stager.sizes[symbol] for symbol in fused.symbols]
         variant = Variant(
-            axes=fused.axes,
+            inputs=tuple(number for number, _ in fused.axes),
+            axes=tuple(axis for _, axis in fused.axes),
             guards=DimFunction(fused.symbols, [guard.slack for guard in guards]),
             equalities=sum(guard.exact for guard in guards),
             steps=KernelSequence([*sizes, *graph.inputs], graph.outputs, calls),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import getitem
 from typing import Any, TypeAlias
 
 from ort_core.provider import KernelSequence
@@ -41,7 +42,8 @@ class Variant:
     `guards` are 0 and the rest at least 0. `steps` takes those sizes and then the inputs.
     """
 
-    axes: tuple[tuple[int, int], ...]
+    inputs: tuple[int, ...]  # that of each of the axes
+    axes: tuple[int, ...]
     guards: DimFunction
     equalities: int
     steps: KernelSequence
@@ -50,9 +52,10 @@ class Variant:
 
     def sizes(self, shapes: Sequence[Any]) -> list[int] | None:
         """Those of the free axes, if the variant is right for them."""
-        sizes = [shapes[number][axis] for number, axis in self.axes]
+        sizes = [*map(getitem, map(shapes.__getitem__, self.inputs), self.axes)]
         slacks = self.guards(*sizes)
-        return None if any(slacks[: self.equalities]) or min(slacks, default=0) < 0 else sizes
+        is_unequal, rest = any(slacks[: self.equalities]), slacks[self.equalities :]
+        return None if is_unequal or min(rest, default=0) < 0 else sizes
 
     def bind(self, shapes: Sequence[Any], inputs: Sequence[Any]) -> Bound | None:
         if (sizes := self.sizes(shapes)) is None:
