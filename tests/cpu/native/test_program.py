@@ -214,9 +214,9 @@ def test_weights_are_packed_into_pages_that_another_thread_touched(monkeypatch):
 def test_layers_of_other_sizes_share_their_machine_code():
     def compilations(width):
         source, feeds = one_op("Conv", random(1, width, 99), random(128, width, 1), constant=[1])
-        with mock.patch.object(jit.llvm, "emitted", wraps=jit.llvm.emitted) as emitted:
+        with mock.patch.object(jit, "compiled", wraps=jit.compiled) as compiled:
             check_native(source, feeds, rtol=1e-4, atol=1e-4)
-        return [call for call in emitted.call_args_list if "@Product(" in call.args[0]]
+        return [call for call in compiled.call_args_list if "@Product(" in "".join(call.args[0])]
 
     compilations(192)
     assert not compilations(320)

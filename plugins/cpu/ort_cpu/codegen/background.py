@@ -11,10 +11,11 @@ from ort_core.provider import start_thread, system_lock
 from ort_cpu.codegen.jit import Module
 
 _MOST_THREADS = 8  # the caller writes functions too slowly to keep more busy
+_LARGEST_BATCH = 8
 
 
 class CompileQueue:
-    """Its threads end when nothing is waiting. Whoever asks for an object file meets any error."""
+    """Its threads end when nothing is waiting. Whoever asks for object code meets any error."""
 
     def __init__(self, threads: int) -> None:
         self._most = min(threads, _MOST_THREADS)
@@ -42,9 +43,16 @@ class CompileQueue:
 
     def drain(self) -> None:
         """Compiles on this thread until nothing is waiting."""
+        while batch := self._take():
+            Module.compile_together(batch)
+
+    def _take(self) -> list[Module]:
+        """Fewer towards the end, so that the threads finish together."""
+        batch: list[Module] = []
         with suppress(IndexError):
-            while True:
-                self._waiting.popleft().object_file()
+            for _ in range(min(len(self._waiting) // (2 * self._most) + 1, _LARGEST_BATCH)):
+                batch.append(self._waiting.popleft())
+        return batch
 
     def _work(self, lock: LockType) -> None:
         try:

@@ -10,7 +10,7 @@ _SECTION_TABLE = Struct("<40xQ12xH")  # the header's e_shoff and e_shnum
 _SECTION = Struct("<4xIQ8xQQIIQ8x")
 _SYMBOL = Struct("<I2xHQ8x")
 _RELOCATION = Struct("<QIIq")
-_SHT_PROGBITS, _SHT_RELA, _SHF_ALLOC = 1, 4, 2
+_SHT_PROGBITS, _SHT_SYMTAB, _SHT_RELA, _SHF_ALLOC = 1, 2, 4, 2
 UNDEFINED = 0
 """The section of a symbol that lies outside the object."""
 
@@ -60,13 +60,14 @@ class ObjectFile:
                 yield Section(number, self._data(header), max(header.alignment, 1))
 
     def relocations(self) -> Iterator[Relocation]:
+        symbols = self.symbols()
         for header in self._headers:
             if header.type == _SHT_RELA:
-                symbols = self._symbols(self._headers[header.link])
                 for offset, kind, symbol, addend in _RELOCATION.iter_unpack(self._data(header)):
                     yield Relocation(header.info, offset, kind, symbols[symbol], addend)
 
-    def _symbols(self, table: _Header) -> list[Symbol]:
+    def symbols(self) -> list[Symbol]:
+        table = next(header for header in self._headers if header.type == _SHT_SYMTAB)
         names = self._data(self._headers[table.link])
         return [
             Symbol(names[name : names.index(0, name)].decode(), section, offset)

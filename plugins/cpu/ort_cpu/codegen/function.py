@@ -67,7 +67,7 @@ class Function:
         frame = "all" if self.may_spill and self.target.architecture == "x86_64" else "none"
         attributes = (
             f'nounwind "no-builtins" {probes} "min-legal-vector-width"="{width}" '
-            f'"prefer-vector-width"="{width}" "frame-pointer"="{frame}"'
+            f'"prefer-vector-width"="{width}" "frame-pointer"="{frame}" "no-jump-tables"="true"'
         )
         head = f"define i64 @{name}({', '.join(self._parameters)}) {attributes} {{"
         return "\n".join([*self._declarations, head, *self._entry, *self._lines, "ret i64 0", "}"])

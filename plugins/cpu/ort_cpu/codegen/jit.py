@@ -2,33 +2,49 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import lru_cache
 from hashlib import sha256
 from weakref import WeakValueDictionary
 
 from ort_core.provider import system_lock
 from ort_cpu.codegen import llvm
+from ort_cpu.codegen.batch import ObjectCode, compiled
 from ort_cpu.codegen.function import Function, Routine, name_of
 from ort_cpu.codegen.target import Target
 
 
 class Module:
-    """The text of one function, and later its object file."""
+    """The text of one function, until the first thread that needs its code compiles it."""
 
     def __init__(self, source: str, target: Target) -> None:
-        self._content: str | bytes = source
+        self._content: str | ObjectCode = source
         self._target, self._lock = target, system_lock()
 
     @property
     def is_compiled(self) -> bool:
-        return isinstance(self._content, bytes)
+        return not isinstance(self._content, str)
 
-    def object_file(self) -> bytes:
-        """The first thread that asks compiles it."""
+    def object_code(self) -> ObjectCode:
         with self._lock:
             if isinstance(self._content, str):
-                self._content = llvm.emitted(self._content, self._target)
+                (self._content,) = compiled([self._content], self._target)
             return self._content
+
+    @staticmethod
+    def compile_together(modules: Sequence[Module]) -> None:
+        """Those of these modules, all for one target, that no other thread has taken."""
+        sources: dict[Module, str] = {}
+        with ExitStack() as afterwards:
+            for module in modules:
+                if module._lock.acquire(blocking=False):
+                    afterwards.callback(module._lock.release)
+                    if isinstance(module._content, str):
+                        sources[module] = module._content
+            codes = compiled([*sources.values()], modules[0]._target) if sources else []
+            for module, code in zip(sources, codes, strict=True):
+                module._content = code
 
 
 _modules: WeakValueDictionary[tuple[str, Target], Module] = WeakValueDictionary()

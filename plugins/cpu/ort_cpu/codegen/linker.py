@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ort_cpu.codegen.background import CompileQueue
-from ort_cpu.codegen.elf import UNDEFINED, ObjectFile, Symbol
+from ort_cpu.codegen.elf import UNDEFINED, Section, Symbol
 from ort_cpu.codegen.function import name_of
 from ort_cpu.codegen.jit import MachineCode
 from ort_cpu.codegen.loader import ADDRESS_SIZE, FunctionSymbol, Library, Unloadable
@@ -33,6 +33,7 @@ class Linker:
         self.library = Library()
         self.numbers: dict[MachineCode, int] = {}
         self._queue = CompileQueue(threads)
+        self._constants: dict[Section, int] = {}
         self._stubs: dict[str, int] = {}
 
     def __enter__(self) -> Linker:
@@ -59,9 +60,12 @@ class Linker:
             self.library.symbols.append(self._link(code))
 
     def _link(self, code: MachineCode) -> FunctionSymbol:
-        file, image = ObjectFile(code.module.object_file()), self.library.image
-        sections = list(file.sections())
-        starts = {s.number: self._append(s.data, s.alignment) for s in sections}
+        (own, constants, relocations), image = code.module.object_code(), self.library.image
+        starts = {own.number: self._append(own.data, own.alignment)}
+        for section in constants:
+            if section not in self._constants:
+                self._constants[section] = self._append(section.data, section.alignment)
+            starts[section.number] = self._constants[section]
 
         def offset_of(symbol: Symbol) -> int:
             if symbol.section != UNDEFINED:
@@ -70,14 +74,14 @@ class Linker:
                 return self.library.symbols[self.numbers[callee]].offset
             return self._import(symbol.name, code.architecture)
 
-        for entry in file.relocations():
+        for entry in relocations:
             if (patch := _PATCHES[code.architecture].get(entry.type)) is None:
                 raise Unloadable(f"the code has a relocation of the unknown type {entry.type}")
             place = starts[entry.section] + entry.offset
             word = int.from_bytes(image[place : place + 4], "little")
             word |= patch(offset_of(entry.symbol) + entry.addend, place)
             image[place : place + 4] = word.to_bytes(4, "little")
-        return FunctionSymbol(self.name(code), starts[sections[0].number], len(sections[0].data))
+        return FunctionSymbol(self.name(code), starts[own.number], len(own.data))
 
     def _import(self, name: str, architecture: str) -> int:
         """A stub for a function of the system, which may lie too far away for a call."""
