@@ -42,7 +42,8 @@ _REGIONS = {
         "Softmax": _Region(finest_input=2**-12, finest_output=2**-10),
     },
     2: _RESCALING
-    | _each("Add Maximum Minimum Subtract", _Region(zoom=2**8))
+    | _each("Add Subtract", _Region(zoom=2**5))
+    | _each("Maximum Minimum", _Region(zoom=2**8))
     | _each("Atan Cos Sin Tanh", _Region(finest_input=2**-18))
     | _each("Asin Divide L2Norm Log LogSoftmax", None)
     | {
@@ -71,12 +72,16 @@ def check_encodings(op: Op) -> None:
     widest = max(map(_span, inputs[: 1 if name == "Prelu" else None]))
     if _step(y) < region.finest_output or widest > region.zoom * _span(y):
         raise Unsupported(f"{subject} goes wrong for so small a range of outputs")
-    if name == "Prelu" and size == 2 and len(inputs) == 2:
+    if (name, size) == ("Subtract", 1) and min(map(_span, inputs)) < 2**-14 * _span(y):
+        raise Unsupported(f"{subject} goes wrong for so small a range of one input")
+    if name == "Prelu" and len(inputs) == 2:
         _check_slopes(inputs[0], inputs[1], y)
 
 
 def _check_slopes(x: Tensor, slopes: Tensor, y: Tensor) -> None:
-    if _span(slopes) < 2**-7:
+    if _span(slopes) > 16:
+        raise Unsupported("the HTP's quantized Prelu goes wrong for so large a slope")
+    if x.has_16_bit_steps and _span(slopes) < 2**-7:
         raise Unsupported("the HTP's 16-bit Prelu keeps too few bits of so small a slope")
     if _zero(x) < _zero(y) == 2**15 and (2**16 - _zero(x)) * _step(x) > 2**15 * _step(y):
         raise Unsupported("the HTP's 16-bit Prelu wraps around above a symmetric output's range")
