@@ -195,12 +195,12 @@ def _bounds(network: Network, has_16_bit_floats: bool) -> dict[str, Bound]:
 
 
 def _integer_limit(op: Op) -> int:
-    """The HTP can pass integers through float32: top values, high ranks and tiles of int64."""
+    """The HTP can pass integers through float32: sums, top values, high ranks, tiles of int64."""
     x, y = op.source, op.outputs[0]
     is_batch = y.dtype == np.int64 and y.rank >= USUAL_RANK and y.device_shape[0] > 1
     is_large = np.int64 in (x.dtype, y.dtype) and y.size > _INT64_TILE
-    is_prone = is_batch or is_large or max(x.rank, y.rank) > USUAL_RANK or op.type == "TopK"
-    return 2**24 if is_prone else _LARGEST_INTEGER
+    is_prone = is_batch or is_large or max(x.rank, y.rank) > USUAL_RANK
+    return 2**24 if is_prone or op.type in ("ReduceSum", "TopK") else _LARGEST_INTEGER
 
 
 def _is_integer(x: Tensor) -> bool:

@@ -48,6 +48,7 @@ def test_ops_are_right_side_by_side(op_type):
         ("Asin", 141558767),
         ("Elu", 141558771),
         ("OneHot", 869534203),
+        ("ReduceSum", 2518997705),
         ("Mod", 252510959),
         ("ReduceProd", 252510966),
         ("Softmax", 252510938),
