@@ -6,7 +6,6 @@ outputs come back as multiples that fit int32 but for an odd factor, which has a
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +14,7 @@ from ort_core.provider import Array
 from ort_cpu.codegen.function import Function
 from ort_cpu.codegen.values import I16, I32, I64, U8, Index, Ptr
 from ort_cpu.kernels.winograd import InputTile, Stages
-from ort_cpu.kernels.winograd_transforms import Transform, applied_to_grid
+from ort_cpu.kernels.winograd_transforms import Transform, applied_to_grid, loaded_grid
 
 
 def is_exact(down: Transform, across: Transform, weights: Array) -> bool:
@@ -90,14 +89,7 @@ class _Back:
         out, (even, odd) = f.pointer_parameter(I32), _factors(self.down, self.across)
         inverse = int(np.array(pow(odd, -1, 2**32)).astype(I32))
         with f.loop(0, self.width, f.lanes) as channel:
-            numbers = itertools.count()
-            grid = [
-                [
-                    (sums + (channel + next(numbers) * point_stride)).load(f.lanes)
-                    for _ in range(self.across.points)
-                ]
-                for _ in range(self.down.points)
-            ]
+            grid = loaded_grid(self.down, self.across, sums + channel, point_stride, f.lanes)
             outputs = applied_to_grid(self.down.matrices[2], self.across.matrices[2], grid)
             for number, output in enumerate(outputs):
                 exact = output * inverse >> even.bit_length() - 1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -106,6 +105,14 @@ def _multiply_add(a: Val, b: Number, total: Val) -> Val:
     return a.f.fma(a, b, total) if a.dtype == F32 else a * b + total
 
 
+def loaded_grid(
+    down: Transform, across: Transform, first: Ptr, stride: Val, lanes: int
+) -> list[list[Val]]:
+    """A vector for each point of a tile. The points lie `stride` apart, row by row."""
+    rows = (range(row * across.points, (row + 1) * across.points) for row in range(down.points))
+    return [[(first + point * stride).load(lanes) for point in row] for row in rows]
+
+
 def applied_to_grid(down: Array, across: Array, grid: Sequence[Sequence[Val]]) -> list[Val]:
     columns = [_applied(down, column) for column in zip(*grid, strict=True)]
     return [value for row in zip(*columns, strict=True) for value in _applied(across, row)]
@@ -173,14 +180,7 @@ class Back:
         point_stride = f.integer_parameter()
         out, factors = f.pointer_parameter(F32), f.pointer_parameter(F32)
         with f.loop(0, self.width, f.lanes) as channel:
-            numbers = itertools.count()
-            grid = [
-                [
-                    (sums + (channel + next(numbers) * point_stride)).load(f.lanes)
-                    for _ in range(self.across.points)
-                ]
-                for _ in range(self.down.points)
-            ]
+            grid = loaded_grid(self.down, self.across, sums + channel, point_stride, f.lanes)
             outputs = applied_to_grid(self.down.matrices[2], self.across.matrices[2], grid)
             points = [point for row in grid for point in row]
             energy = _energy(points, influences(self.down, self.across)[0])
