@@ -61,10 +61,15 @@ def test_ops_are_right_side_by_side(op_type):
         ("MatMul", 307410784),
         ("Reshape", 710490857),
         ("ScatterND", 710490870),
+        ("MaxRoiPool", 3737384534),
     ],
 )
 def test_form_that_the_library_gets_wrong(op_type, seed):
     assert not sample(op_type, seed).faults(has_fallback=seed % 2)
+
+
+def test_integers_that_broadcast_in_rank_5():
+    assert not sample("Add", 3737384541, 1).faults(has_fallback=False)
 
 
 def test_every_listed_op_is_swept():

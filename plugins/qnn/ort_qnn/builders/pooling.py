@@ -135,7 +135,8 @@ def max_roi_pool(
 ) -> Tensor:
     """Each bin's pixels are gathered, the last ones several times. The regions are constant."""
     batch, channels, height, width = x.shape
-    images, scaled = regions.array[:, 0].astype(int), regions.array[:, 1:].T * spatial_scale
+    boxes = regions.array.astype(np.float32)
+    images, scaled = boxes[:, 0].astype(int), boxes[:, 1:].T * spatial_scale
     if not np.all((images >= 0) & (images < batch)):
         raise Unsupported(f"a region's image is out of range for a batch of {batch}")
     left, top, right, bottom = np.trunc(scaled + np.copysign(0.5, scaled))

@@ -149,6 +149,15 @@ def _apart_from_subtraction(g: Emitter, op: Op) -> Op:
     return _behind_barrier(g, op) if cancels else op
 
 
+@_adjusts("ElementWiseAdd")
+def _as_subtraction(g: Emitter, op: Op) -> Op:
+    """Adding constants to reshaped integers, the HTP can repeat one row. It subtracts rightly."""
+    x, constant = sorted(filter(None, op.inputs), key=lambda operand: operand.data is not None)
+    if x.is_real or constant.data is None or constant.size == 1:
+        return op
+    return replace(op, type="ElementWiseSubtract", inputs=(x, g.constant(-constant.data, constant)))
+
+
 @_adjusts("Dequantize")
 def _apart_from_quantization(g: Emitter, op: Op) -> Op:
     """The HTP may drop the pair, and with it the rounding and the saturation."""
