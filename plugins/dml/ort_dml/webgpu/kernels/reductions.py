@@ -22,6 +22,7 @@ _LONG_ROW, _MOST_LANES = 4096, 256
 _NEIGHBOURS = 16  # rows of a workgroup, where it is the rows that are neighbours in memory
 _TURNS, _MOST_PARTS = 8, 256  # of each invocation in a part of a row, and the parts
 _FEW_GROUPS = 128  # up to which long rows are divided into parts
+_SERIAL_FOR_A_ROW = 128  # elements, since a few serial rows leave most of the device idle
 _SPARE_BINDINGS = 3
 _LARGEST = float(np.finfo(F32).max)
 
@@ -51,7 +52,8 @@ class Rows:
         width = 1 if is_dense or count == 1 else _NEIGHBOURS
         size = WORKGROUP_SIZE if width == 1 and typical(length) <= _LONG_ROW else _MOST_LANES
         shared = replace(serial, width=width, lanes=size // width)
-        cases = [Case(length, region.target.tuning.serial_row, partial(serial._kernel, region))]
+        longest = min_dim(region.target.tuning.serial_row, _SERIAL_FOR_A_ROW * (count + 1))
+        cases = [Case(length - longest, 0, partial(serial._kernel, region))]
         reductions = [part for sweep in serial._sweeps for part in sweep]
         if not 0 < len(reductions) <= _SPARE_BINDINGS:
             return region.add_first(cases, partial(shared._kernel, region))
