@@ -53,7 +53,6 @@ class Tuning:
     loop_limit: int | None = None
     submit_steps: int = 1 << 27
     first_submit: int = 16
-    has_packed_dots: bool = True
 
 
 _SMALL_TILES, _TILES = Tiling(4, 1, lanes=64, across=8), Tiling(4, 2, lanes=128, across=8)
@@ -89,7 +88,6 @@ SOFTWARE = Tuning(
     loop_limit=65000,
     submit_steps=1 << 62,
     first_submit=1 << 62,
-    has_packed_dots=False,
 )
 
 

@@ -45,7 +45,7 @@ CASES = {
 
 def tuned(monkeypatch, kind, *tilings):
     tilings = {**tuning.SOFTWARE.tilings, kind: tilings}
-    chosen = dataclasses.replace(tuning.SOFTWARE, tilings=tilings, few_rows=4, has_packed_dots=True)
+    chosen = dataclasses.replace(tuning.SOFTWARE, tilings=tilings, few_rows=4)
     monkeypatch.setattr(tuning, "tuning_for", lambda _: chosen)
 
 
@@ -65,14 +65,12 @@ def test_a_deep_product_is_summed_in_blocks(webgpu, monkeypatch, tiling):
     np.testing.assert_allclose(y, 3000, rtol=2e-5)
 
 
-@pytest.mark.parametrize("name", ["gpu", "software"])
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
-def test_packed_integers_with_zero_points(name, dtype):
+def test_packed_integers_with_zero_points(webgpu, dtype):
     x, w = random(5, 23, dtype=dtype), random(23, 6, dtype=np.int8, seed=1)
     zeros = dtype(np.iinfo(dtype).max - 3), random(6, dtype=np.int8, seed=2)
     source, feeds = one_op("MatMulInteger", x, w, *zeros, constant=[1, 3])
-    with variant(name) as providers:
-        (y,) = session(source, providers, NO_FALLBACK).run(None, feeds)
+    (y,) = session(source, webgpu, NO_FALLBACK).run(None, feeds)
     np.testing.assert_array_equal(y, (x.astype(int) - zeros[0]) @ (w.astype(int) - zeros[1]))
 
 

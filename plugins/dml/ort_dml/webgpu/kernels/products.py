@@ -66,8 +66,7 @@ def _dense(region: RegionBuilder, x: Value, weights: Blocks, zero: Value | None 
         weights.declare(s)
         _declare_finish(s, Results.of(region, out), dtype, [], range(x.rank - 1), x.rank - 1, sums)
 
-    has_dots = region.target.tuning.has_packed_dots
-    step = steps.packed(weights.zeros is not None, has_dots) if zero else steps.plain(F32)
+    step = steps.packed(weights.zeros is not None) if zero else steps.plain(F32)
     add_product(
         region, Product(step, 1, product(sizes), out.shape[-1], taps, weights.quads, declare)
     )
@@ -135,10 +134,7 @@ def convolution(
         _declare_finish(s, results, dtype, [1], [0, *range(3, x.rank + 1)], 2, sums)
 
     rows, columns = product((out.shape[0], *out.shape[2:])), out.shape[1] // group
-    if isinstance(op, Convolution):
-        step = steps.plain(dtype, op.are_padded)
-    else:
-        step = steps.packed(False, region.target.tuning.has_packed_dots)
+    step = steps.plain(dtype, op.are_padded) if isinstance(op, Convolution) else steps.packed(False)
     fewest = math.prod(n if isinstance(n, int) else _FEWEST_PIXELS for n in out.shape[2:])
     add_product(
         region, Product(step, group, rows, columns, taps, ceil_div(channels, 4), declare, fewest)

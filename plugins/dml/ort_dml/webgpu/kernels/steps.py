@@ -39,13 +39,10 @@ def plain(dtype: DType, has_absent_taps: bool = False) -> Step:
     return Step(kind, kind, "xyzw", kind, terms, rounds=dtype == F32)
 
 
-def packed(has_zero_points: bool, has_instruction: bool) -> Step:
+def packed(has_zero_points: bool) -> Step:
     """Four int8 are a word. A block has one for each column, and then the columns' zero points."""
-    dot = "dot4I8Packed({{a}}, {})"
-    if not has_instruction:  # a compiler then unpacks each word only once
-        dot = "dot(unpack4xI8({{a}}), unpack4xI8({}))"
-    dots = f"vec4i({', '.join(dot.format(f'{{b}}.x.{lane}') for lane in 'xyzw')})"
+    dots = f"vec4i({', '.join(f'dot4I8Packed({{a}}, {{b}}.x.{lane})' for lane in 'xyzw')})"
     if not has_zero_points:
         return Step("u32", "vec4u", "x", "vec4i", (dots,))
-    zeros = f"{dot.format('0xffffffffu')} * bitcast<vec4i>({{b}}.y)"
+    zeros = "dot4I8Packed({a}, 0xffffffffu) * bitcast<vec4i>({b}.y)"
     return Step("u32", "vec4u", "xy", "vec4i", (dots, zeros))
