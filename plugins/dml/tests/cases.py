@@ -4,16 +4,18 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import re
 
 import numpy as np
 import pytest
 
 from ort_core.testing.node_tests import node_tests
-from ort_dml.webgpu import device, tuning
+from ort_dml.webgpu import device, dispatches, tuning
 from plugins.dml.tests.stand_in.windows import directml, standing_in
 from tests.models import one_op, oracle, random, session
 
 NO_FALLBACK = {"session.disable_cpu_ep_fallback": 1}
+STALE = 7_000_000
 VARIANTS = "gpu", "software", "directml"
 
 FAMILIES = {
@@ -63,7 +65,28 @@ def variant(name, number=0):
     chosen = dataclasses.replace(chosen, tilings=tilings, loop_limit=limit)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tuning, "tuning_for", lambda _: chosen)
+        with_stale_memory(patch)
         yield [("DmlExecutionProvider", {"backend": "webgpu", "allow_software_adapter": "1"})]
+
+
+def with_stale_memory(patch):
+    """Each workgroup finds large numbers in its memory, which wgpu does not clear."""
+    joined = dispatches._joined
+
+    def stale(kernels):
+        dispatch, fills = joined(kernels), ""
+        arrays = re.findall(r"var<workgroup> (\w+): array<(.+), (\d+)>;", dispatch.code)
+        for name, kind, count in arrays:
+            store = f"{name}[i] = {kind}({STALE})"
+            if "atomic" in kind:
+                store = f"atomicStore(&{name}[i], {STALE})"
+            fills += f"for (var i = lane; i < {count}u; i += {dispatch.size}u) {{ {store}; }}\n"
+        start = "let group = p.v0"
+        code = dispatch.code.replace(start, f"{fills}workgroupBarrier();\n{start}")
+        assert code != dispatch.code
+        return dataclasses.replace(dispatch, code=code) if arrays else dispatch
+
+    patch.setattr(dispatches, "_joined", stale)
 
 
 def family_tests(family, supported=True):

@@ -2,7 +2,8 @@
 
 Fixed sizes and strides are literals and free ones are uniforms, so that any shape runs the same
 pipeline. Offsets are u32, and wrap around for negative steps. A kernel's own names start with `$`,
-which becomes a prefix when kernels are joined into a shader.
+which becomes a prefix when kernels are joined into a shader. Workgroup memory starts with any
+values: wgpu does not clear it, though WGSL says that it is.
 """
 
 from __future__ import annotations

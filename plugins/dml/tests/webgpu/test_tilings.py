@@ -9,7 +9,7 @@ import pytest
 from ort_dml.adapters import choose_adapter
 from ort_dml.options import DmlOptions
 from ort_dml.webgpu import device, timing, tuning
-from plugins.dml.tests.cases import NO_FALLBACK, variant
+from plugins.dml.tests.cases import NO_FALLBACK, variant, with_stale_memory
 from tests.models import check, one_op, random, session
 from tests.passes.decomposed import group_query_attention, matmul_n_bits
 
@@ -47,6 +47,7 @@ def tuned(monkeypatch, kind, *tilings):
     tilings = {**tuning.SOFTWARE.tilings, kind: tilings}
     chosen = dataclasses.replace(tuning.SOFTWARE, tilings=tilings, few_rows=4)
     monkeypatch.setattr(tuning, "tuning_for", lambda _: chosen)
+    with_stale_memory(monkeypatch)
 
 
 @pytest.mark.parametrize(("kind", "tiling"), TILINGS, ids=str)

@@ -111,6 +111,8 @@ let y = lane / {t.across}u;
 let x = lane % {t.across}u;
 {lines(f"let query{r} = min(top + y + {r * down}u, {last_query});" for r in rows)}
 {a.start("x == 0u")}
+if (lane < 2u) {{ atomicStore(&$bounds[lane], 0u); }}
+workgroupBarrier();
 if (x == 0u) {{ atomicMax(&$bounds[0], ~start); atomicMax(&$bounds[1], end); }}
 {fetched("q", height, depth, f"{{}} = {q}({query}, d * 4u);")}
 {placed("q", height, depth, "queries", pitch)}
