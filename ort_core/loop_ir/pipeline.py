@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -79,14 +79,15 @@ class FusedGraph:
 @dataclass(frozen=True)
 class Pipeline:
     """`extensions` has, by name, the nodes whose kernels no translation may stand in for. One that
-    is a `Formula` is inlined, and any other is called. `disabled` names passes.
+    is a `Formula` is inlined, and any other is called. `disabled` is the provider option
+    `disable_passes` as it was given: names, with commas between them.
     """
 
     graph: Graph
     context: BuildContext
     backend: Backend
     extensions: Mapping[str, Kernel] = field(default_factory=dict)
-    disabled: Collection[str] = ()
+    disabled: str = ""
 
     def run(self, speculative: bool = True) -> FusedGraph:
         """If `speculative`, for the usual case, in which free axes that meet are equal."""
@@ -142,12 +143,13 @@ class Pipeline:
     def _passes(self) -> list[Pass]:
         passes = self.backend.all_passes()
         optional = dict.fromkeys(each.name for each in passes if not each.is_required)
-        for name in self.disabled:
+        disabled = self.disabled.replace(",", " ").split()
+        for name in disabled:
             if name not in optional:
                 raise InvalidArgument(
                     f"{name!r} is no pass that can be switched off: those are {', '.join(optional)}"
                 )
-        return [each for each in passes if each.name not in self.disabled]
+        return [each for each in passes if each.name not in disabled]
 
     def _translate_and_fuse(
         self, translator: GraphTranslator, passes: Sequence[Pass]

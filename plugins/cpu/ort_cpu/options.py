@@ -21,7 +21,7 @@ class CpuOptions(Resources):
     target: str = ""
     bfloat16: bool = False
     runs_here: bool = True
-    disabled_passes: tuple[str, ...] = ()
+    disabled_passes: str = ""
 
     @staticmethod
     def parse(options: Mapping[str, str], settings: Settings) -> CpuOptions:
@@ -31,7 +31,7 @@ class CpuOptions(Resources):
             codegen=_flag(options, "codegen", True),
             bfloat16=_flag(options, "bfloat16", False),
             target=options.get("target", ""),
-            disabled_passes=tuple(options.get("disable_passes", "").replace(",", " ").split()),
+            disabled_passes=options.get("disable_passes", ""),
             perf_map=_flag(options, "perf_map", False) and sys.platform == "linux",
             runs_here=not _flag(settings.config, "session.prepare_cache", False),
             spinning=_flag(settings.config, "session.intra_op.allow_spinning", True),

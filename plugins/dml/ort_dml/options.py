@@ -21,7 +21,7 @@ class DmlOptions:
     disable_metacommands: bool = False
     library_path: str = ""
     allow_half_precision_sums: bool = False
-    disable_passes: tuple[str, ...] = ()
+    disable_passes: str = ""
 
     @staticmethod
     def parse(given: Mapping[str, str]) -> DmlOptions:
@@ -47,5 +47,5 @@ class DmlOptions:
             _FLAG[choice("disable_metacommands", *_FLAG)],
             given.get("library_path", ""),
             _FLAG[choice("allow_half_precision_sums", *_FLAG)],
-            tuple(given.get("disable_passes", "").replace(",", " ").split()),
+            given.get("disable_passes", ""),
         )

@@ -22,9 +22,7 @@ class WebGpuProvider:
     Ask for memory while the device is held.
     """
 
-    def __init__(
-        self, adapter: Adapter, settings: Settings, disabled_passes: tuple[str, ...]
-    ) -> None:
+    def __init__(self, adapter: Adapter, settings: Settings, disabled_passes: str) -> None:
         self.disabled_passes = disabled_passes
         self.adapter, self.settings, self.device = adapter, settings, device_for(adapter)
         self.device_id, self.tuning = adapters().index(adapter), tuning.tuning_for(adapter)
