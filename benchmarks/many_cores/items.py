@@ -129,7 +129,7 @@ class _Clock:
 
 @cache
 def _seconds_of_a_tick() -> float:
-    with Linker(threads=0) as linker:
+    with Linker(threads=1) as linker:
         number = linker.add(machine_code(_Clock(), choose_target("")))
         linker.link()
     linker.library.load()
