@@ -29,13 +29,15 @@ class Capabilities:
     """What a provider can take. `can_emit` answers for one primitive, at its arguments' types.
 
     Without float64 among the `dtypes`, sums that would be taken in it are taken in float32.
-    Fusion makes no loop nest with more than `max_inputs`.
+    Fusion makes no loop nest with more than `max_inputs`. Unless the provider itself
+    `divides_rows` among its threads, a long reduction to one value goes by rows first.
     """
 
     dtypes: Collection[DType]
     ops: Collection[type[LoopOp]]
     can_emit: Callable[[Expr], bool]
     max_inputs: int = 12
+    divides_rows: bool = False
 
     def takes(self, root: Expr) -> bool:
         return all(expr.dtype in self.dtypes and self.can_emit(expr) for expr in walk([root]))

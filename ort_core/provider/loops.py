@@ -56,6 +56,7 @@ from ort_core.loop_ir.primitives import (
 from ort_core.loop_ir.printer import LoopPrinter
 from ort_core.loop_ir.rewriting import Pass, Refusal, Rewriter, Rule, rewrite
 from ort_core.loop_ir.staging import RegionCompiler, Stager
+from ort_core.loop_ir.substitution import with_inputs
 from ort_core.loop_ir.translation.convolution import convolve_computed, unmarked
 from ort_core.loop_ir.translation.graph import translated_ops
 from ort_core.loop_ir.translation.indexing import flat_indices, index_length
@@ -154,4 +155,5 @@ __all__ = [
     "typical",
     "unmarked",
     "verify",
+    "with_inputs",
 ]

@@ -79,7 +79,8 @@ def reduce_in_stages(
 ) -> Value:
     """`merge` reduces the rows' results, if the `reducer` cannot."""
     size = product(x.shape)
-    if len(axes) == x.rank > 1 and not (isinstance(size, int) and size < _SPLIT_ABOVE):
+    is_short = isinstance(size, int) and size < _SPLIT_ABOVE
+    if len(axes) == x.rank > 1 and not (is_short or t.capabilities.divides_rows):
         x = t.loop(reducer, x, axes=axes[-1:], reduces=True)
         axes = axes[:-1]
         reducer = merge or reducer

@@ -39,7 +39,7 @@ _OTHER_BINDINGS = 5  # of a product beside its epilogue's inputs: three operands
 
 def _pipeline(graph: Graph, context: BuildContext) -> Pipeline:
     most = min(context.provider.device.binding_count - _OTHER_BINDINGS, 12)
-    takes = Capabilities(DTYPES, lowerings, can_emit, most)
+    takes = Capabilities(DTYPES, lowerings, can_emit, most, divides_rows=True)
     backend = Backend(takes, preferred, (), True, last_resorts, _dequantized)
     return Pipeline(graph, context, backend, disabled=context.provider.disabled_passes)
 

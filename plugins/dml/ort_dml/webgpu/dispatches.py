@@ -16,7 +16,7 @@ from ort_dml.webgpu.plan import GRID_WIDTH
 from ort_dml.webgpu.shader import STATUS, Binding, Kernel
 from ort_dml.webgpu.storage import Buffer
 
-_MOST_JOINED = 4
+_MOST_JOINED = 6
 _SUBGROUP_ARGUMENTS = (
     ", @builtin(subgroup_invocation_id) x: u32, @builtin(subgroup_id) y: u32,"
     " @builtin(num_subgroups) z: u32"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ort_core.provider import Expr, Value
 from ort_core.provider import expr as e
-from ort_core.provider.loops import COUNT, REDUCTIONS, LoopNest
+from ort_core.provider.loops import COUNT, LOOKUP, REDUCTIONS, LoopNest, with_inputs
 from ort_core.provider.shapes import product
 from ort_dml.webgpu.kernels.reductions import Rows
 from ort_dml.webgpu.kernels.vectors import store_four
@@ -15,19 +15,49 @@ from ort_dml.webgpu.shader import Coordinates, Shader, collapsed
 from ort_dml.webgpu.storage import View, wgsl_type
 
 _OWN_BINDINGS = 4  # of a kernel that recomputes its input
+_MOST_RECOMPUTED = 64  # operations of a scalar
 
 
 @lowering(LoopNest)
 def loop(region: RegionBuilder, op: LoopNest, *inputs: Value) -> View:
-    views = [region.view(value).broadcast(op.shape) for value in inputs]
+    expr, operands = _with_scalars(region, op.expr, [*map(region.view, inputs)])
+    views = [view.broadcast(op.shape) for view in operands]
     natural = tuple(range(len(op.shape)))
     computed = (v for v in views if v.buffer and not v.buffer.weights and not v.is_broadcast)
     out = region.output(next((v.order for v in computed if v.order != natural), natural))
-    if not op.axes and _is_elementwise(op.expr):
+    if not op.axes and _is_elementwise(expr):
         out = out.narrowed(out.order[-1]) if out.shape else out
-        region.elementwise[out.buffer] = Elementwise(op.expr, views, out)
-    add_loop(region, op.expr, views, out.broadcast(op.shape), op.axes)
+        region.elementwise[out.buffer] = Elementwise(expr, views, out)
+    add_loop(region, expr, views, out.broadcast(op.shape), op.axes)
     return out
+
+
+def _with_scalars(
+    region: RegionBuilder, expr: Expr, operands: list[View]
+) -> tuple[Expr, list[View]]:
+    """A loop computes its scalar operands itself, since waiting for each would take a dispatch."""
+    if any(part.primitive == LOOKUP for part in e.walk([expr])):
+        return expr, operands
+    views: list[View] = []
+
+    def read(view: View) -> Expr:
+        if view not in views:
+            views.append(view)
+        return e.variable(views.index(view), view.dtype)
+
+    def computed(view: View) -> Expr:
+        source = region.elementwise.get(view.buffer)
+        if source is None or product(source.out.shape) != 1 or source.out.dtype != view.dtype:
+            return read(view)
+        parts = e.walk([source.expr])
+        if len(parts) > _MOST_RECOMPUTED or any(part.primitive == LOOKUP for part in parts):
+            return read(view)
+        scalars = (View(v.buffer, v.dtype, (), (), v.offset) for v in source.operands)
+        return with_inputs(source.expr, dict(enumerate(map(read, scalars))))
+
+    whole = with_inputs(expr, dict(enumerate(map(computed, operands))))
+    fits = len(views) + _OWN_BINDINGS <= region.target.binding_count
+    return (whole, views) if fits else (expr, operands)
 
 
 def _is_elementwise(expr: Expr) -> bool:

@@ -19,12 +19,13 @@ from ort_core.provider.shapes import Dim, Window, ceil_div, product
 from ort_dml.webgpu.kernels import steps
 from ort_dml.webgpu.kernels.blocks import Blocks, declare_right
 from ort_dml.webgpu.kernels.epilogues import Results
+from ort_dml.webgpu.kernels.left import Left
 from ort_dml.webgpu.kernels.loops import copied, in_memory
 from ort_dml.webgpu.kernels.nest import Product
 from ort_dml.webgpu.kernels.tiles import add_product
 from ort_dml.webgpu.lowering import RegionBuilder, lowering
 from ort_dml.webgpu.shader import Shader, collapsed
-from ort_dml.webgpu.storage import F32, I32, U8, View, wgsl_type, wide_dtype
+from ort_dml.webgpu.storage import F32, I32, View, wgsl_type, wide_dtype
 
 _IN_PADDING = "0xffffffffu"
 _FEWEST_PIXELS = 5  # along a free axis
@@ -59,12 +60,14 @@ def _dense(region: RegionBuilder, x: Value, weights: Blocks, zero: Value | None 
         code, at = s.unravel("row", sizes, "r")
         _declare_rows(s, f"{code}\nreturn {s.offset(a, [*at, None])};")
         may_overrun = taps * weights.quads != ceil_div(x.shape[-1], 4)
-        center = _scalar(region, s, zero)
-        quads = s.quads(a, len(sizes), center, may_overrun)
-        left = f"{quads}(at, (tap * {s.size(weights.quads)} + quad) * 4u)"
-        sums = _declare_left(s, step, left, weights, x, center)
+        left = Left(s, a, len(sizes), _scalar(region, s, zero))
+        first = f"(tap * {s.size(weights.quads)} + quad) * 4u"
+        _declare_left(s, step, f"{left.quads(may_overrun)}(at, {first})")
         weights.declare(s)
-        _declare_finish(s, Results.of(region, out), dtype, [], range(x.rank - 1), x.rank - 1, sums)
+        last = x.rank - 1
+        _declare_finish(
+            s, Results.of(region, out), dtype, [], range(last), last, left.sums(weights)
+        )
 
     step = steps.packed(weights.zeros is not None) if zero else steps.plain(F32)
     add_product(
@@ -119,11 +122,9 @@ def convolution(
 
     def declare(s: Shader) -> None:
         _declare_windows(s, source, op.axes)
-        center = _scalar(region, s, zero)
-        quads, is_inside = s.quads(source, 2, center), f"at != {_IN_PADDING}"
-        element = f"{quads}(select({s.uniform(source.offset)}, at, {is_inside}), quad * 4u)"
-        left = f"select(vec4<{wgsl_type(dtype)}>(), {element}, {is_inside})"
-        sums = _declare_left(s, step, left, weights, x, center)
+        left, is_inside = Left(s, source, 2, _scalar(region, s, zero)), f"at != {_IN_PADDING}"
+        element = f"{left.quads()}(select({s.uniform(source.offset)}, at, {is_inside}), quad * 4u)"
+        _declare_left(s, step, f"select({left.padding}, {element}, {is_inside})")
         if weights:
             weights.declare(s)
         else:
@@ -131,7 +132,7 @@ def convolution(
             start = s.offset(computed, ["batch", f"(tap * {s.size(channels)})", None])
             _declare_computed(s, computed, channels, f"return {start};")
         results = Results.of(region, out).changed(lambda view: _grouped(view, group))
-        _declare_finish(s, results, dtype, [1], [0, *range(3, x.rank + 1)], 2, sums)
+        _declare_finish(s, results, dtype, [1], [0, *range(3, x.rank + 1)], 2, left.sums(weights))
 
     rows, columns = product((out.shape[0], *out.shape[2:])), out.shape[1] // group
     step = steps.plain(dtype, op.are_padded) if isinstance(op, Convolution) else steps.packed(False)
@@ -190,28 +191,8 @@ def _scalar(region: RegionBuilder, s: Shader, value: Value | None) -> str:
     return s.load(region.view(value), [None] * value.rank) if value else ""
 
 
-def _declare_left(
-    s: Shader,
-    step: steps.Step,
-    four: str,
-    weights: Blocks | None = None,
-    x: Value | None = None,
-    center: str = "",
-) -> str:
-    """Gives what the `sums` of a `column` come to. With a `center`, `four` are integers less that.
-
-    Those are packed as int8, so their zero point is put back, and taken out of the sums.
-    """
-    sums = "sums"
-    if center:
-        assert weights is not None and x is not None
-        zero = f"({center} - {128 * (x.dtype == U8)})"
-        four, sums = (
-            f"pack4xI8({four} + {zero})",
-            f"sums - {zero} * {weights.column_sums(s, 'g', 'column')}",
-        )
+def _declare_left(s: Shader, step: steps.Step, four: str) -> None:
     s.declare(f"fn $left(at: u32, tap: u32, quad: u32) -> {step.left} {{\nreturn {four};\n}}")
-    return sums
 
 
 def _declare_computed(s: Shader, b: View, depth: Dim, start: str) -> None:
