@@ -78,6 +78,7 @@ CASES = {
     "winograd": ("Conv", (1, 64, 22, 22), (48, 64, 3, 3), {}),
     "compact winograd": ("Conv", (1, 64, 22, 22), (64, 64, 3, 3), {}),
     "paired winograd": ("Conv", (1, 96, 260), (128, 96, 7), {}),
+    "winograd down": ("Conv", (1, 64, 130, 2), (64, 64, 5, 1), {}),
     "outputs together": ("Conv", (1, 2, 9, 70), (1, 2, 3, 5), {}),
     "grouped": ("Conv", (1, 12, 9, 9), (8, 6, 2, 2), {"group": 2}),
     "depthwise": ("Conv", (1, 20, 9, 12), (20, 1, 5, 5), {"group": 20}),

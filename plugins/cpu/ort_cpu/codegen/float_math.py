@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache, partial, reduce
 
 import numpy as np
 
@@ -20,6 +21,7 @@ _LOG2_ERFC = (
     *(-1.6279086, -0.918416354, -0.148481845, 0.0282542885),
     *(-0.000775454178, -0.00148885013, 0.000445295558, -4.53288194e-5),
 )
+_ERFC_PIECE = 9 / 32
 _PLAINLY = ("i16 -1", "i32 4")  # all lanes, and the current rounding
 _ERF_END = 3.92
 _ERF_ABOVE = (1.12837915, 0.190406552, 0.0527487387, 0.00376562156, 0.000284882983, 2.05008875e-6)
@@ -166,8 +168,38 @@ def erf(x: Val) -> Val:
 
 def erfc(x: Val) -> Val:
     size = x.f.apply("fabs", x)
-    tail = _exp2(size * polynomial(size, _LOG2_ERFC))
+    if _has_avx512(x):
+        tail = _piecewise(size, _ERFC_PIECE, _erfc_pieces())
+    else:
+        tail = _exp2(size * polynomial(size, _LOG2_ERFC))
     return x.f.select(x < 0, 2 - tail, tail)
+
+
+@cache
+def _erfc_pieces() -> list[list[float]]:
+    """Interpolated at Chebyshev's nodes. The last piece is 0, where erfc is below 1e-8."""
+    nodes = np.cos((np.arange(6) + 0.5) * math.pi / 6) / 2
+    values = np.vectorize(math.erfc)((nodes[:, None] + np.arange(16)) * _ERFC_PIECE)
+    values[:, -1] = 0
+    pieces: list[list[float]] = np.linalg.solve(np.vander(nodes, increasing=True), values).tolist()
+    return pieces
+
+
+def _piecewise(x: Val, width: float, coefficients: Sequence[Sequence[float]]) -> Val:
+    """One of 16 polynomials, around the multiples of `width` from 0 on. A shuffle finds each
+    coefficient, on a unit that does not multiply.
+    """
+    f = x.f
+    x = f.min(x, 15 * width)
+    shifted = f.fma(x, 1 / width, _ROUNDER)
+    rest, piece = f.fma(x, 1 / width, _ROUNDER - shifted), shifted.bits_as(I32)
+
+    def chosen(table: Sequence[float]) -> Val:
+        vector = f.vector(table, F32)
+        shuffled = partial(f.intrinsic, "x86.avx512.permvar.sf.512", vector, vector)
+        return f.by_register(shuffled, piece)
+
+    return reduce(lambda so_far, more: f.fma(so_far, rest, more), map(chosen, coefficients[::-1]))
 
 
 def tanh(x: Val) -> Val:

@@ -20,6 +20,7 @@ from ort_cpu.kernels.counting import Cursor
 from ort_cpu.kernels.split_reduction import Part, Split
 
 _WORTH_KEEPING = 16  # instructions
+_ROWS_AHEAD = 24
 
 
 def kept_between_sweeps(root: Expr) -> Expr | None:
@@ -151,6 +152,8 @@ class _Line:
 
         def evaluate(exprs: Sequence[Expr], place: _Place) -> list[Val]:
             values = dict(known)
+            if not sweep.has_columns and loop.reduced:
+                self._prefetch(place)
             if kept is not None and is_kept:
                 values[kept] = (self.scratch.cast(kept.dtype) + place.offset).load(loop.lanes)
             results = [self._emit(expr, values, place) for expr in exprs]
@@ -189,6 +192,16 @@ class _Line:
                 self.out.pointer.store(known[root])
             else:
                 self._store(known[root], sweep.origin)
+
+    def _prefetch(self, place: _Place) -> None:
+        """The hardware does not follow a walk down the columns of long rows."""
+        *outer, row = place.coordinates
+        for access in (*self.operands, self.out):
+            *_, down, across = access.strides
+            if access.pointer and not is_zero(down) and isinstance(across, int) and across == 1:
+                start = access.at([*outer, row + _ROWS_AHEAD, place.column]).pointer
+                for offset in range(0, self.loop.lanes, CACHE_LINE // start.dtype.itemsize):
+                    (start + offset).prefetch()
 
     def _fixed(self, sweep: _Sweep) -> set[Expr]:
         """What stays the same along the sweep, and is computed before it."""

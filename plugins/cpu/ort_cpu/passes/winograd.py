@@ -22,7 +22,7 @@ from ort_cpu.passes.padding import padded
 _PER_WEIGHT = 20  # to bring a weight from memory
 _PER_COMPACT_WEIGHT = {F32: 8, I8: 4}  # to transform one in the run
 _PER_POINT = {1: 20, 2: 24}  # to transform one point of one channel, by the number of axes
-_FREE_SIZE, _FREE_VALUES = {1: 400, 2: 48}, 40_000
+_FREE_SIZE, _FREE_VALUES = {1: 1000, 2: 48}, 40_000
 # Beyond this many points, rounding errors grow quickly.
 _MAX_POINTS = {1: 8, 2: 6}
 _WORTHWHILE = 0.9  # of the direct way's cost
@@ -148,7 +148,7 @@ def _cheapest(
         tiles = math.prod(n for n in counts if isinstance(n, int))
         per_weight = tiles + per_compact if is_compact else max(tiles, _PER_WEIGHT)
         products = per_weight * method.tap_groups * channels * filters
-        transforming = _PER_POINT[rank] * tiles * (channels + filters)
+        transforming = _PER_POINT[_transformed_axes(axes)] * tiles * (channels + filters)
         return method.points * (products + transforming)
 
     direct = per_direct_term * max(math.prod(sizes), _PER_WEIGHT) * weights.size / op.group
@@ -160,13 +160,20 @@ def _cheapest(
     return None
 
 
+def _transformed_axes(axes: Sequence[Window[Dim]]) -> int:
+    """Some exporters write a convolution along one axis with a window of [n, 1]."""
+    return max(sum(axis.kernel > 1 for axis in axes), 1)
+
+
 def _methods(axes: Sequence[Window[Dim]], channels: int, is_whole: bool) -> Iterator[Method]:
     dilations = tuple(axis.dilation if axis.kernel > 1 else 1 for axis in axes)
     for outputs in (2, 3, 4):
         transforms = tuple(
             Transform(outputs if axis.kernel > 1 else 1, axis.kernel, is_whole) for axis in axes
         )
-        if all(transform.points <= _MAX_POINTS[len(axes)] for transform in transforms):
+        if all(
+            transform.points <= _MAX_POINTS[_transformed_axes(axes)] for transform in transforms
+        ):
             yield Method(transforms, dilations)
     # The groups' channels must follow with no gap.
     if len(axes) == 1 and channels % (32 if is_whole else 16) == 0:
