@@ -12,6 +12,7 @@ from itertools import accumulate
 from typing import BinaryIO, NamedTuple
 
 from ort_core.cache.mapping import map_file
+from ort_core.cache.writer import paced
 
 _MAGIC = b"ORTCACHE"
 _HEADER = struct.Struct("<8sQIQQ")
@@ -62,7 +63,8 @@ def encode(
     head = (
         chunk[: max(_HEAD - start, 0)] for chunk, start in zip(chunks, [0, *ends], strict=False)
     )
-    return [_HEADER.pack(_MAGIC, _checksum(chunks), len(index), _checksum(head), ends[-1]), *chunks]
+    whole = _checksum(paced(chunks))
+    return [_HEADER.pack(_MAGIC, whole, len(index), _checksum(head), ends[-1]), *chunks]
 
 
 def is_whole(stream: BinaryIO) -> bool:

@@ -19,6 +19,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import BinaryIO
 
+from ort_core.cache.writer import paced
+
 if sys.platform != "win32":
     import fcntl
 
@@ -53,8 +55,7 @@ class Draft:
         past, so that a change in the same tick shows.
         """
         chunks.reverse()
-        while chunks:
-            self._stream.write(chunks.pop())
+        self._stream.writelines(paced(chunks.pop() for _ in range(len(chunks))))
         self._stream.flush()
         if is_durable:
             os.fsync(self._stream.fileno())
