@@ -127,7 +127,7 @@ class GraphBuilder:
             while operands and operands[-1] is None:
                 operands.pop()
             captures = tuple(map(mapped, node.captures))
-            copy = replace(node, name=self._name, inputs=tuple(operands), captures=captures)
+            copy = _copy(node, self._name, tuple(operands), node.outputs, captures)
             values.update(zip(node.outputs, self.add(copy), strict=True))
         self._name = outer_name
         return list(map(mapped, graph.outputs))
@@ -239,7 +239,8 @@ class GraphBuilder:
         return self._known[key][0]
 
     def _append(self, node: Node, outputs: Iterable[Value]) -> tuple[Value, ...]:
-        self._nodes.append(node := replace(node, outputs=tuple(outputs)))
+        node = _copy(node, node.name, node.inputs, tuple(outputs), node.captures)
+        self._nodes.append(node)
         self._producers |= dict.fromkeys(node.outputs, node)
         return node.outputs
 
@@ -249,6 +250,18 @@ class GraphBuilder:
         if data is None or data.size > MAX_ELEMENTS or data.dtype == object:
             return value
         return self._known.setdefault((value.type, data.tobytes()), (value,))[0]
+
+
+def _copy(
+    node: Node,
+    name: str,
+    inputs: tuple[Value | None, ...],
+    outputs: tuple[Value, ...],
+    captures: tuple[Value, ...],
+) -> Node:
+    """As `replace` would, in a third of its time. Each sweep copies each node twice."""
+    same = node.domain, node.version, captures, node.function, node.checks, node.type_rule
+    return Node(node.op_type, inputs, outputs, node.attributes, name, *same)
 
 
 def _is_random(node: Node) -> bool:
@@ -271,7 +284,10 @@ def _identity(node: Node) -> Any:
 
 
 def _is_foldable(node: Node, types: Sequence[ValueType]) -> bool:
-    if any(value.constant is None for value in node.reads) or _is_random(node):
+    for value in node.operands:
+        if value is not None and value.constant is None:
+            return False
+    if _is_random(node):
         return False
     limit = _FOLD_GROWTH * sum(value.array.size for value in node.reads) + _FOLD_ALLOWANCE
     return all(
