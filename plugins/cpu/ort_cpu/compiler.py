@@ -18,10 +18,10 @@ from ort_cpu.codegen.target import Target, choose_target
 from ort_cpu.lowering.prefault import packed_bytes, prefaulting
 from ort_cpu.lowering.region_plan import plan_region
 from ort_cpu.options import CpuOptions
+from ort_cpu.runtime import scheduler
 from ort_cpu.runtime.iterations import NativeIterations
 from ort_cpu.runtime.memory import WeightStore
 from ort_cpu.runtime.region import Region
-from ort_cpu.runtime.scheduler import LoopDriver
 from ort_cpu.runtime.variant import OnlyRegion, Variant
 
 
@@ -40,11 +40,13 @@ class Compiler:
         graph = graph_of_units(self.graph, self.units)
         pipeline = Pipeline(graph, self.context, backend, self.extensions, disabled)
         store, has_threads = WeightStore(), self._options.threads > 1
-        with prefaulting(store, packed_bytes(graph, self._target) if has_threads else 0):
-            fused = pipeline.run(speculative)
-        graph, guards = fused.graph, sorted(fused.guards, key=lambda guard: not guard.exact)
-        stager = Stager(graph, fused.symbols)
         with self._linker:
+            for routine in scheduler.Runner(), scheduler.Worker(), scheduler.Entry():
+                self._linker.expect(machine_code(routine, self._target))
+            with prefaulting(store, packed_bytes(graph, self._target) if has_threads else 0):
+                fused = pipeline.run(speculative)
+            graph, guards = fused.graph, sorted(fused.guards, key=lambda guard: not guard.exact)
+            stager = Stager(graph, fused.symbols)
             calls = stager.calls(self._build, self._region_compiler(store))
             self._linker.link()
         self._load(calls)
@@ -98,7 +100,7 @@ class Compiler:
     def _build(self, node: Node) -> Kernel:
         kernel: Kernel = self.context.build(Unit.of(node))
         if isinstance(kernel, Loop | Scan):
-            driver = self._linker.add(machine_code(LoopDriver(), self._target))
+            driver = self._linker.add(machine_code(scheduler.LoopDriver(), self._target))
             at_once = NativeIterations(kernel.body.program, self._linker.library, driver)
             return replace(kernel, body=replace(kernel.body, at_once=at_once))
         return kernel

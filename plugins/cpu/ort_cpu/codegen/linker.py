@@ -25,8 +25,8 @@ _STUBS = {
 
 
 class Linker:
-    """Functions are compiled on up to `threads` other threads as they are added. Use it in a `with`
-    block, and `link` them into `library` once all are there.
+    """Functions are compiled on other threads as they are added, up to `threads` in all. Use it in
+    a `with` block, and `link` them into `library` once all are there.
     """
 
     def __init__(self, threads: int) -> None:
@@ -41,6 +41,11 @@ class Linker:
 
     def __exit__(self, *_: object) -> None:
         self._queue.close()
+
+    def expect(self, code: MachineCode) -> None:
+        """Starts on a function that will probably be added."""
+        for each in (code, *code.callees.values()):
+            self._queue.put(each.module)
 
     def add(self, code: MachineCode) -> int:
         """The function's position among the library's symbols, where its callees come before it."""
