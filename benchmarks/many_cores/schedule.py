@@ -23,16 +23,16 @@ def modelled_seconds(step: Step, speeds: Sequence[float]) -> float:
         return float(sum(items)) / speeds[0]
     edges = [-(-len(items) * thread // sharers) for thread in range(sharers + 1)]
     tickets = [iter(items[edges[thread] : edges[thread + 1]]) for thread in range(sharers)]
-    last_item = 0.0
+    ends = [0.0] * sharers  # of each ticket's last item
 
-    def work(thread: int) -> Iterator[tuple[float, bool]]:
-        """The time of each thing that the thread does, and whether it is an item."""
-        yield (sharers - thread) * OVERLAPPED + TO_START * TRANSFER * (thread > 0), False
+    def work(thread: int) -> Iterator[tuple[float, int | None]]:
+        """The time of each thing that the thread does and, if it is an item, from which ticket."""
+        yield (sharers - thread) * OVERLAPPED + TO_START * TRANSFER * (thread > 0), None
         for turn in range(1 + looks if thread else sharers):
             if turn:
-                yield TRANSFER if thread or turn == 1 else OVERLAPPED, False
-            for seconds in tickets[(thread + turn) % sharers]:
-                yield seconds / speeds[thread] + TRANSFER * (turn > 0), True
+                yield TRANSFER if thread or turn == 1 else OVERLAPPED, None
+            for seconds in tickets[owner := (thread + turn) % sharers]:
+                yield seconds / speeds[thread] + TRANSFER * (turn > 0), owner
 
     threads, clocks = [*map(work, range(sharers))], [(0.0, thread) for thread in range(sharers)]
     caller_done = 0.0
@@ -40,7 +40,10 @@ def modelled_seconds(step: Step, speeds: Sequence[float]) -> float:
         now, thread = heapq.heappop(clocks)
         if action := next(threads[thread], None):
             heapq.heappush(clocks, (now + action[0], thread))
-            last_item = max(last_item, now + action[0]) if action[1] else last_item
+            if (owner := action[1]) is not None:
+                ends[owner] = max(ends[owner], now + action[0])
         elif thread == 0:
             caller_done = now
-    return max(last_item + TO_FINISH * TRANSFER, caller_done) + sharers * OVERLAPPED
+    for end in sorted(ends):  # the caller watches all the counts, and fetches each as it changes
+        caller_done = max(caller_done, end + TO_FINISH * TRANSFER) + OVERLAPPED
+    return caller_done

@@ -129,6 +129,23 @@ def _help(f: Function, pool: Ptr, thread: Index, sharers: Val, looks: Val) -> No
             f.run(_Drain(), pool, ticket, thread)
 
 
+def _await_all(f: Function, pool: Ptr, sharers: Val) -> None:
+    """Each look takes in every count, so that when the last thread ends, only its own is left to
+    fetch. No item is unclaimed by now, so looking takes no line from a thread that needs it.
+    """
+    waited = f.variable(0)
+    with f.repeat() as again_if:
+        left = f.variable(0)
+        with f.loop(sharers) as thread:
+            left.set(left.get() | _read(_ticket(pool, thread) + LEFT))
+        with f.when(is_open := left.get() > 0):
+            _pause(f)
+            waited.set(waited.get() + 1)
+            with f.when((waited.get() % _PAUSES_BETWEEN_YIELDS).equals(0)):
+                _yield_core(f)
+        again_if(is_open)
+
+
 @dataclass(frozen=True)
 class Worker:
     """Serves its ticket. It returns once no run has held the pool for `patience` pauses."""
@@ -222,17 +239,7 @@ class Runner:
             _write(ticket, end.get() << 32 | first)
             end.set(first)
         _help(f, pool, 0, sharers, sharers - 1)
-        waited = f.variable(0)
-        with (
-            f.loop(sharers) as thread,
-            f.repeat() as again_if,
-            f.when(_read(_ticket(pool, thread) + LEFT) > 0),
-        ):
-            _pause(f)
-            waited.set(waited.get() + 1)
-            with f.when((waited.get() % _PAUSES_BETWEEN_YIELDS).equals(0)):
-                _yield_core(f)
-            again_if(f.constant(True, BOOL))
+        _await_all(f, pool, sharers)
         status = _read(pool + STATUS)
         with f.when(status > 0):
             _write(pool + STATUS, 0)
