@@ -9,7 +9,7 @@ from ort_core.provider.shapes import ceil_div
 from ort_cpu.families.trees.scan import TreeScan, block_rows
 from ort_cpu.families.trees.tables import ScanTables, WalkTables
 from ort_cpu.families.trees.translation import TreesOp
-from ort_cpu.families.trees.walk import ROW_BLOCK, TreeWalk
+from ort_cpu.families.trees.walk import NODE_BYTES, ROW_BLOCK, TreeWalk
 from ort_cpu.kernels.base import Pointer, Work
 from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.loops import dense_along
@@ -30,13 +30,14 @@ def trees_(region: RegionBuilder, op: TreesOp, x: Value) -> View:
         return region.constant(table).address
 
     walk = WalkTables.of(op.trees)
-    steps = int(walk.trees[:, 1].sum()) + 2 * len(op.trees.roots)
+    steps = int(walk.depths.sum()) + 2 * len(op.trees.roots)
     by_row = TreeWalk(
         features.access(),
         out.access(),
         stored(walk.nodes),
         stored(walk.leaves),
-        stored(walk.trees),
+        stored(walk.roots),
+        NODE_BYTES * len(op.trees.features),
         len(op.trees.roots),
         rows,
         columns,
@@ -45,8 +46,14 @@ def trees_(region: RegionBuilder, op: TreesOp, x: Value) -> View:
     )
     with region.only_if(is_few := at_most(rows, _FEW_ROWS)):
         region.add(Work(by_row, rows, 2 * steps * rows))
+    together = min(
+        region.target.registers // 4, len(op.trees.roots)
+    )  # each test waits for the last
     with region.only_if(1 - is_few):
-        if is_few == 1 or (scan := ScanTables.of(op.trees, columns, lanes, steps)) is None:
+        if (
+            is_few == 1
+            or (scan := ScanTables.of(op.trees, columns, lanes, together, steps)) is None
+        ):
             region.add(
                 Work(replace(by_row, by_row=False), ceil_div(rows, ROW_BLOCK), 2 * steps * rows)
             )
@@ -63,6 +70,7 @@ def trees_(region: RegionBuilder, op: TreesOp, x: Value) -> View:
             stored(scan.leaves),
             len(scan.ranks),
             len(op.trees.roots),
+            together,
             int(op.trees.features.max()) + 1,
             columns,
             scan.dtype,

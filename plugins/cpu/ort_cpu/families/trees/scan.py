@@ -16,7 +16,6 @@ from ort_cpu.codegen.values import F32, I32, I64, Index, Ptr, Val
 from ort_cpu.kernels.base import Access, NativeKernel, Pointer, Size
 from ort_cpu.kernels.transposing import RowsToColumns
 
-TREES_TOGETHER = 3
 _VECTORS = 2
 _ROWS_TOGETHER = 8
 
@@ -47,6 +46,7 @@ class TreeScan(NativeKernel):
     leaves: Pointer
     rank_count: int
     tree_count: int
+    together: int  # trees in a group
     features: int
     columns: int
     dtype: DType
@@ -91,12 +91,12 @@ class TreeScan(NativeKernel):
 
     def _scan(self, f: Function, ranks: Ptr, reached: Ptr, block: int) -> None:
         done = f.variable(0)
-        with f.loop(ceil_div(self.tree_count, TREES_TOGETHER)) as group:
-            entry = self.groups + group * (1 + TREES_TOGETHER)
-            held = [f.variable(f.constant(0, self.dtype, block)) for _ in range(TREES_TOGETHER)]
+        with f.loop(ceil_div(self.tree_count, self.together)) as group:
+            entry = self.groups + group * (1 + self.together)
+            held = [f.variable(f.constant(0, self.dtype, block)) for _ in range(self.together)]
             with f.loop(done.get(), end := done.get() + entry.load().to(I64)) as step:
                 for tree, leaf in enumerate(held):
-                    test = self.tests + (step * TREES_TOGETHER + tree) * 4
+                    test = self.tests + (step * self.together + tree) * 4
                     rank, first, right = (
                         (test + word).load().spread(_VECTORS * f.lanes).bits_as(self.dtype)
                         for word in (1, 2, 3)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ort_core.provider import Array, DType
 from ort_cpu.codegen.values import F32, I32, U8, U16, U32
-from ort_cpu.families.trees.scan import TREES_TOGETHER, block_rows
+from ort_cpu.families.trees.scan import block_rows
 from ort_cpu.families.trees.translation import Trees
 from ort_cpu.families.trees.walk import NODE_BYTES
 
@@ -18,7 +18,8 @@ from ort_cpu.families.trees.walk import NODE_BYTES
 class WalkTables:
     nodes: Array
     leaves: Array
-    trees: Array
+    roots: Array
+    depths: Array
 
     @staticmethod
     def of(trees: Trees) -> WalkTables:
@@ -36,8 +37,8 @@ class WalkTables:
         ends = [numbers * leaves.shape[1], 0 * numbers, offsets(~numbers), offsets(~numbers)]
         nodes = np.vstack([np.column_stack(tests), np.column_stack(ends)]).astype(U32)
         depths = _from_leaves(trees, 0, lambda left, right: 1 + np.maximum(left, right))
-        roots = np.column_stack([offsets(trees.roots), depths[np.maximum(trees.roots, -1)]])
-        return WalkTables(nodes, leaves, roots.astype(U32))
+        roots = offsets(trees.roots).astype(U32)
+        return WalkTables(nodes, leaves, roots, depths[np.maximum(trees.roots, -1)])
 
 
 def _from_leaves(trees: Trees, at_leaf: int, combine: Callable[[Array, Array], Array]) -> Array:
@@ -61,7 +62,9 @@ class ScanTables:
     leaves: Array
 
     @staticmethod
-    def of(trees: Trees, columns: int, lanes: int, steps_of_a_walk: int) -> ScanTables | None:
+    def of(
+        trees: Trees, columns: int, lanes: int, together: int, steps_of_a_walk: int
+    ) -> ScanTables | None:
         """None if walking the trees is quicker, or if they share tests."""
         links = np.concatenate([trees.roots, trees.within, trees.above])
         if not len(trees.features) or np.bincount(links[links >= 0], minlength=1).max() > 1:
@@ -81,7 +84,7 @@ class ScanTables:
             0x01010101 if dtype == U8 else 0x10001
         )
         tests, groups = _grouped(
-            np.column_stack([rank_columns[order] * block, words]), owners, sizes - 1
+            np.column_stack([rank_columns[order] * block, words]), owners, sizes - 1, together
         )
         leaves, rows = _distinct_leaves(trees, columns, lanes)
         links = rows[leaf_links] * leaves.shape[1]
@@ -123,17 +126,15 @@ def _ranked(trees: Trees, most: int) -> tuple[Array, Array, Array, Array]:
     return table, pairs[:, 1].astype(F32), columns[inverse], ranks[inverse]
 
 
-def _grouped(tests: Array, owners: Array, counts: Array) -> tuple[Array, Array]:
+def _grouped(tests: Array, owners: Array, counts: Array, together: int) -> tuple[Array, Array]:
     """Trees of like size side by side. Zeros pad them: a test that moves no row."""
     by_size = np.argsort(counts)[::-1]
-    members = np.pad(by_size, (0, -len(counts) % TREES_TOGETHER), "edge").reshape(
-        -1, TREES_TOGETHER
-    )
+    members = np.pad(by_size, (0, -len(counts) % together), "edge").reshape(-1, together)
     lengths, place = counts[members[:, 0]], np.argsort(by_size)[owners]
-    steps = (np.cumsum(lengths) - lengths)[place // TREES_TOGETHER] + np.arange(len(owners))
-    table = np.zeros((lengths.sum(), TREES_TOGETHER, 4), U32)
-    table[steps - (np.cumsum(counts) - counts)[owners], place % TREES_TOGETHER] = tests
-    last = (len(counts) - 1) % TREES_TOGETHER
+    steps = (np.cumsum(lengths) - lengths)[place // together] + np.arange(len(owners))
+    table = np.zeros((lengths.sum(), together, 4), U32)
+    table[steps - (np.cumsum(counts) - counts)[owners], place % together] = tests
+    last = (len(counts) - 1) % together
     table[len(table) - lengths[-1] :, last:] = table[len(table) - lengths[-1] :, last, None]
     return table, np.column_stack([lengths, members]).astype(U32)
 
