@@ -57,6 +57,7 @@ class Stencil(NativeKernel):
             # The last outputs of a row overlap those before, and only the new ones are stored.
             start = f.min(left, self.columns - self.together)
             count = f.min(last - left, self.together)
+            self._prefetch(f, x, epilogue, left + 2 * self.together, channel)
             with f.when(is_wide):
                 self._slide(f, x, start, self.together, channel, mask, results)
             with f.when(~is_wide), f.loop(count) as column:
@@ -69,6 +70,17 @@ class Stencil(NativeKernel):
             with f.when(~is_whole), f.loop(count) as column:
                 result = (fresh + column * f.lanes).load(f.lanes)
                 epilogue.at([left + column]).store(f, channel, result, mask)
+
+    def _prefetch(
+        self, f: Function, x: Access, epilogue: Epilogue, left: Index, channel: Index
+    ) -> None:
+        """Of the window's rows only the last is new, and the hardware does not fetch it in time."""
+        bottom = dot([size - 1 for size in self.taps], self.tap_strides) + channel
+        start = x.at([left * self.stride]).pointer + bottom
+        for column in range(self.together * self.stride):
+            (start + column * x.strides[0]).prefetch()
+        for column in range(self.together):
+            epilogue.at([left + column]).prefetch(channel, f.lanes, epilogue.streams())
 
     def _slide(
         self,
