@@ -11,7 +11,7 @@ from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.graph.types import Array, TensorType
 from ort_core.passes.qdq import Quantization
 from ort_core.quantize.encodings import Encodings
-from ort_core.quantize.masks import masked_values, with_small_masks
+from ort_core.quantize.masks import after_products, masked_values, with_small_masks
 from ort_core.quantize.op_kinds import has_weights, operands
 
 
@@ -39,10 +39,10 @@ def with_qdq(
     """
     coverage, writer = encodings.coverage, _Writer(encodings)
     widths, depths = coverage.widths(chosen), masked_values(coverage.graph, {})
-    joined = {unit.output for unit in coverage.clips}
+    joined, scores = {unit.output for unit in coverage.clips}, after_products(coverage.graph)
     for node in coverage.graph.nodes:
         if (bits := widths.get(node)) is None:
-            writer.nodes += with_small_masks(node, depths)
+            writer.nodes += with_small_masks(node, depths, scores)
             continue
         if node in encodings.bodies:
             writer.nodes.append(encodings.bodies[node](bits))

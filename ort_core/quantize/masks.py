@@ -80,12 +80,19 @@ def with_finite_masks(graph: Graph) -> Graph:
     return replace(graph, nodes=tuple(map(rewritten, graph.nodes)))
 
 
-def with_small_masks(node: Node, depths: Mapping[Value, float]) -> list[Node]:
-    """A float node for a device of 16-bit floats. A floor swallows the scores, as the mask did."""
+def with_small_masks(
+    node: Node, depths: Mapping[Value, float], scores: Collection[Value]
+) -> list[Node]:
+    """A float node for a device of 16-bit floats. A floor swallows the scores, as the mask did.
+
+    A sum of masks alone has a lower one, so that it still takes the `scores` below theirs.
+    """
     small = _clipped(node, depths, _WRITTEN)
     if not (node.is_op("Add") and depths.get(node.output, 0) >= SWALLOWING):
         return [small]
-    total, floor = Value(f"{node.output.name}/sum", node.output.type), Value.of(_FLOOR, np.float32)
+    is_mask = node.output not in scores and all(value in depths for value in node.reads)
+    total = Value(f"{node.output.name}/sum", node.output.type)
+    floor = Value.of(-_WRITTEN if is_mask else _FLOOR, np.float32)
     floored = Node("Max", (total, floor), node.outputs, name=f"{node.name}/Max", version=13)
     return [replace(small, outputs=(total,)), floored]
 

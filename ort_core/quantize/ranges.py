@@ -88,7 +88,7 @@ class Ranges:
             if masking[0].op_type == "Where":
                 return scores * (1 / masking[1])
             if root in self._coverage.masked:  # it must take the highest score below the range
-                return Range(seen.low - scores.span, seen.high)
+                return self._for_mask(root, masking[0], scores.span)
             others = [self._extremes(v) for v in operands(masking[0]) if v in self._coverage.masked]
             if others == [Range(0, 0)]:  # so the sum needs no new rounding
                 return scores * (1 / masking[1])
@@ -104,6 +104,23 @@ class Ranges:
         seen = seen * _HEADROOM[bits] if seen.span else Range(-1, 1)
         low, high = output_bounds(producer)
         return Range(min(max(seen.low, low), 0), max(min(seen.high, high), 0))
+
+    def _for_mask(self, mask: Value, reader: Node, span: float) -> Range:
+        """`span` is that of the reader's result."""
+        seen, maker = self._extremes(mask), self._graph.producer(mask)
+        if maker and maker.is_op("ReduceMax") and maker.input(0) in reader.reads:
+            mask = maker.input(0)  # the top of its row, which recentres it
+        depth = span * self._mask_count(mask) / self._mask_count(reader.output)
+        if reader.is_op("Sub") and reader.input(0) is not mask:
+            return Range(seen.low, seen.high + depth)
+        return Range(seen.low - depth, seen.high)
+
+    def _mask_count(self, value: Value) -> int:
+        """How many masks add up to it. Where they overlap, the sum must be deeper than each."""
+        node = self._graph.producer(value)
+        if not (node and node.is_op("Add")) or softmax_after(self._graph, value):
+            return 1
+        return sum(self._mask_count(v) for v in node.reads if v in self._coverage.masked) or 1
 
     def _extremes(self, value: Value) -> Range:
         if (data := value.constant) is None:

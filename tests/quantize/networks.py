@@ -134,6 +134,22 @@ def _added(depth):
     return [node("Where", f"mask zero {depth}", "bias"), node("Add", "scores bias", "masked")]
 
 
+def _added_twice(first, second):
+    """The first mask is causal."""
+    nodes = [node("Where", f"causal zero {first}", "early"), node("Add", "scores early", "once")]
+    return [
+        *nodes,
+        node("Where", f"mask zero {second}", "bias"),
+        node("Add", "once bias", "masked"),
+    ]
+
+
+def _selected_and_added(first, second):
+    nodes = [node("Where", f"causal scores {first}", "once")]
+    return nodes + _added_twice(first, second)[2:]
+
+
+_SUBTRACTED = [node("Where", "mask zero large", "bias"), node("Sub", "scores bias", "masked")]
 _PLAIN = [node("Softmax", "masked", "shares")]
 _GUARDED = [
     node("Softmax", "masked", "raw"),
@@ -149,6 +165,11 @@ _TESTED = [
 BLIND_ROWS = {
     "lowest": _added("lowest") + _PLAIN,
     "mild": _added("mild") + _PLAIN,
+    "mild, subtracted": _SUBTRACTED + _PLAIN,
+    "mild twice": _added_twice("mild", "mild") + _PLAIN,
+    "mild selection and mild": _selected_and_added("mild", "mild") + _PLAIN,
+    "lowest selection and mild": _selected_and_added("lowest", "mild") + _PLAIN,
+    "mild and lowest": _added_twice("mild", "lowest") + _PLAIN,
     "guarded infinity": _added("never") + _GUARDED,
     "guarded lowest": _added("lowest") + _GUARDED,
     "guarded selection": [node("Where", "mask scores never", "masked"), *_GUARDED],
@@ -170,11 +191,10 @@ def attention(masking):
         *BLIND_ROWS[masking],
         node("MatMul", "shares x", "y"),
     ]
-    numbers = {"zero": 0, "mild": -1e4, "lowest": LOWEST, "never": -np.inf}
+    numbers = {"zero": 0, "mild": -1e4, "large": 1e4, "lowest": LOWEST, "never": -np.inf}
     weights = {name: np.float32(number) for name, number in numbers.items()}
-    return model(
-        nodes, feed(0), "y", {"w": random(4, 4) / 2, "last": np.array([-1]), **weights}
-    ), feed
+    weights |= {"w": random(4, 4) / 2, "last": np.array([-1]), "causal": np.tri(8, dtype=bool)}
+    return model(nodes, feed(0), "y", weights), feed
 
 
 def branching():

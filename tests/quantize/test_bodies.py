@@ -58,7 +58,7 @@ def test_a_body_is_widened_as_one_node(quantized):
 @pytest.mark.parametrize("masking", [name for name in BLIND_ROWS if "selection" not in name])
 def test_a_mask_from_outside_the_body(quantized, masking):
     result = quantized(within_an_if(attention(masking), ["bias"]), activations=16)
-    lengths = [1, 2, 3, 4, 5, 6, 7, 8 if masking == "mild" else 0]
+    lengths = [1, 2, 3, 4, 5, 6, 7, 8 if masking in ("mild", "mild twice") else 0]
     assert result.error(lengths=lengths) < 0.015
 
 
