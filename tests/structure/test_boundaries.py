@@ -22,9 +22,9 @@ ORDER = {
         families backend compiler program context plugin __init__""",
     "ort_dml": """options adapters tensors operators schedule listing checks directml backend
         program lowering builders webgpu plugin webgpu_plugin __init__""",
-    "ort_qnn": """performance_modes options network binding provider precision overflow guards
-        manifest lowering builders units program trimming compiling contexts quantization
-        plugin freezing __init__""",
+    "ort_qnn": """performance_modes options network binding provider precision float_bounds overflow
+        integer_bounds guards manifest lowering builders units program trimming compiling contexts
+        quantization plugin freezing __init__""",
 }
 
 

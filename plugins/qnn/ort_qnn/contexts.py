@@ -102,7 +102,7 @@ def _programs(
         inputs = [_port_for(node.reads[at], ports.inputs[key]) for key, at in positions.items()]
         checks, results = guards.get(graph_name, Guards()), dict(ports.outputs)
         last = max(results, key=lambda key: results[key].descriptor.id)
-        peaks = [results.pop(last)] if checks.watched else []
+        peaks = [results.pop(last)] if checks.has_peaks else []
         made = {at: key for key, at in _positions(results, node.outputs).items()}
         if len(made) != len(node.outputs):
             raise ValueError(f"{node} has more outputs than its QNN graph, {list(ports.outputs)}")

@@ -15,6 +15,7 @@ from ort_qnn.network.assembly import Fragment
 from ort_qnn.network.dtypes import (
     INT32,
     LARGEST,
+    SMALLEST,
     as_mask,
     device_dtype,
     is_beyond_16_bits,
@@ -31,6 +32,7 @@ from ort_qnn.provider import QnnProvider
 
 Lowering = Callable[..., Any]
 Function = TypeVar("Function", bound=Lowering)
+_POLES = ("Div", "Log", "Mod", "Pow", "Reciprocal")  # to which a tiny number is far from 0
 _INT32_LIMITS = np.iinfo(np.int32)
 
 
@@ -91,7 +93,9 @@ def _check_fits_floats(unit: QdqUnit, can_fall_back: bool, note: str) -> None:
         if value and encoding and value.constant is None:
             is_operand = value is node.input(0)
             largest = largest_operand(node.op_type, can_fall_back) if is_operand else LARGEST
-            if reach(encoding) > largest:
+            is_input = value not in node.outputs
+            vanishes = is_input and node.op_type in _POLES and encoding.scale < SMALLEST
+            if vanishes or reach(encoding) > largest:
                 raise Unsupported(f"16-bit floats cannot hold its range, and it would run {note}")
 
 

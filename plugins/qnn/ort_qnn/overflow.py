@@ -7,10 +7,12 @@ and what is made of them does not.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 from ort_core.provider import Graph, Node, Value
 from ort_core.provider.qdq import Quantization, is_dequantize
+from ort_qnn.float_bounds import BOUNDED, bounded_floats
 from ort_qnn.network.dtypes import LARGEST, LOWEST_SCORE, SATURATED, reach
 from ort_qnn.network.watching import Watch
 from ort_qnn.precision import PRODUCTS, masks
@@ -19,7 +21,6 @@ _GROWING = {"CumSum", "Exp", "MeanSquare", "Reciprocal", "ReduceProd", "ReduceSu
 _GROWING |= {"BatchNormalization", "Inverse", "LpPool", "MatMulNBits", "ReduceL2", "STFT", "Tan"}
 _PARTIAL = {"Asin", "Log", "Mod", "Pow", "Sqrt"}  # which give an infinity where they have no value
 _SUMS = {"Add", "Sub", "Sum"}
-_BOUNDED = ("Cos", "HardSigmoid", "Sigmoid", "Sin", "Softmax", "Tanh")
 _NORMS = ("Normalization", "MeanSquare")
 _ANGLES, _SCORES = ("Cos", "Sin", "Tan"), ("LogSoftmax", "Softmax")
 _MASKING = ("Add", "Sub", "Where")
@@ -31,7 +32,8 @@ def watches_for(graph: Graph, nodes: Sequence[Node], can_fall_back: bool) -> lis
     prone = [value for value in _prone_values(graph, nodes) if not graph.is_output(value)]
     found = [Watch(value, overflow(value.name)) for value in prone]
     found += (watch for node in nodes for watch in _rounding_watches(graph, node, can_fall_back))
-    return list(dict.fromkeys(found))
+    bounds = bounded_floats(graph, nodes) if found else {}
+    return [w for w in dict.fromkeys(found) if bounds.get(w.value, math.inf) > w.limit]
 
 
 def may_saturate(graph: Graph, nodes: Sequence[Node]) -> bool:
@@ -111,7 +113,7 @@ def _is_bounded(graph: Graph, value: Value) -> bool:
     if value.constant is not None:
         return bool(abs(value.array).max(initial=0) <= 1)
     node = graph.producer(value)
-    return bool(node and node.is_op(*_BOUNDED))
+    return bool(node and node.is_op(*BOUNDED))
 
 
 def _is_share(graph: Graph, value: Value) -> bool:

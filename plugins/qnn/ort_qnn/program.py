@@ -70,12 +70,12 @@ class QnnProgram:
 
     def __call__(self, *inputs: Array) -> tuple[Array, ...]:
         arrays = [feed() if isinstance(feed, Draw) else feed.array(inputs) for feed in self.feeds]
-        arrays, run = self.guards.admitted(self.graph.inputs, arrays), current_run()
+        (arrays, sizes), run = self.guards.admitted(self.graph.inputs, arrays), current_run()
         results = self._execute(arrays) if run is None else self._execute_as_asked(arrays, run)
         for result in results:
             if self.provider.is_htp and result.dtype == np.float32:
                 _clear_stray_bit(result)
-        results = self.guards.checked(self.graph.outputs, results)
+        results = self.guards.checked(self.graph.outputs, results, sizes)
         for index, finish in enumerate(self.finishers):
             if finish:
                 results[index] = finish(results[index])
@@ -125,7 +125,8 @@ def _clear_stray_bit(result: Array) -> None:
     if (others := added > 1).any():  # in a subnormal number, that bit is worth 2 ** -37
         at = np.flatnonzero(others & (abs(floats) < SMALLEST_NORMAL))
         narrow = floats[at].astype(np.float16)
-        floats[at] = np.where(abs(floats[at] - narrow) == 2.0**-37, narrow, floats[at])
+        excess = abs(floats[at] - narrow)  # in a 0, the HTP may go on to scale that bit
+        floats[at] = np.where((excess == 2.0**-37) | (excess < 2.0**-126), narrow, floats[at])
 
 
 @dataclass(frozen=True)

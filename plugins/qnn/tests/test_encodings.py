@@ -116,3 +116,7 @@ def faults(op_type, seed):
 @pytest.mark.parametrize("op_type", OPS)
 def test_unit_is_right_for_any_encodings(op_type):
     assert not [fault for seed in range(SEED, SEED + ROUNDS) for fault in faults(op_type, seed)]
+
+
+def test_logarithm_of_steps_that_16_bit_floats_take_for_0():
+    assert not list(faults("Log", 1406942332))

@@ -326,3 +326,25 @@ def test_convolution_times_a_scalar(steps, group):
     constants = {"w": random(64, 64 // group, 1, 9), "b": random(64), "k": np.float32(3)}
     feeds = {"x": random(1, 64, 1, 23)}
     check(model(nodes, feeds, nodes[-1].output[0], constants), feeds)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_each_line_of_a_batch_has_its_own_factors(channels):
+    feeds = {"x": random(2, 1, 17, channels), "k": random(2, 1, 1, channels, seed=1)}
+    check(model([node("Relu", "x", "r"), node("Mul", "r k", "y")], feeds, "y"), feeds)
+
+
+def test_interpolation_between_coarse_steps():
+    nodes = [node("DequantizeLinear", "x coarse", "d")]
+    nodes += [node("Resize", ["d", "", "scales"], "r", mode="linear")]
+    nodes += [node("QuantizeLinear", "r fine", "y")]
+    constants = {"coarse": np.float32(1), "fine": np.float32(1 / 16)}
+    constants["scales"] = np.float32([1, 1, 2, 2])
+    feeds = {"x": random(1, 8, 6, 6, dtype=U8) % 16}
+    check(model(nodes, feeds, "y", constants), feeds, tolerance=0.01)
+
+
+def test_zero_of_a_wide_encoding_is_exact():
+    operands = U16([1000, 1001]), np.float32(3.5), U16(1000)
+    source, feeds = one_op("DequantizeLinear", *operands, constant=[1, 2])
+    assert check(source, feeds).run(None, feeds)[0][0] == 0

@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 from ort_core import errors
+from ort_qnn.network import watching
 from plugins.qnn.tests.sessions import NO_FALLBACK, QNN, check, qnn_session
 from tests.models import model, one_op, oracle, random
 
@@ -283,3 +284,54 @@ def test_row_that_an_infinity_hides_is_zero_after_a_test_for_nan():
     body = "a = Add (x, m) s = Softmax (a) i = IsNaN (s) y = Where (i, zero, s)"
     mask = np.float32([[0, -np.inf], [-np.inf, -np.inf], [LOWEST, LOWEST]])
     check(*spelled(body, x=random(3, 2) * 30, m=mask))
+
+
+def large_bytes(*shape):
+    return np.random.default_rng(0).integers(200, 256, shape, np.uint8)
+
+
+@pytest.mark.parametrize("constant", [[], [1]])
+@pytest.mark.parametrize(
+    ("op_type", "a", "b"),
+    [("MatMulInteger", (3, 1001), (1001, 5)), ("ConvInteger", (2, 70, 4, 4), (3, 70, 3, 3))],
+)
+def test_integer_sums_beyond_24_bits_are_exact(op_type, a, b, constant):
+    check(*one_op(op_type, large_bytes(*a), large_bytes(*b), constant=constant), tolerance=0)
+
+
+def test_sum_of_cast_bytes_is_exact():
+    body = "c = Cast <to = 6> (x) y = ReduceSum (c, last)"
+    check(*spelled(body, x=large_bytes(2, 100001)), tolerance=0)
+
+
+@pytest.mark.parametrize(
+    ("body", "x"),
+    [
+        ("y = MatMulInteger (x, column)", large_bytes(1, 50001)),
+        ("c = Cast <to = 7> (x) p = Mul (c, k) y = Mul (p, k)", large_bytes(4)),
+        (
+            "s = Sqrt (x) c = Cast <to = 7> (s) p = Mul (c, k) y = Cast <to = 1> (p)",
+            np.float32([1, 110]),
+        ),
+    ],
+)
+def test_integers_that_start_as_floats_or_bytes_are_bounded_too(body, x, tmp_path):
+    source, feeds = spelled(body, {"k": np.int64(10000), "column": large_bytes(50001, 1)}, x=x)
+    check(source, feeds, config={}, tolerance=0)
+    tame = {"x": x * 0 + 2}
+    for alone in ways_without_fallback(source, tmp_path):
+        with pytest.raises(errors.InvalidArgument, match="may reach"):
+            alone.run(None, feeds)
+        np.testing.assert_array_equal(alone.run(None, tame), oracle(source, tame))
+
+
+def test_product_after_a_norm_is_watched_only_if_it_could_overflow(monkeypatch):
+    def run(weight):
+        body = "r = RMSNormalization (x, row) p = MatMul (r, w) y = Tanh (p)"
+        constants = {"row": np.ones(384, np.float32), "w": np.full((384, 2), weight, np.float32)}
+        check(*spelled(body, constants, x=np.ones((1, 384), np.float32)))
+
+    with pytest.raises(errors.InvalidArgument, match="'p' is infinite"):
+        run(200)
+    monkeypatch.setattr(watching, "_peak", None)
+    run(80)

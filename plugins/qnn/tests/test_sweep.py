@@ -62,6 +62,9 @@ def test_ops_are_right_side_by_side(op_type):
         ("Reshape", 710490857),
         ("ScatterND", 710490870),
         ("MaxRoiPool", 3737384534),
+        ("GridSample", 1406942322),
+        ("LpPool", 1406942336),
+        ("PRelu", 1406942349),
     ],
 )
 def test_form_that_the_library_gets_wrong(op_type, seed):

@@ -13,7 +13,7 @@ from ort_qnn.builders.functions import divide
 from ort_qnn.builders.quantization import as_weights, bias_for
 from ort_qnn.builders.reductions import reduced, scaled_squares
 from ort_qnn.builders.registry import ops
-from ort_qnn.network.dtypes import LARGEST, SMALLEST_NORMAL
+from ort_qnn.network.dtypes import LARGEST, SMALLEST, SMALLEST_NORMAL
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Parameter, Tensor
 
@@ -138,7 +138,7 @@ def mean_variance_normalization(g: Emitter, x: Tensor, *, axes: Sequence[int]) -
 def lp_normalization(g: Emitter, x: Tensor, *, axis: int, p: int) -> Tensor:
     if p == 2 and g.is_half(x):  # the HTP's own adds an epsilon
         unit, mean = scaled_squares(g, x, [axis % x.rank])
-        root = g.unary("SquareRoot", g.clipped(mean, 2**-24, LARGEST))
+        root = g.unary("SquareRoot", g.clipped(mean, SMALLEST, LARGEST))
         return g.binary(
             "Divide",
             g.binary("Divide", x, unit),

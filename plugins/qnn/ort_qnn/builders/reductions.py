@@ -26,12 +26,26 @@ def reduced(g: Emitter, op_type: str, x: Tensor, axes: Sequence[int]) -> Tensor:
     axes = [axis for axis in axes if x.shape[axis] > 1]  # the HTP can go wrong on the others
     if not axes:
         return x
+    if op_type == "ReduceSum" and not x.is_real:  # which the HTP would add up in float32
+        return _by_halves(g, "Add", x, axes)[-1]
     # The HTP takes no higher rank, and gives wrong numbers across a batch of quantized images.
     if x.rank < USUAL_RANK or (x.rank == USUAL_RANK and shape[0] == x.shape[0]):
         return g.compute(op_type, [x], shape, axes=list(axes), keep_dims=True)
     rows = g.transpose(x, sorted(range(x.rank), key=lambda axis: axis in axes))
     rows = g.reshape(rows, (math.prod(shape), x.size // math.prod(shape)))
     return g.reshape(reduced(g, op_type, rows, [1]), shape)
+
+
+def _by_halves(g: Emitter, name: str, x: Tensor, axes: Sequence[int]) -> list[Tensor]:
+    """`x`, and what is left each time that its halves are combined, down to one element."""
+    stages = [x]
+    for axis in axes:
+        while (size := x.shape[axis]) > 1:
+            half = size // 2
+            halves = (g.slice(x, {axis: range(start, start + half)}) for start in (0, half))
+            odd = [g.slice(x, {axis: range(size - 1, size)})] if size % 2 else []
+            stages.append(x := g.concat([g.binary(name, *halves), *odd], axis))
+    return stages
 
 
 @ops.lowering("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", since=13)
@@ -79,19 +93,14 @@ def _peak_and_excess(g: Emitter, x: Tensor, axes: Sequence[int]) -> tuple[Tensor
 
 @ops.lowering("ReduceProd", since=18)
 def reduce_product(g: Emitter, x: Tensor, *_: Tensor | None, node: Node) -> Tensor:
-    """The HTP has no such op, so halves are multiplied until one element is left."""
+    """The HTP has no such op."""
     if node.domain:  # a QDQ unit, whose quantizer would hide the infinities below
         raise Unsupported("the HTP has no quantized ReduceProd")
-    axes, stages = reduced_axes(node), [x]
-    for axis in axes:
-        while (size := x.shape[axis]) > 1:
-            half = size // 2
-            factors = (g.slice(x, {axis: range(start, start + half)}) for start in (0, half))
-            odd = [g.slice(x, {axis: range(size - 1, size)})] if size % 2 else []
-            stages.append(x := g.concat([g.binary("Multiply", *factors), *odd], axis))
-    if len(stages) < 3 or not g.is_half(x):
-        return x
-    return g.select(_leaves_range(g, stages[:-1], axes), g.constant(np.inf, x), x)
+    axes = reduced_axes(node)
+    *stages, y = _by_halves(g, "Multiply", x, axes)
+    if len(stages) < 2 or not g.is_half(y):
+        return y
+    return g.select(_leaves_range(g, stages, axes), g.constant(np.inf, y), y)
 
 
 def _leaves_range(g: Emitter, stages: Sequence[Tensor], axes: Sequence[int]) -> Tensor:

@@ -33,6 +33,9 @@ def resize(g: Emitter, x: Tensor, *_: Tensor | None, node: Node, mode: str, shap
     axes = fixed_resize(node)
     if any(axis.outside().any() for axis in axes):
         raise Unsupported("QNN does not extrapolate")
+    out = g.result_encoding
+    if mode == "linear" and x.encoding and out and out.scale < x.encoding.scale.max() / 2:
+        raise Unsupported("the HTP interpolates in the input's steps, and the output's are finer")
     if axes and (y := _natively(g, x, shape, mode, axes)):
         return y
     for axis in axes:

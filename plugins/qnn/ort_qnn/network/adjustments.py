@@ -77,6 +77,14 @@ def _apart_from_high_rank(g: Emitter, op: Op) -> Op:
     return _behind_barrier(g, op) if is_prone else op
 
 
+@_adjusts("Prelu")
+def _apart_from_transposition(g: Emitter, op: Op) -> Op:
+    """The HTP can drop one that only reshapes, and then takes the first slope for all."""
+    before = g.producer(op.source, "Transpose")
+    is_prone = op.source.encoding and not op.is_elementwise and before and before.only_reshapes
+    return _behind_barrier(g, op) if is_prone else op
+
+
 @_adjusts("Softmax")
 def _with_equal_masked_scores(g: Emitter, op: Op) -> Op:
     """In 32 bits the lowest float swallows any score, so a wholly masked row has equal shares."""

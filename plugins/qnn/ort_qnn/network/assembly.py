@@ -12,7 +12,7 @@ from ort_qnn.network.draws import Draw
 from ort_qnn.network.dtypes import device_dtype, stored_as
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Network, Op, Tensor, names_other_than, needed_ops
-from ort_qnn.network.watching import Watch, marked, peaks_of
+from ort_qnn.network.watching import Watch, integer_peaks, marked, peaks_of
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,14 @@ def assemble(
         known |= {value: tensors.get(tensor, tensor) for value, tensor in fragment.outputs.items()}
     floats = {value for value, x in known.items() if g.is_half(x) and x.data is None}
     watches = [watch for watch in watches if watch.value in floats]
-    peaks = [peaks_of(g, watches, known)] if watches else []
+    peaks, measured = peaks_of(g, watches, known), integer_peaks(g)
     results = [value for value in graph.outputs if value in floats]
     carrier = None
     if peaks and is_context and results:
         carrier = min(results, key=lambda value: known[value].size)
-        known[carrier], watches = marked(g, known[carrier], peaks.pop(), watches), []
+        known[carrier] = marked(g, known[carrier], g.concat(peaks, 0), watches)
+        peaks, watches = [], []
+    peaks = [g.concat([*peaks, *measured.values()], 0)] if peaks or measured else []
     outputs: dict[str, Tensor] = {}
     taken = set(inputs.values())
     for value in graph.outputs:
@@ -79,7 +81,7 @@ def assemble(
     ordered |= {next(spare_names): x for part in fragments for x in part.draws if x in read}
     outputs |= zip(spare_names, peaks, strict=False)
     limits = [(watch.complaint, watch.limit) for watch in watches]
-    return Network(ordered, outputs, ops, limits, carrier.name if carrier else None)
+    return Network(ordered, outputs, ops, limits, carrier.name if carrier else None, list(measured))
 
 
 def _emit(g: Emitter, op: Op) -> Sequence[Tensor]:

@@ -12,6 +12,7 @@ from ort_core.provider.qdq import Quantization
 
 FLOAT32, INT32, BOOL = np.dtype(np.float32), np.dtype(np.int32), np.dtype(bool)
 LARGEST, SMALLEST_NORMAL = 65504.0, 2.0**-14  # of the HTP's floats, which have 16 bits
+SMALLEST = 2.0**-24
 TINY = SMALLEST_NORMAL / 8  # below it they keep fewer than 8 bits
 SATURATED = LARGEST - 32  # some ops stop at the largest float
 MASKED = 61440.0

@@ -31,7 +31,7 @@ def _each(names: str, region: _Region | None) -> dict[str, _Region | None]:
 
 _RESCALING = _each("Abs Neg Relu ReluMinMax Select", _Region(zoom=2**8))
 _RESCALING |= _each("ReduceMax ReduceMean ReduceMin ReduceSum", _Region(zoom=2**9))
-_RESCALING |= _each("Convert", _Region(zoom=2**12))
+_RESCALING |= {"Convert": _Region(zoom=2**12), "GridSample": _Region(zoom=2**2)}
 # By the bytes of the first input, and the op's name without "ElementWise". None is nowhere.
 _REGIONS = {
     1: _RESCALING
@@ -69,7 +69,7 @@ def check_encodings(op: Op) -> None:
         raise Unsupported(f"{subject} is not accurate")
     if not region.finest_input <= _step(inputs[0]) <= region.coarsest_input:
         raise Unsupported(f"{subject} goes wrong for inputs in steps of {_step(inputs[0]):.3g}")
-    widest = max(map(_span, inputs[: 1 if name == "Prelu" else None]))
+    widest = max(map(_span, inputs[: 1 if name in ("GridSample", "Prelu") else None]))
     if _step(y) < region.finest_output or widest > region.zoom * _span(y):
         raise Unsupported(f"{subject} goes wrong for so small a range of outputs")
     if (name, size) == ("Subtract", 1) and min(map(_span, inputs)) < 2**-14 * _span(y):

@@ -131,6 +131,7 @@ class Network:
 
     If any values are `watched`, one more output has the largest magnitude in each. Each is given
     as a complaint and a limit. Or else the output named `marked` tells that one was exceeded.
+    The magnitudes of the integers that are `measured` follow in the same output.
     """
 
     inputs: Mapping[str, Tensor]
@@ -138,6 +139,7 @@ class Network:
     ops: Sequence[Op]
     watched: Sequence[tuple[str, float]] = ()
     marked: str | None = None
+    measured: Sequence[Tensor] = ()
 
 
 def names_other_than(taken: set[str]) -> Iterator[str]:

@@ -25,7 +25,7 @@ class Rearranger:
 
     def add(self, op: Op) -> None:
         rank = max(tensor.rank for tensor in op.inputs + op.outputs if tensor)
-        if op.is_elementwise and rank > USUAL_RANK:
+        if (op.is_elementwise and rank > USUAL_RANK) or _scales_batch_of_lines(op):
             self.add(merged := self._with_merged_axes(op))
             op = Op("Reshape", merged.outputs, op.outputs, origin=op.origin)
         elif rank > MAX_RANK and op.type != "Reshape":
@@ -165,6 +165,14 @@ class Rearranger:
                 x = self.transpose(self.reshape(x, list(map(math.prod, groups))), (0, 2, 1, 3))
                 axes.insert(place, axes.pop(now))
         return x
+
+
+def _scales_batch_of_lines(op: Op) -> bool:
+    """In images of one row, the HTP can take the factors of the first for all."""
+    shape = op.outputs[0].shape
+    is_batch = len(shape) == USUAL_RANK and shape[0] > 1 == shape[1]
+    is_spread = any(x and x.size > 1 and x.shape != shape for x in op.inputs)
+    return op.type == "ElementWiseMultiply" and is_batch and is_spread
 
 
 def _reshaped_encoding(x: Tensor, shape: Shape) -> Quantization | None:

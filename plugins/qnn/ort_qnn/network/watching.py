@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ort_core.provider import Value
-from ort_qnn.network.dtypes import FLOAT32, LARGEST, SATURATED
+from ort_qnn.network.dtypes import FLOAT32, INT32, LARGEST, SATURATED
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import USUAL_RANK, Tensor
 
@@ -29,9 +29,18 @@ class Watch:
     masked: float | None = None
 
 
-def peaks_of(g: Emitter, watches: Sequence[Watch], known: Mapping[Value, Tensor]) -> Tensor:
+def peaks_of(g: Emitter, watches: Sequence[Watch], known: Mapping[Value, Tensor]) -> list[Tensor]:
     """One magnitude for each watch."""
-    return g.concat([_peak(g, _counted(g, known[watch.value], watch)) for watch in watches], 0)
+    return [_peak(g, _counted(g, known[watch.value], watch)) for watch in watches]
+
+
+def integer_peaks(g: Emitter) -> dict[Tensor, Tensor]:
+    """The magnitudes of the integers that are cast from floats, and that other ops go on with."""
+    read = {x for op in g.ops for x in op.inputs}
+    casts = [op for op in g.ops if op.type == "Cast" and op.source.is_real]
+    return {
+        y: _peak(g, op.source) for op in casts if (y := op.outputs[0]) in read and y.dtype == INT32
+    }
 
 
 def marked(g: Emitter, y: Tensor, peaks: Tensor, watches: Sequence[Watch]) -> Tensor:

@@ -16,6 +16,7 @@ from ort_core.provider.shapes import reduced_axes
 from ort_qnn.builders import functions
 from ort_qnn.builders.reductions import reduced
 from ort_qnn.builders.registry import FUSED, MICROSOFT, ops
+from ort_qnn.network.dtypes import SMALLEST
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Tensor
 from ort_qnn.precision import has_epsilon
@@ -23,7 +24,6 @@ from ort_qnn.precision import has_epsilon
 _Fuse = Callable[[Match], Node | None]
 _FUSIONS: dict[str, list[tuple[Pattern, _Fuse]]] = {}
 _OPSET = 21
-_LEAST_FLOAT = 2**-24
 
 
 def fusions(graph: Graph) -> Iterator[Unit]:
@@ -210,7 +210,7 @@ _LEAST_NORMS = (
 def l2_normalization(found: Match) -> Node | None:
     """An epsilon that 16 bits cannot hold only keeps 0 / 0 at 0, as LpNormalization does."""
     norm = _member(found, "ReduceL2")
-    axes, is_tiny = reduced_axes(norm), 0 < _scalar(found["epsilon"]) < _LEAST_FLOAT
+    axes, is_tiny = reduced_axes(norm), 0 < _scalar(found["epsilon"]) < SMALLEST
     fits = is_tiny and len(axes) == 1 and norm.attributes["keepdims"] and _keeps_shape(found)
     return _fused(found, "LpNormalization", found["x"], axis=axes[0], p=2) if fits else None
 
