@@ -1,18 +1,19 @@
 """Every integer arithmetic that a target offers is exact, whether or not it is the cheapest."""
 
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 import pytest
 
-from ort_cpu.arithmetic import float32
+from ort_cpu.arithmetic import float32, folded
 from ort_cpu.arithmetic.choice import choose_arithmetic, offers_for
 from ort_cpu.arithmetic.int8 import Int8
 from ort_cpu.arithmetic.int8_saturating import SaturatingInt8
 from ort_cpu.codegen.target import TARGETS, host_targets
 from ort_cpu.kernels.arithmetic import Operands
 from ort_cpu.lowering import convolution, products
-from tests.cpu.native.harness import check_native
+from tests.cpu.native.harness import WIDTHS, check_native
 from tests.cpu.native.test_contract import convolution as convolved
 from tests.models import one_op
 
@@ -70,6 +71,17 @@ def test_an_odd_number_of_vectors_holds_bfloat16_weights(vectors):
     source, feeds = one_op("MatMul", a, w, constant=[1])
     with mock.patch.object(float32, "panel_vectors", lambda _: vectors):
         check_native(source, feeds, expected=lambda *_: [a @ w], rtol=1e-6, atol=1)
+
+
+@pytest.mark.parametrize("target", WIDTHS)
+@pytest.mark.parametrize("columns", [1, 3, 5, 12, 24, 39])
+def test_every_fold_of_few_columns_is_exact_on_whole_numbers(columns, target):
+    a, w = with_outliers(23, 48).astype("f"), with_outliers(48, columns).astype("f")
+    source, feeds = one_op("MatMul", a, w, constant=[1])
+    operands = replace(Operands.of(host_targets()[target], w.T[None]), keep=id)
+    for offer in folded.offers(operands):
+        with mock.patch.object(products, "choose_arithmetic", return_value=offer):
+            check_native(source, feeds, target=target, expected=lambda *_: [a @ w], rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("columns", [2304, 3070])

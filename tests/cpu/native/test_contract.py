@@ -75,6 +75,8 @@ CASES = {
     "paired": ("Gemm", (96, 200), (128, 200), {"transB": 1}),
     "paired by three": ("Gemm", (96, 203), (192, 203), {"transB": 1}),
     "deep": ("Gemm", (5, 2000), (20, 2000), {"transB": 1}),
+    "folded": ("Conv", (1, 24, 9, 12), (12, 24, 2, 2), {}),
+    "folded and deep": ("Gemm", (11, 2000), (2, 2000), {"transB": 1}),
     "winograd": ("Conv", (1, 64, 22, 22), (48, 64, 3, 3), {}),
     "compact winograd": ("Conv", (1, 64, 22, 22), (64, 64, 3, 3), {}),
     "paired winograd": ("Conv", (1, 96, 260), (128, 96, 7), {}),

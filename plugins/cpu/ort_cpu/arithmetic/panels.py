@@ -16,12 +16,16 @@ _AVX512 = {4: 1.0, 3: 1.01, 2: 1.05, 5: 1.06, 1: 1.4}
 _PAIRED = _AVX512 | {3: 0.96, 5: 1.17}
 
 
-def panel_vectors(operands: Operands) -> int:
-    """The fastest width, counting the columns that fill up the last panel."""
+def column_times(operands: Operands) -> dict[int, float]:
     target, lanes = operands.target, operands.target.lanes
     may_pair = target.has_adders and operands.keep is not None and operands.dtype == F32
     times = _PAIRED if may_pair else _AVX512 if lanes == 16 else _ARM
-    times = times if target.registers > 16 else _FEW_REGISTERS
+    return times if target.registers > 16 else _FEW_REGISTERS
+
+
+def panel_vectors(operands: Operands) -> int:
+    """The fastest width, counting the columns that fill up the last panel."""
+    times, lanes = column_times(operands), operands.target.lanes
     return operands.vectors or min(
         times, key=lambda n: -(-operands.columns // (n * lanes)) * n * times[n]
     )

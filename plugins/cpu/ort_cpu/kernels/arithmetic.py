@@ -42,6 +42,7 @@ class Operands:
     blocks: Sequence[BlockWeights] = ()
     rows: Dim = 1
     keep: Callable[[Array], Pointer] | None = None
+    are_padded: bool = False  # whether the weights have taps that are absent
     vectors: int = 0  # of a panel, if the caller needs that many
 
     @staticmethod
@@ -111,13 +112,23 @@ class Arithmetic:
         return self.vectors * self.target.lanes
 
     @property
+    def accumulators(self) -> int:
+        """The registers of a row's sums. `finish` leaves the results in the first `vectors`."""
+        return self.vectors
+
+    @property
     def rows(self) -> int:
         """Registers hold the sums, a step of the panel, and an element of A or of each row."""
+        count = self.accumulators
         if self.unrolled > 1:
-            return min((self.target.registers - self.vectors - 1) // (self.vectors + 1), 12)
+            return min((self.target.registers - count - 1) // (count + 1), 12)
         spare = 2 if self.target.architecture == "x86_64" else 4
-        most = {1: 10, 2: 12}.get(self.vectors, 8)  # 10 addresses fit registers, and 8 divides well
-        return min((self.target.registers - self.vectors - spare) // self.vectors, most)
+        most = {1: 10, 2: 12}.get(count, 8)  # 10 addresses fit registers, and 8 divides well
+        return min((self.target.registers - count - spare) // count, most)
+
+    def part_rows(self, rows: int) -> Sequence[int]:
+        """The heights of the tiles that, taken once each, make up any count below `rows`."""
+        return range(rows - 1, 0, -1) if rows <= 8 else (8, 6, 4, 3, 2, 1)
 
     @property
     def step_depth(self) -> int:
@@ -161,7 +172,7 @@ class Arithmetic:
         """Adds the terms of one step, which lies at `a` in each row and at `b` in the panel."""
         weights = self.load_step(f, b)
         for row, totals in zip(a, sums, strict=True):
-            word = self.load_words(row, 0).spread(f.lanes)
+            word = self.load_row(f, row)
             for weight, total in zip(weights, totals, strict=True):
                 total.set(self.add_terms(word, weight, total.get()))
 
@@ -186,16 +197,18 @@ class Arithmetic:
     def finish(self, f: Function, a: Callable[[Val], list[Ptr]], end: Ptr, sums: Sums) -> None:
         """Completes the sums from what follows a panel's steps. `a` gives the rows of a run."""
 
+    def load_row(self, f: Function, a: Ptr) -> Val:
+        """What a row gives to a step's instructions."""
+        return self.load_words(a, 0).spread(f.lanes)
+
     def load_words(self, a: Ptr, count: int) -> Val:
         """A vector of `count` words of a row, or for 0 a scalar."""
         return a.load(count)
 
     def load_step(self, f: Function, b: Ptr) -> list[Val]:
         """The vectors of a step that is one word deep."""
-        return [
-            (b.cast(self.sum_dtype) + start).load(f.lanes)
-            for start in range(0, self.columns, f.lanes)
-        ]
+        start = b.cast(self.sum_dtype)
+        return [(start + vector * f.lanes).load(f.lanes) for vector in range(self.accumulators)]
 
     @property
     def for_few_rows(self) -> Arithmetic | None:

@@ -56,7 +56,10 @@ class Tile:
         ]
         zero = f.constant(0, dtype, f.lanes)
         sums = [
-            [f.variable(place.load(f.lanes) if self.accumulates else zero) for place in line]
+            [
+                f.variable(line[number].load(f.lanes) if self.accumulates else zero)
+                for number in range(arithmetic.accumulators)
+            ]
             for line in places
         ]
         panel, upcoming = f.variable(b.address()), f.variable(ahead)
@@ -79,7 +82,7 @@ class Tile:
                 sweep(starts, whole, steps, 1)
         arithmetic.finish(f, at_tap, f.pointer(panel.get(), U8), sums)
         for row_places, row_sums in zip(places, sums, strict=True):
-            for place, total in zip(row_places, row_sums, strict=True):
+            for place, total in zip(row_places, row_sums, strict=False):
                 place.store(total.get())
 
     def multiply(
@@ -126,7 +129,7 @@ class _Part:
         if not tile.taps and tile.row_stride is None:  # as one tap, to share a convolution's tiles
             tile, offsets, rest[0] = replace(tile, taps=True), f.array(1, I64), f.index(1)
             offsets.store(0)
-        for rows in range(tile.rows - 1, 0, -1) if tile.rows <= 8 else (8, 6, 4, 3, 2, 1):
+        for rows in tile.arithmetic.part_rows(tile.rows):
             with f.when(count - (first := done.get()) >= rows):
                 start = a + first * (1 if tile.row_stride is None else tile.row_stride)
                 target = sums + first * tile.arithmetic.columns

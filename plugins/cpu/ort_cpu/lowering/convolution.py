@@ -58,7 +58,7 @@ def conv(
         operands = filter_operands(region.target, weights, group, run)
         if not is_fallback:
             rows = x.shape[0] * product(axis.output for axis in axes)
-            operands = with_rows(region, operands, rows)
+            operands = with_rows(region, replace(operands, are_padded=op.are_padded), rows)
         arithmetic = choose_arithmetic(operands)
         panels = packed(region, arithmetic, operands, is_fallback)
 
