@@ -13,6 +13,7 @@ from ort_core.shapes.assumptions import Assumptions
 from ort_core.shapes.merging import map_dims, with_own_symbols
 
 _MAX_SWEEPS = 4
+_OPENING = 64  # nodes. Inputs mostly meet there, and what is learnt by then costs no further sweep
 
 
 def simplify(graph: Graph, inputs: Sequence[Value], policy: Policy) -> Graph:
@@ -48,11 +49,16 @@ def speculate(graph: Graph, inputs: Sequence[Value], fold: Folder) -> Speculatio
     sizes = (dim for value in inputs if value.has_shape for dim in value.shape)
     assumptions = Assumptions(symbols_of(*sizes))
     policy = Policy(fold, settled=True, assumptions=assumptions)
+
+    def sweep(part: Graph) -> Graph:
+        resolved = [Value(v.name, map_dims(v.type, assumptions.resolve)) for v in inputs]
+        return simplify(part, resolved, policy)
+
     try:
+        if len(graph.nodes) > 4 * _OPENING:
+            sweep(Graph(graph.inputs, (), graph.nodes[:_OPENING]))
         for _ in range(_MAX_SWEEPS):
-            known = assumptions.equalities
-            resolved = [Value(v.name, map_dims(v.type, assumptions.resolve)) for v in inputs]
-            result = simplify(graph, resolved, policy)
+            known, result = assumptions.equalities, sweep(graph)
             if assumptions.equalities == known:
                 break
     except InvalidGraph:
