@@ -16,7 +16,7 @@ from typing import BinaryIO
 
 from ort_core.cache.changes import Signature, shows_every_change
 from ort_core.cache.folder import CacheFolder
-from ort_core.cache.hashing import fingerprint, secure_digest
+from ort_core.cache.hashing import MOST_THREADS, fingerprint, secure_digest
 
 WORTH_A_NOTE = 1 << 20  # bytes
 _PREPARED = "prepared"
@@ -34,7 +34,7 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
 
-def content_of(source: Path | bytes, folder: CacheFolder) -> Content:
+def content_of(source: Path | bytes, folder: CacheFolder, threads: int = MOST_THREADS) -> Content:
     if isinstance(source, bytes):
         return Content(_read(io.BytesIO(source), len(source), folder))
     with source.open("rb", buffering=0) as stream:
@@ -46,24 +46,30 @@ def content_of(source: Path | bytes, folder: CacheFolder) -> Content:
         if known and is_watched and not folder.is_preparing:
             return Content(known, signature)
         places = [str(source.absolute())] if folder.is_writable and not is_watched else []
-        found = _read(stream, signature.size, folder, places)
+        found = _read(stream, signature.size, folder, places, threads)
         if is_watched and is_settled:
             _remember(folder, signature, found)
         return Content(found, signature)
 
 
-def _read(stream: BinaryIO, size: int, folder: CacheFolder, places: Sequence[str] = ()) -> str:
+def _read(
+    stream: BinaryIO,
+    size: int,
+    folder: CacheFolder,
+    places: Sequence[str] = (),
+    threads: int = MOST_THREADS,
+) -> str:
     """`places` are where a fingerprint may have been taken before."""
     known_as = [*places, _PREPARED] if folder.has_prepared() else places
     if size < WORTH_A_NOTE or not known_as:
-        return secure_digest(stream)
+        return secure_digest(stream, threads=threads)
     quick = fingerprint(stream)
     for place in () if folder.is_preparing else known_as:
         if known := _recall(folder, (place, size, quick)):
             return known
     from xxhash import xxh3_128
 
-    found = secure_digest(stream, (again := xxh3_128()).update)  # both of the same bytes
+    found = secure_digest(stream, (again := xxh3_128()).update, threads)  # both of the same bytes
     for place in [_PREPARED] if folder.is_preparing else places:
         _remember(folder, (place, size, again.hexdigest()), found)
     return found

@@ -11,7 +11,8 @@ from typing import BinaryIO, cast
 from ort_core.threads import run_together, system_lock
 
 _PIECE = 1 << 18  # bytes, which stay in the CPU's cache
-_BYTES_PER_THREAD, _MOST_THREADS = 4 << 20, 4  # they read in turns, which limits them
+_SECURE_PIECE = 4 << 20  # bytes. Beside a busy thread, each costs two waits for the GIL
+MOST_THREADS = 4  # they read in turns, which limits them
 
 
 def fingerprint(stream: BinaryIO) -> str:
@@ -24,13 +25,15 @@ def fingerprint(stream: BinaryIO) -> str:
     return found.hexdigest()
 
 
-def secure_digest(stream: BinaryIO, also: Callable[[memoryview], object] = len) -> str:
+def secure_digest(
+    stream: BinaryIO, also: Callable[[memoryview], object] = len, threads: int = MOST_THREADS
+) -> str:
     """The SHA-256 of those of its pieces, which threads share. `also` is given each in order."""
     digests: list[bytes] = []
-    turn = system_lock()
+    turn, size = system_lock(), stream.seek(0, os.SEEK_END)
 
     def work() -> None:
-        buffer = memoryview(bytearray(_PIECE))
+        buffer = memoryview(bytearray(min(size + 1, _SECURE_PIECE)))
         while True:
             with turn:
                 if not (piece := _next_piece(stream, buffer)):
@@ -40,9 +43,8 @@ def secure_digest(stream: BinaryIO, also: Callable[[memoryview], object] = len) 
                 digests.append(b"")
             digests[number] = hashlib.sha256(piece).digest()
 
-    threads = min(stream.seek(0, os.SEEK_END) // _BYTES_PER_THREAD, os.cpu_count() or 1)
     stream.seek(0)
-    run_together(work, min(threads, _MOST_THREADS))
+    run_together(work, min(threads, size // _SECURE_PIECE, os.cpu_count() or 1))
     return hashlib.sha256(b"".join(digests)).hexdigest()
 
 

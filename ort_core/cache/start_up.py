@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from ort_core.cache import models, pickling
 from ort_core.cache.digests import Content, content_of, digest
 from ort_core.cache.folder import CacheFolder
 from ort_core.cache.keys import CACHE_BYTES, PREPARE, session_keys, targets_of
+from ort_core.cache.new_models import hash_if_new, note_size
 from ort_core.cache.shapes import ShapeCache
 from ort_core.cache.store import CacheStore
 from ort_core.errors import Fail
@@ -49,12 +50,16 @@ class StartUpCache:
         self.shapes = ShapeCache(self._store, pickling.session_objects(providers, settings))
         self._objects = self.shapes.objects
         self._contents: dict[Path | None, Content] = {}  # each as it was before it was loaded
+        self._hashing: Callable[[], Content] | None = None  # a new model's file
         self._session_keys: list[str] = []
         options = {provider.name: provider.options for provider in providers}
         self._request = f"providers {options}, config {dict(settings.config)}, dimensions {choices}"
         if self._folder.is_on and (isinstance(source, bytes) or os.path.isfile(source)):
             with self._store.tolerating("not used"):
-                self._digest(source)
+                if isinstance(source, Path):
+                    self._hashing = hash_if_new(source, self._folder)
+                if not self._hashing:
+                    self._digest(source)
                 self._session_keys = session_keys(providers, settings, choices, self._folder)
                 self._store.target = ", ".join(t for p in providers for t in targets_of(p)[:1])
 
@@ -63,6 +68,9 @@ class StartUpCache:
         target: one that another machine left in a shared folder would slow this one for good.
         """
         if not self._session_keys or self._folder.is_preparing:
+            return None
+        if self._hashing:
+            self._log_miss()
             return None
         with self._store.tolerating("no usable entry"):
             locations = json.loads(self._folder.read_note(self._files_stem()) or "[]")
@@ -77,10 +85,7 @@ class StartUpCache:
                     model = models.load(blocks, self._objects, compile_graph)
                     self.shapes.model_key = key
                     return model, files
-            self._store.log(
-                f"{str(self._folder.path)!r} has nothing for this model, CPU and software, "
-                f"with {self._request}"
-            )
+            self._log_miss()
         return None
 
     @contextmanager
@@ -113,9 +118,12 @@ class StartUpCache:
         with self._store.tolerating("not stored"):
             if any(self._locate(name) != path for name, path in files.items()):
                 raise ValueError("its side files are in two folders")
+            if self._hashing and isinstance(self._source, Path):
+                self._contents[self._source], self._hashing = self._hashing(), None
             self._check_nothing_changed(files)
             key = self._key(self._session_keys[0], files, is_preparing)
             blocks = models.dump(model, partitions, self._objects)
+            note_size(self._size(), self._folder)
             if files:
                 self._folder.write_note(self._files_stem(), json.dumps(list(files)))
             if is_preparing or sum(map(len, blocks)) < _WRITTEN_AT_ONCE:
@@ -124,11 +132,21 @@ class StartUpCache:
                 self._store.write_soon(key, blocks)
             self.shapes.model_key = key
 
+    def _log_miss(self) -> None:
+        self._store.log(
+            f"{str(self._folder.path)!r} has nothing for this model, CPU and software, "
+            f"with {self._request}"
+        )
+
     def _digest(self, source: Path | bytes) -> str:
         path = source if isinstance(source, Path) else None
         if path not in self._contents:
             self._contents[path] = content_of(source, self._folder)
         return self._contents[path].digest
+
+    def _size(self) -> int:
+        source = self._source
+        return len(source) if isinstance(source, bytes) else source.stat().st_size
 
     def _files_stem(self) -> str:
         return digest("side files", self._digest(self._source))

@@ -10,7 +10,7 @@ import pytest
 from ort_core.cache import hashing
 from ort_core.threads import run_together
 
-DATA, PIECE = np.random.default_rng(0).bytes((17 << 20) + 5), 1 << 18
+DATA, PIECE = np.random.default_rng(0).bytes((17 << 20) + 5), 4 << 20
 
 
 @pytest.mark.parametrize("cores", [1, 4])

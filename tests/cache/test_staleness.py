@@ -77,9 +77,9 @@ def test_a_known_file_is_never_hashed_the_slow_way_again(path, monkeypatch):
     check(path)
     sizes, hashed = [], digests.secure_digest
 
-    def spy(stream, *hashes):
+    def spy(stream, *hashes, **options):
         sizes.append(stream.seek(0, os.SEEK_END))
-        return hashed(stream, *hashes)
+        return hashed(stream, *hashes, **options)
 
     monkeypatch.setattr(digests, "secure_digest", spy)
     check(path)
