@@ -37,11 +37,11 @@ def write_later(write: Callable[[], None], name: str = "") -> None:
 def paced(chunks: Iterable[bytes | memoryview]) -> Iterator[memoryview]:
     """Their bytes. In the background they are held back while other threads are busy."""
     pacer = _pacer.get()
-    for chunk in map(memoryview, chunks):
+    for chunk in chunks:
         for start in range(0, len(chunk), _PIECE):
             while pacer and not _awaiting and pacer.should_pause():
                 _pause()
-            yield chunk[start : start + _PIECE]
+            yield memoryview(chunk)[start : start + _PIECE]
 
 
 class _Pacer:
