@@ -12,7 +12,8 @@ import numpy as np
 from ort_core.threads import delaying_forks
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
-_SWITCH_INTERVAL = 0.001  # seconds. Windows would round less down to no wait
+# Seconds. Windows would round less than a millisecond down to no wait.
+_SWITCH_INTERVAL = 0.001 if sys.platform == "win32" else 0.0002
 
 
 @contextmanager
@@ -41,8 +42,9 @@ def _switching_often() -> Iterator[None]:
     usual = sys.getswitchinterval()
     if is_lowered := usual > _SWITCH_INTERVAL:
         sys.setswitchinterval(_SWITCH_INTERVAL)
+    lowered = sys.getswitchinterval()  # as Python has rounded it
     try:
         yield
     finally:
-        if is_lowered and sys.getswitchinterval() == _SWITCH_INTERVAL:
+        if is_lowered and sys.getswitchinterval() == lowered:
             sys.setswitchinterval(usual)
