@@ -39,6 +39,7 @@ class Stencil(NativeKernel):
     dilation: int
     column_block: Size
     together: int  # outputs that share their loads
+    prefetches: Size
 
     def emit(self, f: Function, item: Val, scratch: Ptr) -> None:
         *outer, block = unravel(item, [*self.outer, ceil_div(self.columns, self.column_block)])
@@ -57,7 +58,8 @@ class Stencil(NativeKernel):
             # The last outputs of a row overlap those before, and only the new ones are stored.
             start = f.min(left, self.columns - self.together)
             count = f.min(last - left, self.together)
-            self._prefetch(f, x, epilogue, left + 2 * self.together, channel)
+            with f.when(self.prefetches > 0):
+                self._prefetch(f, x, epilogue, left + 2 * self.together, channel)
             with f.when(is_wide):
                 self._slide(f, x, start, self.together, channel, mask, results)
             with f.when(~is_wide), f.loop(count) as column:

@@ -44,8 +44,19 @@ def in_place(
     return owners
 
 
+def offset_of(buffer: Buffer, middle: Dim) -> Dim:
+    """Threads divide most buffers in order. With two, each then stays on one side of a bin's middle,
+    and need not take lines from the other's cache to write them.
+    """
+    return middle - _half(buffer.size)
+
+
+def _half(size: Dim) -> Dim:
+    return ceil_div(size, 2 * ALIGNMENT) * ALIGNMENT
+
+
 def plan_arena(uses: Sequence[Sequence[Buffer]], start: Dim) -> tuple[dict[Buffer, Dim], Dim]:
-    """Each buffer's offset and the arena's end, given the buffers that each step uses."""
+    """The middle of each buffer's bin and the arena's end, given the buffers that each step uses."""
     last_use = {buffer: step for step, buffers in enumerate(uses) for buffer in buffers}
     bin_of: dict[Buffer, _Bin] = {}
     free: list[_Bin] = []
@@ -58,8 +69,9 @@ def plan_arena(uses: Sequence[Sequence[Buffer]], start: Dim) -> tuple[dict[Buffe
         free += [bin_of[buffer] for buffer in dict.fromkeys(buffers) if last_use[buffer] == step]
     offsets: dict[_Bin, Dim] = {}
     for each in dict.fromkeys(bin_of.values()):
-        offsets[each] = start
-        start = opaque(start + aligned(reduce(max_dim, each.sizes)))
+        half = _half(reduce(max_dim, each.sizes))
+        offsets[each] = start + half
+        start = opaque(start + 2 * half)
     return {buffer: offsets[each] for buffer, each in bin_of.items()}, start
 
 

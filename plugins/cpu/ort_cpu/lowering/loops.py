@@ -41,7 +41,8 @@ _ITEM_CYCLES = 2500
 _COLUMN_BLOCK = 4096
 _STREAMED_ABOVE = 24 << 20  # bytes: a larger output would not stay in the cache anyway
 _STREAMED_ITEM = 16  # times as much as another, since each ends with a fence
-_SPLIT_CYCLES = 20_000  # of a row, from which threads may divide its reduction
+_SPLIT_CYCLES = 5000  # of a row, from which threads may divide its reduction
+_PART_ROWS = 32  # the fewest for each of them
 _BAND, _MOST_BANDS = 64, 16  # an item of a transposition is one band by up to so many
 _WORTH_TRANSPOSING = 8
 
@@ -238,7 +239,9 @@ def add_loop(
     work = Work(kernel, items, lines * row_cycles, scratch)
     is_split: Dim = 0
     if reduced and not (reduces_columns or saved or table_sizes):
-        is_split = at_most(_SPLIT_CYCLES, row_cycles) * at_most(items, 2 * region.threads - 3)
+        # Parts also keep each thread on the rows that it has just written, as columns would not.
+        is_long = at_most(_SPLIT_CYCLES, row_cycles) * at_most(_PART_ROWS * region.threads, depth)
+        is_split = is_long * at_most(lines, 2 * region.threads - 3)
     if is_split == 0 or any(part.primitive == reduce_prod for part in walk([expr])):
         region.add(work, failure, *table_sizes)
     else:

@@ -14,7 +14,7 @@ from ort_cpu.codegen.jit import MachineCode, machine_code
 from ort_cpu.codegen.linker import Linker
 from ort_cpu.codegen.target import Target
 from ort_cpu.kernels.base import Address, KernelRoutine
-from ort_cpu.lowering.arena import aligned, in_place, plan_arena
+from ort_cpu.lowering.arena import aligned, in_place, offset_of, plan_arena
 from ort_cpu.lowering.builder import THREADS, WORKERS, RegionBuilder, Step, lowerings
 from ort_cpu.lowering.dependences import dependences
 from ort_cpu.lowering.loops import copied
@@ -93,7 +93,7 @@ def plan_region(
             if isinstance(amount, Address):
                 buffer, amount = amount.buffer, amount.offset * amount.dtype.itemsize
                 if buffer.in_arena:
-                    array, amount = layout.ARENA, amount + offsets[buffer]
+                    array, amount = layout.ARENA, amount + offset_of(buffer, offsets[buffer])
                 elif buffer.port is not None:
                     array = layout.FIRST_OPERAND + buffer.port
                 else:

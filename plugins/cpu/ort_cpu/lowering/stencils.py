@@ -10,13 +10,14 @@ from ort_core.provider import Value, loops
 from ort_core.provider.shapes import ceil_div, max_dim, min_dim, product
 from ort_cpu.kernels.base import RuntimeArg, Work
 from ort_cpu.kernels.stencil import Stencil
-from ort_cpu.lowering.builder import RegionBuilder, lowering
+from ort_cpu.lowering.builder import RegionBuilder, at_most, lowering
 from ort_cpu.lowering.epilogues import Results
-from ort_cpu.lowering.views import View
+from ort_cpu.lowering.views import View, size_in_bytes
 from ort_cpu.lowering.windows import corners, pixels_of, taps_of
 from ort_cpu.passes.padding import channels_last
 
 _STENCIL_COLUMNS = 128
+_CACHED_BYTES = 3 << 20  # a smaller input is near enough without prefetching
 
 
 @lowering(loops.Stencil)
@@ -38,7 +39,7 @@ def stencil(region: RegionBuilder, op: loops.Stencil, x: Value) -> View:
             if columns > together
             else columns
         )
-    shares = max_dim(ceil_div(2 * (region.threads - 1), max_dim(product(outer), 1)), 1)
+    shares = max_dim(ceil_div(4 * (region.threads - 1), max_dim(product(outer), 1)), 1)
     groups = max_dim(ceil_div(columns, shares * together), 1)
     column_block = min_dim(groups, _STENCIL_COLUMNS // together) * together
     kernel = Stencil(
@@ -56,6 +57,7 @@ def stencil(region: RegionBuilder, op: loops.Stencil, x: Value) -> View:
         dilation=last.dilation,
         column_block=RuntimeArg(column_block),
         together=together,
+        prefetches=RuntimeArg(at_most(_CACHED_BYTES, size_in_bytes(x.shape, x.dtype))),
     )
     per_vector = math.prod(axis.kernel for axis in axes) // 2 + results.cycles
     cycles = product(outer) * columns * ceil_div(channels, lanes) * per_vector

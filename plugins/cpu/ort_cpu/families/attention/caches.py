@@ -45,7 +45,7 @@ def extend_cache(
         depth,
         RuntimeArg(shares),
     )
-    work = Work(kernel, batch * heads * shares, batch * heads * tokens * depth // 3)
+    work = Work(kernel, batch * heads * shares, batch * heads * tokens * depth)
     failure = "seqlens_k is out of range for {} past tokens, {} new ones and a total length of {}"
     region.add(work, failure, held, new.shape[2], capacity)
     return out
