@@ -45,8 +45,8 @@ def in_place(
 
 
 def offset_of(buffer: Buffer, middle: Dim) -> Dim:
-    """Threads divide most buffers in order. With two, each then stays on one side of a bin's middle,
-    and need not take lines from the other's cache to write them.
+    """Threads divide most buffers in order. With two, each then keeps to its side of a bin's
+    middle, and need not take lines from the other's cache to write them.
     """
     return middle - _half(buffer.size)
 
@@ -56,7 +56,7 @@ def _half(size: Dim) -> Dim:
 
 
 def plan_arena(uses: Sequence[Sequence[Buffer]], start: Dim) -> tuple[dict[Buffer, Dim], Dim]:
-    """The middle of each buffer's bin and the arena's end, given the buffers that each step uses."""
+    """The middle of each buffer's bin and the arena's end, given the buffers of each step."""
     last_use = {buffer: step for step, buffers in enumerate(uses) for buffer in buffers}
     bin_of: dict[Buffer, _Bin] = {}
     free: list[_Bin] = []
