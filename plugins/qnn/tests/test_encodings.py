@@ -118,5 +118,8 @@ def test_unit_is_right_for_any_encodings(op_type):
     assert not [fault for seed in range(SEED, SEED + ROUNDS) for fault in faults(op_type, seed)]
 
 
-def test_logarithm_of_steps_that_16_bit_floats_take_for_0():
-    assert not list(faults("Log", 1406942332))
+@pytest.mark.parametrize(
+    ("op_type", "seed"), [("Log", 1406942332), ("Sub", 3730462999), ("Sub", 3730463000)]
+)
+def test_encodings_that_the_library_gets_wrong(op_type, seed):
+    assert not list(faults(op_type, seed))

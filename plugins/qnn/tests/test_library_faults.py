@@ -348,3 +348,13 @@ def test_zero_of_a_wide_encoding_is_exact():
     operands = U16([1000, 1001]), np.float32(3.5), U16(1000)
     source, feeds = one_op("DequantizeLinear", *operands, constant=[1, 2])
     assert check(source, feeds).run(None, feeds)[0][0] == 0
+
+
+@pytest.mark.parametrize("dtype", [np.float32, U8, np.int32])
+@pytest.mark.parametrize("depth", [4, 16])
+def test_first_quarter_of_short_rows(depth, dtype):
+    nodes = [node("Split", "x sizes", "y rest", axis=-1), node("Slice", "x starts ends", "z")]
+    constants = {"sizes": np.int64([1, 3]) * depth // 4}
+    constants |= {"starts": np.int64([1, 0, 0]), "ends": np.int64([3, 33, depth // 4])}
+    feeds = {"x": (np.arange(99 * depth) % 251).reshape(3, 33, depth).astype(dtype)}
+    check(model(nodes, feeds, "y rest z", constants), feeds, tolerance=0)

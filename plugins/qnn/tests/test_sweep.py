@@ -65,6 +65,7 @@ def test_ops_are_right_side_by_side(op_type):
         ("GridSample", 1406942322),
         ("LpPool", 1406942336),
         ("PRelu", 1406942349),
+        ("FusedMatMul", 3730462990),
     ],
 )
 def test_form_that_the_library_gets_wrong(op_type, seed):

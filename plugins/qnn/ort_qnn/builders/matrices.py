@@ -26,6 +26,8 @@ def matmul(g: Emitter, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tens
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
     b = as_weights(g, b)
     a, b = g.with_rank(a, 2), g.reshape(b, (b.size, 1)) if b.rank == 1 else b
+    if b.data is not None and b.size == math.prod(b.shape[-2:]):  # else the HTP can mix up a batch
+        b = g.reshape(b, b.shape[-2:])
     if b.rank > 2 or b.data is None:
         y = g.reshape(_batched(g, a, b), shape)
         return g.binary("Add", y, bias) if bias else y

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -33,7 +33,9 @@ def split(g: Emitter, x: Tensor, *_: Tensor | None, axis: int, node: Node) -> li
     parts = [Tensor(x.dtype, value.fixed_shape, x.encoding) for value in node.outputs]
     if len(parts) == 1:
         return [x]
-    ends = list(accumulate(part.shape[axis] for part in parts[:-1]))
+    *ends, size = accumulate(part.shape[axis] for part in parts)
+    if size == 4 * ends[0]:  # the HTP can get a first quarter wrong, and slices are adjusted for it
+        return [g.slice(x, {axis % x.rank: range(*pair)}) for pair in pairwise([0, *ends, size])]
     g.add(Op("Split", (x,), tuple(parts), {"axis": axis % x.rank, "split_index": ends}, g.origin))
     return parts
 

@@ -18,6 +18,7 @@ from ort_qnn.network.ops import CONVOLUTIONS, MATRIX_PRODUCTS, USUAL_RANK, Op, P
 
 _Adjustment = Callable[[Emitter, Op], Op]
 _ADJUSTMENTS: dict[str, list[_Adjustment]] = {}
+_SHORT_ROWS = (4, 8, 16, 32, 64)
 _REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
 
 
@@ -143,6 +144,24 @@ def _without_shift(g: Emitter, op: Op) -> Op:
     )
 
 
+@_adjusts("ElementWiseSubtract")
+def _as_addition(g: Emitter, op: Op) -> Op:
+    """The HTP's quantized differences wrap around if its zero points add up to more than fits."""
+    (a, b), out = filter(None, op.inputs), op.outputs[0].encoding
+    if not (out and a.encoding and b.encoding):
+        return op
+    first, second = (float(q.zero_point) * q.scale / out.scale for q in (a.encoding, b.encoding))
+    if float(out.zero_point) + second - first < np.iinfo(out.dtype).max - 1:
+        return op
+    top = np.iinfo(b.dtype).max
+    mirrored = replace(b.encoding, zero_point=np.asarray(top - b.encoding.zero_point))
+    if b.data is None:
+        negated = g.emit("ElementWiseNeg", [b], replace(b, encoding=mirrored))
+    else:
+        negated = Tensor.of(np.asarray(top - b.data), mirrored)
+    return replace(op, type="ElementWiseAdd", inputs=(a, negated))
+
+
 @_adjusts("ElementWiseAdd", "ElementWiseSubtract")
 def _apart_from_encodings(g: Emitter, op: Op) -> Op:
     """With 16 bits the HTP folds a scalar into its neighbours' zero points, and loses some."""
@@ -198,6 +217,19 @@ def _apart_from_conversion(g: Emitter, op: Op) -> Op:
     """The HTP drops a Convert to 16 bits, and does not rescale a bias that is by channel."""
     is_prone = op.source.has_16_bit_steps and _computed_by(g, op.source, "Convert")
     return _behind_barrier(g, op) if is_prone else op
+
+
+@_adjusts("StridedSlice")
+def _quarter_as_column(g: Emitter, op: Op) -> Op:
+    """Taking the first quarter of short rows, the HTP can miss the last row. Columns are right."""
+    x, (y,), ranges = op.source, op.outputs, cast(Array, op.parameters["ranges"])
+    *others, depth = x.shape
+    if depth not in _SHORT_ROWS or ranges[-1].tolist() != [0, depth // 4, 1] or x.size == depth:
+        return op
+    columns = g.slice(g.reshape(x, (x.size // depth, depth, 1)), {1: range(depth // 4)})
+    if y.shape[:-1] == tuple(others) and (ranges[:, 2] == 1).all():
+        return Op("Reshape", (columns,), (y,), origin=op.origin)
+    return replace(op, inputs=(g.reshape(columns, (*others, depth // 4)),))
 
 
 @_adjusts("Concat")

@@ -32,17 +32,18 @@ def _each(names: str, region: _Region | None) -> dict[str, _Region | None]:
 _RESCALING = _each("Abs Neg Relu ReluMinMax Select", _Region(zoom=2**8))
 _RESCALING |= _each("ReduceMax ReduceMean ReduceMin ReduceSum", _Region(zoom=2**9))
 _RESCALING |= {"Convert": _Region(zoom=2**12), "GridSample": _Region(zoom=2**2)}
+_RESCALING |= _each("Add Subtract", _Region(zoom=2**5))
+_TWO_SCALES = ("Add", "Maximum", "Minimum", "Subtract")
 # By the bytes of the first input, and the op's name without "ElementWise". None is nowhere.
 _REGIONS = {
     1: _RESCALING
-    | _each("Add Maximum Minimum Prelu Subtract", _Region(zoom=2**6))
+    | _each("Maximum Minimum Prelu", _Region(zoom=2**6))
     | {
         "Divide": _Region(zoom=2**10),
         "LogSoftmax": _Region(zoom=4, coarsest_input=1, finest_output=2**-8),
         "Softmax": _Region(finest_input=2**-12, finest_output=2**-10),
     },
     2: _RESCALING
-    | _each("Add Subtract", _Region(zoom=2**5))
     | _each("Maximum Minimum", _Region(zoom=2**8))
     | _each("Atan Cos Sin Tanh", _Region(finest_input=2**-18))
     | _each("Asin Divide L2Norm Log LogSoftmax", None)
@@ -72,8 +73,9 @@ def check_encodings(op: Op) -> None:
     widest = max(map(_span, inputs[: 1 if name in ("GridSample", "Prelu") else None]))
     if _step(y) < region.finest_output or widest > region.zoom * _span(y):
         raise Unsupported(f"{subject} goes wrong for so small a range of outputs")
-    if (name, size) == ("Subtract", 1) and min(map(_span, inputs)) < 2**-14 * _span(y):
-        raise Unsupported(f"{subject} goes wrong for so small a range of one input")
+    is_lopsided = name in _TWO_SCALES and widest > 2**7 * min(map(_span, inputs))
+    if size == 2 and is_lopsided and widest > 1.5 * _span(y):
+        raise Unsupported(f"{subject} keeps too few bits of an input with so small a range")
     if name == "Prelu" and len(inputs) == 2:
         _check_slopes(inputs[0], inputs[1], y)
 
