@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from plugins.qnn.tests.sessions import as_qdq, qnn_session
-from tests.models import one_op, oracle
+from tests.models import model, node, one_op, oracle
 
 
 @pytest.mark.parametrize(("low", "high"), [(-0.3, 0.3), (-12, 5), (-3000, 3), (0, 4)])
@@ -23,3 +23,12 @@ def test_it_is_right_to_a_few_steps(op_type, attributes, limit, low, high):
     ours = qnn_session(quantized, {})
     assert abs(ours.run(None, feeds)[0] - oracle(quantized, feeds)[0]).max() < limit
     assert "in float" not in ours.explain()["target"].note
+
+
+def test_gelu_of_large_negative_inputs_is_zero():
+    nodes = [node("DequantizeLinear", "x step high", "d"), node("Gelu", "d", "g")]
+    nodes += [node("QuantizeLinear", "g step low", "y")]
+    constants = {"step": np.float32(1e-3), "high": np.uint16(64000), "low": np.uint16(400)}
+    feeds = {"x": np.arange(0, 1 << 16, 64, dtype=np.uint16)}
+    source = model(nodes, feeds, "y", constants, opset=22)
+    np.testing.assert_allclose(qnn_session(source).run(None, feeds), oracle(source, feeds), atol=2)

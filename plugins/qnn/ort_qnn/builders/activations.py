@@ -8,9 +8,9 @@ import numpy as np
 
 from ort_core.provider import Node, Unsupported
 from ort_qnn.builders.fine_activations import (
-    GELU_ERROR,
     gelu_by_sigmoid,
     hard_sigmoid_by_saturation,
+    needs_finer_gelu,
 )
 from ort_qnn.builders.functions import exponential
 from ort_qnn.builders.registry import MICROSOFT, ops
@@ -70,7 +70,7 @@ def _bent(g: Emitter, x: Tensor, exponent: Tensor, alpha: float) -> Tensor:
 @ops.lowering("Gelu")
 def gelu(g: Emitter, x: Tensor, *, approximate: str = "none") -> Tensor:
     """The tanh form differs by 0.0005 at most, which is less than the error of the HTP's table."""
-    if x.has_16_bit_steps and g.result_encoding and g.result_encoding.scale < GELU_ERROR:
+    if g.result_encoding and needs_finer_gelu(x, g.result_encoding):
         return gelu_by_sigmoid(g, x, approximate)
     if approximate != "none" and not (g.is_half(x) or x.encoding):
         raise Unsupported("QNN's Gelu is not the tanh form")

@@ -16,7 +16,7 @@ from ort_qnn.network.dtypes import FLOAT32
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import Tensor
 
-GELU_ERROR = 2**-11  # of the HTP's op, whatever the range
+_GELU_ERROR = 2**-11  # of the HTP's op, whatever the range
 # Gelu is x times the sigmoid of an odd polynomial. For Erf these are a minimax fit, 2.6e-5 off.
 _GELU_LOGITS = {
     "none": (1.59501577, 7.40112945e-2, -7.03033963e-4),
@@ -24,6 +24,13 @@ _GELU_LOGITS = {
 }
 _GELU_REACH = 5  # beyond it that sigmoid is 0 or 1
 _OPERATIONS = {"Add": np.add, "Multiply": np.multiply}
+
+
+def needs_finer_gelu(x: Tensor, out: Quantization) -> bool:
+    """The HTP's op also leaves 2 ** -12 of a negative input, which shows if they are large."""
+    if not (x.encoding and x.has_16_bit_steps):
+        return False
+    return bool(out.scale < _GELU_ERROR or x.encoding.zero_point > 7 / 8 * 2**16)
 
 
 def gelu_by_sigmoid(g: Emitter, x: Tensor, approximate: str) -> Tensor:

@@ -41,6 +41,15 @@ class Rearranger:
         op = self._producers.get(tensor)
         return op if op and op_type in (None, op.type) else None
 
+    def unarranged(self, x: Tensor) -> Tensor:
+        """`x` before any reshapes and transposes."""
+        while op := self.producer(x, "Reshape") or self.producer(x, "Transpose"):
+            x = op.source
+        return x
+
+    def computed_by(self, x: Tensor, op_type: str) -> Op | None:
+        return self.producer(self.unarranged(x), op_type)
+
     def emit(
         self, op_type: str, inputs: Sequence[Tensor | None], output: Tensor, **parameters: Parameter
     ) -> Tensor:

@@ -71,8 +71,7 @@ def _is_reducible(x: Tensor) -> bool:
 
 
 def _peak(g: Emitter, x: Tensor) -> Tensor:
-    while op := g.producer(x, "Reshape") or g.producer(x, "Transpose"):
-        x = op.source
+    x = g.unarranged(x)
     if not _is_reducible(x):
         x = g.reshape(x, (x.size // x.shape[-1], x.shape[-1]))
     x = g.unary("Abs", x)

@@ -1,0 +1,140 @@
+"""The HTP merges neighbouring ops, and gets some pairs wrong. These keep such a pair apart."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ort_qnn.network.adjustments.table import Adjustments
+from ort_qnn.network.emitter import Emitter
+from ort_qnn.network.ops import CONVOLUTIONS, MATRIX_PRODUCTS, USUAL_RANK, Op, Tensor
+
+adjusts = Adjustments()
+_REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
+
+
+@adjusts("Reshape", "Transpose")
+def _apart_from_product(g: Emitter, op: Op) -> Op:
+    """The HTP has a product write in the new shape. For an unusual one it can then crash."""
+    x, y = op.source, op.outputs[0]
+    is_usual = 1 < y.rank <= USUAL_RANK and not (y.shape[0] > 1 and y.shape[1:-1] == (1, 1))
+    if any(g.producer(x, op_type) for op_type in CONVOLUTIONS):
+        is_usual = is_usual and x.rank == USUAL_RANK and x.shape[-2] > 1
+    elif not any(g.producer(x, op_type) for op_type in MATRIX_PRODUCTS):
+        return op
+    return op if is_usual or not op.only_reshapes else _behind_barrier(g, op)
+
+
+@adjusts("Sigmoid", "Tanh")
+def _apart_from_sums(g: Emitter, op: Op) -> Op:
+    """In float, one that the HTP joins to a product is off by up to 0.008."""
+    joinable = ("ElementWiseAdd", *CONVOLUTIONS, *MATRIX_PRODUCTS)
+    is_joined = any(g.computed_by(op.source, op_type) for op_type in joinable)
+    return _behind_barrier(g, op) if is_joined and g.is_half(op.source) else op
+
+
+@adjusts("Sigmoid")
+def _apart_from_high_rank(g: Emitter, op: Op) -> Op:
+    """The HTP drops the reshapes around it, and in rank 5 then computes only part of a batch."""
+    reshape = g.producer(op.source, "Reshape")
+    is_prone = reshape and reshape.source.rank > USUAL_RANK and g.is_half(op.source)
+    return _behind_barrier(g, op) if is_prone else op
+
+
+@adjusts("Prelu")
+def _apart_from_transposition(g: Emitter, op: Op) -> Op:
+    """The HTP can drop one that only reshapes, and then takes the first slope for all."""
+    before = g.producer(op.source, "Transpose")
+    is_prone = op.source.encoding and not op.is_elementwise and before and before.only_reshapes
+    return _behind_barrier(g, op) if is_prone else op
+
+
+@adjusts("ElementWiseMultiply")
+def _apart_from_addition(g: Emitter, op: Op) -> Op:
+    """In `(x + constants) * scalar` the HTP adds the first constant to every element."""
+    for x in filter(None, op.inputs):
+        add = g.computed_by(x, "ElementWiseAdd") if x.dtype.kind == "f" else None
+        if add and any(t and t.data is not None and t.size > 1 for t in add.inputs):
+            return _with_spread_scalar(op)
+    return op
+
+
+@adjusts("ElementWiseDivide", "ElementWiseMultiply")
+def _apart_from_filters(g: Emitter, op: Op) -> Op:
+    """The HTP folds a scalar into float depthwise filters, and misses some of them."""
+    a, b = filter(None, op.inputs)
+    if op.type == "ElementWiseMultiply" and a.data is not None:
+        a, b = b, a
+    is_scaled = g.is_half(a) and b.data is not None and b.size == 1
+    if is_scaled and g.computed_by(a, "DepthWiseConv2d"):
+        return _behind_barrier(g, replace(op, inputs=(a, b)))
+    return op
+
+
+@adjusts("ElementWiseAdd", "ElementWiseSubtract")
+def _apart_from_encodings(g: Emitter, op: Op) -> Op:
+    """With 16 bits the HTP folds a scalar into its neighbours' zero points, and loses some."""
+    return _with_spread_scalar(op) if op.source.has_16_bit_steps else op
+
+
+@adjusts("ElementWiseAdd")
+def _apart_from_subtraction(g: Emitter, op: Op) -> Op:
+    """The HTP shortens a quantized `(c - x) + x` to `c`, and does not broadcast it."""
+    difference = g.producer(op.source, "ElementWiseSubtract")
+    cancels = op.source.encoding and difference and difference.inputs[1] is op.inputs[1]
+    return _behind_barrier(g, op) if cancels else op
+
+
+@adjusts("Dequantize")
+def _apart_from_quantization(g: Emitter, op: Op) -> Op:
+    """The HTP may drop the pair, and with it the rounding and the saturation."""
+    is_prone = any(g.computed_by(op.source, op_type) for op_type in ("Quantize", "Softmax"))
+    return _behind_barrier(g, op) if is_prone else op
+
+
+@adjusts("Quantize")
+def _apart_from_movement(g: Emitter, op: Op) -> Op:
+    """The HTP rounds down what it has only moved or selected, and not computed."""
+    is_prone = g.is_half(op.source) and g.producer(op.source)
+    return _behind_barrier(g, op) if is_prone else op
+
+
+@adjusts("Conv2d")
+def _apart_from_conversion(g: Emitter, op: Op) -> Op:
+    """The HTP drops a Convert to 16 bits, and does not rescale a bias that is by channel."""
+    is_prone = op.source.has_16_bit_steps and g.computed_by(op.source, "Convert")
+    return _behind_barrier(g, op) if is_prone else op
+
+
+@adjusts("Pad", "PoolAvg2d", "PoolMax2d", *CONVOLUTIONS, *_REDUCTIONS)
+def _apart_from_padding(g: Emitter, op: Op) -> Op:
+    """The HTP pads and crops in place, and the next op may then read what was there before."""
+    spread = g.computed_by(op.source, "TransposeConv2d")
+    crops = spread and spread.parameters["group"] != 1
+    is_prone = op.source.is_real and (crops or g.computed_by(op.source, "Pad"))
+    return _behind_barrier(g, op) if is_prone else op
+
+
+def _with_spread_scalar(op: Op) -> Op:
+    """A scalar constant repeated along an axis, which the HTP then takes for any other tensor."""
+    shape = op.outputs[0].shape
+    last = max((axis for axis, size in enumerate(shape) if size > 1), default=len(shape))
+    inputs = (
+        Tensor.of(np.full(shape[last:], x.data.flat[0]), x.encoding)
+        if x and x.data is not None and x.size == 1
+        else x
+        for x in op.inputs
+    )
+    return replace(op, inputs=tuple(inputs))
+
+
+def _behind_barrier(g: Emitter, op: Op) -> Op:
+    """`op` reading its input through one that changes nothing, and that the HTP does not drop."""
+    x = op.source
+    if x.encoding:
+        same = g.emit("ElementWiseMultiply", [x, g.weights(np.ones(x.shape[-1:]), x)], replace(x))
+    else:
+        largest = float(np.finfo(x.dtype).max)
+        same = g.emit("ReluMinMax", [x], replace(x), min_value=-largest, max_value=largest)
+    return replace(op, inputs=(same, *op.inputs[1:]))
