@@ -16,7 +16,7 @@ import onnx
 
 from benchmarks.agreement import relative_error
 from benchmarks.engines import ORACLE
-from benchmarks.startup import measure
+from benchmarks.startup import cells, measure
 from tests.models import model, node, oracle, random
 
 WIDTH, LAYERS = 4096, 33
@@ -63,9 +63,10 @@ def shared_megabytes(path: Path) -> float:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = write_model(Path(folder))
-        for label, start in zip((ORACLE, "cold", "warm"), measure(path, FEEDS, 1), strict=True):
-            print(f"{label:12}{start}", flush=True)
-        print(f"two warm processes together hold {shared_megabytes(path):.0f} MB")
+        print("| Start | Time, s | Peak MB |\n|---|---|---|")
+        for label, start in zip((ORACLE, "Cold", "Warm"), measure(path, FEEDS, 1), strict=True):
+            print(f"| {label} | {cells([start], [start])} |", flush=True)
+        print(f"| Two warm processes together | | {shared_megabytes(path):.0f} |")
 
 
 if __name__ == "__main__":

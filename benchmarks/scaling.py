@@ -1,6 +1,6 @@
 """Whether start-up time and memory grow linearly with a model's nodes.
 
-python dev.py bench scaling [KIND ...] [--nodes 10000 100000]
+python dev.py bench scaling [KIND ...] [--nodes 10000 30000]
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import numpy as np
 from onnx import NodeProto
 
 from benchmarks.engines import ORACLE
-from benchmarks.startup import measure
+from benchmarks.startup import cells, measure
 from tests.models import model, node, random
 
 WIDTH = 16
@@ -49,6 +49,7 @@ def layers(x: str, y: str) -> list[NodeProto]:
 
 
 KINDS = {kind.__name__: kind for kind in (chain, layers)}
+_TITLES = {"chain": "Element-wise chain", "layers": "Transformer-like layers"}
 
 
 def repeated(kind: str, count: int) -> Iterator[NodeProto]:
@@ -61,9 +62,10 @@ def repeated(kind: str, count: int) -> Iterator[NodeProto]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("kinds", nargs="*", metavar="KIND", help=", ".join(KINDS))
-    parser.add_argument("--nodes", nargs="+", type=int, default=[10_000, 100_000])
+    parser.add_argument("--nodes", nargs="+", type=int, default=[10_000, 30_000])
     args = parser.parse_args()
-    print(f"{'':15}{ORACLE:>17} |{'cold':>18} |{'warm':>18}")
+    print(f"| Graph | Nodes | {ORACLE}, s | Cold, s | Warm, s | Cold, peak MB | Warm, peak MB |")
+    print("|---|---|---|---|---|---|---|")
     for kind in args.kinds or KINDS:
         for count in args.nodes:
             with tempfile.TemporaryDirectory() as folder:
@@ -71,7 +73,7 @@ def main() -> None:
                 path = Path(folder, "model.onnx")
                 path.write_bytes(model(list(repeated(kind, count)), inputs, "y", CONSTANTS))
                 starts = measure(path, {"x": random(2, WIDTH)}, rounds=1)
-            print(f"{kind:7}{count:7} {' | '.join(map(str, starts))}", flush=True)
+            print(f"| {_TITLES[kind]} | {count:,} | {cells(starts, starts[1:])} |", flush=True)
 
 
 if __name__ == "__main__":

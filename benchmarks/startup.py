@@ -67,6 +67,12 @@ def measure(
     return Start.median(peer), cold, Start.median(warm)
 
 
+def cells(timed: Sequence[Start], weighed: Sequence[Start]) -> str:
+    """Those of a row in docs/cache.md."""
+    seconds = (f"{start.seconds:.2f}" for start in timed)
+    return " | ".join([*seconds, *(f"{start.megabytes:.0f}" for start in weighed)])
+
+
 def missed_goals(model: Path, peer: Start, cold: Start, warm: Start) -> list[str]:
     budget = peer.seconds / 2 if model.parent.name == HALF_TIME_MODEL else peer.seconds + 0.2
     goals = {
@@ -83,11 +89,15 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help="default: every workload")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    print(f"{'':19}{ORACLE:>17} |{'cold':>18} |{'warm':>18} | goals missed")
+    print(f"| Model | {ORACLE}, s | Cold, s | Warm, s | {ORACLE}, peak MB | Warm, peak MB |")
+    print("|---|---|---|---|---|---|")
+    missed = {}
     for name in args.names or zoo.WORKLOADS:
-        starts = measure(model := zoo.model_path(name), zoo.feeds(name), args.rounds)
-        missed = ", ".join(missed_goals(model, *starts))
-        print(f"{name:19}{' | '.join(map(str, starts))} | {missed}", flush=True)
+        peer, cold, warm = measure(model := zoo.model_path(name), zoo.feeds(name), args.rounds)
+        print(f"| {name} | {cells([peer, cold, warm], [peer, warm])} |", flush=True)
+        missed[name] = missed_goals(model, peer, cold, warm)
+    misses = [f"{name} ({', '.join(goals)})" for name, goals in missed.items() if goals]
+    print(f"\nGoals missed: {', '.join(misses) or 'none'}")
 
 
 if __name__ == "__main__":

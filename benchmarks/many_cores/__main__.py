@@ -18,7 +18,13 @@ from benchmarks.many_cores.items import Run, Timer, quickest
 from benchmarks.many_cores.schedule import modelled_seconds
 
 _REPEATS = 4
+_LONG, _GOAL = 0.002, 11  # seconds on one thread, and the gain that such a row should have
 _SLOW = 0.5  # the speed of every second core, in the last column
+
+
+def timed(timers: Sequence[Timer], feeds: zoo.Feeds) -> list[Run]:
+    turns = [[timer.run(feeds) for timer in timers] for _ in range(_REPEATS)]
+    return [*map(quickest, zip(*turns, strict=True))]
 
 
 def modelled(run: Run, speeds: Sequence[float]) -> float:
@@ -43,17 +49,22 @@ def main() -> None:
     args = parser.parse_args()
     os.environ["ORT_CORE_CACHE"] = "0"
     even, uneven = [1.0] * args.threads, [_SLOW if n % 2 else 1.0 for n in range(args.threads)]
-    print("| Workload | Size | One thread, ms | Modelled gain | With slow cores |")
-    print("|---|---|--:|--:|--:|")
+    sizes = (f"{size}: one thread, ms | Modelled gain" for size in ("Small", "Large"))
+    print(f"| Workload | {' | '.join(sizes)} | With slow cores |\n|---|{'--:|' * 5}")
+    long_gains = []
     for name in args.names or zoo.WORKLOADS:
         timers = [Timer(zoo.model_path(name), threads) for threads in (1, args.threads)]
-        for size in ("small", "large"):
-            feeds = zoo.feeds(name, size)
-            turns = [[timer.run(feeds) for timer in timers] for _ in range(_REPEATS)]
-            alone, divided = map(quickest, zip(*turns, strict=True))
-            gains = (f"{alone.seconds / modelled(divided, cores):.1f}" for cores in (even, uneven))
-            print(f"| {name} | {size} | {alone.seconds * 1e3:.3g} | {' | '.join(gains)} |")
+        pairs, cells = [timed(timers, zoo.feeds(name, size)) for size in ("small", "large")], [name]
+        for alone, divided in pairs:
+            gain = round(alone.seconds / modelled(divided, even), 1)
+            cells += f"{alone.seconds * 1e3:.3g}", f"{gain:.1f}"
+            long_gains += [gain] * int(alone.seconds > _LONG)
+        cells.append(f"{alone.seconds / modelled(divided, uneven):.1f}")
+        print(f"| {' | '.join(cells)} |", flush=True)
+        for _, divided in pairs:
             print_losses(divided, args.threads, args.worst)
+    rows, reached = len(long_gains), sum(gain >= _GOAL for gain in long_gains)
+    print(f"\nOf the {rows} rows over {_LONG * 1e3:.0f} ms, {reached} gain {_GOAL} times or more.")
 
 
 if __name__ == "__main__":
