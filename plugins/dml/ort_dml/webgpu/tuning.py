@@ -36,7 +36,8 @@ class Tuning:
 
     Up to `few_rows` and `few_queries` count as few. `product_sizes` has the most results of each
     kind of product below the large one. A row of up to `serial_row` elements is reduced by one
-    invocation, and a longer one by a workgroup.
+    invocation, and a longer one by a workgroup. Where several workgroups share a row, each of their
+    invocations takes `part_turns` elements.
 
     `loop_limit` is the number of loop iterations after which an invocation is cut short.
     A submit has at most `submit_steps` of them, over all its invocations, since a driver resets a
@@ -50,6 +51,7 @@ class Tuning:
     few_queries: int
     product_sizes: Mapping[Kind, int]
     serial_row: int
+    part_turns: int
     loop_limit: int | None = None
     submit_steps: int = 1 << 27
     first_submit: int = 16
@@ -69,6 +71,7 @@ GPU = Tuning(
     few_queries=4,
     product_sizes={"small_product": 1 << 18, "medium_product": 1 << 22},
     serial_row=32,
+    part_turns=8,
 )
 _DISCRETE = replace(GPU, submit_steps=1 << 29)
 
@@ -85,6 +88,7 @@ SOFTWARE = Tuning(
     few_queries=2,
     product_sizes={},
     serial_row=8192,
+    part_turns=128,
     loop_limit=65000,
     submit_steps=1 << 62,
     first_submit=1 << 62,

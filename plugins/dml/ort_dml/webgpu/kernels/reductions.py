@@ -20,7 +20,7 @@ from ort_dml.webgpu.storage import F32, View, wgsl_type
 BLOCK = 128  # terms that are added one after another
 _LONG_ROW, _MOST_LANES = 4096, 256
 _NEIGHBOURS = 16  # rows of a workgroup, where it is the rows that are neighbours in memory
-_TURNS, _MOST_PARTS = 8, 256  # of each invocation in a part of a row, and the parts
+_MOST_PARTS = 256  # of a row
 _FEW_GROUPS = 128  # up to which long rows are divided into parts
 _SERIAL_FOR_A_ROW = 128  # elements, since a few serial rows leave most of the device idle
 _SPARE_BINDINGS = 3
@@ -47,17 +47,17 @@ class Rows:
 
     def add_to(self, region: RegionBuilder, is_dense: bool) -> None:
         """`is_dense` if a row's elements are neighbours in memory."""
-        serial = replace(self, expr=_safer(self.expr))
+        serial, tuning = replace(self, expr=_safer(self.expr)), region.target.tuning
         length, count = product(self.columns), product(self.rows)
         width = 1 if is_dense or count == 1 else _NEIGHBOURS
         size = WORKGROUP_SIZE if width == 1 and typical(length) <= _LONG_ROW else _MOST_LANES
         shared = replace(serial, width=width, lanes=size // width)
-        longest = min_dim(region.target.tuning.serial_row, _SERIAL_FOR_A_ROW * (count + 1))
+        longest = min_dim(tuning.serial_row, _SERIAL_FOR_A_ROW * (count + 1))
         cases = [Case(length - longest, 0, partial(serial._kernel, region))]
         reductions = [part for sweep in serial._sweeps for part in sweep]
         if not 0 < len(reductions) <= _SPARE_BINDINGS:
             return region.add_first(cases, partial(shared._kernel, region))
-        span, most = shared.lanes * _TURNS, _FEW_GROUPS * width
+        span, most = shared.lanes * tuning.part_turns, _FEW_GROUPS * width
         gain = min_dim(length - 4 * span, most + 1 - count)
         cases.append(Case(gain, 0, partial(shared._kernel, region)))
         parts = min_dim(ceil_div(length, span), _MOST_PARTS)
