@@ -41,6 +41,12 @@ _SPAN = 32  # the most steps that a row is scaled at a time
 _SANE = 1e-24, 1e24  # sums of squares
 
 
+def fewest_rows(plain: Arithmetic) -> int:
+    """A panel that was unpacked in the run needs no fetching, so two large tiles are enough."""
+    is_quick = plain.stepwise is not plain and plain.target.registers > 16
+    return min(FEWEST_ROWS, 14) if is_quick else FEWEST_ROWS
+
+
 @dataclass(frozen=True)
 class Paired(Arithmetic):
     """It reads the panels of `plain`, and is used where `is_on` is 1.
@@ -114,7 +120,7 @@ class Paired(Arithmetic):
         return self.rows + self.is_on * (self.pattern.rows - self.rows)
 
     def for_blocks_of(self, rows: Dim) -> Arithmetic:
-        is_on = max_dim(min_dim(rows + 1 - FEWEST_ROWS, 1), 0)
+        is_on = max_dim(min_dim(rows + 1 - fewest_rows(self.plain), 1), 0)
         return self.plain if is_on == 0 else replace(self, is_on=is_on)
 
     def for_matrix(self, number: Index, panels: Index) -> Arithmetic:

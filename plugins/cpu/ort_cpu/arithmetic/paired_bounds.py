@@ -11,7 +11,7 @@ import numpy as np
 from ort_core.provider import Array
 from ort_core.provider.shapes import Dim, bounds
 from ort_cpu.arithmetic.magnitudes import ROUNDING, TOLERANCE, Floor
-from ort_cpu.arithmetic.paired import FEWEST_ROWS, Paired
+from ort_cpu.arithmetic.paired import Paired, fewest_rows
 from ort_cpu.arithmetic.paired_patterns import Pattern, Signs
 from ort_cpu.codegen.values import F32
 from ort_cpu.kernels.arithmetic import Arithmetic, Operands
@@ -53,7 +53,7 @@ def pattern_for(
 ) -> Pattern | None:
     """None where pairing does not pay. Gathering a row's taps costs as much as scaling it."""
     overhead = _SCALING_COLUMNS * (1 + has_taps) / columns + _END_STEPS / depth
-    pays = plain.target.has_adders and overhead < _GAIN and bounds(rows)[1] >= FEWEST_ROWS
+    pays = plain.target.has_adders and overhead < _GAIN and bounds(rows)[1] >= fewest_rows(plain)
     return Pattern.of(plain, depth) if pays else None
 
 

@@ -22,7 +22,7 @@ from ort_cpu.passes.padding import padded
 _PER_WEIGHT = 20  # to bring a weight from memory
 _PER_COMPACT_WEIGHT = {F32: 8, I8: 4}  # to transform one in the run
 _PER_POINT = {1: 20, 2: 24}  # to transform one point of one channel, by the number of axes
-_FREE_SIZE, _FREE_VALUES = {1: 1000, 2: 48}, 40_000
+_FREE_SIZE, _LEAST_FREE, _FREE_VALUES = {1: 1000, 2: 48}, {1: 64, 2: 16}, 40_000
 # Beyond this many points, rounding errors grow quickly.
 _MAX_POINTS = {1: 8, 2: 6}
 _WORTHWHILE = 0.9  # of the direct way's cost
@@ -138,7 +138,7 @@ def _cheapest(
     if rank > 2 or any(axis.stride > 1 for axis in axes):
         return None
     # A free size is guessed. Networks widen as they shorten, so a wide layer's signal is short.
-    guess = min(_FREE_SIZE[rank], max(_FREE_VALUES // channels, 16))
+    guess = min(_FREE_SIZE[rank], max(_FREE_VALUES // channels, _LEAST_FREE[rank]))
     sizes = [axis.output if isinstance(axis.output, int) else guess for axis in axes]
 
     per_compact = _PER_COMPACT_WEIGHT[weights.dtype]
