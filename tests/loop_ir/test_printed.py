@@ -110,6 +110,33 @@ def test_only_an_optional_pass_can_be_switched_off(name):
         stages(LAYER, disable_passes=name)
 
 
+@pytest.mark.parametrize("length", [1, 40])
+def test_convolutions_of_one_value_share_a_pad_and_a_pool_keeps_its_own(length):
+    nodes = [
+        node("Conv", "x w", "a", pads=[4, 0], dilations=[2]),
+        node("Conv", "x w", "b", pads=[1, 1]),
+        node("Conv", "x w", "c", pads=[0, 6], dilations=[3]),
+        node("MaxPool", "x", "d", pads=[1, 1], kernel_shape=[3]),
+        node("Sum", "a b c d", "y"),
+    ]
+    source = model(nodes, {"x": (np.float32, [2, 16, "n"])}, "y", {"w": random(16, 16, 3)})
+    assert stages(source)["fused"].count("PadConstant") == 2
+    check(source, {"x": -abs(random(2, 16, length))}, atol=1e-4)
+
+
+@pytest.mark.parametrize("group", [1, 2])
+def test_a_bias_after_a_transposed_convolution_joins_its_epilogue(group):
+    nodes = [
+        node("ConvTranspose", "x w", "wide", strides=[2, 2], group=group),
+        node("Relu", "wide", "positive"),
+        node("Add", "positive b", "y"),
+    ]
+    constants = {"w": random(8, 3, 2, 2), "b": random(3 * group, 1, 1)}
+    source = model(nodes, {"x": (np.float32, ["n", 8, "h", 5])}, "y", constants)
+    assert group > 1 or "LoopNest" not in stages(source)["fused"]
+    check(source, {"x": random(2, 8, 4, 5)}, atol=1e-5)
+
+
 def test_no_op_has_the_name_of_one_of_onnx():
     from ort_cpu.backend import lowerings
 

@@ -11,10 +11,11 @@ from ort_core.graph.dims import Dim, Shape, product
 from ort_core.graph.nodes import Graph, Node, Value
 from ort_core.graph.types import TensorType
 from ort_core.loop_ir.instructions import FusibleOp, Instruction, LoopOp, is_a
-from ort_core.loop_ir.ops import LoopNest, PermuteView, ReshapeView
+from ort_core.loop_ir.ops import BroadcastView, LoopNest, PermuteView, ReshapeView
 from ort_core.loop_ir.primitives import LOOKUP
 
 _MAX_VIEWS = 4
+_MAX_FILLED = 1 << 14  # elements
 
 
 def is_elementwise(node: Node) -> bool:
@@ -100,6 +101,9 @@ def _undone(value: Value, views: list[Node], nodes: list[Node]) -> Value | None:
             value = viewed(ReshapeView(), before)
         elif (sized := _carried(shape, before, after)) is not None:
             value = viewed(ReshapeView(), sized)
+        elif (whole := _filled(shape, before, after)) is not None:
+            value = viewed(BroadcastView(), whole[0])
+            value = viewed(ReshapeView(), whole[1])
         else:
             return None
     return value
@@ -115,3 +119,18 @@ def _carried(shape: Shape, before: Shape, after: Shape) -> Shape | None:
                 return None
             carried[place] = size
     return tuple(carried)
+
+
+def _filled(shape: Shape, before: Shape, after: Shape) -> tuple[Shape, Shape] | None:
+    """If `shape` varies within a short axis that a Reshape splits, as a ConvTranspose's bias does:
+    what it is to be broadcast to, and that shape before the Reshape.
+    """
+    outer = [product(after[:axis]) for axis in range(len(after) + 1)]
+    for axis, size in enumerate(before):
+        ends = product(before[:axis]), product(before[: axis + 1])
+        if isinstance(size, int) and size <= _MAX_FILLED and set(ends) <= set(outer):
+            start, stop = map(outer.index, ends)
+            if product(shape[:start]) == product(shape[stop:]) == 1:
+                sized = tuple(size if other == axis else 1 for other in range(len(before)))
+                return (*shape[:start], *after[start:stop], *shape[stop:]), sized
+    return None

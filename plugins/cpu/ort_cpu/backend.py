@@ -17,6 +17,7 @@ from ort_core.provider.loops import (
     IntegerConvolution,
     IntegerDense,
     LoopOp,
+    PadConstant,
     Pass,
     Rule,
     Stencil,
@@ -32,7 +33,7 @@ from ort_cpu.passes.block_activations import quantize_activations
 from ort_cpu.passes.deep_products import split_depth
 from ort_cpu.passes.few_filters import merge_outputs
 from ort_cpu.passes.integers import unsigned_convolution, unsigned_dense
-from ort_cpu.passes.padding import pad_convolution, pad_stencil
+from ort_cpu.passes.padding import pad_convolution, pad_stencil, share_padding
 from ort_cpu.passes.planar import planar_convolution, planar_stencil
 from ort_cpu.passes.winograd import choose_winograd, compact_from
 
@@ -75,5 +76,6 @@ def cpu_backend(target: Target) -> Backend:
             {Convolution: pad_convolution, Stencil: pad_stencil},
             is_required=True,
         ),
+        rewriting("share_padding", {PadConstant: share_padding}),
     ]
     return Backend(takes, translations, passes, widens_half=True)
