@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from plugins.qnn.tests.random_models import Chain, normalization
-from plugins.qnn.tests.sessions import QNN, as_qdq, check
+from plugins.qnn.tests.sessions import QNN, as_qdq, check, qnn_session
 from tests.models import model, node, one_op, oracle, random
 
 U8, U16 = np.uint8, np.uint16
@@ -308,7 +308,7 @@ def test_running_sum_across_wide_rows_of_integers():
     check(*one_op("CumSum", np.arange(320).reshape(5, 64), np.int64(0), constant=[1]), tolerance=0)
 
 
-@pytest.mark.parametrize("x", [np.arange(-20, 20), np.array(-7), np.int32([-5, 5])])
+@pytest.mark.parametrize("x", [np.arange(-20, 20), np.array(-7), np.int32([-5, 2**29 + 11])])
 @pytest.mark.parametrize("divisor", [2, 8, -4])
 def test_quotient_of_integers_is_truncated(x, divisor):
     check(*one_op("Div", x, np.array(divisor, x.dtype), constant=[1]), tolerance=0)
@@ -358,3 +358,31 @@ def test_first_quarter_of_short_rows(depth, dtype):
     constants |= {"starts": np.int64([1, 0, 0]), "ends": np.int64([3, 33, depth // 4])}
     feeds = {"x": (np.arange(99 * depth) % 251).reshape(3, 33, depth).astype(dtype)}
     check(model(nodes, feeds, "y rest z", constants), feeds, tolerance=0)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "zero", "step", "new_zero"),
+    [
+        ("Identity", U16(65500), 2**-4, U8(0)),
+        ("Identity", U16(0), 400, U8(253)),
+        ("Identity", U8(128), 4, U16(65000)),
+        ("Neg", U8(128), 2**-7.7, U8(0)),
+        ("LeakyRelu", U16(3503), 1.6, U16(65533)),
+    ],
+)
+def test_op_between_very_different_encodings(op_type, zero, step, new_zero):
+    nodes = [node("DequantizeLinear", "x s z", "d"), node(op_type, "d", "r")]
+    nodes += [node("QuantizeLinear", "r t w", "y")]
+    constants = {"s": np.float32(2**-8), "z": zero, "t": np.float32(step / 256), "w": new_zero}
+    feeds = {"x": (np.arange(-256, 256) + zero).astype(zero.dtype)}
+    source = model(nodes, feeds, "y", constants, opset=22)
+    np.testing.assert_allclose(qnn_session(source).run(None, feeds), oracle(source, feeds), atol=1)
+
+
+def test_product_of_steps_far_coarser_than_its_own():
+    nodes = [node("DequantizeLinear", f"{name} one z", f"{name}f") for name in "ab"]
+    nodes += [node("Mul", "af bf", "p"), node("QuantizeLinear", "p fine high", "y")]
+    constants = {"one": np.float32(1), "z": U8(13), "fine": np.float32(0.023), "high": U8(214)}
+    feeds = {"a": random(16, 32, dtype=U8) % 5 + 11, "b": random(16, 32, dtype=U8, seed=1) % 5 + 11}
+    source = model(nodes, feeds, "y", constants)
+    np.testing.assert_allclose(qnn_session(source).run(None, feeds), oracle(source, feeds), atol=1)

@@ -29,7 +29,7 @@ def _each(names: str, region: _Region | None) -> dict[str, _Region | None]:
     return dict.fromkeys(names.split(), region)
 
 
-_RESCALING = _each("Abs Neg Relu ReluMinMax Select", _Region(zoom=2**8))
+_RESCALING = _each("Abs Relu ReluMinMax Select", _Region(zoom=2**8))
 _RESCALING |= _each("ReduceMax ReduceMean ReduceMin ReduceSum", _Region(zoom=2**9))
 _RESCALING |= {"Convert": _Region(zoom=2**12), "GridSample": _Region(zoom=2**2)}
 _RESCALING |= _each("Add Subtract", _Region(zoom=2**5))
@@ -37,14 +37,14 @@ _TWO_SCALES = ("Add", "Maximum", "Minimum", "Subtract")
 # By the bytes of the first input, and the op's name without "ElementWise". None is nowhere.
 _REGIONS = {
     1: _RESCALING
-    | _each("Maximum Minimum Prelu", _Region(zoom=2**6))
+    | _each("Maximum Minimum Neg Prelu", _Region(zoom=2**6))
     | {
         "Divide": _Region(zoom=2**10),
         "LogSoftmax": _Region(zoom=4, coarsest_input=1, finest_output=2**-8),
         "Softmax": _Region(finest_input=2**-12, finest_output=2**-10),
     },
     2: _RESCALING
-    | _each("Maximum Minimum", _Region(zoom=2**8))
+    | _each("Maximum Minimum Neg", _Region(zoom=2**8))
     | _each("Atan Cos Sin Tanh", _Region(finest_input=2**-18))
     | _each("Asin Divide L2Norm Log LogSoftmax", None)
     | {
@@ -63,6 +63,8 @@ def check_encodings(op: Op) -> None:
     if not (inputs and y.encoding):
         return
     name, size = op.type.removeprefix("ElementWise"), inputs[0].dtype.itemsize
+    if (name, size) == ("Multiply", 1) and math.prod(map(_step, inputs)) > 2 * _step(y):
+        raise Unsupported("the HTP's 8-bit products are too coarse for so small a range of outputs")
     if name not in _REGIONS.get(size, ()):
         return
     subject = f"the HTP's {8 * size}-bit {op.type}"
@@ -78,6 +80,15 @@ def check_encodings(op: Op) -> None:
         raise Unsupported(f"{subject} keeps too few bits of an input with so small a range")
     if name == "Prelu" and len(inputs) == 2:
         _check_slopes(inputs[0], inputs[1], y)
+    if name == "Convert" and size != y.dtype.itemsize:
+        _check_change_of_width(inputs[0], y)
+
+
+def _check_change_of_width(x: Tensor, y: Tensor) -> None:
+    if not 2**-7 <= _span(x) / _span(y) <= 2**7:
+        raise Unsupported("the HTP's Convert to another width goes wrong for so different a range")
+    if x.has_16_bit_steps and _span(x) < _span(y) and _top(x) > _top(y) + 2 * _step(y):
+        raise Unsupported("the HTP's Convert to 8 bits does not saturate at the top of this range")
 
 
 def _check_slopes(x: Tensor, slopes: Tensor, y: Tensor) -> None:
@@ -85,13 +96,19 @@ def _check_slopes(x: Tensor, slopes: Tensor, y: Tensor) -> None:
         raise Unsupported("the HTP's quantized Prelu goes wrong for so large a slope")
     if x.has_16_bit_steps and _span(slopes) < 2**-7:
         raise Unsupported("the HTP's 16-bit Prelu keeps too few bits of so small a slope")
-    if _zero(x) < _zero(y) == 2**15 and (2**16 - _zero(x)) * _step(x) > 2**15 * _step(y):
-        raise Unsupported("the HTP's 16-bit Prelu wraps around above a symmetric output's range")
+    is_high = _zero(y) >= 2**15 and not _zero(x) == _zero(y) == 2**15
+    highest = max(_top(x) * is_high, -_zero(x) * _step(x) * slopes.array.min())
+    if x.has_16_bit_steps and highest > _top(y):
+        raise Unsupported("the HTP's 16-bit Prelu wraps around above the range of this output")
 
 
 def _zero(x: Tensor) -> int:
     assert x.encoding
     return int(x.encoding.zero_point)
+
+
+def _top(x: Tensor) -> float:
+    return _span(x) - _zero(x) * _step(x)
 
 
 def _step(x: Tensor) -> float:

@@ -57,9 +57,8 @@ def _without_shift(g: Emitter, op: Op) -> Op:
         or b.data.item().bit_count() > 1
     ):
         return op
-    return replace(
-        op, type="ElementWiseNeg", inputs=(g.binary("Divide", a, g.constant(-b.data, b)),)
-    )
+    negated = g.binary("Divide", a, g.constant(-b.data, b))  # its Neg would go through float32
+    return replace(op, type="ElementWiseSubtract", inputs=(g.constant(0, b), negated))
 
 
 @adjusts("ElementWiseSubtract")
