@@ -218,6 +218,26 @@ def maximum_of_7_by_7_with_a_stride(c):
     c.apply("MaxPool", kernel_shape=[7, 7], strides=[2, 2])
 
 
+def outer_product(c, left, right):
+    x = c.name
+    c.apply("Sigmoid")
+    c.apply("Reshape", c.constant(right))
+    other, c.name = c.name, x
+    c.apply("Tanh")
+    c.apply("Reshape", c.constant(left))
+    c.apply("Mul", other)
+
+
+@fault(random(3, 8), U8, U16)
+def outer_product_of_reshaped_rows(c):
+    outer_product(c, (3, 8, 1), (3, 1, 8))
+
+
+@fault(random(3, 8), U8, U16)
+def outer_product_of_reshaped_columns(c):
+    outer_product(c, (1, 24, 1), (24, 1, 1))
+
+
 @pytest.mark.parametrize("name", FAULTS)
 def test_fault_is_avoided(name):
     x, dtype, steps = FAULTS[name]

@@ -66,6 +66,7 @@ def test_ops_are_right_side_by_side(op_type):
         ("LpPool", 1406942336),
         ("PRelu", 1406942349),
         ("FusedMatMul", 3730462990),
+        ("ScatterND", 1104224736),
     ],
 )
 def test_form_that_the_library_gets_wrong(op_type, seed):

@@ -94,6 +94,11 @@ def gather_elements(g: Emitter, x: Tensor, indices: Tensor, *, axis: int) -> Ten
 @ops.lowering("GatherND")
 def gather_nd(g: Emitter, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     """As a Gather of rows, since the HTP's own op ignores `batch_dims`."""
+    return take(g, *_as_rows(g, x, indices, batch_dims), 0)
+
+
+def _as_rows(g: Emitter, x: Tensor, indices: Tensor, batch_dims: int = 0) -> tuple[Tensor, Tensor]:
+    """`x` as a matrix, and the row that each tuple of `indices` stands for."""
     depth, batches = batch_dims + indices.shape[-1], math.prod(x.shape[:batch_dims])
     sizes, rows = x.shape[batch_dims:depth], math.prod(x.shape[:depth])
     columns = _from_start(g, indices, sizes)
@@ -102,7 +107,7 @@ def gather_nd(g: Emitter, x: Tensor, indices: Tensor, *, batch_dims: int = 0) ->
     for axis in range(len(sizes)):
         column = g.slice(columns, {2: range(axis, axis + 1)})
         flat = g.binary("Add", flat, g.binary("Multiply", column, math.prod(sizes[axis + 1 :])))
-    return take(g, g.reshape(x, (rows, x.size // rows)), flat, 0)
+    return g.reshape(x, (rows, x.size // rows)), g.reshape(flat, (flat.size, 1))
 
 
 @ops.lowering("GatherBlockQuantized", domain=MICROSOFT)
@@ -177,7 +182,9 @@ def scatter_elements(
 def scatter_nd(
     g: Emitter, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none"
 ) -> Tensor:
-    indices = _from_start(g, indices, x.shape[: indices.shape[-1]])
+    """By rows, since in rank 5 the HTP can crash."""
+    x, indices = _as_rows(g, x, indices)
+    updates = g.reshape(updates, (indices.size, x.shape[1]))
     operands = _scattered(g, x, indices, updates, reduction)
     return g.compute("ScatterNd", operands, x.shape, reduction=_reduction_code(reduction))
 

@@ -60,6 +60,14 @@ def _apart_from_addition(g: Emitter, op: Op) -> Op:
     return op
 
 
+@adjusts("ElementWiseMultiply")
+def _apart_from_reshapes(g: Emitter, op: Op) -> Op:
+    """The HTP multiplies quantized tensors before it reshapes them, and loses the broadcast."""
+    a, b = sorted(filter(None, op.inputs), key=lambda x: x.shape[-1:], reverse=True)
+    is_outer = a.size == b.size < op.outputs[0].size and a.data is None and b.data is None
+    return _behind_barrier(g, replace(op, inputs=(a, b))) if a.encoding and is_outer else op
+
+
 @adjusts("ElementWiseDivide", "ElementWiseMultiply")
 def _apart_from_filters(g: Emitter, op: Op) -> Op:
     """The HTP folds a scalar into float depthwise filters, and misses some of them."""
