@@ -164,6 +164,14 @@ def test_tokenizer(mark, rule):
     check(*one_op("Tokenizer", texts, domain=MS, mark=mark, pad_value="#", **rule))
 
 
+@pytest.mark.parametrize("codegen", [0, 1])
+def test_fused_matmul_of_float16_scales_before_it_overflows(codegen):
+    a, b = np.full((2, 8), 1024, np.float16), np.full((8, 3), 64, np.float16)
+    source, feeds = one_op("FusedMatMul", a, b, domain=MS, alpha=1 / 64)
+    (y,) = session(source, [("CPUExecutionProvider", {"codegen": codegen})]).run(None, feeds)
+    assert (y == 8192).all()
+
+
 @pytest.mark.parametrize(("matrix", "batch"), [(0, 1), (1, 0), (1, 1)])
 def test_fused_matmul_transposes_inputs_of_unknown_rank(matrix, batch):
     flags = {"transA": matrix, "transB": matrix, "transBatchA": batch, "transBatchB": batch}

@@ -49,6 +49,8 @@ def fused_matmul(
     activation: str = "",
 ) -> Value:
     a, b = _transposed(g, a, transA, transBatchA), _transposed(g, b, transB, transBatchB)
+    if a.dtype == np.float16 and abs(alpha) < 1:  # or else the product might overflow
+        a, alpha = times(g, a, alpha), 1
     return activated(g, plus(g, times(g, g.op("MatMul", a, b), alpha), bias), activation)
 
 

@@ -99,6 +99,20 @@ def join(c):
     c.apply(op_type, c.pick(*same), **{"axis": c.axis()} if op_type == "Concat" else {})
 
 
+def fork(c):
+    """Two branches that broadcast against each other."""
+    start, ends, is_outer = (c.name, c.value), [], c.value.ndim < 5 and c.pick(0, 1)
+    for _ in range(2):
+        c.name, c.value = start
+        c.pick(activation, with_constant, along_axis)(c)
+        if is_outer:
+            c.apply("Unsqueeze", c.constant([c.pick(*range(c.value.ndim + 1))]))
+        ends.append((c.name, c.value.shape))
+    (other, left), (_, right) = ends
+    if all(1 in sizes or len(set(sizes)) == 1 for sizes in zip(left, right, strict=True)):
+        c.apply(c.pick("Add", "Sub", "Mul", "Mul", "Max"), other)
+
+
 def _window(c):
     kernel = [c.pick(*range(1, min(size, 3) + 1)) for size in c.value.shape[2:]]
     pads = [c.pick(*range(size)) for size in kernel * 2]
@@ -191,7 +205,7 @@ def normalization(c):
 
 
 STEPS = [activation, with_constant, with_constant, join, convolution, convolution, pool, pad]
-STEPS += [resize, rearrange, regroup, along_axis, product, normalization]
+STEPS += [resize, rearrange, regroup, along_axis, product, normalization, fork]
 
 
 def random_chain(seed, dtype=None, length=4):

@@ -218,14 +218,14 @@ def maximum_of_7_by_7_with_a_stride(c):
     c.apply("MaxPool", kernel_shape=[7, 7], strides=[2, 2])
 
 
-def outer_product(c, left, right):
+def outer_product(c, left, right, op_type="Mul"):
     x = c.name
-    c.apply("Sigmoid")
+    c.apply("Abs")
     c.apply("Reshape", c.constant(right))
     other, c.name = c.name, x
-    c.apply("Tanh")
+    c.apply("Neg")
     c.apply("Reshape", c.constant(left))
-    c.apply("Mul", other)
+    c.apply(op_type, other)
 
 
 @fault(random(3, 8), U8, U16)
@@ -236,6 +236,35 @@ def outer_product_of_reshaped_rows(c):
 @fault(random(3, 8), U8, U16)
 def outer_product_of_reshaped_columns(c):
     outer_product(c, (1, 24, 1), (24, 1, 1))
+
+
+@fault(random(2, 2, 3), None, U8, U16)
+def outer_sum_of_channels(c):
+    convolve(c, 2, 2, 1)
+    outer_product(c, (2, 2, 3, 1), (2, 2, 1, 3), "Add")
+
+
+@fault(random(2, 8), None)
+def two_rectifiers_of_one_tensor(c):
+    x = c.name
+    c.apply("Gelu")
+    other, c.name = c.name, x
+    c.apply("Relu")
+    c.apply("Add", other)
+
+
+@fault(random(1, 3, 12), None, U8)
+def short_line_padded_between_convolutions(c):
+    convolve(c, 3, 3, 1)
+    convolve(c, 3, 3, 3, pads=[1, 2])
+
+
+def test_outer_product_of_transposed_integers():
+    nodes = [node("Transpose", name, f"{name}t") for name in "ab"]
+    nodes += [node("Unsqueeze", "at last", "c"), node("Unsqueeze", "bt middle", "r")]
+    feeds = {"a": np.arange(24, dtype=np.int32).reshape(4, 6)}
+    feeds["b"], axes = 30 - feeds["a"], {"last": np.int64([2]), "middle": np.int64([1])}
+    check(model([*nodes, node("Mul", "c r", "y")], feeds, "y", axes), feeds, tolerance=0)
 
 
 @pytest.mark.parametrize("name", FAULTS)

@@ -7,11 +7,18 @@ from dataclasses import replace
 import numpy as np
 
 from ort_qnn.network.adjustments.table import Adjustments
+from ort_qnn.network.dtypes import BOOL
 from ort_qnn.network.emitter import Emitter
 from ort_qnn.network.ops import CONVOLUTIONS, MATRIX_PRODUCTS, USUAL_RANK, Op, Tensor
 
 adjusts = Adjustments()
 _REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
+_RECTIFIERS = {"Gelu", "HardSwish", "Prelu", "Relu", "ReluMinMax"}
+_COMBINATIONS = [
+    f"ElementWise{name}"
+    for name in """Add Divide Equal Greater GreaterEqual Less LessEqual Maximum Minimum Multiply
+        NotEqual Power Select Subtract""".split()
+]
 
 
 @adjusts("Reshape", "Transpose")
@@ -60,12 +67,24 @@ def _apart_from_addition(g: Emitter, op: Op) -> Op:
     return op
 
 
-@adjusts("ElementWiseMultiply")
+@adjusts(*_COMBINATIONS)
 def _apart_from_reshapes(g: Emitter, op: Op) -> Op:
-    """The HTP multiplies quantized tensors before it reshapes them, and loses the broadcast."""
-    a, b = sorted(filter(None, op.inputs), key=lambda x: x.shape[-1:], reverse=True)
+    """The HTP may combine operands of one size before it rearranges them, and lose a broadcast."""
+    *others, a, b = filter(None, op.inputs)
     is_outer = a.size == b.size < op.outputs[0].size and a.data is None and b.data is None
-    return _behind_barrier(g, replace(op, inputs=(a, b))) if a.encoding and is_outer else op
+    if not is_outer or a.dtype == BOOL:
+        return op
+    return _behind_barrier(g, op, len(others) + (a.shape[-1] < b.shape[-1]))
+
+
+@adjusts(*_COMBINATIONS)
+def _apart_from_sibling(g: Emitter, op: Op) -> Op:
+    """Combining two float rectifiers of one tensor, the HTP crashes."""
+    *others, a, b = (g.producer(g.unarranged(x)) for x in filter(None, op.inputs))
+    if not (a and b and a is not b and g.is_half(a.source) and {a.type, b.type} <= _RECTIFIERS):
+        return op
+    are_siblings = g.unarranged(a.source) is g.unarranged(b.source)
+    return _behind_barrier(g, op, len(others)) if are_siblings else op
 
 
 @adjusts("ElementWiseDivide", "ElementWiseMultiply")
@@ -118,8 +137,9 @@ def _apart_from_conversion(g: Emitter, op: Op) -> Op:
 @adjusts("Pad", "PoolAvg2d", "PoolMax2d", *CONVOLUTIONS, *_REDUCTIONS)
 def _apart_from_padding(g: Emitter, op: Op) -> Op:
     """The HTP pads and crops in place, and the next op may then read what was there before."""
-    spread = g.computed_by(op.source, "TransposeConv2d")
+    spread, cut = (g.computed_by(op.source, name) for name in ("TransposeConv2d", "StridedSlice"))
     crops = spread and spread.parameters["group"] != 1
+    crops = crops or (cut and g.computed_by(cut.source, "Concat") is not None)
     is_prone = op.source.is_real and (crops or g.computed_by(op.source, "Pad"))
     return _behind_barrier(g, op) if is_prone else op
 
@@ -137,12 +157,15 @@ def _with_spread_scalar(op: Op) -> Op:
     return replace(op, inputs=tuple(inputs))
 
 
-def _behind_barrier(g: Emitter, op: Op) -> Op:
-    """`op` reading its input through one that changes nothing, and that the HTP does not drop."""
-    x = op.source
+def _behind_barrier(g: Emitter, op: Op, position: int = 0) -> Op:
+    """`op` reading an input through one that changes nothing, and that the HTP does not drop."""
+    x = op.inputs[position]
+    assert x
     if x.encoding:
         same = g.emit("ElementWiseMultiply", [x, g.weights(np.ones(x.shape[-1:]), x)], replace(x))
+    elif not x.is_real:
+        same = g.emit("ElementWiseSubtract", [x, g.constant(np.zeros(x.shape[-1:]), x)], replace(x))
     else:
         largest = float(np.finfo(x.dtype).max)
         same = g.emit("ReluMinMax", [x], replace(x), min_value=-largest, max_value=largest)
-    return replace(op, inputs=(same, *op.inputs[1:]))
+    return replace(op, inputs=(*op.inputs[:position], same, *op.inputs[position + 1 :]))
