@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from plugins.qnn.tests.random_models import Chain, normalization
+from plugins.qnn.tests.random_models import Chain, normalization, random_chain
 from plugins.qnn.tests.sessions import QNN, as_qdq, check, qnn_session
 from tests.models import model, node, one_op, oracle, random
 
@@ -257,6 +257,23 @@ def two_rectifiers_of_one_tensor(c):
 def short_line_padded_between_convolutions(c):
     convolve(c, 3, 3, 1)
     convolve(c, 3, 3, 3, pads=[1, 2])
+
+
+@fault(random(1, 8, 12, 4), U8)
+def tiles_between_depthwise_convolutions(c):
+    normalization(c)
+    c.apply("LeakyRelu")
+    c.apply("Tile", c.constant([1, 1, 2, 1]))
+    normalization(c)
+
+
+@pytest.mark.parametrize(
+    ("seed", "dtype"),
+    [(90026, U8), (91405, U8), (92095, None), (92483, U16), (93588, None), (93658, U8)],
+)
+def test_random_chain_of_a_pair_that_is_kept_apart(seed, dtype):
+    chain = random_chain(seed, dtype)
+    check(chain.source(), chain.feeds, tolerance=TOLERANCES[dtype])
 
 
 def test_outer_product_of_transposed_integers():

@@ -14,11 +14,9 @@ from ort_qnn.network.ops import CONVOLUTIONS, MATRIX_PRODUCTS, USUAL_RANK, Op, T
 adjusts = Adjustments()
 _REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
 _RECTIFIERS = {"Gelu", "HardSwish", "Prelu", "Relu", "ReluMinMax"}
-_COMBINATIONS = [
-    f"ElementWise{name}"
-    for name in """Add Divide Equal Greater GreaterEqual Less LessEqual Maximum Minimum Multiply
-        NotEqual Power Select Subtract""".split()
-]
+_ARITHMETIC = ("Add", "Divide", "Maximum", "Minimum", "Multiply", "Power", "Select", "Subtract")
+_COMPARISONS = ("Equal", "Greater", "GreaterEqual", "Less", "LessEqual", "NotEqual")
+_COMBINATIONS = [f"ElementWise{name}" for name in _ARITHMETIC + _COMPARISONS]
 
 
 @adjusts("Reshape", "Transpose")
@@ -31,6 +29,45 @@ def _apart_from_product(g: Emitter, op: Op) -> Op:
     elif not any(g.producer(x, op_type) for op_type in MATRIX_PRODUCTS):
         return op
     return op if is_usual or not op.only_reshapes else _behind_barrier(g, op)
+
+
+@adjusts("Reshape")
+def _apart_from_offset(g: Emitter, op: Op) -> Op:
+    """The HTP can move new axes ahead of a quantized Add, and leave its constant as it was."""
+    x, add = op.source, g.producer(op.source, "ElementWiseAdd")
+    before, after = ([size for size in t.shape if size > 1] for t in (x, op.outputs[0]))
+    is_offset = x.encoding and add and any(t and t.data is not None for t in add.inputs)
+    is_prone = is_offset and before == after and op.outputs[0].rank > x.rank
+    return _behind_barrier(g, op) if is_prone else op
+
+
+@adjusts("FullyConnected")
+def _apart_from_column(g: Emitter, op: Op) -> Op:
+    """Between reshapes, the HTP can mix up the rows of a float product of depth 1."""
+    x = op.source
+    is_prone = x.shape[-1] == 1 and g.is_half(x) and g.producer(x, "Reshape")
+    return _behind_barrier(g, op) if is_prone else op
+
+
+@adjusts("LogSoftmax", "Softmax")
+def _apart_from_negative_factor(g: Emitter, op: Op) -> Op:
+    """The HTP folds a scalar factor into `beta`, where a negative one goes wrong."""
+    product = g.computed_by(op.source, "ElementWiseMultiply")
+    is_prone = product and any(factor < 0 for factor in _scalars(product))
+    return _behind_barrier(g, op) if is_prone else op
+
+
+@adjusts("ElementWiseMaximum", "ElementWiseMinimum")
+def _apart_from_other_bound(g: Emitter, op: Op) -> Op:
+    """The HTP joins two scalar bounds into a clamp, also where they cross."""
+    (other,) = {"ElementWiseMaximum", "ElementWiseMinimum"} - {op.type}
+    for position, x in enumerate(filter(None, op.inputs)):
+        if x.encoding and (before := g.computed_by(x, other)):
+            bounds = {op.type: _scalars(op), other: _scalars(before)}
+            lows, highs = bounds["ElementWiseMaximum"], bounds["ElementWiseMinimum"]
+            if lows and highs and lows[0] >= highs[0]:
+                return _behind_barrier(g, op, position)
+    return op
 
 
 @adjusts("Sigmoid", "Tanh")
@@ -138,10 +175,15 @@ def _apart_from_conversion(g: Emitter, op: Op) -> Op:
 def _apart_from_padding(g: Emitter, op: Op) -> Op:
     """The HTP pads and crops in place, and the next op may then read what was there before."""
     spread, cut = (g.computed_by(op.source, name) for name in ("TransposeConv2d", "StridedSlice"))
-    crops = spread and spread.parameters["group"] != 1
-    crops = crops or (cut and g.computed_by(cut.source, "Concat") is not None)
-    is_prone = op.source.is_real and (crops or g.computed_by(op.source, "Pad"))
+    is_grouped = spread and spread.parameters["group"] != 1
+    is_cropped = cut and cut.source.shape[:-1] != cut.outputs[0].shape[:-1]
+    is_padded = any(g.computed_by(op.source, name) for name in ("Pad", "Tile"))
+    is_prone = op.source.is_real and (is_grouped or is_cropped or is_padded)
     return _behind_barrier(g, op) if is_prone else op
+
+
+def _scalars(op: Op) -> list[float]:
+    return [x.array.item() for x in op.inputs if x and x.data is not None and x.size == 1]
 
 
 def _with_spread_scalar(op: Op) -> Op:
