@@ -259,6 +259,20 @@ def short_line_padded_between_convolutions(c):
     convolve(c, 3, 3, 3, pads=[1, 2])
 
 
+@fault(random(1, 3, 16), U16)
+def tanh_of_a_convolved_line(c):
+    convolve(c, 2, 3, 1)
+    c.apply("Tanh")
+
+
+@fault(random(1, 8, 12), None)
+def product_of_the_only_channel(c):
+    convolve(c, 1, 8, 3, strides=[2])
+    multiply(c, 5, 5)
+    normalization(c)
+    convolve(c, 3, 1, 1)
+
+
 @fault(random(1, 8, 12, 4), U8)
 def tiles_between_depthwise_convolutions(c):
     normalization(c)

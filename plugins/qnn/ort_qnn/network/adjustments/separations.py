@@ -41,12 +41,15 @@ def _apart_from_offset(g: Emitter, op: Op) -> Op:
     return _behind_barrier(g, op) if is_prone else op
 
 
-@adjusts("FullyConnected")
-def _apart_from_column(g: Emitter, op: Op) -> Op:
-    """Between reshapes, the HTP can mix up the rows of a float product of depth 1."""
-    x = op.source
-    is_prone = x.shape[-1] == 1 and g.is_half(x) and g.producer(x, "Reshape")
-    return _behind_barrier(g, op) if is_prone else op
+@adjusts("Reshape")
+def _apart_from_flattening(g: Emitter, op: Op) -> Op:
+    """The HTP drops the reshapes of images around a float product, also where rows change."""
+    product = g.producer(op.source, "FullyConnected")
+    if not (product and g.is_half(op.source) and (before := g.producer(product.source, "Reshape"))):
+        return op
+    are_images = before.source.rank == op.outputs[0].rank == USUAL_RANK
+    changes_rows = before.source.shape[-1] != product.source.shape[-1]
+    return _behind_barrier(g, op) if are_images and changes_rows else op
 
 
 @adjusts("LogSoftmax", "Softmax")
@@ -72,10 +75,11 @@ def _apart_from_other_bound(g: Emitter, op: Op) -> Op:
 
 @adjusts("Sigmoid", "Tanh")
 def _apart_from_sums(g: Emitter, op: Op) -> Op:
-    """In float, one that the HTP joins to a product is off by up to 0.008."""
+    """One that the HTP joins to a product is off by 0.008 in float, and a 16-bit Tanh by more."""
     joinable = ("ElementWiseAdd", *CONVOLUTIONS, *MATRIX_PRODUCTS)
     is_joined = any(g.computed_by(op.source, op_type) for op_type in joinable)
-    return _behind_barrier(g, op) if is_joined and g.is_half(op.source) else op
+    is_coarse = g.is_half(op.source) or (op.type == "Tanh" and op.source.has_16_bit_steps)
+    return _behind_barrier(g, op) if is_joined and is_coarse else op
 
 
 @adjusts("Sigmoid")
