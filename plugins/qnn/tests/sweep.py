@@ -43,6 +43,9 @@ class Draw:
     def pick(self, *choices):
         return choices[self.random.integers(len(choices))]
 
+    def picks(self, choices, count):
+        return [self.pick(*choices) for _ in range(count)]
+
     def chance(self, share=0.5):
         return bool(self.random.random() < share)
 

@@ -19,11 +19,11 @@ def form(op_types):
     return register
 
 
-def sample(op_type, seed, is_large=False):
+def sample(op_type, seed, is_large=False, draw_form=None):
     """Forms that are not valid, and so fail on the cpu provider, are drawn again."""
     for attempt in range(50):
         draw = Draw([seed, attempt, zlib.crc32(op_type.encode())], is_large)
-        *operands, attributes = FORMS[op_type](draw, op_type)
+        *operands, attributes = (draw_form or FORMS[op_type])(draw, op_type)
         try:
             return Sample(draw, op_type, operands, attributes)
         except (errors.Fail, errors.InvalidGraph, errors.InvalidArgument):
@@ -321,6 +321,27 @@ def convolution(d, op):
         w = d.weights(shape, 1 if group == 1 else None)
         attributes["output_padding"] = [d.between(0, s - 1) for s in attributes["strides"]]
     return x, w, d.weights([group * outputs], role="bias") if d.chance() else None, attributes
+
+
+def network_layer(d, op):
+    """Usual windows over many channels, for which the library has the most kernels."""
+    channels, rank = d.pick(2, 8, 16, 24, 32, 34, 64, 96, 130), d.pick(1, 2, 2, 2)
+    sizes = [d.pick(1, 3, 4, 7, 8, 9, 14, 17, 20, 33) for _ in range(rank)]
+    x, attributes = d.data([d.pick(1, 1, 2), channels, *sizes], 1), {}
+    for name, choices in [("kernel_shape", (1, 2, 3, 3, 4, 5, 7)), ("strides", (1, 1, 2, 2, 3, 4))]:
+        attributes[name] = [d.pick(*choices)] * rank if d.chance() else d.picks(choices, rank)
+    kernel = attributes["kernel_shape"]
+    attributes["pads"] = [d.pick(0, size // 2, size // 2, size - 1) for size in kernel * 2]
+    if "Pool" in op:
+        return x, attributes | ({"count_include_pad": d.pick(0, 1)} if "Average" in op else {})
+    group = d.pick(1, 2, channels, channels, channels)
+    outputs = d.pick(1, 1, 1, 2) if group == channels else d.pick(1, 4, 17, 32)
+    attributes |= {"group": group, "dilations": [d.pick(1, 1, 1, 1, 2)] * rank}
+    if op == "Conv":
+        w = d.weights([group * outputs, channels // group, *kernel], 0)
+    else:
+        w = d.weights([channels, outputs, *kernel], 1 if group == 1 else None)
+    return x, w, d.weights([group * outputs], role="bias"), attributes
 
 
 @form("ConvInteger MatMulInteger QLinearConv QLinearMatMul")

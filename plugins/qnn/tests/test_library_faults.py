@@ -273,6 +273,31 @@ def product_of_the_only_channel(c):
     convolve(c, 3, 1, 1)
 
 
+@fault(random(1, 34, 8, 8), U8)
+def depthwise_halving_of_ragged_channels(c):
+    convolve(c, 34, 1, 2, 2, axis=0, group=34, strides=[2, 2])
+
+
+@fault(random(1, 32, 8, 8), U8, U16)
+def strided_depthwise_filters_that_are_not_square(c):
+    convolve(c, 32, 1, 2, 3, axis=0, group=32, strides=[2, 2])
+
+
+@fault(random(1, 32, 8, 8), U8, U16)
+def depthwise_stride_of_three_along_one_axis(c):
+    convolve(c, 32, 1, 1, 3, axis=0, group=32, strides=[3, 3])
+
+
+@fault(random(1, 8, 3, 3), None, U8)
+def single_dilated_window(c):
+    convolve(c, 4, 8, 3, 3, dilations=[3, 3], pads=[2] * 4)
+
+
+@fault(random(2, 8, 17), U8, U16)
+def batch_of_dilated_lines(c):
+    convolve(c, 8, 1, 4, axis=0, group=8, dilations=[2], pads=[3, 2])
+
+
 @fault(random(1, 8, 12, 4), U8)
 def tiles_between_depthwise_convolutions(c):
     normalization(c)
@@ -466,3 +491,19 @@ def test_product_of_steps_far_coarser_than_its_own():
     feeds = {"a": random(16, 32, dtype=U8) % 5 + 11, "b": random(16, 32, dtype=U8, seed=1) % 5 + 11}
     source = model(nodes, feeds, "y", constants)
     np.testing.assert_allclose(qnn_session(source).run(None, feeds), oracle(source, feeds), atol=1)
+
+
+@pytest.mark.parametrize("zero", [U8(0), U8(150), np.int8(-20)])
+@pytest.mark.parametrize(
+    ("op_type", "shapes"),
+    [("MatMul", [(8, 96), (96, 32)]), ("Conv", [(1, 16, 8, 8), (8, 16, 3, 3)])],
+)
+def test_asymmetric_weights_of_16_bit_inputs_are_not_rounded_again(op_type, shapes, zero):
+    nodes = [node("DequantizeLinear", "x s z", "xf"), node("DequantizeLinear", "w t wz", "wf")]
+    nodes += [node(op_type, "xf wf", "p"), node("QuantizeLinear", "p u z", "y")]
+    rng = np.random.default_rng(0)
+    feeds = {"x": rng.integers(0, 2**16, shapes[0], U16)}
+    constants = {"w": rng.integers(0, 256, shapes[1], U8).view(zero.dtype), "wz": zero}
+    constants |= {"s": np.float32(2**-15), "t": np.float32(2**-7), "u": np.float32(2**-10)}
+    source = model(nodes, feeds, "y", constants | {"z": U16(2**15)}, opset=22)
+    np.testing.assert_allclose(qnn_session(source).run(None, feeds), oracle(source, feeds), atol=16)

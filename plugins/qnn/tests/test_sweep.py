@@ -11,18 +11,33 @@ import secrets
 import pytest
 
 from plugins.qnn.tests.sweep import faults_together
-from plugins.qnn.tests.sweep_forms import FORMS, sample
+from plugins.qnn.tests.sweep_forms import FORMS, network_layer, sample
 from plugins.qnn.tests.test_ops import DOCS, RANDOM
 
 ROUNDS = int(os.environ.get("ORT_CORE_FUZZ_ROUNDS", "1"))
 SEED = int(os.environ.get("ORT_CORE_FUZZ_SEED", secrets.randbits(32) if ROUNDS > 1 else 0))
 
 
+def faults_of(op_type, seeds, draw_form=None):
+    samples = {seed: sample(op_type, seed, draw_form=draw_form) for seed in seeds}
+    faults = {f"{seed}: {x}": x.faults(has_fallback=seed % 2) for seed, x in samples.items()}
+    return {name: found for name, found in faults.items() if found}
+
+
 @pytest.mark.parametrize("op_type", FORMS)
 def test_op_is_right_or_refused(op_type):
-    samples = {seed: sample(op_type, seed) for seed in range(SEED, SEED + 2 * ROUNDS)}
-    faults = {f"{seed}: {x}": x.faults(has_fallback=seed % 2) for seed, x in samples.items()}
-    assert not {name: found for name, found in faults.items() if found}
+    assert not faults_of(op_type, range(SEED, SEED + 2 * ROUNDS))
+
+
+@pytest.mark.parametrize("op_type", ["AveragePool", "Conv", "ConvTranspose", "MaxPool"])
+@pytest.mark.parametrize("first", range(SEED, SEED + 10 * ROUNDS, 10))
+def test_layer_of_a_network_is_right_or_refused(op_type, first):
+    assert not faults_of(op_type, range(first, first + 10), network_layer)
+
+
+@pytest.mark.parametrize("seed", [199, 724, 761, 883, 4424, 6521, 10292])
+def test_convolution_that_the_library_gets_wrong(seed):
+    assert not faults_of("Conv", [seed], network_layer)
 
 
 @pytest.mark.parametrize("op_type", FORMS if ROUNDS > 1 else ["Concat", "Pad", "Sigmoid"])

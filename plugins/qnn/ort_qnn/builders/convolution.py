@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ort_core.provider import Array, Node
+from ort_core.provider import Array, Node, Unsupported
 from ort_core.provider.qdq import Quantization
 from ort_core.provider.shapes import Window, transposed_windows, windows
 from ort_qnn.builders.images import Axes, as_image, from_image, widened
 from ort_qnn.builders.indexing import take
 from ort_qnn.builders.padding import padded
-from ort_qnn.builders.quantization import as_weights, bias_for
+from ort_qnn.builders.quantization import as_factor, bias_for
 from ort_qnn.builders.registry import ops
 from ort_qnn.network.dtypes import INT32
 from ort_qnn.network.emitter import Emitter
@@ -67,6 +67,15 @@ def _padded_ahead(g: Emitter, x: Tensor, axes: Axes) -> tuple[Tensor, Axes]:
     return padded(g, x, amounts), plain
 
 
+def _undilated(g: Emitter, x: Tensor, axes: Axes) -> tuple[Tensor, Axes]:
+    """The HTP can get a dilated window wrong that is the only one. Its taps are picked first."""
+    if any(axis.output > 1 for axis in axes) or all(axis.dilation == 1 for axis in axes):
+        return x, axes
+    x = padded(g, x, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)])
+    taps = {2 + index: range(0, axis.span, axis.dilation) for index, axis in enumerate(axes)}
+    return g.slice(x, taps), [Window(axis.kernel, axis.kernel, 1, 1, 0, 0, 1) for axis in axes]
+
+
 def _subsampled(g: Emitter, x: Tensor, axes: Axes) -> tuple[Tensor, Axes]:
     """A strided window of one element is a slice. The HTP gets it right only in plain images."""
     plain = list(axes)
@@ -94,25 +103,47 @@ def _safely_grouped(x: Tensor, w: Tensor, group: int) -> tuple[Tensor, int]:
     return Tensor.of(dense.reshape(outputs, -1, *kernel), encoding), 1
 
 
+def _check_quantized(w: Tensor, axes: Axes, is_depthwise: bool) -> None:
+    strides, is_dilated = [axis.stride for axis in axes], any(axis.dilation > 1 for axis in axes)
+    if w.data is None and (is_depthwise or is_dilated):
+        raise Unsupported("the HTP's quantized filters must be constant if depthwise or dilated")
+    if is_dilated and w.has_16_bit_steps:
+        raise Unsupported("the HTP's dilated windows go wrong with 16-bit filters")
+    most = 1 if is_dilated else 2 + (min(strides) == max(strides)) if is_depthwise else math.inf
+    if max(strides) > most:
+        raise Unsupported("the HTP's quantized depthwise and dilated windows fail at these strides")
+
+
 def convolved(g: Emitter, x: Tensor, w: Tensor, b: Tensor | None, group: int, axes: Axes) -> Tensor:
-    x, axes = _trimmed(g, *_padded_ahead(g, x, axes))
+    x, axes = _trimmed(g, *_padded_ahead(g, *_undilated(g, x, axes)))
     if group > 1 or x.rank < 4 or 1 in x.shape[1:]:
         x, axes = _subsampled(g, x, axes)
     if x.encoding and group > 1:
         w, group = _safely_grouped(x, w, group)
-    axes, w = widened(axes), as_weights(g, w)
+    if [(axis.kernel, axis.stride) for axis in axes] == [(3, 4)] * 2:
+        # The HTP fails on many of these. Every other window is dropped afterwards.
+        denser = [
+            replace(a, stride=2, output=(a.before + a.size + a.after - a.span) // 2 + 1)
+            for a in axes
+        ]
+        y = convolved(g, x, w, b, group, denser)
+        return g.slice(y, {2 + index: range(0, y.shape[2 + index], 2) for index in range(2)})
+    axes, w = widened(axes), as_factor(g, w, x)
     operands = [
         as_image(g, x, axes),
         _filters(g, w, axes, 1, 0),
         *([bias_for(g, x, w, b)] if b else []),
     ]
+    is_depthwise = len(axes) == 2 and 1 < group == x.shape[1] == w.shape[0]
+    if x.encoding:
+        _check_quantized(w, axes, is_depthwise)
     parameters: dict[str, Parameter] = {
         "stride": [axis.stride for axis in axes],
         "dilation": [axis.dilation for axis in axes],
         "pad_amount": _pads(axes),
     }
     shape = (x.shape[0], *(axis.output for axis in axes), w.shape[0])
-    if len(axes) == 2 and 1 < group == x.shape[1] == w.shape[0]:
+    if is_depthwise:
         return from_image(g, g.compute("DepthWiseConv2d", operands, shape, **parameters), x.rank)
     y = g.compute(f"Conv{len(axes)}d", operands, shape, group=group, **parameters)
     return from_image(g, y, x.rank)
@@ -136,7 +167,7 @@ def conv_transpose(
     takes_groups = not any(map(_output_padding, axes)) and x.shape[1] > _FEW_CHANNELS
     if overruns or not is_plain or (group > 1 and (not takes_groups or backend == "cpu")):
         return _spread_and_convolved(g, x, w, b, group, axes)
-    axes, w = widened(axes), as_weights(g, w)
+    axes, w = widened(axes), as_factor(g, w, x)
     y = g.compute(
         "TransposeConv2d",
         [as_image(g, x, axes), _filters(g, w, axes, 0, 1), *([bias_for(g, x, w, b)] if b else [])],

@@ -9,7 +9,7 @@ import numpy as np
 from ort_core.provider import Unsupported
 from ort_qnn.builders.functions import divide
 from ort_qnn.builders.movement import expanded
-from ort_qnn.builders.quantization import as_weights, bias_for, scaled
+from ort_qnn.builders.quantization import as_factor, bias_for, scaled
 from ort_qnn.builders.reductions import reduced
 from ort_qnn.builders.registry import MICROSOFT, ops
 from ort_qnn.network.emitter import Emitter
@@ -24,7 +24,7 @@ def matmul(g: Emitter, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tens
     if not a.is_real:
         raise Unsupported("QNN multiplies no matrices of plain integers")
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
-    b = as_weights(g, b)
+    b = as_factor(g, b, a)
     a, b = g.with_rank(a, 2), g.reshape(b, (b.size, 1)) if b.rank == 1 else b
     if b.data is not None and b.size == math.prod(b.shape[-2:]):  # else the HTP can mix up a batch
         b = g.reshape(b, b.shape[-2:])

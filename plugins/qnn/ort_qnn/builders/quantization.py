@@ -33,6 +33,18 @@ def as_weights(g: Emitter, x: Tensor) -> Tensor:
     return g.quantize(x, Quantization(scale, np.array(_MIDDLE, x.dtype)))
 
 
+def as_factor(g: Emitter, weights: Tensor, x: Tensor) -> Tensor:
+    """Weights to multiply `x` by. If that has 16 bits, the HTP rounds 8-bit weights anew whose zero
+    is not in the middle. They are widened instead, except on V68, which has no such products.
+    """
+    encoding = weights.encoding
+    if not (encoding and encoding.axis is None and x.has_16_bit_steps and g.has_16_bit_floats):
+        return as_weights(g, weights)
+    if weights.has_16_bit_steps or encoding.zero_point == (weights.dtype == np.uint8) * 128:
+        return as_weights(g, weights)
+    return g.quantize(weights, Quantization(encoding.scale / 128, np.array(_MIDDLE, np.uint16)))
+
+
 def bias_for(g: Emitter, x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
     """A bias as the library adds it: in the units of the products, whatever scale it was given."""
     if x.encoding is None:

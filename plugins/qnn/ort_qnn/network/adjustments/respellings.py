@@ -11,10 +11,11 @@ from ort_core.provider import Array
 from ort_qnn.network.adjustments.table import Adjustments
 from ort_qnn.network.dtypes import LARGEST, LOWEST_SCORE
 from ort_qnn.network.emitter import Emitter
-from ort_qnn.network.ops import Op, Parameter, Tensor
+from ort_qnn.network.ops import Op, Parameter, Shape, Tensor
 
 adjusts = Adjustments()
 _SHORT_ROWS = (4, 8, 16, 32, 64)
+_CHANNEL_GROUP = 32
 
 
 @adjusts("FullyConnected")
@@ -90,14 +91,46 @@ def _as_subtraction(g: Emitter, op: Op) -> Op:
 
 @adjusts("DepthWiseConv2d")
 def _with_wider_filters(g: Emitter, op: Op) -> Op:
-    """With 16 bits and many channels, filters of one element crash the HTP. Zeros are added."""
-    x, w, *bias = filter(None, op.inputs)
+    """With 16 bits and many channels, filters of one element crash the HTP."""
+    x, w, *_ = filter(None, op.inputs)
     if not (x.has_16_bit_steps and w.shape[:2] == (1, 1) and w.data is not None and w.encoding):
         return op
-    wide = np.broadcast_to(w.encoding.zero_point, (3, 3, *w.shape[2:])).astype(w.dtype)
-    wide[1, 1] = w.data
-    pads = np.asarray(op.parameters["pad_amount"]) + 1
-    parameters: dict[str, Parameter] = {**op.parameters, "pad_amount": pads, "dilation": [1, 1]}
+    return _with_square_filters(replace(op, parameters={**op.parameters, "dilation": [1, 1]}), 3)
+
+
+@adjusts("DepthWiseConv2d")
+def _with_regular_filters(g: Emitter, op: Op) -> Op:
+    """With one stride for both axes, the HTP gets quantized filters wrong that are not square, and
+    those of 2 by 2 past a whole group of channels.
+    """
+    _, w, *_ = filter(None, op.inputs)
+    (down, across), (height, width, _, channels) = cast(Shape, op.parameters["stride"]), w.shape
+    is_ragged = height == 2 and channels > _CHANNEL_GROUP and channels % _CHANNEL_GROUP
+    is_prone = w.encoding and down == across > 1 and (height != width or is_ragged)
+    return _with_square_filters(op, max(height, width, 3)) if is_prone else op
+
+
+@adjusts("DepthWiseConv2d")
+def _with_one_dilation(g: Emitter, op: Op) -> Op:
+    """Dilating only along the lines of a quantized batch, the HTP mixes them up after a reshape."""
+    x, w, *_ = filter(None, op.inputs)
+    _, across = cast(Shape, op.parameters.get("dilation", (1, 1)))
+    if not (x.encoding and across > 1 and x.shape[0] > 1 == x.shape[1] == w.shape[0]):
+        return op
+    return replace(op, parameters={**op.parameters, "dilation": [across, across]})
+
+
+def _with_square_filters(op: Op, size: int) -> Op:
+    """Zeros are put around the filters, and as much padding around the input."""
+    x, w, *bias = filter(None, op.inputs)
+    assert w.encoding and w.data is not None
+    added = size - np.array(w.shape[:2])
+    (top, left), (height, width) = added // 2, w.shape[:2]
+    wide = np.broadcast_to(w.encoding.zero_point, (size, size, *w.shape[2:])).astype(w.dtype)
+    wide[top : top + height, left : left + width] = w.data
+    margins = np.stack([added // 2, added - added // 2]) * op.parameters.get("dilation", 1)
+    pads = (op.parameters["pad_amount"] + margins.T).astype(np.uint32)
+    parameters: dict[str, Parameter] = {**op.parameters, "pad_amount": pads}
     return replace(op, inputs=(x, Tensor.of(wide, w.encoding), *bias), parameters=parameters)
 
 
