@@ -82,6 +82,8 @@ def test_ops_are_right_side_by_side(op_type):
         ("PRelu", 1406942349),
         ("FusedMatMul", 3730462990),
         ("ScatterND", 1104224736),
+        ("Where", 510042),
+        ("Where", 510045),
     ],
 )
 def test_form_that_the_library_gets_wrong(op_type, seed):

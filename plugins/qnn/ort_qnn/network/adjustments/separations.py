@@ -115,7 +115,7 @@ def _apart_from_reshapes(g: Emitter, op: Op) -> Op:
     is_outer = a.size == b.size < op.outputs[0].size and a.data is None and b.data is None
     if not is_outer or a.dtype == BOOL:
         return op
-    return _behind_barrier(g, op, len(others) + (a.shape[-1] < b.shape[-1]))
+    return _behind_barrier(g, op, len(others) + (a.shape[-1:] < b.shape[-1:]))
 
 
 @adjusts(*_COMBINATIONS)
