@@ -29,9 +29,9 @@ def start(model: str, feeds: dict[str, Any]) -> Start:
     sizes: list[int] = []
 
     def watch(module: Any, name: str) -> None:
-        def watched(stream: Any, *rest: Any) -> Any:
+        def watched(stream: Any, *rest: Any, **named: Any) -> Any:
             sizes.append(os.fstat(stream.fileno()).st_size)
-            return original(stream, *rest)
+            return original(stream, *rest, **named)
 
         original = getattr(module, name)
         setattr(module, name, watched)
