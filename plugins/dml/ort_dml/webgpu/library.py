@@ -207,7 +207,8 @@ fn power(x: f32, y: f32) -> f32 {
   if (is_nan(x) || (is_nan(y) && x != 1.0)) { return not_a_number(); }
   let size = select(exp(y * logarithm(abs(x))), 1.0, abs(x) == 1.0);
   if (x < 0.0 && !is_whole && !is_infinite(x)) { return not_a_number(); }
-  return select(size, with_sign(size, x), is_whole && floor(y * 0.5) != y * 0.5);
+  // Mesa 25 on LLVM 15 miscompiles a choice between `size` and `with_sign(size, x)`.
+  return select(size, -size, is_negative(x) && is_whole && floor(y * 0.5) != y * 0.5);
 }
 
 // Exact, by long division: `%` is not.
