@@ -46,9 +46,8 @@ def trees_(region: RegionBuilder, op: TreesOp, x: Value) -> View:
     )
     with region.only_if(is_few := at_most(rows, _FEW_ROWS)):
         region.add(Work(by_row, rows, 2 * steps * rows))
-    together = min(
-        region.target.registers // 4, len(op.trees.roots)
-    )  # each test waits for the last
+    # Each test of a tree waits for the last, so several trees take turns.
+    together = min(region.target.registers // 4, len(op.trees.roots))
     with region.only_if(1 - is_few):
         if (
             is_few == 1
