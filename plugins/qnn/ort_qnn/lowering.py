@@ -14,7 +14,7 @@ from ort_core.provider.qdq import QdqUnit, Quantization, is_dequantize, is_quant
 from ort_qnn.network.assembly import Fragment
 from ort_qnn.network.dtypes import (
     INT32,
-    LARGEST,
+    SATURATED,
     SMALLEST,
     as_mask,
     device_dtype,
@@ -92,7 +92,7 @@ def _check_fits_floats(unit: QdqUnit, can_fall_back: bool, note: str) -> None:
     for value, encoding in pairs:
         if value and encoding and value.constant is None:
             is_operand = value is node.input(0)
-            largest = largest_operand(node.op_type, can_fall_back) if is_operand else LARGEST
+            largest = largest_operand(node.op_type, can_fall_back) if is_operand else SATURATED
             is_input = value not in node.outputs
             vanishes = is_input and node.op_type in _POLES and encoding.scale < SMALLEST
             if vanishes or reach(encoding) > largest:

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from ort_core.provider import Graph, Node, Value
 from ort_core.provider.qdq import Quantization, is_dequantize
 from ort_qnn.float_bounds import BOUNDED, bounded_floats
-from ort_qnn.network.dtypes import LARGEST, LOWEST_SCORE, SATURATED, reach
+from ort_qnn.network.dtypes import LOWEST_SCORE, SATURATED, reach
 from ort_qnn.network.watching import Watch
 from ort_qnn.precision import PRODUCTS, masks
 
@@ -50,7 +50,7 @@ def largest_operand(op_type: str, can_fall_back: bool) -> float:
     is an error, 1/8 is allowed.
     """
     if op_type not in _ANGLES + _SCORES:
-        return LARGEST
+        return SATURATED
     return (32 if op_type in _ANGLES else 128) if can_fall_back else 512
 
 
@@ -92,7 +92,7 @@ def _prone_values(graph: Graph, nodes: Sequence[Node]) -> list[Value]:
 def _always_matters(graph: Graph, node: Node) -> bool:
     """Whether the node may overflow, and makes no mask."""
     if is_dequantize(node) and node.input(0).constant is None:
-        return reach(Quantization.of(node)) > LARGEST
+        return reach(Quantization.of(node)) > SATURATED  # the HTP may round its scale up
     if node.op_type in PRODUCTS:
         return not _is_share(graph, node.input(0))
     return node.op_type in _GROWING or (node.op_type == "Div" and node.input(1).constant is None)

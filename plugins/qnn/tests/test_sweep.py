@@ -84,6 +84,7 @@ def test_ops_are_right_side_by_side(op_type):
         ("ScatterND", 1104224736),
         ("Where", 510042),
         ("Where", 510045),
+        ("Log", 354620961),
     ],
 )
 def test_form_that_the_library_gets_wrong(op_type, seed):
