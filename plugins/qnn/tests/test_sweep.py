@@ -35,7 +35,7 @@ def test_layer_of_a_network_is_right_or_refused(op_type, first):
     assert not faults_of(op_type, range(first, first + 10), network_layer)
 
 
-@pytest.mark.parametrize("seed", [199, 724, 761, 883, 4424, 6521, 10292])
+@pytest.mark.parametrize("seed", [199, 724, 761, 883, 4424, 6521, 10292, 711129107])
 def test_convolution_that_the_library_gets_wrong(seed):
     assert not faults_of("Conv", [seed], network_layer)
 

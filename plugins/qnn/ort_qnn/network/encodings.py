@@ -10,6 +10,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from ort_core.provider import Unsupported
 from ort_qnn.network.dtypes import TINY
 from ort_qnn.network.ops import Op, Tensor
@@ -65,6 +67,8 @@ def check_encodings(op: Op) -> None:
     name, size = op.type.removeprefix("ElementWise"), inputs[0].dtype.itemsize
     if (name, size) == ("Multiply", 1) and math.prod(map(_step, inputs)) > 2 * _step(y):
         raise Unsupported("the HTP's 8-bit products are too coarse for so small a range of outputs")
+    if (name, size) == ("DepthWiseConv2d", 2) and np.max(op.parameters["stride"]) > 1:
+        _check_strided_sums(inputs[0], inputs[1], y)
     if name not in _REGIONS.get(size, ()):
         return
     subject = f"the HTP's {8 * size}-bit {op.type}"
@@ -82,6 +86,12 @@ def check_encodings(op: Op) -> None:
         _check_slopes(inputs[0], inputs[1], y)
     if name == "Convert" and size != y.dtype.itemsize:
         _check_change_of_width(inputs[0], y)
+
+
+def _check_strided_sums(x: Tensor, filters: Tensor, y: Tensor) -> None:
+    assert filters.encoding
+    if _step(y) >= 2**15 * _step(x) * filters.encoding.scale.min():
+        raise Unsupported("the HTP's strided depthwise sums wrap around in so wide a range")
 
 
 def _check_change_of_width(x: Tensor, y: Tensor) -> None:
