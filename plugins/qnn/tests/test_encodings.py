@@ -119,7 +119,8 @@ def test_unit_is_right_for_any_encodings(op_type):
 
 
 @pytest.mark.parametrize(
-    ("op_type", "seed"), [("Log", 1406942332), ("Sub", 3730462999), ("Sub", 3730463000)]
+    ("op_type", "seed"),
+    [("Log", 1406942332), ("Mul", 504411607), ("Sub", 3730462999), ("Sub", 3730463000)],
 )
 def test_encodings_that_the_library_gets_wrong(op_type, seed):
     assert not list(faults(op_type, seed))

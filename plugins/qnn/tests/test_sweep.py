@@ -85,6 +85,7 @@ def test_ops_are_right_side_by_side(op_type):
         ("Where", 510042),
         ("Where", 510045),
         ("Log", 354620961),
+        ("QLinearConv", 504411592),
     ],
 )
 def test_form_that_the_library_gets_wrong(op_type, seed):

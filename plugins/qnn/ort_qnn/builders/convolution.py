@@ -91,14 +91,15 @@ def _safely_grouped(x: Tensor, w: Tensor, group: int) -> tuple[Tensor, int]:
 
     It does not with a few channels in groups, or with one scale for all groups of 16-bit inputs.
     """
-    if w.data is None or w.encoding is None or w.encoding.zero_point.any():
+    if w.data is None or w.encoding is None:
         return w, group
     encoding, (outputs, inputs, *kernel) = w.encoding, w.shape
-    if encoding.axis is None and w.dtype == np.int8:
+    if encoding.axis is None and w.dtype == np.int8 and not encoding.zero_point:
         encoding = Quantization(np.full(outputs, encoding.scale), np.zeros(outputs, w.dtype), 0)
     if x.shape[1] > _FEW_CHANNELS or encoding.axis:
         return Tensor.of(w.data, encoding), group
-    dense = np.zeros((outputs, group, inputs, *kernel), w.dtype)
+    dense = np.empty((outputs, group, inputs, *kernel), w.dtype)
+    dense.T[...] = encoding.zero_point
     dense[np.arange(outputs), np.arange(outputs) * group // outputs] = w.data
     return Tensor.of(dense.reshape(outputs, -1, *kernel), encoding), 1
 

@@ -65,8 +65,8 @@ def check_encodings(op: Op) -> None:
     if not (inputs and y.encoding):
         return
     name, size = op.type.removeprefix("ElementWise"), inputs[0].dtype.itemsize
-    if (name, size) == ("Multiply", 1) and math.prod(map(_step, inputs)) > 2 * _step(y):
-        raise Unsupported("the HTP's 8-bit products are too coarse for so small a range of outputs")
+    if name == "Multiply" and math.prod(map(_step, inputs)) > (2 if size == 1 else 32) * _step(y):
+        raise Unsupported("the HTP's products are too coarse for so small a range of outputs")
     if (name, size) == ("DepthWiseConv2d", 2) and np.max(op.parameters["stride"]) > 1:
         _check_strided_sums(inputs[0], inputs[1], y)
     if name not in _REGIONS.get(size, ()):
